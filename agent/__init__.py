@@ -1,0 +1,1 @@
+"""Every container gets the GPUs it was promised, and no others."""
