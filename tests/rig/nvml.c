@@ -1,0 +1,316 @@
+/* A stand-in for libnvidia-ml.so.1 that answers from a scenario file.
+ *
+ * driver.py writes the file, one record a line:
+ *
+ *   gpu UUID MINOR MEMORY BUS_ID MIG NAME     in index order; NAME runs to the end of the line
+ *   process GPU LIST PID MEMORY LINGER        LIST is compute, graphics or mps
+ *   ancestor GPU OTHER LEVEL
+ *   link GPU PEER                             one NVLink; PEER -1 is a switch
+ *   fault CALL GPU CODE                       GPU -1 is any; CODE -1 blocks the caller
+ *
+ * Like the rest of the rig, it expects calls from one thread at a time.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    SUCCESS = 0,
+    UNINITIALIZED = 1,
+    INVALID_ARGUMENT = 2,
+    NOT_SUPPORTED = 3,
+    INSUFFICIENT_SIZE = 7,
+    DRIVER_NOT_LOADED = 9,
+};
+enum { MAX_GPUS = 64, MAX_LINKS = 36, MAX_PROCESSES = 4096, MAX_FAULTS = 1024 };
+enum { ANY_GPU = -1, SWITCH = -1, HANG = -1 };
+enum { REMOTE_IS_GPU = 0, REMOTE_IS_SWITCH = 2 };
+enum { HANG_POLL_MICROSECONDS = 10000 };
+
+#define NO_MIG_INSTANCE UINT_MAX
+#define SWITCH_BUS_ID "00000000:05:00.0"
+#define TRY(call)                       \
+    do {                                \
+        int status_ = (call);           \
+        if (status_ != SUCCESS)         \
+            return status_;             \
+    } while (0)
+
+/* NVML's own layouts. */
+typedef struct { unsigned pid; uint64_t memory; unsigned gpu_instance, compute_instance; } ProcessInfo;
+typedef struct { char legacy_id[16]; unsigned domain, bus, device, ids[2]; char bus_id[32]; } PciInfo;
+typedef struct { uint64_t total, free, used; } MemoryInfo;
+
+/* The scenario's records. A handle is a pointer to a Gpu. */
+typedef struct {
+    char uuid[96], name[96], bus_id[32];
+    unsigned minor, mig, link_count;
+    unsigned long memory;
+    int ancestors[MAX_GPUS], peers[MAX_LINKS];
+} Gpu;
+typedef struct { int gpu, pid, linger; char list[16]; unsigned long memory; } Process;
+typedef struct { char call[16]; int gpu, code; } Fault;
+
+static Gpu gpus[MAX_GPUS];
+static Process processes[MAX_PROCESSES];
+static Fault faults[MAX_FAULTS];
+static unsigned gpu_count, process_count, fault_count;
+static struct timespec loaded_version;
+static int init_count, client_lock = -1;
+
+/* ---- The scenario ---- */
+
+static const char *scenario_path(void) {
+    const char *path = getenv("FAKE_NVML_SCENARIO");
+    return path ? path : "/etc/fake-nvml/scenario";
+}
+
+static void parse_record(const char *line) {
+    Gpu gpu = {0};
+    Process process;
+    Fault fault;
+    unsigned index, other;
+    int value;
+
+    if (sscanf(line, "gpu %95s %u %lu %31s %u %95[^\n]", gpu.uuid, &gpu.minor, &gpu.memory,
+               gpu.bus_id, &gpu.mig, gpu.name) >= 5 && gpu_count < MAX_GPUS)
+        gpus[gpu_count++] = gpu;
+    else if (sscanf(line, "process %d %15s %d %lu %d", &process.gpu, process.list, &process.pid,
+                    &process.memory, &process.linger) == 5 && process_count < MAX_PROCESSES)
+        processes[process_count++] = process;
+    else if (sscanf(line, "ancestor %u %u %d", &index, &other, &value) == 3
+             && index < gpu_count && other < gpu_count)
+        gpus[index].ancestors[other] = value;
+    else if (sscanf(line, "link %u %d", &index, &value) == 2
+             && index < gpu_count && gpus[index].link_count < MAX_LINKS)
+        gpus[index].peers[gpus[index].link_count++] = value;
+    else if (sscanf(line, "fault %15s %d %d", fault.call, &fault.gpu, &fault.code) == 3
+             && fault_count < MAX_FAULTS)
+        faults[fault_count++] = fault;
+    else {
+        /* Dropping a record would let a test pass for the wrong reason. */
+        fprintf(stderr, "fake NVML: bad or surplus record: %s", line);
+        abort();
+    }
+}
+
+/* Costs one stat while nothing changes. The writer gives each version its own mtime. */
+static int refresh_scenario(void) {
+    struct stat now;
+    if (stat(scenario_path(), &now) != 0)
+        return DRIVER_NOT_LOADED;
+    if (now.st_mtim.tv_sec == loaded_version.tv_sec && now.st_mtim.tv_nsec == loaded_version.tv_nsec)
+        return SUCCESS;
+
+    FILE *file = fopen(scenario_path(), "re");
+    if (!file)
+        return DRIVER_NOT_LOADED;
+    gpu_count = process_count = fault_count = 0;
+    for (char line[512]; fgets(line, sizeof line, file);)
+        parse_record(line);
+    fclose(file);
+    loaded_version = now.st_mtim;
+    return SUCCESS;
+}
+
+/* The newest fault that matches wins. */
+static int find_fault(const char *call, int gpu) {
+    for (unsigned i = fault_count; i-- > 0;)
+        if (strcmp(faults[i].call, call) == 0 && (faults[i].gpu == ANY_GPU || faults[i].gpu == gpu))
+            return faults[i].code;
+    return SUCCESS;
+}
+
+static int apply_scenario(const char *call, int gpu) {
+    for (;;) {
+        TRY(refresh_scenario());
+        int code = find_fault(call, gpu);
+        if (code != HANG)
+            return code;
+        usleep(HANG_POLL_MICROSECONDS);
+    }
+}
+
+static int begin_call(const char *call, int gpu) {
+    return init_count ? apply_scenario(call, gpu) : UNINITIALIZED;
+}
+
+static int begin_query(const char *call, const Gpu *gpu) {
+    TRY(begin_call(call, gpu - gpus));
+    return gpu >= gpus && gpu < gpus + gpu_count ? SUCCESS : INVALID_ARGUMENT;
+}
+
+/* ---- Start and end ---- */
+
+/* A read lock shows a client in /proc/locks, needs no write access and ends with its process. */
+static void register_client(void) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s.clients", scenario_path());
+    client_lock = open(path, O_RDONLY | O_CLOEXEC);
+    fcntl(client_lock, F_SETLK, &(struct flock){.l_type = F_RDLCK});
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    TRY(apply_scenario("init", ANY_GPU));
+    if (init_count++ == 0)
+        register_client();
+    return SUCCESS;
+}
+
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+
+int nvmlShutdown(void) {
+    if (init_count == 0)
+        return UNINITIALIZED;
+    if (--init_count == 0)
+        close(client_lock);
+    return SUCCESS;
+}
+
+/* pynvml has its own text for the common codes, and asks only about the rest. */
+const char *nvmlErrorString(int code) { return code == SUCCESS ? "Success" : "Unknown Error"; }
+
+/* ---- Devices ---- */
+
+static int copy_string(char *buffer, unsigned size, const char *text) {
+    return (unsigned)snprintf(buffer, size, "%s", text) < size ? SUCCESS : INSUFFICIENT_SIZE;
+}
+
+static int describe_pci(PciInfo *info, const char *bus_id) {
+    *info = (PciInfo){0};
+    sscanf(bus_id, "%x:%x:%x", &info->domain, &info->bus, &info->device);
+    snprintf(info->legacy_id, sizeof info->legacy_id, "%04X:%02X:%02X.0", info->domain, info->bus,
+             info->device);
+    return copy_string(info->bus_id, sizeof info->bus_id, bus_id);
+}
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    TRY(begin_call("count", ANY_GPU));
+    *count = gpu_count;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **handle) {
+    TRY(begin_call("handle", index));
+    if (index >= gpu_count)
+        return INVALID_ARGUMENT;
+    *handle = &gpus[index];
+    return SUCCESS;
+}
+
+int nvmlDeviceGetUUID(const Gpu *gpu, char *buffer, unsigned size) {
+    TRY(begin_query("uuid", gpu));
+    return copy_string(buffer, size, gpu->uuid);
+}
+
+int nvmlDeviceGetName(const Gpu *gpu, char *buffer, unsigned size) {
+    TRY(begin_query("name", gpu));
+    return copy_string(buffer, size, gpu->name);
+}
+
+int nvmlDeviceGetMinorNumber(const Gpu *gpu, unsigned *minor) {
+    TRY(begin_query("minor", gpu));
+    *minor = gpu->minor;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo(const Gpu *gpu, MemoryInfo *info) {
+    TRY(begin_query("memory", gpu));
+    *info = (MemoryInfo){.total = gpu->memory, .free = gpu->memory};
+    return SUCCESS;
+}
+
+int nvmlDeviceGetPciInfo_v3(const Gpu *gpu, PciInfo *info) {
+    TRY(begin_query("pci", gpu));
+    return describe_pci(info, gpu->bus_id);
+}
+
+int nvmlDeviceGetMigMode(const Gpu *gpu, unsigned *current, unsigned *pending) {
+    TRY(begin_query("mig", gpu));
+    *current = *pending = gpu->mig;
+    return SUCCESS;
+}
+
+/* ---- Process lists ---- */
+
+static bool is_listed(const Process *process, const char *list, const Gpu *gpu) {
+    return process->gpu == gpu - gpus && strcmp(process->list, list) == 0
+        && (process->linger || kill(process->pid, 0) == 0 || errno != ESRCH);
+}
+
+static int list_processes(const char *list, const Gpu *gpu, unsigned *count, ProcessInfo *out) {
+    TRY(begin_query(list, gpu));
+    unsigned capacity = out ? *count : 0, found = 0;
+    for (const Process *process = processes; process < processes + process_count; process++) {
+        if (!is_listed(process, list, gpu))
+            continue;
+        if (found < capacity)
+            out[found] = (ProcessInfo){process->pid, process->memory, NO_MIG_INSTANCE, NO_MIG_INSTANCE};
+        found++;
+    }
+    *count = found;
+    return found <= capacity ? SUCCESS : INSUFFICIENT_SIZE;
+}
+
+#define EXPORT_LIST(symbol, list)                                   \
+    int symbol(const Gpu *gpu, unsigned *count, ProcessInfo *out) { \
+        return list_processes(list, gpu, count, out);               \
+    }
+
+EXPORT_LIST(nvmlDeviceGetComputeRunningProcesses_v2, "compute")
+EXPORT_LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, "graphics")
+EXPORT_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v2, "mps")
+#ifndef OLD_DRIVER /* _v3 came with R510. */
+EXPORT_LIST(nvmlDeviceGetComputeRunningProcesses_v3, "compute")
+EXPORT_LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, "graphics")
+EXPORT_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, "mps")
+#endif
+
+/* ---- Topology ---- */
+
+static int find_peer(const Gpu *gpu, unsigned link, int *peer) {
+    TRY(begin_query("nvlink", gpu));
+    if (gpu->mig || gpu->link_count == 0)
+        return NOT_SUPPORTED;
+    if (link >= gpu->link_count)
+        return INVALID_ARGUMENT;
+    *peer = gpu->peers[link];
+    return SUCCESS;
+}
+
+int nvmlDeviceGetTopologyCommonAncestor(const Gpu *gpu, const Gpu *other, int *level) {
+    TRY(begin_query("topology", gpu));
+    TRY(begin_query("topology", other));
+    *level = gpu->ancestors[other - gpus];
+    return SUCCESS;
+}
+
+int nvmlDeviceGetNvLinkState(const Gpu *gpu, unsigned link, unsigned *active) {
+    int peer;
+    TRY(find_peer(gpu, link, &peer));
+    *active = true;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(const Gpu *gpu, unsigned link, PciInfo *info) {
+    int peer;
+    TRY(find_peer(gpu, link, &peer));
+    return describe_pci(info, peer == SWITCH ? SWITCH_BUS_ID : gpus[peer].bus_id);
+}
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(const Gpu *gpu, unsigned link, unsigned *type) {
+    int peer;
+    TRY(find_peer(gpu, link, &peer));
+    *type = peer == SWITCH ? REMOTE_IS_SWITCH : REMOTE_IS_GPU;
+    return SUCCESS;
+}
