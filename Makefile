@@ -1,0 +1,28 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint bench clean
+
+demo: .venv-demo/ready
+	@.venv-demo/bin/swarm-gpu-agent demo
+
+test: lint
+	.venv/bin/pytest $(ARGS)
+
+lint: .venv/ready
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
+
+bench: .venv/ready
+	.venv/bin/python -m benchmarks.node
+
+clean:
+	rm -rf .venv .venv-demo
+
+.venv/ready: EXTRAS = [dev]
+.venv/ready .venv-demo/ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("Python 3.10 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.$(EXTRAS)'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Who may hold which GPU. Pure, and standard library only."""

@@ -1,0 +1,116 @@
+"""The command line: options, and the way from an error to an exit code."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from agent.encoding import printable
+from agent.errors import AgentError
+
+if TYPE_CHECKING:
+    from agent.config import Config
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+
+def _load(config_file: Path | None) -> "Config":
+    from agent.config_file import load_config
+
+    return load_config(config_file)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option(
+    "--config",
+    "config_file",
+    type=_FILE,
+    metavar="FILE",
+    help="Default: /etc/swarm-gpu-agent/config.yaml, if it exists.",
+)
+@click.version_option(package_name="swarm-gpu-agent")
+@click.pass_context
+def cli(context: click.Context, config_file: Path | None) -> None:
+    """Every container gets the GPUs it was promised, and no others.
+
+    Exit codes: 0 fine, 1 findings or failure, 2 usage, 3 could not tell, 78 bad config.
+    """
+    context.obj = config_file
+
+
+@cli.command()
+@click.pass_obj
+def run(config_file: Path | None) -> None:
+    """Run the daemon. SIGHUP reloads the config."""
+    from agent.cli.run import run_daemon
+
+    sys.exit(run_daemon(config_file))
+
+
+@cli.command()
+@click.option("--dry-run", is_flag=True, help="Show the diff, and change nothing.")
+@click.option("--print", "print_keys", is_flag=True, help="Only emit the keys, as JSON.")
+@click.option("--restart-docker", is_flag=True, help="Restart if needed. Stops every container.")
+@click.pass_obj
+def sync(config_file: Path | None, dry_run: bool, print_keys: bool, restart_docker: bool) -> None:
+    """Advertise this node's GPUs in daemon.json."""
+    from agent.cli.sync import run_sync
+
+    if print_keys and restart_docker:
+        raise click.UsageError("--print changes nothing, so it cannot go with --restart-docker.")
+    config = _load(config_file)
+    sys.exit(run_sync(config, dry_run=dry_run, print_keys=print_keys, restart=restart_docker))
+
+
+@cli.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@click.option("--from", "source", type=_FILE, metavar="FILE", help="Judge a saved snapshot.")
+@click.pass_obj
+def status(config_file: Path | None, as_json: bool, source: Path | None) -> None:
+    """Show who was assigned, can reach and uses each GPU."""
+    from agent.cli.status import show_status
+
+    sys.exit(show_status(_load(config_file), as_json=as_json, source=source))
+
+
+@cli.command()
+@click.pass_obj
+def snapshot(config_file: Path | None) -> None:
+    """Print the node as JSON, for a bug report."""
+    from agent.cli.status import print_snapshot
+
+    print_snapshot(_load(config_file))
+
+
+@cli.group("config")
+def config_commands() -> None:
+    """Work with the config file."""
+
+
+@config_commands.command()
+@click.pass_obj
+def check(config_file: Path | None) -> None:
+    """Validate the config file."""
+    from agent.config_file import DEFAULT_PATH
+
+    _load(config_file)
+    file = config_file or DEFAULT_PATH
+    click.echo(f"{file} is valid." if file.exists() else f"{file} does not exist; defaults apply.")
+
+
+@cli.command()
+def demo() -> None:
+    """See the agent at work on a simulated node."""
+    from agent.demo.story import tell
+
+    tell()
+
+
+def main() -> None:
+    try:
+        cli(prog_name="swarm-gpu-agent")
+    except AgentError as error:
+        for line in f"error: {error.cause}\n{error.fix}".split("\n"):
+            click.echo(printable(line), err=True)
+        sys.exit(error.exit_code)

@@ -1,0 +1,42 @@
+"""`run`: the daemon as a process, with its signals and its lock."""
+
+import functools
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from agent.config_file import load_config
+from agent.errors import AgentError, Exit
+
+
+def run_daemon(config_file: Path | None) -> Exit:
+    # Until the daemon is listening, a reload would kill it.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # structlog loads rich whenever it can: megabytes that the daemon has no use for.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+
+    from agent.daemon.loop import Daemon
+    from agent.daemon.machine import this_machine
+    from agent.daemon.wakeups import Wake
+    from agent.host.instance import sole_daemon
+    from agent.report.log import configure, log
+
+    configure()
+    threading.excepthook = lambda crash: log.error("crashed", exc_info=crash.exc_value)
+    load = functools.partial(load_config, config_file)
+    wakes = {signal.SIGHUP: Wake.RELOAD, signal.SIGTERM: Wake.STOP, signal.SIGINT: Wake.STOP}
+    try:
+        config = load()
+        daemon = Daemon(load, config, this_machine)
+        for number in wakes:
+            signal.signal(number, lambda got, _: daemon.inbox.post(wakes[signal.Signals(got)]))
+        with sole_daemon(config.paths.run):
+            daemon.run()
+    except AgentError as error:
+        log.error("cannot_run", message=error.cause, fix=error.fix)
+        return error.exit_code
+    except Exception:  # noqa: BLE001 - so that even a crash is one JSON line
+        log.critical("crashed", exc_info=True)
+        return Exit.FAILED
+    return Exit.OK

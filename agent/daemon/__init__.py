@@ -1,0 +1,1 @@
+"""Joins the parts: observe, judge, act, report."""

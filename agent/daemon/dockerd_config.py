@@ -1,0 +1,53 @@
+"""dockerd's flags and file, read together, and the resource kind that follows from them."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.allocation.assignment import DEFAULT_KIND
+from agent.config import Config
+from agent.daemon.machine import Machine
+from agent.errors import NoAnswerError
+from agent.host import daemon_json
+from agent.host.store import Store
+from agent.model import Engine, Launch
+from agent.rules import advertise
+
+
+@dataclass(frozen=True)
+class DockerdConfig:
+    launch: Launch
+    file: daemon_json.DaemonJson
+    resources: tuple[str, ...]  # for dockerd's next start
+    engine: Engine | None  # as it ran when this was read
+
+    @classmethod
+    def read(
+        cls, machine: Machine, engine: Engine | None, known: "DockerdConfig | None" = None
+    ) -> "DockerdConfig":
+        """Asking systemd is costly, so `known` lends its flags while dockerd stays the same."""
+        launch = known.launch if known and known.engine == engine else machine.dockerd.launch()
+        file = daemon_json.read(Path(launch.config_file))
+        return cls(launch, file, advertise.configured(launch, file.settings), engine)
+
+
+@dataclass(frozen=True)
+class Written:
+    """What the agent must remember about its own edits to daemon.json."""
+
+    kind: str | None = None  # stack files name it, so it must survive another tool's rewrite
+
+
+def written_store(config: Config) -> Store[Written]:
+    return Store(config.paths.state / "advertise.json", Written())
+
+
+def resource_kind(config: Config, dockerd: DockerdConfig | None, engine: Engine | None) -> str:
+    kind = config.resource_kind or advertise.gpu_kind(
+        dockerd.resources if dockerd else (),
+        engine.resources if engine else (),
+        advertise.ignored_in_file(dockerd.file.settings) if dockerd else (),
+    )
+    with contextlib.suppress(NoAnswerError):
+        kind = kind or written_store(config).read().kind
+    return kind or DEFAULT_KIND

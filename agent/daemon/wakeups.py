@@ -1,0 +1,88 @@
+"""What wakes the loop: timers, Docker events, signals and NVML. None of them does any work."""
+
+import contextlib
+import enum
+import os
+import select
+import threading
+from collections.abc import Iterator, Mapping
+from datetime import timezone
+
+import tenacity
+from apscheduler.executors.debug import DebugExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from agent.daemon.machine import Docker
+from agent.errors import NoAnswerError
+
+_MAX_PENDING = 256
+
+
+class Wake(enum.Enum):
+    TICK = enum.auto()
+    RESYNC = enum.auto()
+    IDLE_POLL = enum.auto()
+    LOOK = enum.auto()  # something is ready; there is nothing to start
+    RELOAD = enum.auto()
+    STOP = enum.auto()
+
+
+# A string is the id of a container that has changed.
+Reason = Wake | str
+
+
+class Inbox:
+    """Takes no lock, so a signal handler may post. Repeats merge, which bounds it."""
+
+    def __init__(self) -> None:
+        self._pending: set[Reason] = set()
+        self._read_end, self._write_end = os.pipe()
+        os.set_blocking(self._write_end, False)
+
+    def post(self, reason: Reason) -> None:
+        overflows = isinstance(reason, str) and len(self._pending) >= _MAX_PENDING
+        self._pending.add(Wake.RESYNC if overflows else reason)
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._write_end, b".")
+
+    def wait(self, timeout: float) -> set[Reason]:
+        if select.select([self._read_end], [], [], timeout)[0]:
+            os.read(self._read_end, 65536)
+        return {self._pending.pop() for _ in range(len(self._pending))}
+
+
+@contextlib.contextmanager
+def timers(inbox: Inbox, periods: Mapping[Wake, float]) -> Iterator[None]:
+    # A job only posts, so it runs on the scheduler's own thread and is never too late to run.
+    scheduler = BackgroundScheduler(
+        timezone=timezone.utc,
+        executors={"default": DebugExecutor()},
+        job_defaults={"coalesce": True, "misfire_grace_time": None},
+    )
+    for wake, seconds in periods.items():
+        scheduler.add_job(inbox.post, "interval", args=[wake], seconds=seconds)
+    scheduler.start()
+    try:
+        yield
+    finally:
+        scheduler.shutdown(wait=False)
+
+
+def follow_events(docker: Docker, inbox: Inbox) -> None:
+    """Follows Docker's events for as long as the process lives."""
+    subscribe = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(NoAnswerError),
+        wait=tenacity.wait_exponential(multiplier=0.1, max=3),
+    )
+
+    @tenacity.retry(retry=tenacity.retry_always, wait=tenacity.wait_fixed(0.2))
+    def follow() -> None:
+        events = subscribe(docker.events)
+        inbox.post(Wake.RESYNC)  # whatever happened during the gap is lost
+        try:
+            for container_id in events:
+                inbox.post(container_id)
+        finally:
+            inbox.post(Wake.RESYNC)
+
+    threading.Thread(target=follow, name="docker-events", daemon=True).start()

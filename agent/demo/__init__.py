@@ -1,0 +1,1 @@
+"""The real loop and rules on a simulated node."""

@@ -1,0 +1,154 @@
+"""A simulated node: two GPUs, a Docker engine, a toolkit and jobs, all in memory."""
+
+import hashlib
+import itertools
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from agent.allocation.assignment import DEFAULT_KIND, variable_for
+from agent.config import Config
+from agent.daemon.machine import Machine
+from agent.host import daemon_json
+from agent.model import (
+    Access,
+    Container,
+    Engine,
+    Gpu,
+    Launch,
+    NvmlReading,
+    Process,
+    Toolkit,
+)
+from agent.rules import advertise
+
+GPUS = (
+    Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, "NVIDIA H100 80GB HBM3"),
+    Gpu("GPU-a81d64e0-25cf-4b97-8c02-e7b3946d5a18", 1, 1, "NVIDIA H100 80GB HBM3"),
+)
+_VARIABLE = variable_for(DEFAULT_KIND)
+
+
+class SimulatedNode:
+    """Plays Docker, dockerd and the kernel. Only daemon.json is real, in a scratch folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.daemon_json = folder / "daemon.json"
+        self.daemon_json.write_text(
+            '{\n  "default-runtime": "nvidia",\n'
+            '  "runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}\n}\n'
+        )
+        self.toolkit = Toolkit("1.18.1", swarm_resource=(_VARIABLE,))
+        self._engine = Engine("simulated", default_runtime="nvidia", in_swarm=True)
+        # Replaced whole on each change, because the daemon reads it from another thread.
+        self._containers: dict[str, Container] = {}
+        self._events: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._pids = itertools.count(4101)
+
+    def connect(self, _config: Config, on_nvml_reply: Callable[[], None]) -> Machine:
+        return Machine(_Nvml(self, on_nvml_reply), self, self, self, lambda: self.toolkit)
+
+    def start_task(self, task: str, gpu: str) -> None:
+        """Toolkit 1.18 gives a CUDA image every GPU, whatever Swarm assigned."""
+        honoured = self.toolkit.version != "1.18.1"
+        minors = tuple(g.index for g in GPUS if g.uuid == gpu or not honoured)
+        pid = next(self._pids)
+        container = Container(
+            id=hashlib.sha256(str(pid).encode()).hexdigest(),
+            name=task,
+            image="pytorch",
+            pid=pid,
+            service=task.partition(".")[0],
+            task=task,
+            resources={_VARIABLE: gpu},
+            access=Access(minors, minors),
+        )
+        self._containers = self._containers | {container.id: container}
+        self._events.put(container.id)
+
+    def replace_task(self, container_id: str) -> None:
+        """As Swarm does when a task's container dies."""
+        old = self._containers[container_id]
+        self._containers = {key: c for key, c in self._containers.items() if c is not old}
+        self._events.put(container_id)
+        self.start_task(old.task, old.resources[_VARIABLE])
+
+    def pids_on(self, gpu: Gpu) -> tuple[int, ...]:
+        """A job computes on the first GPU that it can reach, as CUDA does."""
+        containers = self._containers.values()
+        return tuple(c.pid for c in containers if c.access and c.access.allowed[0] == gpu.minor)
+
+    # Docker
+
+    def engine(self) -> Engine:
+        return self._engine
+
+    def states(self) -> dict[str, str]:
+        return dict.fromkeys(self._containers, "running")
+
+    def inspect(self, container_id: str) -> Container | None:
+        return self._containers.get(container_id)
+
+    def events(self) -> Iterator[str]:
+        return iter(self._events.get, "")
+
+    def close(self) -> None:
+        """There is no connection to close."""
+
+    # dockerd
+
+    def launch(self) -> Launch:
+        return Launch("dockerd", str(self.daemon_json), under_systemd=True)
+
+    def known_flags(self, launch: Launch) -> frozenset[str]:
+        return frozenset()
+
+    def objection(self, launch: Launch, text: str) -> str | None:
+        return None
+
+    def joined_swarm(self, data_root: str) -> bool:
+        return True
+
+    def restart(self, launch: Launch) -> None:
+        resources = advertise.configured(launch, daemon_json.read(self.daemon_json).settings)
+        self._engine = replace(self._engine, resources=resources)
+
+    # The kernel
+
+    def hostname(self) -> str:
+        return "simulated-node"
+
+    def blindness(self) -> None:
+        return None
+
+    def is_alive(self, pid: int) -> bool:
+        return self.process(pid) is not None
+
+    def process(self, pid: int) -> Process | None:
+        owners = [c.id for c in self._containers.values() if c.pid == pid]
+        return Process(pid, "python", tuple(owners)) if owners else None
+
+    def check_access(self, containers: Sequence[Container]) -> dict[str, Access | None]:
+        return {c.id: c.access if c.id in self._containers else None for c in containers}
+
+
+class _Nvml:
+    def __init__(self, node: SimulatedNode, on_reply: Callable[[], None]) -> None:
+        self._node = node
+        self._on_reply = on_reply
+        self._reading: NvmlReading | None = None
+
+    def request(self) -> None:
+        pids = {gpu.uuid: self._node.pids_on(gpu) for gpu in GPUS}
+        self._reading = NvmlReading(GPUS, complete=True, pids=pids)
+        self._on_reply()
+
+    def take(self, wait: float = 0.0) -> NvmlReading | None:
+        reading, self._reading = self._reading, None
+        return reading
+
+    def release(self) -> None:
+        """A simulated driver blocks nothing."""
+
+    close = release

@@ -1,0 +1,109 @@
+"""The demo's story. It changes the simulated node; all else is the real daemon's doing."""
+
+import contextlib
+import io
+import json
+import tempfile
+import textwrap
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import tenacity
+
+from agent.config import Config
+from agent.daemon.loop import Daemon
+from agent.daemon.wakeups import Wake
+from agent.demo.node import GPUS, SimulatedNode
+from agent.errors import AgentError
+from agent.model import Assessment
+from agent.report import log
+from agent.report.table import WIDTH, print_status
+
+
+def tell() -> None:
+    click.echo("SIMULATED: the agent's real loop and rules, on a node with no real GPU or Docker.")
+    with tempfile.TemporaryDirectory() as scratch:
+        node = SimulatedNode(Path(scratch))
+        stage = _Stage(node, Path(scratch))
+
+        _heading("1. The agent starts on an idle node with two H100s, and advertises them.")
+        with stage.running():
+            stage.wait_for(lambda seen: bool(node.engine().resources) and seen.verdict == "ok")
+            click.echo(f"\ndaemon.json is now:\n{node.daemon_json.read_text().rstrip()}")
+
+            _heading("2. Two replicas reserve one GPU each, but toolkit 1.18.1 ignores Swarm.")
+            node.start_task("train.1", GPUS[0].uuid)
+            node.start_task("train.2", GPUS[1].uuid)
+            seen = stage.wait_for(lambda seen: len(seen.findings) == 3)
+            _show(seen)
+
+            _heading("3. The toolkit is upgraded, and the tasks are replaced.")
+            node.toolkit = replace(node.toolkit, version="1.19.0")
+            for workload in seen.workloads:
+                node.replace_task(workload.container.id)
+            _show(stage.wait_for(lambda seen: len(seen.snapshot.uses) == 2 and not seen.findings))
+    click.echo("\nThat node was simulated. On a real one, start with `swarm-gpu-agent status`.")
+
+
+class _Stage:
+    """Runs the daemon in the background, and prints its log between the story's steps."""
+
+    def __init__(self, node: SimulatedNode, scratch: Path) -> None:
+        self.settings = {
+            "advertise": {"restart_docker": "when-idle"},
+            "verify": {"interval": "100ms", "resync": "200ms"},
+            "paths": {"state": scratch / "state", "run": scratch / "run"},
+        }
+        self._log = io.StringIO()
+        self._lines_shown = 0
+        log.configure(self._log)
+        self._daemon = Daemon(self._config, self._config(), node.connect)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._daemon.run)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._daemon.inbox.post(Wake.STOP)
+            thread.join()
+
+    def wait_for(self, condition: Callable[[Assessment], bool]) -> Assessment:
+        attempts = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda seen: seen is None or not condition(seen)),
+            wait=tenacity.wait_fixed(0.05),
+            stop=tenacity.stop_after_delay(20),
+        )
+        try:
+            seen = attempts(lambda: self._daemon.assessment)
+        except tenacity.RetryError:
+            raise AgentError("The simulated node stalled.", "Please report this.") from None
+        finally:
+            self._print_log()
+        assert seen is not None
+        return seen
+
+    def _config(self) -> Config:
+        return Config.model_validate(self.settings)
+
+    def _print_log(self) -> None:
+        lines = self._log.getvalue().splitlines()
+        for entry in map(json.loads, lines[self._lines_shown :]):
+            about = " ".join(entry[key] for key in ("code", "task") if entry.get(key))
+            detail = ": ".join(filter(None, (about, entry.get("reason"))))
+            start = f"  log  {entry['event']:<18} "
+            click.echo(textwrap.fill(start + detail, WIDTH, subsequent_indent=" " * len(start)))
+        self._lines_shown = len(lines)
+
+
+def _heading(text: str) -> None:
+    click.echo(f"\n{text}\n{'-' * len(text)}")
+
+
+def _show(assessment: Assessment) -> None:
+    click.echo("\n$ swarm-gpu-agent status")
+    print_status(assessment)

@@ -1,0 +1,38 @@
+"""Durations as people type them."""
+
+import re
+
+_UNITS = {
+    0.001: "ms msec millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+}
+_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
+_NUMBER = r"(?:\d{1,9}(?:\.\d+)?|\.\d+)"
+_PART = rf"({_NUMBER})\s*([a-z]+)\s*"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds. A bare number is seconds too."""
+    typed = text.strip().lower()
+    if re.fullmatch(_NUMBER, typed):
+        return float(typed)
+    parts = re.findall(_PART, typed)
+    if not re.fullmatch(f"(?:{_PART})+", typed) or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError(f"{text!r} is not a duration; write it like 500ms, 30s, 5m or 1h30m")
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units: 45s, 5m, 1h30m."""
+    if 0 < seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
+    left = round(seconds)
+    parts = []
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        amount, left = divmod(left, size)
+        if amount:
+            parts.append(f"{amount}{unit}")
+    return "".join(parts[:2]) or "0s"

@@ -1,0 +1,32 @@
+"""Errors that name their cause and their fix, and the exit codes they lead to."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    UNKNOWN = 3
+    BAD_CONFIG = 78
+
+
+class AgentError(Exception):
+    """The work failed."""
+
+    exit_code = Exit.FAILED
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause} {fix}")
+        self.cause = cause
+        self.fix = fix
+
+
+class NoAnswerError(AgentError):
+    """An outside system could not be asked, so nothing is known either way."""
+
+    exit_code = Exit.UNKNOWN
+
+
+class ConfigError(AgentError):
+    exit_code = Exit.BAD_CONFIG

@@ -1,0 +1,1 @@
+"""One outside system a file. Each returns records and decides nothing."""

@@ -1,0 +1,103 @@
+"""Which GPUs a container can open: a node in its /dev that its device cgroup allows."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.host import procfs
+from agent.model import Access, Container, Gap
+
+_ROOT = Path("/sys/fs/cgroup")
+_PROBE = Path(__file__).with_name("cgroup_probe.py")
+_DEADLINE = 2.0
+_MAX_PROBES = 3
+_NEEDS_HOST = "Run the agent as root on the host, without PrivateDevices= or ProtectControlGroups=."
+
+# None: the container is paused or gone, so there is nothing to ask.
+Answer = Access | Gap | None
+
+
+@dataclass(frozen=True)
+class _Visit:
+    container: Container
+    cgroup: Path
+    minors: tuple[int, ...]
+
+
+def check_access(containers: Sequence[Container]) -> dict[str, Answer]:
+    answers: dict[str, Answer] = {}
+    visits = []
+    for container in containers:
+        look = _look(container)
+        if isinstance(look, _Visit):
+            visits.append(look)
+        else:
+            answers[container.id] = look
+    answers |= _probe_all(visits)
+    # A container that is being torn down loses its nodes and rules, which is not drift.
+    return {c.id: answers[c.id] if procfs.live_thread(c.pid) else None for c in containers}
+
+
+def _look(container: Container) -> _Visit | Answer:
+    thread = procfs.live_thread(container.pid)
+    if thread is None:
+        return None
+    try:
+        paths = procfs.cgroups(thread)
+        minors = procfs.gpu_minors(thread)
+    except OSError as error:
+        return _gap(f"Cannot look into a container: {error.strerror}.")
+    hierarchy = "devices" if "devices" in paths else ""
+    if container.id not in paths.get(hierarchy, ""):
+        return _gap("A container's process is not in the cgroup that Docker gave it.")
+    if not minors:
+        return Access()
+    for minor in minors:
+        if not _host_can_open(minor):
+            return _gap(f"The agent itself cannot open /dev/nvidia{minor}.")
+    return _Visit(container, _ROOT / hierarchy / paths[hierarchy].lstrip("/"), minors)
+
+
+def _host_can_open(minor: int) -> bool:
+    """The control: where the answer is no for everyone, a no says nothing of the container."""
+    node = f"/dev/nvidia{minor}"
+    return os.access(node, os.R_OK | os.W_OK) and procfs.gpu_minor(os.stat(node)) == minor
+
+
+def _probe_all(visits: list[_Visit]) -> dict[str, Answer]:
+    answers: dict[str, Answer] = {
+        visit.container.id: _gap("The access check did not finish.") for visit in visits
+    }
+    for _ in range(_MAX_PROBES):
+        if not visits:
+            break
+        lines = _probe(visits)
+        answers |= {v.container.id: _parse(line, v) for v, line in zip(visits, lines, strict=False)}
+        visits = visits[len(lines) + 1 :]  # past the one that froze or killed the child
+    return answers
+
+
+def _probe(visits: list[_Visit]) -> list[str]:
+    stops = (f"{','.join(map(str, visit.minors))}:{visit.cgroup}" for visit in visits)
+    argv = [sys.executable, "-I", "-S", str(_PROBE), str(os.getpid()), *stops]
+    try:
+        output = subprocess.run(argv, capture_output=True, timeout=_DEADLINE, check=False).stdout
+    except subprocess.TimeoutExpired as expired:
+        output = expired.stdout or b""
+    except OSError:
+        output = b""
+    return output.decode().splitlines()
+
+
+def _parse(line: str, visit: _Visit) -> Answer:
+    word, *numbers = line.split()
+    if word == "errno":
+        return _gap(f"Cannot enter a container's device cgroup: {os.strerror(int(numbers[0]))}.")
+    return Access(visit.minors, tuple(map(int, numbers))) if word == "ok" else None
+
+
+def _gap(cause: str) -> Gap:
+    return Gap("access", cause, _NEEDS_HOST)

@@ -1,0 +1,50 @@
+"""The short-lived child that visits device cgroups and asks the kernel what they allow.
+
+Arguments: its parent's PID, then `MINOR,MINOR:CGROUP_FOLDER` for each visit.
+It prints a line a visit: `ok MINOR ...`, `frozen`, or `errno N`. It opens no device.
+"""
+
+import ctypes
+import os
+import sys
+
+_PR_SET_PDEATHSIG = 1
+_SIGKILL = 9
+
+
+def _is_frozen(cgroup: str) -> bool:
+    try:
+        with open(f"{cgroup}/cgroup.freeze", "rb") as file:
+            return file.read(1) == b"1"
+    except FileNotFoundError:  # cgroup v1 freezes in another hierarchy
+        return False
+
+
+def _visit(cgroup: str, minors: list[str]) -> str:
+    try:
+        if _is_frozen(cgroup):
+            return "frozen"
+        with open(f"{cgroup}/cgroup.procs", "r+b", buffering=0) as members:
+            members.write(b"0")
+    except OSError as error:
+        return f"errno {error.errno}"
+    allowed = (minor for minor in minors if os.access(f"/dev/nvidia{minor}", os.R_OK | os.W_OK))
+    return " ".join(("ok", *allowed))
+
+
+def main() -> None:
+    # A container that pauses during the visit freezes this process, and only SIGKILL ends it.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, _SIGKILL)
+    if os.getppid() != int(sys.argv[1]):
+        return
+    # Should a container run out of memory during the visit, the visitor goes first.
+    with open("/proc/self/oom_score_adj", "wb") as score:
+        score.write(b"1000")
+    for visit in sys.argv[2:]:
+        minors, _, cgroup = visit.partition(":")
+        print(_visit(cgroup, minors.split(",")), flush=True)
+    os._exit(0)  # leave the last cgroup without the interpreter's slow shutdown
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""dockerd's config file: reading it strictly, and replacing it without losing anything."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from agent.encoding import decode_text
+from agent.errors import AgentError, NoAnswerError
+from agent.host import files, json_edit
+
+_REPAIR = "Correct it by hand; the agent leaves it untouched, and dockerd will not start with it."
+_SLIPS = {
+    "/": "JSON has no comments",
+    "#": "JSON has no comments",
+    "'": "JSON needs double quotes",
+    "\u201c": "this is a typographic quote",
+    "\u00a0": "this is a non-breaking space",
+}
+
+
+@dataclass(frozen=True)
+class DaemonJson:
+    path: Path
+    raw: bytes  # empty where there is no file
+    text: str
+    settings: dict[str, Any]
+
+    def with_settings(self, changes: dict[str, Any]) -> "DaemonJson":
+        """The result is UTF-8 with no byte order mark, the one form that every dockerd reads."""
+        changes = {key: value for key, value in changes.items() if self.settings.get(key) != value}
+        if not changes:
+            return self
+        text = self.text
+        for key, value in changes.items():
+            text = json_edit.set_key(text, key, value)
+        return parse(self.path, text.encode())
+
+
+def read(path: Path) -> DaemonJson:
+    return parse(path, _read_bytes(path))
+
+
+def parse(path: Path, raw: bytes) -> DaemonJson:
+    def refuse_constant(word: str) -> NoReturn:
+        raise json.JSONDecodeError(f"{word} is not JSON", text, text.find(word))
+
+    try:
+        text = decode_text(raw)
+        settings = json.loads(text, parse_constant=refuse_constant) if text.strip() else {}
+    except UnicodeDecodeError as error:
+        raise AgentError(f"{path} is not UTF-8 (byte {error.start}).", _REPAIR) from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise AgentError(f"{path} is not valid JSON: {place}: {_slip(error)}.", _REPAIR) from None
+    if not isinstance(settings, dict):
+        raise AgentError(f"{path} does not hold a JSON object.", _REPAIR)
+    return DaemonJson(path, raw, text, settings)
+
+
+def _slip(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 1]
+    if found in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
+        return "remove the comma before this"
+    return _SLIPS.get(found, error.msg)
+
+
+def backup_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.swarm-gpu-agent.bak")
+
+
+def rejected_path(path: Path) -> Path:
+    """Where a file that dockerd failed to start with is kept."""
+    return path.with_name(f"{path.name}.swarm-gpu-agent.rejected")
+
+
+def replace(old: DaemonJson, new: DaemonJson, keep_old_at: Path) -> None:
+    target = old.path.resolve()  # through a symlink, so that it stays one
+    with files.locked(target.parent):
+        # Other tools take no lock, so look again as late as possible.
+        if _read_bytes(target) != old.raw:
+            raise AgentError(f"{old.path} changed while it was being edited.", "Try again.")
+        files.write_atomically(keep_old_at, old.raw or b"{}\n", like=target)
+        files.write_atomically(target, new.raw, like=target)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        fix = "Run with sudo." if isinstance(error, PermissionError) else "Check the path."
+        raise NoAnswerError(f"Cannot read {path}: {error.strerror}.", fix) from None

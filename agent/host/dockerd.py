@@ -1,0 +1,111 @@
+"""The dockerd program: the flags and file it starts with, and having it check or load a file."""
+
+import contextlib
+import re
+import tempfile
+from pathlib import Path
+
+from agent import config
+from agent.errors import AgentError, NoAnswerError
+from agent.host import commands, docker_socket, procfs, systemd
+from agent.model import Launch
+
+_DEFAULT_FILE = "/etc/docker/daemon.json"
+_SNAP_FILE = "/var/snap/docker/current/config/daemon.json"
+_SHORT_FLAGS = {
+    "b": "bridge",
+    "D": "debug",
+    "g": "graph",
+    "G": "group",
+    "H": "host",
+    "l": "log-level",
+    "p": "pidfile",
+    "s": "storage-driver",
+}
+
+
+def parse_flags(arguments: list[str]) -> dict[str, tuple[str, ...]]:
+    """dockerd takes no operands, so a word that follows a flag is its value."""
+    pairs: list[tuple[str, str]] = []
+    for word in arguments:
+        if word.startswith("--"):
+            name, _, value = word[2:].partition("=")
+            pairs.append((name, value))
+        elif word.startswith("-"):
+            pairs.append((_SHORT_FLAGS.get(word[1:2], word[1:2]), word[2:].removeprefix("=")))
+        elif pairs and not pairs[-1][1]:
+            pairs[-1] = (pairs[-1][0], word)
+    return {name: tuple(v for n, v in pairs if n == name) for name, _ in pairs}
+
+
+class Dockerd:
+    def __init__(self, settings: config.Docker) -> None:
+        self._settings = settings
+
+    def launch(self) -> Launch:
+        """How dockerd will start next: as its unit says, else as it runs now."""
+        service = systemd.service(self._settings.unit)
+        pid = self._listener()
+        if service is not None and pid not in (None, service.main_pid):
+            service = None  # the socket belongs to a dockerd that someone started by hand
+        folder = Path("/")
+        lines = [line for line in service.command_lines if _is_dockerd(line)] if service else []
+        pid = pid or (service.main_pid if service else 0)
+        if not lines and pid:  # no unit, or one that starts a wrapper
+            with contextlib.suppress(OSError):
+                lines = [procfs.command_line(pid)]
+                folder = procfs.working_directory(pid)
+        flags: dict[str, tuple[str, ...]] = {}
+        for line in reversed(lines):
+            flags |= parse_flags(line[1:])
+        default = _SNAP_FILE if not lines and Path(_SNAP_FILE).exists() else _DEFAULT_FILE
+        file = self._settings.daemon_json or folder / flags.get("config-file", (default,))[-1]
+        program = lines[0][0] if lines and _is_dockerd(lines[0]) else "dockerd"
+        return Launch(program, str(file), flags, under_systemd=service is not None)
+
+    def objection(self, launch: Launch, text: str) -> str | None:
+        """What dockerd itself has against this daemon.json. Before 23.0 it cannot be asked."""
+        if "validate" not in self.known_flags(launch):
+            return None
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".json") as draft:
+            draft.write(text)
+            draft.flush()
+            result = commands.run(launch.program, "--validate", "--config-file", draft.name)
+        if result.returncode == 0:
+            return None
+        return result.stderr.strip().rpartition(f"{draft.name}: ")[2] or "dockerd rejects it"
+
+    def known_flags(self, launch: Launch) -> frozenset[str]:
+        """Empty where dockerd is not installed yet."""
+        try:
+            usage = commands.run(launch.program, "--help").stdout
+        except NoAnswerError:
+            return frozenset()
+        return frozenset(re.findall(r"^ +(?:-\w, )?--([\w-]+)", usage, re.MULTILINE))
+
+    def joined_swarm(self, data_root: str) -> bool:
+        """Answers while dockerd is stopped, too."""
+        with contextlib.suppress(PermissionError):
+            return Path(data_root, "swarm", "docker-state.json").exists()
+        return False
+
+    def restart(self, launch: Launch) -> None:
+        if not launch.under_systemd:
+            raise AgentError(
+                f"dockerd is not run by the systemd unit {self._settings.unit}.",
+                "Restart it the way you started it, or set docker.unit in the config.",
+            )
+        systemd.restart(self._settings.unit)
+
+    def _listener(self) -> int | None:
+        """The dockerd that opened the socket. None if it is down, or systemd opened it."""
+        try:
+            with docker_socket.connect(self._settings) as connection:
+                pid = docker_socket.listener_pid(connection)
+        except NoAnswerError:
+            return None
+        return pid if procfs.name_of(pid) == "dockerd" else None
+
+
+def _is_dockerd(command_line: list[str]) -> bool:
+    return bool(command_line) and Path(command_line[0]).name == "dockerd"

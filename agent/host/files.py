@@ -1,0 +1,98 @@
+"""Atomic writes and bounded locks."""
+
+import contextlib
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+import tenacity
+
+from agent.errors import AgentError
+
+Stamp = tuple[int, int, int] | None
+
+
+def stamp(path: Path) -> Stamp:
+    """Changes whenever the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o644, like: Path | None = None) -> None:
+    """Replaces the file whole or not at all. `like` lends its mode, owner, ACL and label."""
+    # A fixed name, so that crashes leave one stray file at most. Writers hold the folder's lock.
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        draft.unlink(missing_ok=True)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            if like is not None and like.exists():
+                _copy_attributes(like, draft)
+            else:
+                draft.chmod(mode)
+            os.fsync(file.fileno())
+        draft.replace(path)
+        with _opened(path.parent) as folder:
+            os.fsync(folder)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise write_error(path, error) from None
+
+
+def write_error(path: Path, error: OSError) -> AgentError:
+    denied = isinstance(error, PermissionError) and os.geteuid() != 0
+    fix = "Run as root." if denied else "Check that its file system is writable and not full."
+    return AgentError(f"Cannot write {path}: {error.strerror}.", fix)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, timeout: float = 10.0) -> Iterator[None]:
+    """Locks the folder itself, which outlasts renames within it and leaves no lock file."""
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            descriptor = stack.enter_context(_opened(folder))
+        except OSError as error:
+            raise write_error(folder, error) from None
+        if not acquire(descriptor, fcntl.LOCK_EX, timeout):
+            raise AgentError(f"Another process holds the lock on {folder}.", "Try again shortly.")
+        yield
+
+
+def acquire(descriptor: int, operation: int, timeout: float) -> bool:
+    attempts = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(BlockingIOError),
+        stop=tenacity.stop_after_delay(timeout),
+        wait=tenacity.wait_fixed(0.02),
+    )
+    try:
+        attempts(fcntl.flock, descriptor, operation | fcntl.LOCK_NB)
+    except tenacity.RetryError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _copy_attributes(source: Path, target: Path) -> None:
+    status = source.stat()
+    os.chown(target, status.st_uid, status.st_gid)
+    target.chmod(stat.S_IMODE(status.st_mode))
+    # Not every file system has extended attributes, nor does macOS's Python, for the demo.
+    with contextlib.suppress(OSError, AttributeError):
+        for name in os.listxattr(source):
+            os.setxattr(target, name, os.getxattr(source, name))

@@ -1,0 +1,57 @@
+"""Sets one top-level key of a JSON object, and leaves every other byte as it was typed."""
+
+import json
+import re
+from dataclasses import dataclass
+
+_GAP = re.compile(r"[\s,:]*")
+_DECODER = json.JSONDecoder()
+
+
+@dataclass(frozen=True)
+class _Member:
+    key: str
+    key_start: int
+    value_start: int
+    value_end: int
+
+
+def set_key(text: str, key: str, value: object) -> str:
+    """`text` must be blank or a valid JSON object."""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    members = _members(text) if text.strip() else []
+    if not members:
+        return (json.dumps({key: value}, indent=2) + "\n").replace("\n", newline)
+
+    before_first = text[text.index("{") + 1 : members[0].key_start]
+    if "\n" in before_first:
+        indent = before_first.rpartition("\n")[2]
+        separator = newline + indent
+        rendered = json.dumps(value, indent=indent).replace("\n", separator)
+    else:
+        separator, rendered = " ", json.dumps(value)
+
+    # Of a repeated key, dockerd reads the last.
+    for member in reversed(members):
+        if member.key == key:
+            return text[: member.value_start] + rendered + text[member.value_end :]
+    end = members[-1].value_end
+    return f"{text[:end]},{separator}{json.dumps(key)}: {rendered}{text[end:]}"
+
+
+def _members(text: str) -> list[_Member]:
+    members = []
+    position = _skip(text, text.index("{") + 1)
+    while text[position] != "}":
+        key, key_end = _DECODER.raw_decode(text, position)
+        value_start = _skip(text, key_end)
+        _, value_end = _DECODER.raw_decode(text, value_start)
+        members.append(_Member(key, position, value_start, value_end))
+        position = _skip(text, value_end)
+    return members
+
+
+def _skip(text: str, position: int) -> int:
+    gap = _GAP.match(text, position)
+    assert gap is not None  # it matches the empty string
+    return gap.end()

@@ -1,0 +1,174 @@
+"""NVML, kept at arm's length in a child process because its calls can hang for good."""
+
+import contextlib
+import json
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from agent import config
+from agent.durations import format_duration
+from agent.model import Gap, Gpu, NvmlReading
+
+_WORKER = Path(__file__).with_name("nvml_worker.py")
+_MAX_STUCK_WORKERS = 3
+_EXIT_GRACE = 2.0
+_CHECK_DRIVER = "Check that `nvidia-smi` works, and look for NVRM lines in `dmesg`."
+_NOT_SUPPORTED = 3
+_FIXES = {  # by NVML's error code
+    _NOT_SUPPORTED: "This GPU or driver does not offer it, so it cannot be verified.",
+    4: "Run as root.",
+    9: "Load the NVIDIA driver (`modprobe nvidia`), or reboot.",
+    12: "Install the NVIDIA driver, which provides libnvidia-ml.so.1.",
+    18: "The driver was upgraded under its loaded module. Drain the node and reboot it.",
+}
+
+
+class _Worker:
+    def __init__(self, on_reply: Callable[[], None]) -> None:
+        self.replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        # Not run by path, which would let this folder's modules shadow the standard library.
+        start = f"import runpy; runpy.run_path({str(_WORKER)!r}, run_name='__main__')"
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+        )
+        threading.Thread(target=self._listen, args=(on_reply,), name="nvml", daemon=True).start()
+
+    def ask(self) -> None:
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):  # the listener reports its end
+            self.process.stdin.write(b"\n")
+            self.process.stdin.flush()
+
+    def retire(self, *, busy: bool) -> None:
+        """Never waits: a process stuck in the driver can outlive even SIGKILL."""
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.close()
+        if busy:
+            self.process.terminate()
+        # SIGKILL comes last, as it has been known to freeze a GPU.
+        killer = threading.Timer(_EXIT_GRACE, self.process.kill)
+        killer.daemon = True
+        killer.start()
+
+    def _listen(self, on_reply: Callable[[], None]) -> None:
+        assert self.process.stdout is not None
+        with self.process.stdout as lines:
+            for line in lines:
+                self.replies.put(line)
+                on_reply()
+        self.replies.put(b"")
+        on_reply()
+        self.process.wait()
+
+
+class NvmlClient:
+    """Ask with `request`, then `take` the answer. NVML stays open until `close`."""
+
+    def __init__(self, settings: config.Nvml, on_reply: Callable[[], None] = lambda: None) -> None:
+        self._settings = settings
+        self._on_reply = on_reply
+        self._worker: _Worker | None = None
+        self._retired: list[_Worker] = []
+        self._failure: NvmlReading | None = None
+        self._allowed = 0.0
+        self._deadline: float | None = None  # set while a request is open
+
+    def request(self) -> None:
+        if self._deadline is not None:
+            return
+        self._allowed = self._settings.timeout if self._worker else self._settings.open_timeout
+        self._deadline = time.monotonic() + self._allowed
+        self._retired = [worker for worker in self._retired if worker.process.poll() is None]
+        if self._worker is None and len(self._retired) >= _MAX_STUCK_WORKERS:
+            self._failure = _failed("Earlier NVML calls are still stuck in the driver.")
+            return
+        try:
+            self._worker = self._worker or _Worker(self._on_reply)
+        except OSError as error:
+            self._failure = _failed(f"Cannot start the NVML process: {error.strerror}.")
+        else:
+            self._worker.ask()
+
+    def take(self, wait: float = 0.0) -> NvmlReading | None:
+        """The answer to the open request, or None while it is neither here nor overdue."""
+        if self._deadline is None:
+            return None
+        if self._worker is None:
+            failure, self._failure, self._deadline = self._failure, None, None
+            return failure
+        left = self._deadline - time.monotonic()
+        try:
+            line = self._worker.replies.get(timeout=max(0.0, min(wait, left)))
+        except queue.Empty:
+            if wait < left:
+                return None
+            self.close()
+            return _failed(f"NVML did not answer within {format_duration(self._allowed)}.")
+        self._deadline = None
+        reading = _parse(json.loads(line)) if line.endswith(b"\n") else _failed("NVML crashed.")
+        if not reading.gpus:  # only a new process picks up a new driver
+            self.close()
+        return reading
+
+    def release(self) -> None:
+        """Closes NVML, unless an answer is still due."""
+        if self._deadline is None:
+            self.close()
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.retire(busy=self._deadline is not None)
+            self._retired.append(self._worker)
+        self._worker = self._deadline = None
+
+
+def _failed(cause: str) -> NvmlReading:
+    return NvmlReading(gap=Gap("nvml", cause, _CHECK_DRIVER))
+
+
+def _parse(reply: dict[str, Any]) -> NvmlReading:
+    errors = reply["errors"]
+    gpus = tuple(Gpu(**gpu) for gpu in reply.get("gpus", ()))
+    return NvmlReading(
+        gpus=gpus,
+        complete=bool(gpus) and all(_only_lists_no_processes(error) for error in errors),
+        pids={uuid: tuple(pids) for uuid, pids in reply.get("pids", {}).items()},
+        gap=_gap(errors, gpus),
+    )
+
+
+def _only_lists_no_processes(error: dict[str, Any]) -> bool:
+    """Some GPUs never list processes, which says nothing against the enumeration."""
+    return (error["step"], error["code"]) == ("processes", _NOT_SUPPORTED)
+
+
+def _gap(errors: list[dict[str, Any]], gpus: tuple[Gpu, ...]) -> Gap | None:
+    steps = {
+        "init": "NVML did not start",
+        "count": "NVML did not count the GPUs",
+        "identify": "GPU {index} did not answer",
+        "processes": "GPU {index} did not list its processes",
+    }
+    if errors:
+        cause = " ".join(f"{steps[e['step']].format(**e)}: {e['text']}." for e in errors)
+        return Gap("nvml", cause, _FIXES.get(errors[0]["code"], _CHECK_DRIVER))
+    if not gpus:
+        return Gap("nvml", "NVML found no GPU.", _CHECK_DRIVER)
+    if any(gpu.minor is None for gpu in gpus):
+        return Gap(
+            "nvml",
+            "NVML gives no device numbers here, so reach is unknown.",
+            _FIXES[_NOT_SUPPORTED],
+        )
+    return None

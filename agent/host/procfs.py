@@ -1,0 +1,105 @@
+"""What /proc says of processes, and of the device nodes in their containers."""
+
+import contextlib
+import itertools
+import os
+import re
+import stat
+from pathlib import Path
+
+from agent.model import Process
+
+NVIDIA_MAJOR = 195
+_GPU_MINORS = range(248)  # above are nvidiactl and its like
+_MAX_DEV_ENTRIES = 10_000
+_EXITING = 0x4  # PF_EXITING
+_CONTAINER_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
+
+GONE = (FileNotFoundError, ProcessLookupError)
+
+
+def _read(pid: int, name: str) -> str:
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.read().decode(errors="backslashreplace")
+
+
+def live_thread(pid: int) -> int | None:
+    """A thread of the process that is not exiting. The first one may end before the others."""
+    if _is_live(pid):
+        return pid
+    with contextlib.suppress(*GONE):
+        return next(filter(_is_live, map(int, os.listdir(f"/proc/{pid}/task"))), None)
+    return None
+
+
+def _is_live(thread: int) -> bool:
+    try:
+        return not int(_stat_fields(thread)[6]) & _EXITING
+    except GONE:
+        return False
+
+
+def _stat_fields(pid: int) -> list[str]:
+    """From the state on; the name before it may hold anything."""
+    return _read(pid, "stat").rpartition(")")[2].split()
+
+
+def cgroups(pid: int) -> dict[str, str]:
+    """Its cgroup path by controller. The unified hierarchy is under the empty name."""
+    rows = (line.split(":", 2) for line in _read(pid, "cgroup").split("\n") if line)
+    return {name: path for _, names, path in rows for name in names.split(",")}
+
+
+def process(pid: int) -> Process | None:
+    """None once it has begun to exit."""
+    # The name comes from comm: reading cmdline can hang on a process that is stuck in the driver.
+    try:
+        thread = live_thread(pid)
+        if thread is None:
+            return None
+        name = _read(pid, "comm").removesuffix("\n")
+        paths = cgroups(thread)
+    except GONE:
+        return None
+    ids = _CONTAINER_ID.findall(paths.get("devices", paths.get("", "")))
+    return Process(pid, name, tuple(ids)) if _is_live(thread) else None
+
+
+def gpu_minors(pid: int) -> tuple[int, ...]:
+    """The GPU nodes in the process's /dev. That tree is the container's, so follow no link."""
+    try:
+        dev = os.open(f"/proc/{pid}/root/dev", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except NotADirectoryError:
+        return ()
+    minors = set()
+    try:
+        with os.scandir(dev) as entries:
+            for entry in itertools.islice(entries, _MAX_DEV_ENTRIES):
+                # Bind-mounted nodes are listed as plain files, so each entry needs its stat.
+                with contextlib.suppress(FileNotFoundError):
+                    minors.add(gpu_minor(entry.stat(follow_symlinks=False)))
+    finally:
+        os.close(dev)
+    return tuple(sorted(minor for minor in minors if minor is not None))
+
+
+def gpu_minor(node: os.stat_result) -> int | None:
+    if not stat.S_ISCHR(node.st_mode) or os.major(node.st_rdev) != NVIDIA_MAJOR:
+        return None
+    minor = os.minor(node.st_rdev)
+    return minor if minor in _GPU_MINORS else None
+
+
+def command_line(pid: int) -> list[str]:
+    return _read(pid, "cmdline").rstrip("\0").split("\0")
+
+
+def name_of(pid: int) -> str | None:
+    try:
+        return _read(pid, "comm").removesuffix("\n")
+    except OSError:
+        return None
+
+
+def working_directory(pid: int) -> Path:
+    return Path(os.readlink(f"/proc/{pid}/cwd"))

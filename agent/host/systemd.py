@@ -1,0 +1,132 @@
+"""systemd: how it starts a unit, restarting one, and the sd_notify protocol."""
+
+import contextlib
+import os
+import re
+import shlex
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.errors import AgentError
+from agent.host import commands
+
+_RESTART_TIMEOUT = 300.0
+
+
+@dataclass(frozen=True)
+class Service:
+    main_pid: int
+    # What a restart would run; then, if the unit was edited since, what a reboot would.
+    command_lines: tuple[list[str], ...]
+
+
+def _show(unit: str, *names: str) -> dict[str, list[str]]:
+    """Empty where there is no systemd, or no such unit."""
+    if not Path("/run/systemd/system").is_dir():
+        return {}
+    output = commands.run("systemctl", "show", "-p", ",".join(("LoadState", *names)), "--", unit)
+    properties: dict[str, list[str]] = {}
+    for line in output.stdout.splitlines():
+        name, _, value = line.partition("=")
+        properties.setdefault(name, []).append(value)
+    return properties if properties.get("LoadState") == ["loaded"] else {}
+
+
+def connecting_would_start(unit: str, socket_path: Path) -> bool:
+    """Whether the unit is down while systemd listens on its socket, ready to start it."""
+    service = _show(unit, "ActiveState", "TriggeredBy")
+    if not service or service["ActiveState"][0] in ("active", "reloading"):
+        return False
+    listeners = (
+        line.rpartition(" ")[0]
+        for trigger in " ".join(service.get("TriggeredBy", ())).split()
+        for line in _show(trigger, "Listen").get("Listen", ())
+    )
+    return any(Path(path).resolve() == socket_path.resolve() for path in listeners)
+
+
+def service(unit: str) -> Service | None:
+    shown = _show(
+        unit,
+        *("MainPID", "ExecStart", "Environment", "EnvironmentFiles"),
+        *("NeedDaemonReload", "FragmentPath", "DropInPaths"),
+    )
+    loaded = re.search(r"argv\[\]=(.*?) ; ignore_errors=", "".join(shown.get("ExecStart", ())))
+    if loaded is None:
+        return None
+    variables = _assignments(shlex.split(" ".join(shown.get("Environment", ()))))
+    for entry in shown.get("EnvironmentFiles", ()):
+        variables |= read_environment_file(Path(entry.rpartition(" (")[0]))
+    lines = [loaded[1].split()]
+    if shown["NeedDaemonReload"] == ["yes"]:
+        lines += _command_lines_on_disk(unit, shown)[-1:]
+    return Service(int(shown["MainPID"][0]), tuple(expand(line, variables) for line in lines))
+
+
+def _command_lines_on_disk(unit: str, shown: dict[str, list[str]]) -> list[list[str]]:
+    drop_ins = [Path(path) for path in " ".join(shown.get("DropInPaths", ())).split()]
+    drop_ins += Path(f"/etc/systemd/system/{unit}.d").glob("*.conf")
+    files = [Path(shown["FragmentPath"][0]), *sorted(drop_ins, key=lambda path: path.name)]
+    settings = (line.partition("=") for file in files for line in _logical_lines(file))
+    return [_words(value) for name, _, value in settings if name.strip() == "ExecStart"]
+
+
+def read_environment_file(path: Path) -> dict[str, str]:
+    variables = _assignments(_logical_lines(path))
+    quoted = {name: re.fullmatch(r"""(["'])(.*)\1""", text) for name, text in variables.items()}
+    return variables | {name: match[2] for name, match in quoted.items() if match}
+
+
+def _logical_lines(path: Path) -> list[str]:
+    try:
+        text = path.read_text(errors="replace")
+    except OSError:
+        return []
+    lines = (line.strip() for line in text.replace("\\\n", " ").splitlines())
+    return [line for line in lines if not line.startswith(("#", ";"))]
+
+
+def _assignments(lines: list[str]) -> dict[str, str]:
+    pairs = (line.partition("=") for line in lines if "=" in line)
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def expand(words: list[str], variables: dict[str, str]) -> list[str]:
+    """As systemd does: `$NAME` alone becomes any number of words, `${NAME}` part of one."""
+    expanded = []
+    for word in words:
+        if re.fullmatch(r"\$\w+", word):
+            expanded += _words(variables.get(word[1:], ""))
+        else:
+            expanded.append(re.sub(r"\$\{(\w+)\}", lambda m: variables.get(m[1], ""), word))
+    return expanded
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:  # an unclosed quote
+        return text.split()
+
+
+def restart(unit: str) -> None:
+    # docker.service allows three starts a minute, which a failed start uses up.
+    commands.run("systemctl", "reset-failed", "--", unit)
+    if commands.run("systemctl", "restart", "--", unit, timeout=_RESTART_TIMEOUT).returncode:
+        raise AgentError(f"{unit} did not start.", f"See `journalctl -u {unit}`.")
+
+
+def notify(*states: str) -> None:
+    address = os.environ.get("NOTIFY_SOCKET")
+    if not address:
+        return
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, contextlib.suppress(OSError):
+        sender.setblocking(False)
+        sender.sendto("\n".join(states).encode(), re.sub("^@", "\0", address))
+
+
+def watchdog_interval() -> float | None:
+    """How often systemd wants to hear that the loop still turns."""
+    microseconds = os.environ.get("WATCHDOG_USEC", "")
+    return int(microseconds) / 2e6 if microseconds.isdigit() and int(microseconds) else None

@@ -1,0 +1,203 @@
+"""The records that every layer shares. `None` always means unknown, never "none"."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["info", "warning", "critical"]
+Verdict = Literal["ok", "drift", "unknown"]
+Source = Literal["nvml", "docker", "access", "dockerd-config"]
+Code = Literal[
+    "wrong-gpu",
+    "over-exposed",
+    "unreachable",
+    "double-booked",
+    "unreserved-use",
+    "invalid-assignment",
+    "restart-pending",
+    "evidence-missing",
+]
+
+SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A source of evidence that gave no answer, or only part of one."""
+
+    source: Source
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    index: int
+    minor: int | None  # the N of /dev/nvidiaN, which need not equal the index
+    name: str
+    memory_bytes: int | None = None
+    bus_id: str | None = None  # as sysfs spells it: 0000:3b:00.0
+    mig_enabled: bool = False
+
+
+@dataclass(frozen=True)
+class NvmlReading:
+    gpus: tuple[Gpu, ...] = ()
+    complete: bool = False  # every GPU on the node is in `gpus`
+    pids: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by UUID, where it answered
+    gap: Gap | None = None
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str
+    container_ids: tuple[str, ...]  # every id in its cgroup path, outermost first
+
+
+@dataclass(frozen=True)
+class GpuUse:
+    gpu: str
+    pid: int
+    process: str
+    container: str  # empty for a host process
+
+
+@dataclass(frozen=True)
+class Access:
+    """GPU device nodes by minor number."""
+
+    visible: tuple[int, ...] = ()  # in the container's /dev
+    allowed: tuple[int, ...] = ()  # and let through by its device cgroup
+
+
+@dataclass(frozen=True)
+class Container:
+    id: str
+    name: str
+    image: str
+    pid: int
+    started_at: str = ""  # RFC 3339
+    state: Literal["running", "paused", "stopping"] = "running"
+    service: str = ""  # empty unless Docker vouches that this is a Swarm task
+    task: str = ""  # "train.2"
+    runtime: str = ""
+    privileged: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+    resources: dict[str, str] = field(default_factory=dict)  # its DOCKER_RESOURCE_* variables
+    access: Access | None = None
+
+    @property
+    def title(self) -> str:
+        return self.task or self.name
+
+
+@dataclass(frozen=True)
+class Engine:
+    """The running dockerd."""
+
+    version: str
+    resources: tuple[str, ...] = ()  # KIND=value, as advertised now
+    default_runtime: str = "runc"
+    in_swarm: bool = False
+    manager: bool = False
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How dockerd gets started."""
+
+    program: str
+    config_file: str
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by long name
+    under_systemd: bool = False
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    """The NVIDIA Container Toolkit's version and settings."""
+
+    version: str | None
+    config_file: str = "/etc/nvidia-container-runtime/config.toml"
+    mode: str = "auto"
+    swarm_resource: tuple[str, ...] = ()
+    accepts_variables: bool = True
+    no_cgroups: bool = False
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Everything observed. Rules see the node through this record alone."""
+
+    node: str
+    kind: str
+    gpus: tuple[Gpu, ...] = ()
+    gpus_complete: bool = False
+    use_known: tuple[str, ...] = ()  # the GPUs whose process lists can be trusted
+    uses: tuple[GpuUse, ...] = ()
+    containers: tuple[Container, ...] | None = None
+    engine: Engine | None = None
+    configured: tuple[str, ...] | None = None  # KIND=value, for dockerd's next start
+    toolkit: Toolkit | None = None
+    gaps: tuple[Gap, ...] = ()
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One container's three answers, as GPU UUIDs."""
+
+    container: Container
+    assigned: tuple[str, ...] | None
+    reachable: tuple[str, ...] | None
+    seen_on: tuple[str, ...]  # where it was seen computing; all of its use only if `use_known`
+    use_known: bool
+    invalid: tuple[str, ...] = ()  # values in its assignment that the toolkit cannot honour
+    exempt: bool = False
+
+    @property
+    def used(self) -> tuple[str, ...] | None:
+        return self.seen_on if self.use_known else None
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A fault of the node that explains drift."""
+
+    code: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: Code
+    severity: Severity
+    subject: str  # what it is about: a container id, a GPU, a process name, a source
+    message: str
+    fix: str
+    container: str = ""
+    service: str = ""
+    task: str = ""  # or, outside Swarm, the container's name
+    gpus: tuple[str, ...] = ()
+    pids: tuple[int, ...] = ()
+    victims: tuple[str, ...] = ()  # container ids
+    cause: str = ""
+
+    @property
+    def key(self) -> str:
+        """Stays the same for as long as the finding lasts."""
+        return f"{self.code}:{self.subject}"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What the rules make of a snapshot. Every output receives this record."""
+
+    snapshot: Snapshot
+    workloads: tuple[Workload, ...]
+    findings: tuple[Finding, ...]  # worst first
+    victims: frozenset[str]  # container ids
+    verdict: Verdict
+    notes: tuple[str, ...] = ()  # worth knowing, but not drift
+
+    def workload(self, container_id: str) -> Workload | None:
+        return next((w for w in self.workloads if w.container.id == container_id), None)

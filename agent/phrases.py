@@ -1,0 +1,39 @@
+"""How messages name GPUs, containers and lists of things."""
+
+from collections.abc import Iterable, Sequence
+
+from agent.model import Container, Gpu
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """As in: a, b and c."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def short_uuid(uuid: str) -> str:
+    return uuid[:12]
+
+
+def gpu_numbers(uuids: Iterable[str], gpus: Sequence[Gpu]) -> list[str]:
+    """Indexes, as nvidia-smi shows them; the UUID's start where the index is not known."""
+    wanted = set(uuids)
+    known = [str(gpu.index) for gpu in gpus if gpu.uuid in wanted]
+    return known + sorted(map(short_uuid, wanted.difference(gpu.uuid for gpu in gpus)))
+
+
+def name_gpus(uuids: Iterable[str], gpus: Sequence[Gpu]) -> str:
+    numbers = gpu_numbers(uuids, gpus)
+    if not numbers[0].isdigit():
+        return listing(numbers)
+    return f"GPU{'s' if len(numbers) > 1 else ''} {listing(numbers)}"
+
+
+def name_container(container: Container) -> str:
+    return f"{container.title} ({container.id[:12]})"

@@ -1,0 +1,71 @@
+"""The daemon's log: readable on a terminal, one JSON object a line elsewhere."""
+
+import os
+import sys
+from typing import Any, TextIO
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from agent.encoding import printable
+from agent.model import Finding
+from agent.report.documents import finding_document
+
+_SYSLOG_PRIORITY = {"critical": 2, "error": 3, "warning": 4, "info": 6}
+
+log = structlog.get_logger()
+
+
+def configure(stream: TextIO | None = None) -> None:
+    stream = stream or sys.stderr
+    processors: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.format_exc_info,
+    ]
+    if stream.isatty():
+        colors = not os.environ.get("NO_COLOR")
+        processors += [
+            structlog.processors.TimeStamper("%H:%M:%S", utc=False),
+            _for_reading,
+            structlog.dev.ConsoleRenderer(colors=colors, sort_keys=False),
+        ]
+    else:
+        processors += [structlog.processors.TimeStamper("iso"), structlog.processors.JSONRenderer()]
+        if _is_journal(stream):
+            processors.append(_with_priority)
+    structlog.configure(processors, logger_factory=structlog.WriteLoggerFactory(stream))
+
+
+def finding_opened(finding: Finding) -> None:
+    getattr(log, finding.severity)("finding_opened", **finding_document(finding))
+
+
+def finding_regraded(finding: Finding) -> None:
+    getattr(log, finding.severity)("finding_regraded", **finding_document(finding))
+
+
+def finding_resolved(finding: Finding) -> None:
+    log.info("finding_resolved", **finding_document(finding))
+
+
+def _for_reading(_logger: Any, _level: str, event: EventDict) -> EventDict:
+    """A finding's message already says what its other keys do."""
+    if "code" in event:
+        shown = ("timestamp", "level", "event", "code", "message", "reason", "fix")
+        event = {key: event[key] for key in shown if key in event}
+    return {
+        key: printable(value) if isinstance(value, str) and key != "exception" else value
+        for key, value in event.items()
+    }
+
+
+def _with_priority(_logger: Any, level: str, line: Any) -> str:
+    """The journal strips this prefix, and files the line under that priority."""
+    return f"<{_SYSLOG_PRIORITY.get(level, 6)}>{line}"
+
+
+def _is_journal(stream: TextIO) -> bool:
+    if "JOURNAL_STREAM" not in os.environ:
+        return False
+    status = os.fstat(stream.fileno())
+    return os.environ["JOURNAL_STREAM"] == f"{status.st_dev}:{status.st_ino}"

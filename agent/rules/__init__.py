@@ -1,0 +1,1 @@
+"""Every decision, as pure functions of a snapshot, the config, history and the time."""

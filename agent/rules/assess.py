@@ -1,0 +1,85 @@
+"""A snapshot in, the node's findings and verdict out."""
+
+from collections.abc import Iterator, Sequence
+
+from agent.allocation.assignment import names_mig_device
+from agent.config import Config
+from agent.model import (
+    SEVERITY_RANK,
+    Assessment,
+    Finding,
+    Gap,
+    NvmlReading,
+    Snapshot,
+    Verdict,
+    Workload,
+)
+from agent.phrases import listing
+from agent.rules import advertise, answers
+from agent.rules.drift import Drift
+
+
+def assess(snapshot: Snapshot, config: Config) -> Assessment:
+    workloads = answers.workloads(snapshot, config.verify)
+    drift = Drift(snapshot, workloads, config.verify)
+    findings = sorted(
+        (*drift.findings(), *_restart_pending(snapshot), *_evidence_missing(snapshot, workloads)),
+        key=lambda finding: (-SEVERITY_RANK[finding.severity], finding.code, finding.task),
+    )
+    return Assessment(
+        snapshot,
+        workloads,
+        tuple(findings),
+        drift.victims,
+        verdict(findings),
+        notes=tuple(_not_advertised(snapshot, config)),
+    )
+
+
+def verdict(findings: Sequence[Finding]) -> Verdict:
+    codes = {finding.code for finding in findings if finding.severity != "info"}
+    if codes - {"evidence-missing"}:
+        return "drift"
+    return "unknown" if codes else "ok"
+
+
+def _restart_pending(snapshot: Snapshot) -> Iterator[Finding]:
+    if snapshot.engine is None or snapshot.configured is None:
+        return
+    if change := advertise.difference(
+        snapshot.engine.resources, snapshot.configured, snapshot.kind
+    ):
+        yield Finding(
+            "restart-pending",
+            "warning",
+            subject="dockerd",
+            message=f"dockerd's config has changed since it started: it {change}.",
+            fix="A restart stops every container, so drain the node first. "
+            "Then run `swarm-gpu-agent sync --restart-docker`.",
+        )
+
+
+def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
+    gaps = list(snapshot.gaps)
+    on_mig = [
+        workload.container.title
+        for workload in workloads
+        if not workload.exempt and any(map(names_mig_device, workload.container.resources.values()))
+    ]
+    if on_mig:
+        cause = f"MIG devices cannot be verified, as assigned to {listing(on_mig)}."
+        gaps.append(Gap("access", cause, "List them under verify.exempt to silence this."))
+    for source in dict.fromkeys(gap.source for gap in gaps):
+        of_source = [gap for gap in gaps if gap.source == source]
+        message = " ".join(dict.fromkeys(gap.cause for gap in of_source))
+        fix = " ".join(dict.fromkeys(gap.fix for gap in of_source))
+        yield Finding("evidence-missing", "warning", source, message, fix)
+
+
+def _not_advertised(snapshot: Snapshot, config: Config) -> Iterator[str]:
+    if snapshot.configured is None:
+        return
+    found = NvmlReading(snapshot.gpus, snapshot.gpus_complete)
+    wanted = advertise.wanted(snapshot.configured, snapshot.kind, found, config.gpus).resources
+    if advertise.difference(snapshot.configured, wanted, snapshot.kind):
+        yield "dockerd's config does not match these GPUs. See `swarm-gpu-agent sync --dry-run`."

@@ -1,0 +1,201 @@
+"""Drift: where the three answers disagree. Only evidence that is there can raise a finding."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from agent.config import Verify
+from agent.model import Code, Finding, GpuUse, Severity, Snapshot, Workload
+from agent.phrases import listing, name_container, name_gpus
+from agent.rules.answers import accountable_uses
+from agent.rules.diagnose import node_cause
+
+
+class Drift:
+    """The findings about containers and processes in one snapshot."""
+
+    def __init__(self, snapshot: Snapshot, workloads: tuple[Workload, ...], verify: Verify) -> None:
+        self._snapshot = snapshot
+        self._verify = verify
+        self._cause = node_cause(snapshot)
+        self._live = [w for w in workloads if w.container.state != "stopping"]
+        self._uses = accountable_uses(snapshot, workloads, verify)
+        self._holders: dict[str, list[Workload]] = {}
+        for workload in sorted(self._live, key=lambda w: w.container.started_at):
+            for gpu in workload.assigned or ():
+                self._holders.setdefault(gpu, []).append(workload)
+        self.victims = frozenset(w.container.id for w in self._live if self._is_victim(w))
+
+    def findings(self) -> Iterator[Finding]:
+        if self._snapshot.containers is None:  # then nobody's assignment is known
+            return
+        for workload in self._live:
+            if workload.exempt:
+                continue
+            if workload.invalid:
+                yield self._invalid_assignment(workload)
+            if workload.assigned:
+                yield from self._wrong_gpu(workload, workload.assigned)
+                yield from self._over_exposed(workload, workload.assigned)
+                yield from self._unreachable(workload, workload.assigned)
+            elif workload.assigned is not None:
+                yield from self._unreserved_use(self._uses_by(workload), workload)
+        on_host = [use for use in self._uses if not use.container]
+        for name in dict.fromkeys(use.process for use in on_host):
+            yield from self._unreserved_use([use for use in on_host if use.process == name], None)
+        yield from self._double_booked()
+
+    def _is_victim(self, workload: Workload) -> bool:
+        """It uses only its own GPUs, while someone else uses one of them."""
+        own = workload.assigned or ()
+        return all(use.gpu in own for use in self._uses_by(workload)) and any(
+            use.gpu in own and use.container != workload.container.id for use in self._uses
+        )
+
+    def _wrong_gpu(self, workload: Workload, assigned: tuple[str, ...]) -> Iterator[Finding]:
+        strays = [use for use in self._uses_by(workload) if use.gpu not in assigned]
+        if not strays:
+            return
+        gpus = _gpus_of(strays)
+        text = f"was assigned {self._name(assigned)} but uses {self._name(gpus)}"
+        finding = self._about(workload, "wrong-gpu", "critical", text, gpus)
+        yield self._with_use(self._with_fix(finding, workload), strays)
+
+    def _over_exposed(self, workload: Workload, assigned: tuple[str, ...]) -> Iterator[Finding]:
+        extra = [gpu for gpu in workload.reachable or () if gpu not in assigned]
+        if extra:
+            text = f"was assigned {self._name(assigned)} but can also reach {self._name(extra)}"
+            finding = self._about(workload, "over-exposed", "warning", text, extra)
+            yield self._with_fix(finding, workload)
+
+    def _unreachable(self, workload: Workload, assigned: tuple[str, ...]) -> Iterator[Finding]:
+        access = workload.container.access
+        if workload.reachable is None or access is None:
+            return
+        closed = [
+            gpu
+            for gpu in self._snapshot.gpus
+            if gpu.uuid in assigned and gpu.uuid not in workload.reachable
+        ]
+        if not closed:
+            return
+        gpus = [gpu.uuid for gpu in closed]
+        revoked = all(gpu.minor in access.visible for gpu in closed)
+        why = "its device cgroup denies access" if revoked else "the device is not in its /dev"
+        text = f"cannot reach its {self._name(gpus)}: {why}"
+        finding = self._about(workload, "unreachable", "critical", text, gpus)
+        if revoked and (self._cause is None or self._cause.code != "no-cgroups"):
+            fix = (
+                "A `systemctl daemon-reload` or `docker update` does this under the toolkit's "
+                "legacy mode; its CDI modes are safe. A running job keeps what it has open, so "
+                f"let it finish if you can. {_replace_step(workload)}"
+            )
+            yield replace(finding, fix=fix, cause="access-revoked")
+        else:
+            yield self._with_fix(finding, workload)
+
+    def _invalid_assignment(self, workload: Workload) -> Finding:
+        values = listing(repr(value[:50]) for value in workload.invalid)
+        text = f"was assigned {values}, which is not the full UUID of a GPU on this node"
+        finding = self._about(workload, "invalid-assignment", "warning", text, workload.assigned)
+        return replace(finding, fix="Run `swarm-gpu-agent sync`, then restart Docker.")
+
+    def _unreserved_use(self, uses: list[GpuUse], owner: Workload | None) -> Iterator[Finding]:
+        if self._verify.unreserved == "allow":
+            uses = [use for use in uses if use.gpu in self._holders]
+        if not uses:
+            return
+        gpus = _gpus_of(uses)
+        severity: Severity = "critical" if any(gpu in self._holders for gpu in gpus) else "warning"
+        text = f"reserved no GPU but uses {self._name(gpus)}"
+        if owner is None:
+            name = uses[0].process
+            message = f"Host process {name} {text}."
+            finding = Finding("unreserved-use", severity, name, message, "", gpus=gpus)
+            remedy = "Stop it, keep its GPU from Swarm with gpus.exclude"
+        else:
+            finding = self._about(owner, "unreserved-use", severity, text, gpus)
+            flag = f"--generic-resource {self._snapshot.kind}=1"
+            remedy = f"Run it as a service with `{flag}`, stop it"
+        fix = f"{remedy}, or list it under verify.exempt."
+        yield self._with_use(replace(finding, fix=fix), uses)
+
+    def _double_booked(self) -> Iterator[Finding]:
+        for gpu, holders in self._holders.items():
+            accountable = [holder for holder in holders if not holder.exempt]
+            if len(accountable) < 2:
+                continue
+            *earlier, latest = accountable
+            others = listing(name_container(holder.container) for holder in earlier)
+            text = f"was assigned {self._name([gpu])}, which {others} already holds"
+            yield replace(
+                self._about(latest, "double-booked", "critical", text, [gpu]),
+                subject=gpu,
+                victims=tuple(h.container.id for h in earlier if h.container.id in self.victims),
+                cause="swarm-double-booking",
+                fix="Swarm loses track of GPUs when a manager restarts, and gives a killed task "
+                "the same one again. Move one of the two to another node, or drain this node "
+                "and activate it again.",
+            )
+
+    def _about(
+        self,
+        workload: Workload,
+        code: Code,
+        severity: Severity,
+        text: str,
+        gpus: Iterable[str] | None,
+    ) -> Finding:
+        container = workload.container
+        return Finding(
+            code,
+            severity,
+            subject=container.id,
+            message=f"{name_container(container)} {text}.",
+            fix="",
+            container=container.id,
+            service=container.service,
+            task=container.title,
+            gpus=tuple(gpus or ()),
+        )
+
+    def _with_fix(self, finding: Finding, workload: Workload) -> Finding:
+        if workload.container.privileged:
+            return replace(finding, fix="It is privileged, which opens every GPU. Run it without.")
+        if self._cause is None:
+            hint = (
+                "The node's settings do not explain this; they may have changed since it started."
+            )
+            return replace(finding, fix=f"{hint} {_replace_step(workload)}")
+        fix = f"{self._cause.fix} Then: {_replace_command(workload)}."
+        return replace(finding, fix=fix, cause=self._cause.code)
+
+    def _with_use(self, finding: Finding, uses: list[GpuUse]) -> Finding:
+        """Adds the PIDs, and whom they harm."""
+        pids = tuple(dict.fromkeys(use.pid for use in uses))
+        holders = {h.container.id: h for gpu in finding.gpus for h in self._holders.get(gpu, ())}
+        victims = [holder.container for key, holder in holders.items() if key in self.victims]
+        message = f"{finding.message[:-1]} (PID {listing(pids)})."
+        if victims:
+            message += f" Victim: {listing(map(name_container, victims))}."
+        return replace(finding, message=message, pids=pids, victims=tuple(v.id for v in victims))
+
+    def _uses_by(self, workload: Workload) -> list[GpuUse]:
+        return [use for use in self._uses if use.container == workload.container.id]
+
+    def _name(self, uuids: Iterable[str]) -> str:
+        return name_gpus(uuids, self._snapshot.gpus)
+
+
+def _gpus_of(uses: list[GpuUse]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(use.gpu for use in uses))
+
+
+def _replace_command(workload: Workload) -> str:
+    container = workload.container
+    if container.service:
+        return f"`docker service update --force {container.service}` on a manager"
+    return f"`docker restart {container.name}`"
+
+
+def _replace_step(workload: Workload) -> str:
+    return f"To replace it: {_replace_command(workload)}."

@@ -1,0 +1,63 @@
+"""Findings over time: which have opened, and which have really ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from agent.model import Assessment, Finding
+
+
+@dataclass(frozen=True)
+class OpenFinding:
+    finding: Finding
+    confirmed_since: float | None  # None while the evidence for it is missing
+
+
+@dataclass(frozen=True)
+class Changes:
+    open: dict[str, OpenFinding]
+    opened: tuple[Finding, ...]
+    regraded: tuple[Finding, ...]  # still open, with another severity
+    resolved: tuple[Finding, ...]
+
+
+def advance(before: Mapping[str, OpenFinding], assessment: Assessment, now: float) -> Changes:
+    after = {}
+    opened, regraded, resolved = [], [], []
+    for finding in assessment.findings:
+        known = before.get(finding.key)
+        since = now if known is None or known.confirmed_since is None else known.confirmed_since
+        after[finding.key] = OpenFinding(finding, since)
+        if known is None:
+            opened.append(finding)
+        elif known.finding.severity != finding.severity:
+            regraded.append(finding)
+    for key, known in before.items():
+        if key in after:
+            continue
+        if has_ended(known.finding, assessment):
+            resolved.append(known.finding)
+        else:
+            after[key] = OpenFinding(known.finding, None)
+    return Changes(after, tuple(opened), tuple(regraded), tuple(resolved))
+
+
+def has_ended(finding: Finding, assessment: Assessment) -> bool:
+    """For a finding that the rules no longer raise: was it disproved, or did they go blind?"""
+    snapshot = assessment.snapshot
+    if finding.code == "evidence-missing":
+        return True
+    if finding.code == "restart-pending":
+        return snapshot.engine is not None and snapshot.configured is not None
+    if snapshot.containers is None:
+        return False
+    use_known = set(finding.gpus).issubset(snapshot.use_known)
+    if not finding.container:
+        return use_known
+    workload = assessment.workload(finding.container)
+    if workload is None or workload.container.state == "stopping" or workload.exempt:
+        return True
+    if finding.code in ("over-exposed", "unreachable"):
+        return workload.reachable is not None and snapshot.gpus_complete
+    if finding.code in ("wrong-gpu", "unreserved-use"):
+        return use_known
+    return finding.code == "double-booked" or snapshot.gpus_complete
