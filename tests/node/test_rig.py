@@ -1,0 +1,115 @@
+"""The stand-ins behave like what they stand for; the other node tests mean nothing otherwise."""
+
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.rig.boot import boot_node
+from tests.rig.cgroups import cgroups_of
+from tests.rig.driver import make_gpus
+from tests.rig.process import CommandError
+from tests.rig.product import VENV
+
+on_both_kinds = pytest.mark.parametrize("old", [False, True], ids=["current", "old"])
+
+LIST_PIDS_AND_STAY = """
+import signal, pynvml
+pynvml.nvmlInit()
+gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
+print(*(each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)), flush=True)
+signal.pause()
+"""
+
+
+def uuids(node):
+    return [gpu.uuid for gpu in node.driver.gpus]
+
+
+def start_two_replicas(node):
+    node.advertise()
+    node.init_swarm()
+    node.create_service("train", replicas=2)
+    return node.tasks("train")
+
+
+@on_both_kinds
+def test_toolkit_1_18_ignores_swarms_assignment(boot, old):
+    node = boot(toolkit="1.18.1", old=old)
+    first, second = start_two_replicas(node)
+
+    assert sorted(node.assigned(first) + node.assigned(second)) == sorted(uuids(node))
+    assert node.reachable(first) == node.reachable(second) == set(uuids(node))
+
+
+def test_toolkit_1_19_gives_each_replica_its_own_gpu(boot):
+    node = boot(gpus=make_gpus(2, minors=[3, 0]), toolkit="1.19.0")
+    first, second = start_two_replicas(node)
+
+    assert node.reachable(first) == set(node.assigned(first))
+    assert node.reachable(second) == set(node.assigned(second))
+    assert node.compute(first) != node.compute(second)
+
+
+def test_a_request_means_what_it_does_to_that_version_and_mode(node):
+    first, second = uuids(node)
+    swarm, visible = "DOCKER_RESOURCE_NVIDIA-GPU", "NVIDIA_VISIBLE_DEVICES"
+    for version, mode, env, expected in [
+        ("1.17.9", "auto", [f"{swarm}={second}", f"{visible}=void"], {second}),
+        ("1.18.1", "legacy", [f"{swarm}={second}", f"{visible}=all"], {second}),
+        ("1.18.1", "auto", [f"{swarm}={second}"], set()),
+        ("1.18.1", "auto", [f"{visible}=none"], {first, second}),
+        ("1.18.2", "auto", [f"{visible}=none"], set()),
+        ("1.18.1", "auto", [f"{visible}={first},{first}"], {first}),
+        ("1.18.2", "auto", [f"{visible}={first},{first}"], set()),
+        ("1.19.0", "auto", ["CUDA_VERSION=8.0"], {first, second}),
+    ]:
+        node.set_toolkit(version, mode=mode)
+        container = node.run_container(*(f"--env={entry}" for entry in env), image="plain")
+        assert node.reachable(container) == expected, (version, mode, env)
+
+    with pytest.raises(CommandError, match="unknown device"):
+        node.run_container(f"--env={visible}={first[:12]}")
+
+
+@on_both_kinds
+def test_the_gpus_flag_grants_a_gpu_and_revoke_takes_it_away(boot, old):
+    node = boot(old=old)
+    container = node.run_container("--gpus=device=1", image="plain")
+    assert node.reachable(container) == {uuids(node)[1]}
+
+    node.revoke(container)
+
+    assert node.reachable(container) == set()
+    assert "nvidia1" in node.docker("exec", container, "ls", "/dev").split()
+
+
+@on_both_kinds
+def test_nvml_in_the_node_lists_a_containers_process(boot, old):
+    node = boot(old=old)
+    container = node.run_container()
+    node.compute(container)
+
+    python = f"{VENV}/bin/python"
+    with node.popen(python, "-c", LIST_PIDS_AND_STAY, stdout=subprocess.PIPE) as client:
+        listed = client.stdout.readline().split()
+        clients, client_pid = node.driver.clients(), node.pid_of(client)
+        client.terminate()
+
+    assert listed == [str(node.inspect(container)["State"]["Pid"])]
+    assert clients == {client_pid}
+    assert client.returncode == -signal.SIGTERM
+    assert node.driver.clients() == set()
+
+
+@on_both_kinds
+def test_a_node_leaves_nothing_behind(old, require_host):
+    require_host(old)
+    with boot_node(old=old) as node:
+        node.docker("pause", node.run_container())  # A frozen process is the hardest to end.
+        stray = node.popen("sleep", "infinity")
+
+    assert stray.returncode is not None
+    assert node.name not in Path("/proc/self/mounts").read_text()
+    assert not [cgroup for cgroup in cgroups_of("self").values() if (cgroup / node.name).exists()]

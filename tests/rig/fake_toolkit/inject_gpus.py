@@ -1,0 +1,154 @@
+"""Edits a container's spec as each version of NVIDIA's runtime does at `create`, bugs included.
+
+It takes runc's command line, and runs inside a node with the standard library only.
+One difference: legacy mode also puts the devices in the spec, where the real one uses a hook.
+A `systemctl daemon-reload` therefore takes no GPU away; tests use `revoke` for that.
+"""
+
+import json
+import sys
+
+CONFIG = "/etc/nvidia-container-runtime/config.toml"
+VERSION = "/usr/lib/fake-toolkit/version"
+SCENARIO = "/etc/fake-nvml/scenario"
+HOOK = "nvidia-container-runtime-hook"
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+NVIDIA_MAJOR = 195
+CONTROL_MINOR = 255
+
+
+class CreateError(Exception):
+    """The container must not be created."""
+
+
+class Toolkit:
+    """What the installed version does under the current config.toml."""
+
+    def __init__(self):
+        with open(VERSION) as file:
+            version = tuple(int(part) for part in file.read().split("."))
+        config = read_config()
+        mode = config.get(("nvidia-container-runtime", "mode"), "auto")
+        if mode not in ("auto", "legacy"):
+            raise CreateError(f"the stand-in toolkit has no mode {mode!r}")
+
+        self.uses_cdi = mode == "auto" and version >= (1, 18, 0)
+        self.none_means_all = self.uses_cdi and version < (1, 18, 2)
+        self.repeat_means_none = self.uses_cdi and version >= (1, 18, 2)
+        ignores_swarm = self.uses_cdi and version < (1, 19, 0)
+        swarm_resource = "" if ignores_swarm else config.get(("", "swarm-resource"), "")
+        self.swarm_variables = [name.strip() for name in swarm_resource.split(",") if name]
+        unprivileged = ("", "accept-nvidia-visible-devices-envvar-when-unprivileged")
+        self.trusts_unprivileged = config.get(unprivileged) != "false"
+
+
+def read_config():
+    """The values by (table, key). Python 3.10 has no TOML parser, and one-line values will do."""
+    table, values = "", {}
+    with open(CONFIG) as file:
+        for line in file:
+            key, equals, value = line.partition("#")[0].strip().partition("=")
+            if equals:
+                values[table, key.strip()] = value.strip().strip("\"'")
+            elif key.startswith("["):
+                table = key.strip("[]")
+    return values
+
+
+def read_gpus():
+    """The UUID and minor of each GPU, in index order."""
+    with open(SCENARIO, errors="replace") as file:
+        records = [line.split() for line in file]
+    return [(record[1], int(record[2])) for record in records if record[0] == "gpu"]
+
+
+def requested_devices(process, toolkit):
+    """The ids that the container asks for. An empty list leaves it untouched."""
+    entries = process.get("env", [])
+    if any("=" not in entry for entry in entries):
+        raise CreateError("invalid environment variable")
+    env = dict(entry.split("=", 1) for entry in entries)  # The last of a repeated name wins.
+
+    privileged = "CAP_SYS_ADMIN" in process.get("capabilities", {}).get("bounding", [])
+    if not (privileged or toolkit.trusts_unprivileged):
+        return []
+    if from_swarm := [env[name] for name in toolkit.swarm_variables if name in env]:
+        value = ",".join(from_swarm)
+    elif VISIBLE_DEVICES in env:
+        value = env[VISIBLE_DEVICES]
+    else:
+        is_legacy_image = "CUDA_VERSION" in env and "NVIDIA_REQUIRE_CUDA" not in env
+        value = "all" if is_legacy_image else "void"
+    ids = [each.strip() for each in value.split(",") if each.strip()]
+    return [] if "void" in ids else ids
+
+
+def granted_minors(ids, toolkit):
+    gpus = read_gpus()
+    if "all" in ids or (ids == ["none"] and toolkit.none_means_all):
+        return {minor for _, minor in gpus}
+    if ids == ["none"] or (len(set(ids)) < len(ids) and toolkit.repeat_means_none):
+        return set()
+    return {find_minor(each, gpus, toolkit) for each in ids}
+
+
+def find_minor(device_id, gpus, toolkit):
+    for index, (uuid, minor) in enumerate(gpus):
+        matches_in_any_case = not toolkit.uses_cdi and device_id.lower() == uuid.lower()
+        if device_id in (str(index), uuid) or matches_in_any_case:
+            return minor
+    raise CreateError(f"device error: {device_id}: unknown device")
+
+
+def add_device(spec, path, minor):
+    device = {"type": "c", "major": NVIDIA_MAJOR, "minor": minor}
+    linux = spec["linux"]
+    nodes = linux.setdefault("devices", [])
+    if all(node["path"] != path for node in nodes):  # --privileged and --device bring their own.
+        nodes.append({**device, "path": path, "fileMode": 0o666, "uid": 0, "gid": 0})
+    rules = linux.setdefault("resources", {}).setdefault("devices", [])
+    rules.append({**device, "allow": True, "access": "rwm"})
+
+
+def edit(spec, toolkit):
+    hooks = spec.get("hooks", {})
+    if "prestart" in hooks:
+        hooks["prestart"] = [hook for hook in hooks["prestart"] if not hook["path"].endswith(HOOK)]
+    ids = requested_devices(spec["process"], toolkit)
+    if not ids:
+        return
+    add_device(spec, "/dev/nvidiactl", CONTROL_MINOR)
+    for minor in sorted(granted_minors(ids, toolkit)):
+        add_device(spec, f"/dev/nvidia{minor}", minor)
+    if toolkit.uses_cdi:
+        spec["process"]["env"].append(f"{VISIBLE_DEVICES}=void")
+
+
+def flag(arguments, *names):
+    """The last value given for a flag, after `=` or as the next argument."""
+    found = None
+    for argument, following in zip(arguments, [*arguments[1:], None], strict=True):
+        name, equals, value = argument.partition("=")
+        if name.startswith("-") and name.lstrip("-") in names:
+            found = value if equals else following
+    return found
+
+
+def main(arguments):
+    path = f"{flag(arguments, 'b', 'bundle') or '.'}/config.json"
+    with open(path) as file:
+        spec = json.load(file)
+    try:
+        edit(spec, Toolkit())
+    except CreateError as error:
+        # Docker shows its user only what is in this log.
+        with open(flag(arguments, "log") or "/dev/stderr", "a") as log:
+            print(json.dumps({"level": "error", "msg": str(error)}), file=log)
+        sys.exit(1)
+    # In place, as the real one writes it: a reader can find the file empty or cut short.
+    with open(path, "w") as file:
+        json.dump(spec, file)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,96 @@
+"""The agent as users get it: a wheel from the working tree, installed in a virtual environment.
+
+Nodes have no network, so the host's pip fetches every wheel.
+"""
+
+import atexit
+import functools
+import platform
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import tomlkit
+
+from tests.rig.cache import cached
+from tests.rig.process import run_on_host
+
+REPOSITORY = Path(__file__).parents[2]
+CONSTRAINTS = REPOSITORY / "constraints.txt"
+VENV = "/opt/swarm-gpu-agent"
+COMMAND = "swarm-gpu-agent"
+
+
+@functools.cache
+def product_layer(root):
+    """A directory to lay over the system at `root`, which puts the agent on its PATH."""
+    layer = _temporary_directory()
+    run_on_host("cp", "--archive", _dependencies(root), layer / "opt")
+    _install(root, layer / "opt", _product_wheel())
+    link = layer / "usr/local/bin" / COMMAND
+    link.parent.mkdir(parents=True)
+    link.symlink_to(f"{VENV}/bin/{COMMAND}")
+    return layer
+
+
+def _dependencies(root):
+    """An /opt whose virtual environment has all that the agent needs, for the Python at `root`."""
+    requirements = _pyproject()["project"]["dependencies"]
+    pins = CONSTRAINTS.read_text() if CONSTRAINTS.exists() else ""
+    python = (root / "usr/bin/python3").resolve().name
+
+    def build(opt):
+        wheels = _temporary_directory()
+        target = [f"--python-version={python.removeprefix('python')}", "--only-binary=:all:"]
+        constraints = [f"--constraint={CONSTRAINTS}"] if pins else []
+        _pip("download", f"--dest={wheels}", *target, *constraints, *requirements)
+        _run_in(root, opt, "/usr/bin/python3", "-m", "venv", VENV)
+        _install(root, opt, wheels)
+
+    return cached("dependencies", (requirements, pins, python, platform.machine()), build)
+
+
+@functools.cache
+def _product_wheel():
+    """A directory with a fresh wheel in it. The build tools are cached, to spare the network."""
+    requirements = _pyproject()["build-system"]["requires"]
+    tools = cached(
+        "build-tools",
+        (requirements, sys.version),
+        lambda directory: _pip("download", f"--dest={directory}", *requirements),
+    )
+    wheels = _temporary_directory()
+    offline = ["--no-index", f"--find-links={tools}"]
+    _pip("wheel", "--no-deps", *offline, f"--wheel-dir={wheels}", REPOSITORY)
+    return wheels
+
+
+def _install(root, opt, wheels):
+    """Install a directory of wheels with the system's own Python, which compiles their bytecode."""
+    shutil.copytree(wheels, opt / "wheels")
+    files = [f"/opt/wheels/{wheel.name}" for wheel in wheels.iterdir()]
+    _run_in(
+        root, opt, f"{VENV}/bin/pip", "--isolated", "install", "--no-index", "--no-deps", *files
+    )
+    shutil.rmtree(opt / "wheels")
+
+
+def _run_in(root, opt, *argv):
+    """Run a command in the system at `root` with `opt` as its /opt: a venv cannot be moved."""
+    script = 'mount --bind "$1" "$2/opt" && shift && exec chroot "$@"'
+    run_on_host("unshare", "--mount", "sh", "-c", script, "sh", opt, root, "env", "-i", *argv)
+
+
+def _pip(*args):
+    run_on_host(sys.executable, "-m", "pip", "--disable-pip-version-check", *args)
+
+
+def _pyproject():
+    return tomlkit.parse((REPOSITORY / "pyproject.toml").read_text()).unwrap()
+
+
+def _temporary_directory():
+    directory = Path(tempfile.mkdtemp(prefix="swarm-product-"))
+    atexit.register(shutil.rmtree, directory)
+    return directory

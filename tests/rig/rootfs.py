@@ -1,0 +1,28 @@
+"""The Debian tree that a Node boots."""
+
+import platform
+from pathlib import Path
+
+from tests.rig.cache import cached
+from tests.rig.process import run_on_host
+
+SUITE = "trixie"
+PACKAGES = "systemd,systemd-sysv,dbus,docker.io,docker-cli,python3,python3-venv,iproute2,procps"
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+def debian_tree():
+    """Takes about a minute and 630 MB the first time."""
+    return cached("debian", (SUITE, PACKAGES, platform.machine()), _bootstrap)
+
+
+def _bootstrap(directory):
+    options = ["--variant=minbase", f"--include={PACKAGES}", f"--keyring={KEYRING}"]
+    # In a mount namespace, so that an interrupted run leaves no /proc mounted in the cache.
+    run_on_host("unshare", "--mount", "debootstrap", *options, SUITE, directory, *_mirrors()[:1])
+
+
+def _mirrors():
+    """The host's own Debian mirrors. With none, as on Ubuntu, debootstrap uses its default."""
+    sources = run_on_host("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
+    return sources.split()
