@@ -61,7 +61,7 @@ Connect = Callable[[Config, Callable[[], None]], Machine]
 
 def this_machine(config: Config, on_nvml_reply: Callable[[], None] = lambda: None) -> Machine:
     return Machine(
-        nvml.NvmlClient(config.nvml, on_nvml_reply),
+        nvml.NvmlClient(config.nvml.timeout, config.nvml.open_timeout, on_nvml_reply),
         docker.DockerClient(config.docker),
         dockerd.Dockerd(config.docker),
         kernel.LinuxKernel(),

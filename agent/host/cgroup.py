@@ -10,7 +10,6 @@ from pathlib import Path
 from agent.host import procfs
 from agent.model import Access, Container, Gap
 
-_ROOT = Path("/sys/fs/cgroup")
 _PROBE = Path(__file__).with_name("cgroup_probe.py")
 _DEADLINE = 2.0
 _MAX_PROBES = 3
@@ -50,7 +49,7 @@ def _look(container: Container) -> _Visit | Answer:
         minors = procfs.gpu_minors(thread)
     except OSError as error:
         return _gap(f"Cannot look into a container: {error.strerror}.")
-    hierarchy = "devices" if "devices" in paths else ""
+    hierarchy = procfs.device_hierarchy()
     if container.id not in paths.get(hierarchy, ""):
         return _gap("A container's process is not in the cgroup that Docker gave it.")
     if not minors:
@@ -58,7 +57,7 @@ def _look(container: Container) -> _Visit | Answer:
     for minor in minors:
         if not _host_can_open(minor):
             return _gap(f"The agent itself cannot open /dev/nvidia{minor}.")
-    return _Visit(container, _ROOT / hierarchy / paths[hierarchy].lstrip("/"), minors)
+    return _Visit(container, procfs.CGROUP_ROOT / hierarchy / paths[hierarchy].lstrip("/"), minors)
 
 
 def _host_can_open(minor: int) -> bool:

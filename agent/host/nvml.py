@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from agent import config
 from agent.durations import format_duration
 from agent.model import Gap, Gpu, NvmlReading
 
@@ -75,8 +74,11 @@ class _Worker:
 class NvmlClient:
     """Ask with `request`, then `take` the answer. NVML stays open until `close`."""
 
-    def __init__(self, settings: config.Nvml, on_reply: Callable[[], None] = lambda: None) -> None:
-        self._settings = settings
+    def __init__(
+        self, timeout: float, open_timeout: float, on_reply: Callable[[], None] = lambda: None
+    ) -> None:
+        self._timeout = timeout
+        self._open_timeout = open_timeout
         self._on_reply = on_reply
         self._worker: _Worker | None = None
         self._retired: list[_Worker] = []
@@ -87,7 +89,7 @@ class NvmlClient:
     def request(self) -> None:
         if self._deadline is not None:
             return
-        self._allowed = self._settings.timeout if self._worker else self._settings.open_timeout
+        self._allowed = self._timeout if self._worker else self._open_timeout
         self._deadline = time.monotonic() + self._allowed
         self._retired = [worker for worker in self._retired if worker.process.poll() is None]
         if self._worker is None and len(self._retired) >= _MAX_STUCK_WORKERS:

@@ -1,6 +1,7 @@
 """What /proc says of processes, and of the device nodes in their containers."""
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from agent.model import Process
 
+CGROUP_ROOT = Path("/sys/fs/cgroup")
 NVIDIA_MAJOR = 195
 _GPU_MINORS = range(248)  # above are nvidiactl and its like
 _MAX_DEV_ENTRIES = 10_000
@@ -50,6 +52,12 @@ def cgroups(pid: int) -> dict[str, str]:
     return {name: path for _, names, path in rows for name in names.split(",")}
 
 
+@functools.cache
+def device_hierarchy() -> str:
+    """The one that governs devices. A v2 system can still list idle v1 hierarchies."""
+    return "" if (CGROUP_ROOT / "cgroup.controllers").exists() else "devices"
+
+
 def process(pid: int) -> Process | None:
     """None once it has begun to exit."""
     # The name comes from comm: reading cmdline can hang on a process that is stuck in the driver.
@@ -61,7 +69,7 @@ def process(pid: int) -> Process | None:
         paths = cgroups(thread)
     except GONE:
         return None
-    ids = _CONTAINER_ID.findall(paths.get("devices", paths.get("", "")))
+    ids = _CONTAINER_ID.findall(paths.get(device_hierarchy(), ""))
     return Process(pid, name, tuple(ids)) if _is_live(thread) else None
 
 

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from agent.encoding import printable
 from agent.model import Assessment, Finding, Gpu, Workload
-from agent.phrases import gpu_numbers, short_uuid
+from agent.phrases import counted, gpu_numbers, short_uuid
 
 WIDTH = 100
 _STYLES = {
@@ -55,7 +55,10 @@ def _headline(assessment: Assessment) -> Text:
     summary = {
         "ok": "no drift",
         "unknown": "some evidence is missing",
-        "drift": ", ".join(f"{count} {severity}" for severity, count in severities.items()),
+        "drift": ", ".join(
+            counted(count, severity) if severity == "warning" else f"{count} {severity}"
+            for severity, count in severities.items()
+        ),
     }[assessment.verdict]
     return Text.assemble(
         _text(f"{assessment.snapshot.node}: ", "bold"),

@@ -5,7 +5,8 @@ import re
 from agent.allocation.assignment import variable_for
 from agent.model import Cause, Snapshot, Toolkit
 
-_IGNORES_SWARM = re.compile(r"1\.18\.[012]\b.*|1\.19\.0[-~]rc\.1")
+# Outside legacy mode, these read only NVIDIA_VISIBLE_DEVICES.
+_IGNORES_SWARM = re.compile(r"1\.(\d|1[0-7])\..*|1\.18\.[012]\b.*|1\.19\.0[-~]rc\.1")
 
 
 def node_cause(snapshot: Snapshot) -> Cause | None:

@@ -1,0 +1,94 @@
+"""Restart, rollback and restraint, on the simulated node. tests/node has them with real Docker."""
+
+import io
+import json
+from dataclasses import replace
+
+import pytest
+
+from agent.daemon.advertiser import Advertiser
+from agent.daemon.observer import Observer
+from agent.daemon.sync import Sync
+from agent.demo.node import GPUS, SimulatedNode
+from agent.errors import AgentError
+from agent.host import daemon_json
+from agent.model import NvmlReading
+from agent.report import log
+from tests.scenes import config
+
+READING = NvmlReading(GPUS, complete=True)
+
+
+class FragileNode(SimulatedNode):
+    """Its dockerd does not start with GPUs in the file."""
+
+    def restart(self, launch):
+        self.restarts = getattr(self, "restarts", 0) + 1
+        if "GPU-" in self.daemon_json.read_text():
+            raise AgentError("docker.service did not start.", "See the journal.")
+
+
+def parts(node, **sections):
+    folder = node.daemon_json.parent
+    settings = config(paths={"state": folder / "state", "run": folder / "run"}, **sections)
+    return node.connect(settings, lambda: None), settings
+
+
+def advertise(node, times=1, between=lambda: None, **sections):
+    """Runs the daemon's side `times` over, and returns the events that it logged."""
+    lines = io.StringIO()
+    log.configure(lines)
+    machine, settings = parts(node, **sections)
+    advertiser = Advertiser(machine, settings, lambda: None)
+    for _ in range(times):
+        advertiser.consider(Observer(machine, settings).look_once(), READING)
+        advertiser.finish()
+        between()
+    return [json.loads(line)["event"] for line in lines.getvalue().splitlines()]
+
+
+def test_a_rollback_never_undoes_what_people_changed(tmp_path):
+    node = FragileNode(tmp_path)
+    sync = Sync(*parts(node))
+    sync.write(sync.plan(READING))
+    edited = daemon_json.read(node.daemon_json).with_settings({"data-root": "/big"}).raw
+    node.daemon_json.write_bytes(edited)
+    with pytest.raises(AgentError, match=r"left as it is.*still DOWN"):
+        sync.restart(sync.plan(READING))
+    assert node.daemon_json.read_bytes() == edited
+
+
+def test_the_daemon_does_not_try_a_rejected_file_again(tmp_path):
+    node = FragileNode(tmp_path)
+    original = node.daemon_json.read_text()
+    idle = {"advertise": {"restart_docker": "when-idle"}}
+    assert advertise(node, **idle) == ["advertised", "docker_restarting", "advertise_failed"]
+    assert advertise(node, times=3, **idle) == ["advertise_failed"]
+    assert (node.daemon_json.read_text(), node.restarts) == (original, 2)
+
+
+@pytest.mark.parametrize("obstacle", ["never", "container", "manager"])
+def test_dockerd_is_restarted_only_when_idle(tmp_path, obstacle):
+    node = SimulatedNode(tmp_path)
+    if obstacle == "container":
+        node.start_task("a.1", GPUS[0].uuid)
+    engine = replace(node.engine(), manager=obstacle == "manager")
+    node.engine = lambda: engine
+    mode = "never" if obstacle == "never" else "when-idle"
+    assert advertise(node, times=2, advertise={"restart_docker": mode}) == ["advertised"]
+
+
+def test_the_daemon_yields_to_a_tool_that_keeps_reverting(tmp_path):
+    node = SimulatedNode(tmp_path)
+    original = node.daemon_json.read_text()
+    events = advertise(node, times=8, between=lambda: node.daemon_json.write_text(original))
+    assert events == ["advertised"] * 3 + ["advertise_stopped"]
+
+
+def test_the_kind_survives_a_rewrite_by_another_tool(tmp_path):
+    node = SimulatedNode(tmp_path)
+    node.daemon_json.write_text('{"node-generic-resources": ["gpu=2"]}')
+    sync = Sync(*parts(node))
+    sync.write(sync.plan(READING))
+    node.daemon_json.write_text("{}")
+    assert sync.plan(READING).kind == "gpu"

@@ -1,0 +1,63 @@
+"""The NVML adapter against nvidia-smi. Needs only nvidia-ml-py and pytest: `pytest tests/gpu`."""
+
+import contextlib
+import ctypes
+import math
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from agent.host.nvml import NvmlClient
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a real GPU and nvidia-smi"),
+]
+
+
+def smi(query):
+    argv = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
+    return [row.split(", ") for row in subprocess.check_output(argv, text=True).splitlines()]
+
+
+def read():
+    with contextlib.closing(NvmlClient(timeout=60, open_timeout=60)) as client:
+        client.request()
+        return client.take(math.inf)
+
+
+def test_the_same_gpus_in_the_same_order():
+    reading = read()
+    assert (reading.complete, reading.gap) == (True, None)
+    assert [[str(gpu.index), gpu.uuid, gpu.name] for gpu in reading.gpus] == smi(
+        "--query-gpu=index,uuid,name"
+    )
+
+
+def test_bus_ids_and_memory():
+    rows = smi("--query-gpu=pci.bus_id,memory.total")
+    for gpu, (bus_id, mebibytes) in zip(read().gpus, rows, strict=True):
+        assert bus_id.lower().endswith(gpu.bus_id)
+        if mebibytes.isdigit():
+            assert gpu.memory_bytes / 2**20 == pytest.approx(int(mebibytes), abs=1)
+
+
+def test_each_minor_names_a_device_node():
+    for gpu in read().gpus:
+        assert Path(f"/dev/nvidia{gpu.minor}").stat().st_rdev == os.makedev(195, gpu.minor)
+
+
+def test_a_cuda_context_is_listed_as_nvidia_smi_lists_it():
+    cuda = ctypes.CDLL("libcuda.so.1")
+    assert cuda.cuInit(0) == 0
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0
+    try:
+        ours = {(uuid, str(pid)) for uuid, pids in read().pids.items() for pid in pids}
+        theirs = set(map(tuple, smi("--query-compute-apps=gpu_uuid,pid")))
+    finally:
+        cuda.cuDevicePrimaryCtxRelease(0)
+    assert theirs, "nvidia-smi lists no process: run this in the host's PID namespace"
+    assert theirs <= ours
