@@ -21,6 +21,36 @@ verify:
   #   - label: team=ops
   #   - process: ollama
 
+respond:
+  action: alert            # or dry-run, or restart; read docs/responding.md first
+  grace: 30s               # how long drift must last
+  codes: [wrong-gpu, unreachable]   # also possible: over-exposed, double-booked
+  plain_containers: false  # true: restart drifting containers outside Swarm too
+  replacement_timeout: 2m  # how long to wait for a replacement to come to this node
+  budget:
+    per_service: 3
+    per_node: 10
+    window: 1h
+
+health:
+  xids: [48, 62, 64, 74, 79, 95, 119, 120]   # those that mean a hardware fault
+
+alerts:
+  webhooks: []
+  # webhooks:
+  #   - url_file: /etc/swarm-gpu-agent/chat.url
+  #     format: slack
+  #   - url: https://ops.example.com/hooks/gpu
+  #     headers_file: /etc/swarm-gpu-agent/ops.headers
+  alertmanagers: []
+  # alertmanagers:
+  #   - url: http://alertmanager.example.com:9093
+  group_wait: 5s           # findings that open this close together share a message
+  resolve_after: 15s       # a finding that returns within this time never resolved
+
+metrics:
+  listen: 127.0.0.1:29835  # 0.0.0.0:29835 for a Prometheus elsewhere; off for none
+
 docker:
   socket: /var/run/docker.sock
   unit: docker.service
@@ -34,3 +64,4 @@ nvml:
 paths:
   state: /var/lib/swarm-gpu-agent
   run: /run/swarm-gpu-agent
+  kernel_log: /dev/kmsg

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from agent.allocation.assignment import canonical, is_full_uuid
 from agent.durations import parse_duration
@@ -44,6 +44,27 @@ def _socket_path(value: object) -> object:
     if isinstance(value, str) and "://" in value.removeprefix("unix://"):
         raise ValueError("must be a local Unix socket, as the agent checks this node's containers")
     return value.removeprefix("unix://") if isinstance(value, str) else value
+
+
+def _url(value: str) -> str:
+    """The message must not quote the value, which is often a secret."""
+    if not re.fullmatch(r"https?://[^\s/]+\S*", value):
+        raise ValueError("must be a URL that starts with http:// or https://")
+    return value
+
+
+def split_address(listen: str) -> tuple[str, int]:
+    host, colon, port = listen.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and 0 < int(port) < 2**16):
+        raise ValueError(f"{listen!r} is not HOST:PORT, such as 127.0.0.1:29835; or write off")
+    return host.strip("[]") or "0.0.0.0", int(port)
+
+
+def _listen(value: str | None) -> str | None:
+    if value is None or value.lower() in ("", "off", "no", "false", "none"):
+        return None
+    split_address(value)
+    return value
 
 
 Duration = Annotated[float, BeforeValidator(_seconds)]
@@ -98,6 +119,59 @@ class Verify(Section):
     exempt: tuple[Exemption, ...] = ()
 
 
+class Budget(Section):
+    per_service: Annotated[int, Field(ge=0, le=1000)] = 3
+    per_node: Annotated[int, Field(ge=0, le=1000)] = 10
+    window: Period = 3600.0
+
+
+class Respond(Section):
+    action: Literal["alert", "dry-run", "restart"] = "alert"
+    grace: Duration = 30.0
+    codes: tuple[Literal["wrong-gpu", "unreachable", "over-exposed", "double-booked"], ...] = (
+        "wrong-gpu",
+        "unreachable",
+    )
+    plain_containers: bool = False
+    replacement_timeout: Period = 120.0
+    budget: Budget = Budget()
+
+
+class Health(Section):
+    xids: tuple[int, ...] = (48, 62, 64, 74, 79, 95, 119, 120)
+
+
+class Receiver(Section):
+    name: str | None = None
+    url: Annotated[str, AfterValidator(_url)] | None = Field(default=None, repr=False)
+    url_file: AbsolutePath | None = None
+    headers: dict[str, str] = Field(default={}, repr=False)
+    headers_file: AbsolutePath | None = None
+    timeout: Period = 5.0
+    retry_after: Period = 2.0
+
+    @model_validator(mode="after")
+    def _one_url(self) -> "Receiver":
+        if (self.url is None) == (self.url_file is None):
+            raise ValueError("give either url or url_file")
+        return self
+
+
+class Webhook(Receiver):
+    format: Literal["json", "slack"] = "json"
+
+
+class Alerts(Section):
+    webhooks: tuple[Webhook, ...] = ()
+    alertmanagers: tuple[Receiver, ...] = ()
+    group_wait: Duration = 5.0
+    resolve_after: Duration = 15.0
+
+
+class Metrics(Section):
+    listen: Annotated[str | None, AfterValidator(_listen)] = "127.0.0.1:29835"
+
+
 class Docker(Section):
     socket: Annotated[AbsolutePath, BeforeValidator(_socket_path)] = Path("/var/run/docker.sock")
     unit: str = "docker.service"
@@ -113,6 +187,7 @@ class Nvml(Section):
 class Paths(Section):
     state: AbsolutePath = Path("/var/lib/swarm-gpu-agent")
     run: AbsolutePath = Path("/run/swarm-gpu-agent")
+    kernel_log: AbsolutePath = Path("/dev/kmsg")
 
 
 class Config(Section):
@@ -120,6 +195,10 @@ class Config(Section):
     gpus: Gpus = Gpus()
     advertise: Advertise = Advertise()
     verify: Verify = Verify()
+    respond: Respond = Respond()
+    health: Health = Health()
+    alerts: Alerts = Alerts()
+    metrics: Metrics = Metrics()
     docker: Docker = Docker()
     nvml: Nvml = Nvml()
     paths: Paths = Paths()

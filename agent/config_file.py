@@ -19,6 +19,7 @@ _FIX = "Correct the file, then run `swarm-gpu-agent config check`."
 _EXPECTED = {
     "tuple_type": "expected a list: write [a, b], or one `- a` a line",
     "model_type": "expected `key: value` lines, indented, with a space after each colon",
+    "dict_type": "expected `name: value` lines",
     "bool_parsing": "expected true or false",
     "bool_type": "expected true or false",
     "int_parsing": "expected a whole number",

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from agent.memory import Ledger, Pause, Xid
+
 Severity = Literal["info", "warning", "critical"]
 Verdict = Literal["ok", "drift", "unknown"]
-Source = Literal["nvml", "docker", "access", "dockerd-config"]
+Source = Literal["nvml", "docker", "access", "dockerd-config", "kernel-log", "state"]
 Code = Literal[
     "wrong-gpu",
     "over-exposed",
@@ -13,8 +15,10 @@ Code = Literal[
     "double-booked",
     "unreserved-use",
     "invalid-assignment",
+    "gpu-fault",
     "restart-pending",
     "evidence-missing",
+    "breaker-open",
 ]
 
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
@@ -46,6 +50,8 @@ class NvmlReading:
     complete: bool = False  # every GPU on the node is in `gpus`
     pids: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by UUID, where it answered
     gap: Gap | None = None
+    lost: tuple[int, ...] = ()  # by index, since a lost GPU tells nothing else
+    driver_mismatch: bool = False
 
 
 @dataclass(frozen=True)
@@ -140,6 +146,13 @@ class Snapshot:
     configured: tuple[str, ...] | None = None  # KIND=value, for dockerd's next start
     toolkit: Toolkit | None = None
     gaps: tuple[Gap, ...] = ()
+    lost: tuple[int, ...] = ()  # GPU indexes
+    driver_mismatch: bool = False
+    xids: tuple[Xid, ...] = ()  # hardware Xids that nobody has cleared
+    xids_watched: bool = True
+    pause: Pause | None = None  # None: not paused
+    ledger: Ledger | None = field(default_factory=Ledger)
+    taken_at: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -201,3 +214,41 @@ class Assessment:
 
     def workload(self, container_id: str) -> Workload | None:
         return next((w for w in self.workloads if w.container.id == container_id), None)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What the restart policy does about one container, and why."""
+
+    finding: Finding
+    step: Literal["replace", "wait", "hold"]
+    rule: str
+    reason: str
+    fix: str = ""
+    until_fixed: bool = False  # only a fault of the node holds it back
+
+
+@dataclass(frozen=True)
+class Alert:
+    finding: Finding
+    group: str  # alerts with one cause share it
+    opened_at: float
+    cleared_at: float | None = None
+    announced: bool = False
+
+
+@dataclass(frozen=True)
+class AlertState:
+    open: tuple[Alert, ...] = ()
+    ended: tuple[Alert, ...] = ()
+
+
+@dataclass(frozen=True)
+class Notice:
+    """One message's worth of changes."""
+
+    opened: tuple[Finding, ...] = ()
+    resolved: tuple[Finding, ...] = ()
+    news: tuple[Finding, ...] = ()  # of `opened`, those whose cause people have not heard of
+    all_clear: tuple[Finding, ...] = ()  # of `resolved`, those whose cause is now wholly gone
+    replaced: tuple[Decision, ...] = ()

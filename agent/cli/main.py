@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from agent.durations import parse_duration
 from agent.encoding import printable
-from agent.errors import AgentError
+from agent.errors import AgentError, ConfigError
 
 if TYPE_CHECKING:
     from agent.config import Config
@@ -83,6 +84,55 @@ def snapshot(config_file: Path | None) -> None:
     print_snapshot(_load(config_file))
 
 
+def _positive_duration(text: str) -> float:
+    if seconds := parse_duration(text):
+        return seconds
+    raise ValueError("it must be longer than 0s")
+
+
+@cli.command()
+@click.option("--for", "seconds", type=_positive_duration, metavar="DURATION", help="Such as 30m.")
+@click.pass_obj
+def pause(config_file: Path | None, seconds: float | None) -> None:
+    """For maintenance: restart nothing, and close NVML."""
+    from agent.cli import maintenance
+
+    maintenance.pause(_load(config_file), seconds)
+
+
+@cli.command()
+@click.pass_obj
+def resume(config_file: Path | None) -> None:
+    """End a pause."""
+    from agent.cli import maintenance
+
+    maintenance.resume(_load(config_file))
+
+
+@cli.group()
+def reset() -> None:
+    """Close the breaker, or clear GPU faults."""
+
+
+@reset.command()
+@click.pass_obj
+def breaker(config_file: Path | None) -> None:
+    """Allow restarts again after a replacement drifted."""
+    from agent.cli import maintenance
+
+    maintenance.reset_breaker(_load(config_file))
+
+
+@reset.command()
+@click.argument("gpu", required=False)
+@click.pass_obj
+def faults(config_file: Path | None, gpu: str | None) -> None:
+    """Forget the Xids of one GPU (an index or UUID), or of all."""
+    from agent.cli import maintenance
+
+    maintenance.reset_faults(_load(config_file), gpu)
+
+
 @cli.group("config")
 def config_commands() -> None:
     """Work with the config file."""
@@ -93,8 +143,14 @@ def config_commands() -> None:
 def check(config_file: Path | None) -> None:
     """Validate the config file."""
     from agent.config_file import DEFAULT_PATH
+    from agent.report.delivery import address
 
-    _load(config_file)
+    alerts = _load(config_file).alerts
+    try:
+        for receiver in (*alerts.webhooks, *alerts.alertmanagers):
+            address(receiver)
+    except AgentError as error:
+        raise ConfigError(error.cause, error.fix) from None
     file = config_file or DEFAULT_PATH
     click.echo(f"{file} is valid." if file.exists() else f"{file} does not exist; defaults apply.")
 

@@ -19,13 +19,18 @@ def run_daemon(config_file: Path | None) -> Exit:
     from agent.daemon.loop import Daemon
     from agent.daemon.machine import this_machine
     from agent.daemon.wakeups import Wake
-    from agent.host.instance import sole_daemon
+    from agent.host.instance import NUDGE, sole_daemon
     from agent.report.log import configure, log
 
     configure()
     threading.excepthook = lambda crash: log.error("crashed", exc_info=crash.exc_value)
     load = functools.partial(load_config, config_file)
-    wakes = {signal.SIGHUP: Wake.RELOAD, signal.SIGTERM: Wake.STOP, signal.SIGINT: Wake.STOP}
+    wakes = {
+        signal.SIGHUP: Wake.RELOAD,
+        signal.SIGTERM: Wake.STOP,
+        signal.SIGINT: Wake.STOP,
+        NUDGE: Wake.LOOK,
+    }
     try:
         config = load()
         daemon = Daemon(load, config, this_machine)

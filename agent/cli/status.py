@@ -13,18 +13,20 @@ from agent.model import Snapshot
 from agent.report.documents import status_document
 from agent.rules.assess import assess
 from agent.rules.redact import redacted
+from agent.rules.respond import preview
 
 _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 
 
 def show_status(config: Config, *, as_json: bool, source: Path | None) -> Exit:
     assessment = assess(snapshot_file.read(source) if source else _look(config), config)
+    decisions = preview(assessment, config.respond) if config.respond.action != "alert" else ()
     if as_json:
-        print(json.dumps(status_document(assessment), indent=2))
+        print(json.dumps(status_document(assessment, decisions), indent=2))
     else:
         from agent.report.table import print_status
 
-        print_status(assessment)
+        print_status(assessment, decisions=decisions)
     return _EXITS[assessment.verdict]
 
 

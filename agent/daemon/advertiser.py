@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 from agent.config import Config
 from agent.daemon.machine import Machine
+from agent.daemon.stores import Stores
 from agent.daemon.sync import Plan, Sync
 from agent.errors import AgentError
 from agent.model import NvmlReading, Snapshot
-from agent.report.log import log
+from agent.report.log import Once, log
 
 _MAX_REWRITES = 3
 _REWRITE_WINDOW = 86400.0
@@ -31,15 +32,18 @@ class Advertiser:
         self._writes: deque[tuple[tuple[str, ...], float]] = deque(maxlen=_MAX_REWRITES)
         self._given_up = False
         self._restarted_for: tuple[str, ...] | None = None
-        self._last_problem: str | None = None
+        self._trouble = Once("advertise_failed")
 
     def consider(self, snapshot: Snapshot, reading: NvmlReading) -> None:
         """Starts a sync if anything that bears on it has changed."""
-        if not reading.gpus or (self._thread is not None and self._thread.is_alive()):
+        if self._thread is not None and self._thread.is_alive():
+            return
+        if not reading.gpus:  # NVML is failing, or the agent is paused
+            self._situation = None
             return
         idle = snapshot.containers == ()
         situation = (reading.gpus, reading.complete, snapshot.configured, snapshot.engine, idle)
-        retry_due = self._last_problem and time.monotonic() - self._considered_at > _RETRY_AFTER
+        retry_due = self._trouble.cause and time.monotonic() - self._considered_at > _RETRY_AFTER
         if situation != self._situation or retry_due:
             self._situation, self._considered_at = situation, time.monotonic()
             self._thread = threading.Thread(target=self._run, args=(reading,), name="advertise")
@@ -52,14 +56,8 @@ class Advertiser:
         self._machine.close()
 
     def _run(self, reading: NvmlReading) -> None:
-        try:
+        with self._trouble:
             self._apply(self._sync.plan(reading))
-        except AgentError as error:
-            if error.cause != self._last_problem:
-                log.error("advertise_failed", message=error.cause, fix=error.fix)
-            self._last_problem = error.cause
-        else:
-            self._last_problem = None
 
     def _apply(self, plan: Plan) -> None:
         if plan.writes and not self._write(plan):
@@ -110,6 +108,8 @@ class Advertiser:
     def _may_restart(self) -> bool:
         """Asks Docker afresh, as the snapshot may be seconds old by now."""
         if self._config.advertise.restart_docker != "when-idle":
+            return False
+        if Stores(self._config.paths).pause.read().is_active(time.time()):
             return False
         docker = self._machine.docker
         return not docker.engine().manager and not docker.states()

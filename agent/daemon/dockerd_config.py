@@ -7,9 +7,9 @@ from pathlib import Path
 from agent.allocation.assignment import DEFAULT_KIND
 from agent.config import Config
 from agent.daemon.machine import Machine
+from agent.daemon.stores import Stores
 from agent.errors import NoAnswerError
 from agent.host import daemon_json
-from agent.host.store import Store
 from agent.model import Engine, Launch
 from agent.rules import advertise
 
@@ -31,17 +31,6 @@ class DockerdConfig:
         return cls(launch, file, advertise.configured(launch, file.settings), engine)
 
 
-@dataclass(frozen=True)
-class Written:
-    """What the agent must remember about its own edits to daemon.json."""
-
-    kind: str | None = None  # stack files name it, so it must survive another tool's rewrite
-
-
-def written_store(config: Config) -> Store[Written]:
-    return Store(config.paths.state / "advertise.json", Written())
-
-
 def resource_kind(config: Config, dockerd: DockerdConfig | None, engine: Engine | None) -> str:
     kind = config.resource_kind or advertise.gpu_kind(
         dockerd.resources if dockerd else (),
@@ -49,5 +38,5 @@ def resource_kind(config: Config, dockerd: DockerdConfig | None, engine: Engine 
         advertise.ignored_in_file(dockerd.file.settings) if dockerd else (),
     )
     with contextlib.suppress(NoAnswerError):
-        kind = kind or written_store(config).read().kind
+        kind = kind or Stores(config.paths).written.read().kind
     return kind or DEFAULT_KIND

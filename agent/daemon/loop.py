@@ -1,6 +1,7 @@
 """The one loop that owns the daemon's state: observe, judge, act, report."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable
 
@@ -8,19 +9,24 @@ from agent.config import Config
 from agent.daemon import wakeups
 from agent.daemon.advertiser import Advertiser
 from agent.daemon.machine import Connect
+from agent.daemon.notifier import Notifier
+from agent.daemon.nvml_watch import NvmlWatch
 from agent.daemon.observer import Observer
+from agent.daemon.responder import Responder
 from agent.daemon.wakeups import Inbox, Reason, Wake
 from agent.errors import ConfigError
 from agent.host import systemd
-from agent.model import Assessment, Workload
+from agent.host.instance import NvmlMarker
+from agent.model import Assessment
 from agent.report import log as report
-from agent.report.log import log
+from agent.report.log import Once, log
+from agent.report.metrics import Metrics
 from agent.rules import history
 from agent.rules.assess import assess
 
 _IDLE_POLL = 60.0
 _FIRST_READING_WAIT = 2.0
-# Their connections, locks and listeners are set up once.
+# Their connections and locks are set up once.
 _NEED_RESTART = ("docker", "nvml", "paths")
 
 
@@ -31,20 +37,34 @@ class Daemon:
         self._load_config = load_config
         self._config = config
         self._connect = connect
-        self._machine = connect(config, lambda: self.inbox.post(Wake.LOOK))
-        self._observer = Observer(self._machine, config)
         self._open: dict[str, history.OpenFinding] = {}
         self._configured = contextlib.ExitStack()  # what a reload tears down and sets up again
+        self._state_trouble = Once("state_failed")
+
+        wake = functools.partial(self.inbox.post, Wake.LOOK)
+        self._machine = machine = connect(config, wake)
+        self._observer = observer = Observer(machine, config)
+        self._nvml = NvmlWatch(
+            machine.nvml, NvmlMarker(config.paths.run), lambda: bool(observer.recall.pause())
+        )
+        self._metrics = metrics = Metrics()
+        self._responder = Responder(machine.docker, observer.stores.ledger, metrics.actions, wake)
+        self._notifier = Notifier(observer.stores.alerts, metrics.deliveries)
+        self._second_look_due = False
 
     def run(self) -> None:
-        with contextlib.closing(self._machine), self._configured:
+        with (
+            contextlib.closing(self._notifier),
+            self._configured,
+            contextlib.closing(self._machine),
+        ):
             self._start()
             patience = systemd.watchdog_interval() or _IDLE_POLL
             while Wake.STOP not in (reasons := self.inbox.wait(patience)):
                 if Wake.RELOAD in reasons:
                     self._reload()
                 # Timers follow the wall clock, and fall silent when it is set back.
-                self._cycle(reasons or {Wake.TICK, Wake.RESYNC})
+                self._cycle(reasons or {Wake.TICK, Wake.RESYNC, Wake.IDLE_POLL})
                 systemd.notify("WATCHDOG=1")
             systemd.notify("STOPPING=1")
         log.info("stopped")
@@ -52,11 +72,12 @@ class Daemon:
     def _start(self) -> None:
         self._apply_config()
         wakeups.follow_events(self._machine.docker, self.inbox)
-        self._machine.nvml.request()
+        self._nvml.request()
         self._observer.resync()
         self._observer.collect_nvml(_FIRST_READING_WAIT)
         snapshot = self._observer.snapshot()
-        log.info("ready", gpus=len(snapshot.gpus), resource_kind=snapshot.kind)
+        action = self._config.respond.action
+        log.info("ready", gpus=len(snapshot.gpus), resource_kind=snapshot.kind, action=action)
         systemd.notify("READY=1")
         self._cycle(set())
 
@@ -68,11 +89,16 @@ class Daemon:
             Wake.IDLE_POLL: _IDLE_POLL,
         }
         self._configured.enter_context(wakeups.timers(self.inbox, periods))
+        if config.metrics.listen:
+            with Once("metrics_failed"):  # watching the node matters more than being watched
+                self._configured.enter_context(self._metrics.serving(config.metrics.listen))
         self._advertiser = Advertiser(
             self._connect(config, lambda: None), config, lambda: self.inbox.post(Wake.RESYNC)
         )
         self._configured.callback(self._advertiser.finish)
         self._observer.config = config
+        self._responder.settings = config.respond
+        self._notifier.configure(config.alerts)
         self.assessment = None
 
     def _reload(self) -> None:
@@ -93,14 +119,25 @@ class Daemon:
         systemd.notify("READY=1")
 
     def _cycle(self, reasons: set[Reason]) -> None:
+        observer = self._observer
         if changed := [reason for reason in reasons if isinstance(reason, str)]:
-            self._observer.containers.update(changed)
-        if Wake.RESYNC in reasons:
-            self._observer.resync()
-        self._observer.collect_nvml()
+            observer.containers.update(changed)
+        is_second_look = observer.collect_nvml() and self._second_look_due
+        if Wake.RESYNC in reasons or is_second_look:
+            observer.resync()
+        if observer.recall.pause():
+            observer.forget_nvml()
         assessment = self._judge()
-        self._advertiser.consider(assessment.snapshot, self._observer.reading)
-        self._steer_nvml(assessment, reasons)
+
+        with self._state_trouble:
+            observer.recall.keep(assessment.snapshot.gpus, self._config.health.xids)
+        self._respond(assessment, is_second_look, Wake.TICK in reasons)
+        self._advertiser.consider(assessment.snapshot, observer.reading)
+        self._nvml.steer(assessment, observer.reading, reasons)
+
+        self._notifier.update(assessment, self._responder.finished())
+        if not assessment.snapshot.gaps and assessment.snapshot.gpus_complete:
+            self._metrics.last_good_sweep = time.time()
 
     def _judge(self) -> Assessment:
         snapshot = self._observer.snapshot()
@@ -108,33 +145,28 @@ class Daemon:
             return self.assessment
         assessment = assess(snapshot, self._config)
         changes = history.advance(self._open, assessment, time.monotonic())
-        self._open = changes.open
+        report.node_changes(self._metrics.assessment, assessment)
         for finding in changes.resolved:
             report.finding_resolved(finding)
         for finding in changes.opened:
             report.finding_opened(finding)
         for finding in changes.regraded:
             report.finding_regraded(finding)
+        self._open = changes.open
         systemd.notify(f"STATUS={assessment.verdict}, {len(self._open)} open findings")
-        self.assessment = assessment
+        self._metrics.open_findings = tuple(entry.finding for entry in self._open.values())
+        self.assessment = self._metrics.assessment = assessment
         return assessment
 
-    def _steer_nvml(self, assessment: Assessment, reasons: set[Reason]) -> None:
-        """An open NVML client blocks GPU resets and driver upgrades, so it is closed when idle."""
-        reading = self._observer.reading
-        in_use = any(map(_may_compute, assessment.workloads))
-        if in_use and reading.gpus:
-            due = Wake.TICK in reasons
-        else:
-            due = Wake.IDLE_POLL in reasons or (Wake.RESYNC in reasons and not reading.gpus)
-        if due:
-            self._machine.nvml.request()
-        elif not in_use:
-            self._machine.nvml.release()
-
-
-def _may_compute(workload: Workload) -> bool:
-    """Access that was revoked, or cannot be checked, may still be in use."""
-    access = workload.container.access
-    has_nodes = workload.assigned != () if access is None else bool(access.visible)
-    return has_nodes and not workload.exempt and workload.container.state != "stopping"
+    def _respond(self, assessment: Assessment, is_second_look: bool, is_tick: bool) -> None:
+        """Acts only on evidence that was all gathered after the decision to act."""
+        self._responder.review(assessment)
+        decision = self._responder.choose(assessment, self._open)
+        if decision is None:
+            self._second_look_due = False
+        elif is_second_look:
+            self._second_look_due = False
+            self._responder.act(decision, assessment)
+        elif is_tick and not self._second_look_due:  # the tick sets the pace of any retries
+            self._second_look_due = True
+            self._nvml.request_from_new_process()

@@ -2,13 +2,15 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 from agent.config import Config
 from agent.daemon.containers import Containers
 from agent.daemon.dockerd_config import DockerdConfig, resource_kind
 from agent.daemon.machine import Machine
+from agent.daemon.recall import Recall
+from agent.daemon.stores import Stores
 from agent.errors import AgentError
 from agent.model import Gap, Gpu, GpuUse, NvmlReading, Process, Snapshot, Toolkit
 
@@ -18,6 +20,8 @@ class Observer:
         self._machine = machine
         self.config = config
         self.containers = Containers(machine)
+        self.stores = Stores(config.paths)
+        self.recall = Recall(self.stores, machine.kernel)
         self.reading = NvmlReading()
         self._gpus: tuple[Gpu, ...] = ()
         self._processes: dict[int, Process] = {}
@@ -53,19 +57,24 @@ class Observer:
         self.reading = reading
         # A GPU that stops answering keeps its number, so reach can still be judged.
         remembered = () if reading.complete else self._gpus
+        if reading.lost:
+            remembered += tuple(gpu for gpu in self.recall.gpus() if gpu.index in reading.lost)
         gpus = {gpu.uuid: gpu for gpu in (*remembered, *reading.gpus)}
         self._gpus = tuple(sorted(gpus.values(), key=lambda gpu: gpu.index))
         return True
 
-    def forget_use(self) -> None:
-        self.reading = replace(self.reading, pids={}, gap=None)
+    def forget_nvml(self) -> None:
+        """Once NVML is closed for a pause, its last answer says nothing of the present."""
+        self.reading = NvmlReading()
 
     def snapshot(self) -> Snapshot:
         uses = tuple(self._uses())
         self.containers.notice_exits()
         engine = self.containers.engine
         dockerd = self._dockerd
-        gaps = (*self.containers.gaps, self.reading.gap, dockerd)
+        pause, ledger = self.recall.pause(), self.recall.ledger()
+        xids = self.recall.xids(self.config.health.xids).xids
+        gaps = (*self.containers.gaps, self.reading.gap, dockerd, *self.recall.gaps)
         return Snapshot(
             node=self._machine.kernel.hostname(),
             kind=self._kind,
@@ -78,6 +87,13 @@ class Observer:
             configured=dockerd.resources if isinstance(dockerd, DockerdConfig) else None,
             toolkit=self._toolkit,
             gaps=tuple(gap for gap in gaps if isinstance(gap, Gap)),
+            lost=self.reading.lost,
+            driver_mismatch=self.reading.driver_mismatch,
+            xids=xids,
+            xids_watched=self.recall.xids_watched,
+            pause=pause,
+            ledger=ledger,
+            taken_at=time.time(),
         )
 
     def _uses(self) -> Iterator[GpuUse]:

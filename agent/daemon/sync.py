@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agent.config import Config
-from agent.daemon.dockerd_config import DockerdConfig, resource_kind, written_store
+from agent.daemon.dockerd_config import DockerdConfig, resource_kind
 from agent.daemon.machine import Machine
+from agent.daemon.stores import Stores
 from agent.errors import AgentError, NoAnswerError
 from agent.host import daemon_json
 from agent.host.daemon_json import DaemonJson
@@ -52,6 +53,7 @@ class Sync:
     def __init__(self, machine: Machine, config: Config) -> None:
         self._machine = machine
         self._config = config
+        self._written = Stores(config.paths).written
 
     def plan(self, reading: NvmlReading) -> Plan:
         try:
@@ -103,7 +105,7 @@ class Sync:
     def write(self, plan: Plan) -> None:
         self.check(plan)
         daemon_json.replace(plan.before, plan.after, daemon_json.backup_path(plan.before.path))
-        written_store(self._config).update(lambda written: replace(written, kind=plan.kind))
+        self._written.update(lambda written: replace(written, kind=plan.kind))
 
     def restart(self, plan: Plan) -> None:
         """Stops every container. If dockerd does not come back, the agent's edit is undone."""

@@ -11,6 +11,7 @@ from agent.allocation.assignment import DEFAULT_KIND, variable_for
 from agent.config import Config
 from agent.daemon.machine import Machine
 from agent.host import daemon_json
+from agent.memory import Xid
 from agent.model import (
     Access,
     Container,
@@ -67,13 +68,6 @@ class SimulatedNode:
         self._containers = self._containers | {container.id: container}
         self._events.put(container.id)
 
-    def replace_task(self, container_id: str) -> None:
-        """As Swarm does when a task's container dies."""
-        old = self._containers[container_id]
-        self._containers = {key: c for key, c in self._containers.items() if c is not old}
-        self._events.put(container_id)
-        self.start_task(old.task, old.resources[_VARIABLE])
-
     def pids_on(self, gpu: Gpu) -> tuple[int, ...]:
         """A job computes on the first GPU that it can reach, as CUDA does."""
         containers = self._containers.values()
@@ -92,6 +86,15 @@ class SimulatedNode:
 
     def events(self) -> Iterator[str]:
         return iter(self._events.get, "")
+
+    def kill(self, container_id: str) -> None:
+        """Swarm then starts the task again, with the same GPU."""
+        old = self._containers[container_id]
+        self._containers = {key: c for key, c in self._containers.items() if c is not old}
+        self._events.put(container_id)
+        self.start_task(old.task, old.resources[_VARIABLE])
+
+    restart_container = kill
 
     def close(self) -> None:
         """There is no connection to close."""
@@ -116,6 +119,11 @@ class SimulatedNode:
 
     # The kernel
 
+    boot_id = "simulated"
+
+    def xids(self) -> list[Xid]:
+        return []
+
     def hostname(self) -> str:
         return "simulated-node"
 
@@ -134,6 +142,8 @@ class SimulatedNode:
 
 
 class _Nvml:
+    is_open = False
+
     def __init__(self, node: SimulatedNode, on_reply: Callable[[], None]) -> None:
         self._node = node
         self._on_reply = on_reply

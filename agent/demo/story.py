@@ -21,6 +21,7 @@ from agent.errors import AgentError
 from agent.model import Assessment
 from agent.report import log
 from agent.report.table import WIDTH, print_status
+from agent.rules.respond import preview
 
 
 def tell() -> None:
@@ -37,14 +38,11 @@ def tell() -> None:
             _heading("2. Two replicas reserve one GPU each, but toolkit 1.18.1 ignores Swarm.")
             node.start_task("train.1", GPUS[0].uuid)
             node.start_task("train.2", GPUS[1].uuid)
-            seen = stage.wait_for(lambda seen: len(seen.findings) == 3)
-            _show(seen)
+            stage.show(stage.wait_for(lambda _: stage.has_logged("restart_withheld")))
 
-            _heading("3. The toolkit is upgraded, and the tasks are replaced.")
+            _heading("3. The toolkit is upgraded. The agent replaces the offender, not the victim.")
             node.toolkit = replace(node.toolkit, version="1.19.0")
-            for workload in seen.workloads:
-                node.replace_task(workload.container.id)
-            _show(stage.wait_for(lambda seen: len(seen.snapshot.uses) == 2 and not seen.findings))
+            stage.show(stage.wait_for(_replacement_is_healthy))
     click.echo("\nThat node was simulated. On a real one, start with `swarm-gpu-agent status`.")
 
 
@@ -55,6 +53,8 @@ class _Stage:
         self.settings = {
             "advertise": {"restart_docker": "when-idle"},
             "verify": {"interval": "100ms", "resync": "200ms"},
+            "respond": {"action": "restart", "grace": "500ms"},
+            "metrics": {"listen": None},
             "paths": {"state": scratch / "state", "run": scratch / "run"},
         }
         self._log = io.StringIO()
@@ -87,6 +87,13 @@ class _Stage:
         assert seen is not None
         return seen
 
+    def has_logged(self, event: str) -> bool:
+        return f'"event": "{event}"' in self._log.getvalue()
+
+    def show(self, seen: Assessment) -> None:
+        click.echo("\n$ swarm-gpu-agent status")
+        print_status(seen, decisions=preview(seen, self._config().respond))
+
     def _config(self) -> Config:
         return Config.model_validate(self.settings)
 
@@ -94,7 +101,7 @@ class _Stage:
         lines = self._log.getvalue().splitlines()
         for entry in map(json.loads, lines[self._lines_shown :]):
             about = " ".join(entry[key] for key in ("code", "task") if entry.get(key))
-            detail = ": ".join(filter(None, (about, entry.get("reason"))))
+            detail = ": ".join(filter(None, (about, entry.get("reason") or entry.get("outcome"))))
             start = f"  log  {entry['event']:<18} "
             click.echo(textwrap.fill(start + detail, WIDTH, subsequent_indent=" " * len(start)))
         self._lines_shown = len(lines)
@@ -104,6 +111,6 @@ def _heading(text: str) -> None:
     click.echo(f"\n{text}\n{'-' * len(text)}")
 
 
-def _show(assessment: Assessment) -> None:
-    click.echo("\n$ swarm-gpu-agent status")
-    print_status(assessment)
+def _replacement_is_healthy(seen: Assessment) -> bool:
+    ledger = seen.snapshot.ledger
+    return ledger is not None and any(action.outcome == "healthy" for action in ledger.actions)

@@ -16,12 +16,13 @@ from agent.model import Container, Engine
 
 _EVENTS = ["start", "die", "pause", "unpause", "update", "rename"]
 _ANY_API_VERSION = "1.41"
+_ACTION_TIMEOUT = 60
 # docker-py lets the errors of the layers below it through.
 _ERRORS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError, ValueError)
 
 
 class DockerClient:
-    """For one thread at a time, except that `events` has a connection of its own."""
+    """For one thread at a time, but for `events` and the actions, which connect anew."""
 
     def __init__(self, settings: config.Docker) -> None:
         self._settings = settings
@@ -73,6 +74,14 @@ class DockerClient:
 
         return ids()
 
+    def kill(self, container_id: str) -> None:
+        with self._patient_session() as api:
+            api.kill(container_id, "SIGKILL")
+
+    def restart_container(self, container_id: str) -> None:
+        with self._patient_session() as api:
+            api.restart(container_id)
+
     def close(self) -> None:
         if self._api is not None:
             self._api.close()
@@ -87,6 +96,12 @@ class DockerClient:
         except NoAnswerError:
             self.close()  # the next dockerd may speak another API version
             raise
+
+    @contextlib.contextmanager
+    def _patient_session(self) -> Iterator[docker.APIClient]:
+        with self._translated_errors(), contextlib.closing(self._connect()) as api:
+            api.timeout = _ACTION_TIMEOUT
+            yield api
 
     def _connect(self) -> docker.APIClient:
         with contextlib.closing(self._client(_ANY_API_VERSION)) as api:

@@ -1,27 +1,32 @@
-"""Makes sure that only one daemon runs on a node."""
+"""The locks by which commands and the daemon know of each other. They end with their holder."""
 
 import contextlib
 import fcntl
 import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from agent.errors import AgentError
 from agent.host import files
 
+NUDGE = signal.SIGUSR1
+
+
+def _open_lock(path: Path) -> TextIO:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Private, since anyone who can open the file could hold the lock.
+        return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+")
+    except OSError as error:
+        raise files.write_error(path, error) from None
+
 
 @contextlib.contextmanager
 def sole_daemon(run_folder: Path) -> Iterator[None]:
-    """The kernel drops the lock with the process, so it cannot go stale."""
-    path = run_folder / "daemon.lock"
-    with contextlib.ExitStack() as stack:
-        try:
-            run_folder.mkdir(parents=True, exist_ok=True)
-            # Private, since anyone who can open the file could hold the lock.
-            lock = stack.enter_context(open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+"))
-        except OSError as error:
-            raise files.write_error(path, error) from None
-        if not files.acquire(lock.fileno(), fcntl.LOCK_EX, timeout=0):
+    with _open_lock(run_folder / "daemon.lock") as lock:
+        if not files.acquire(lock.fileno(), fcntl.LOCK_EX, timeout=0.2):  # a nudge may hold it
             raise AgentError(
                 f"The agent is already running on this node, as PID {lock.read().strip()}.",
                 "Stop it first, or use `swarm-gpu-agent status` for a look.",
@@ -29,3 +34,33 @@ def sole_daemon(run_folder: Path) -> Iterator[None]:
         lock.truncate()
         print(os.getpid(), file=lock, flush=True)
         yield
+
+
+def nudge_daemon(run_folder: Path) -> None:
+    """Has the daemon, if one runs, look at its state files now."""
+    with _open_lock(run_folder / "daemon.lock") as lock:
+        if not files.acquire(lock.fileno(), fcntl.LOCK_SH, timeout=0):
+            with contextlib.suppress(ValueError, ProcessLookupError):  # it is starting or ending
+                os.kill(int(lock.read()), NUDGE)
+
+
+class NvmlMarker:
+    """Held by the daemon for as long as it has NVML open, or may open it."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._path = run_folder / "nvml.lock"
+        self._lock: TextIO | None = None
+
+    def hold(self) -> None:
+        if self._lock is None:
+            self._lock = _open_lock(self._path)
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+
+    def drop(self) -> None:
+        if self._lock is not None:
+            self._lock.close()
+        self._lock = None
+
+    def wait_until_dropped(self, timeout: float) -> bool:
+        with _open_lock(self._path) as lock:
+            return files.acquire(lock.fileno(), fcntl.LOCK_EX, timeout)

@@ -2,12 +2,36 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 
+from agent.errors import NoAnswerError
 from agent.host import cgroup, procfs
+from agent.host.kernel_log import KernelLog
+from agent.memory import Xid
 from agent.model import Container, Gap, Process
 
 
 class LinuxKernel:
+    def __init__(self, kernel_log: Path) -> None:
+        self._log_path = kernel_log
+        self._log = KernelLog(kernel_log)
+
+    @cached_property
+    def boot_id(self) -> str:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+    def xids(self) -> list[Xid] | None:
+        """None on a system that has no kernel log to offer, such as a system container."""
+        try:
+            return self._log.xids()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            cause = f"Cannot read Xids from {self._log_path}: {error.strerror}."
+            fix = "Run it with sudo." if os.geteuid() else "Run it without ProtectKernelLogs=."
+            raise NoAnswerError(cause, fix) from None
+
     def hostname(self) -> str:
         return os.uname().nodename
 

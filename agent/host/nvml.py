@@ -18,13 +18,13 @@ _WORKER = Path(__file__).with_name("nvml_worker.py")
 _MAX_STUCK_WORKERS = 3
 _EXIT_GRACE = 2.0
 _CHECK_DRIVER = "Check that `nvidia-smi` works, and look for NVRM lines in `dmesg`."
-_NOT_SUPPORTED = 3
+_NOT_SUPPORTED, _LOST, _DRIVER_MISMATCH, _UNKNOWN = 3, 15, 18, 999
 _FIXES = {  # by NVML's error code
     _NOT_SUPPORTED: "This GPU or driver does not offer it, so it cannot be verified.",
     4: "Run as root.",
     9: "Load the NVIDIA driver (`modprobe nvidia`), or reboot.",
     12: "Install the NVIDIA driver, which provides libnvidia-ml.so.1.",
-    18: "The driver was upgraded under its loaded module. Drain the node and reboot it.",
+    _DRIVER_MISMATCH: "The driver was upgraded under its loaded module. Drain and reboot.",
 }
 
 
@@ -66,9 +66,9 @@ class _Worker:
             for line in lines:
                 self.replies.put(line)
                 on_reply()
+        self.process.wait()
         self.replies.put(b"")
         on_reply()
-        self.process.wait()
 
 
 class NvmlClient:
@@ -85,6 +85,11 @@ class NvmlClient:
         self._failure: NvmlReading | None = None
         self._allowed = 0.0
         self._deadline: float | None = None  # set while a request is open
+
+    @property
+    def is_open(self) -> bool:
+        """Also while a closed process has yet to end."""
+        return self._worker is not None or any(w.process.poll() is None for w in self._retired)
 
     def request(self) -> None:
         if self._deadline is not None:
@@ -147,7 +152,15 @@ def _parse(reply: dict[str, Any]) -> NvmlReading:
         complete=bool(gpus) and all(_only_lists_no_processes(error) for error in errors),
         pids={uuid: tuple(pids) for uuid, pids in reply.get("pids", {}).items()},
         gap=_gap(errors, gpus),
+        lost=tuple(error["index"] for error in errors if _means_lost(error)),
+        driver_mismatch=any(error["code"] == _DRIVER_MISMATCH for error in errors),
     )
+
+
+def _means_lost(error: dict[str, Any]) -> bool:
+    """A lookup of a lost GPU often gives Unknown instead."""
+    step, code = error["step"], error["code"]
+    return (step, code) in (("identify", _LOST), ("processes", _LOST), ("identify", _UNKNOWN))
 
 
 def _only_lists_no_processes(error: dict[str, Any]) -> bool:

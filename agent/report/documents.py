@@ -1,14 +1,16 @@
 """The JSON that programs rely on. Keys may be added here, never renamed or removed."""
 
 from collections.abc import Sequence
+from datetime import datetime, timezone
 from typing import Any
 
-from agent.model import Assessment, Finding, Workload
+from agent.memory import Ledger, Pause
+from agent.model import Assessment, Decision, Finding, Workload
 
 SCHEMA = 1
 
 
-def status_document(assessment: Assessment) -> dict[str, Any]:
+def status_document(assessment: Assessment, decisions: Sequence[Decision] = ()) -> dict[str, Any]:
     snapshot = assessment.snapshot
     return {
         "schema": SCHEMA,
@@ -22,7 +24,30 @@ def status_document(assessment: Assessment) -> dict[str, Any]:
         "containers": [_container(workload, assessment) for workload in assessment.workloads],
         "findings": [finding_document(finding) for finding in assessment.findings],
         "notes": list(assessment.notes),
+        "paused": snapshot.pause is not None,
+        "paused_until": pause_document(snapshot.pause)["until"] if snapshot.pause else "",
+        **_ledger(snapshot.ledger),
+        "decisions": [
+            decision_document(decision)
+            | {"step": decision.step, "until_fixed": decision.until_fixed}
+            for decision in decisions
+        ],
     }
+
+
+def timestamp(seconds: float) -> str:
+    moment = datetime.fromtimestamp(seconds, timezone.utc)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def pause_document(pause: Pause) -> dict[str, Any]:
+    until = timestamp(pause.until) if pause.until else ""
+    return {"since": timestamp(pause.since or 0), "until": until}
+
+
+def decision_document(decision: Decision) -> dict[str, Any]:
+    why = {"rule": decision.rule, "reason": decision.reason}
+    return finding_document(decision.finding) | why | {"fix": decision.fix or decision.finding.fix}
 
 
 def finding_document(finding: Finding) -> dict[str, Any]:
@@ -40,6 +65,23 @@ def finding_document(finding: Finding) -> dict[str, Any]:
         "fix": finding.fix,
         "key": finding.key,
     }
+
+
+def _ledger(ledger: Ledger | None) -> dict[str, Any]:
+    if ledger is None:
+        return {"breaker": None, "actions": None}
+    actions = [
+        {
+            "time": timestamp(action.at),
+            "service": action.service,
+            "task": action.task,
+            "container": action.container,
+            "code": action.code,
+            "outcome": action.outcome,
+        }
+        for action in ledger.actions
+    ]
+    return {"breaker": "open" if ledger.breaker else "closed", "actions": actions}
 
 
 def _container(workload: Workload, assessment: Assessment) -> dict[str, Any]:

@@ -8,8 +8,9 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from agent.encoding import printable
-from agent.model import Finding
-from agent.report.documents import finding_document
+from agent.errors import AgentError
+from agent.model import Assessment, Decision, Finding
+from agent.report.documents import decision_document, finding_document, pause_document
 
 _SYSLOG_PRIORITY = {"critical": 2, "error": 3, "warning": 4, "info": 6}
 
@@ -46,6 +47,48 @@ def finding_regraded(finding: Finding) -> None:
 
 def finding_resolved(finding: Finding) -> None:
     log.info("finding_resolved", **finding_document(finding))
+
+
+def task_replaced(decision: Decision) -> None:
+    log.warning("task_replaced", **decision_document(decision))
+
+
+def restart_rehearsed(decision: Decision) -> None:
+    log.warning("restart_dry_run", **decision_document(decision))
+
+
+def restart_not_made(decision: Decision) -> None:
+    if decision.step == "hold":
+        log.warning("restart_withheld", **decision_document(decision))
+    else:
+        log.info("restart_deferred", **decision_document(decision))
+
+
+def node_changes(before: Assessment | None, after: Assessment) -> None:
+    """What is worth a line though it is no finding."""
+    pause = after.snapshot.pause
+    if pause != (before.snapshot.pause if before else None):
+        log.info("paused" if pause else "resumed", **(pause_document(pause) if pause else {}))
+
+
+class Once:
+    """Turns an error in its block into a log line, and says nothing while that error repeats."""
+
+    def __init__(self, event: str) -> None:
+        self._event = event
+        self.cause: str | None = None
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        if not isinstance(error, AgentError):
+            self.cause = None
+            return False
+        if error.cause != self.cause:
+            log.error(self._event, message=error.cause, fix=error.fix)
+        self.cause = error.cause
+        return True
 
 
 def _for_reading(_logger: Any, _level: str, event: EventDict) -> EventDict:

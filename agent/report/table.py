@@ -11,8 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.encoding import printable
-from agent.model import Assessment, Finding, Gpu, Workload
+from agent.model import Assessment, Decision, Finding, Gpu, Workload
 from agent.phrases import counted, gpu_numbers, short_uuid
+from agent.report.remarks import remarks_on
 
 WIDTH = 100
 _STYLES = {
@@ -25,20 +26,22 @@ _STYLES = {
 }
 
 
-def print_status(assessment: Assessment, stream: TextIO | None = None) -> None:
+def print_status(
+    assessment: Assessment, stream: TextIO | None = None, decisions: Sequence[Decision] = ()
+) -> None:
     stream = stream or sys.stdout
     coloured = stream.isatty() and not os.environ.get("NO_COLOR")
     console = Console(file=stream, color_system="auto" if coloured else None)
     console.width = min(console.width, WIDTH) if stream.isatty() else WIDTH
     with console.capture() as capture:
-        for block in _blocks(assessment):
+        for block in _blocks(assessment, decisions):
             console.print(block)
             console.print()
     lines = (line.rstrip() for line in capture.get().rstrip().split("\n"))
     print("\n".join(lines), file=stream, flush=True)
 
 
-def _blocks(assessment: Assessment) -> Iterator[RenderableType]:
+def _blocks(assessment: Assessment, decisions: Sequence[Decision]) -> Iterator[RenderableType]:
     yield _headline(assessment)
     if assessment.snapshot.gpus:
         yield _gpu_table(assessment)
@@ -46,8 +49,8 @@ def _blocks(assessment: Assessment) -> Iterator[RenderableType]:
         yield _container_table(workloads, assessment)
     if assessment.findings:
         yield _finding_list(assessment.findings)
-    if assessment.notes:
-        yield _labelled((_text("note"), _text(note)) for note in assessment.notes)
+    if remarks := list(remarks_on(assessment, decisions)):
+        yield _labelled((_text(label, "bold"), _text(text)) for label, text in remarks)
 
 
 def _headline(assessment: Assessment) -> Text:
@@ -134,7 +137,7 @@ def _state(workload: Workload, assessment: Assessment) -> Text:
         _text(f.code.upper() if f.severity == "critical" else f.code, _STYLES[f.severity])
         for f in assessment.findings
         if f.container == container.id
-        or (f.code == "double-booked" and f.subject in (workload.assigned or ()))
+        or (f.code in ("double-booked", "gpu-fault") and f.subject in (workload.assigned or ()))
     ]
     if container.id in assessment.victims:
         words.insert(0, _text("VICTIM", "bold magenta"))

@@ -15,7 +15,7 @@ from agent.model import (
     Workload,
 )
 from agent.phrases import listing
-from agent.rules import advertise, answers
+from agent.rules import advertise, answers, health, ledger
 from agent.rules.drift import Drift
 
 
@@ -23,7 +23,13 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
     workloads = answers.workloads(snapshot, config.verify)
     drift = Drift(snapshot, workloads, config.verify)
     findings = sorted(
-        (*drift.findings(), *_restart_pending(snapshot), *_evidence_missing(snapshot, workloads)),
+        (
+            *drift.findings(),
+            *health.findings(snapshot, workloads),
+            *ledger.findings(snapshot),
+            *_restart_pending(snapshot),
+            *_evidence_missing(snapshot, workloads),
+        ),
         key=lambda finding: (-SEVERITY_RANK[finding.severity], finding.code, finding.task),
     )
     return Assessment(
@@ -32,7 +38,7 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
         tuple(findings),
         drift.victims,
         verdict(findings),
-        notes=tuple(_not_advertised(snapshot, config)),
+        notes=tuple(_notes(snapshot, config)),
     )
 
 
@@ -76,7 +82,11 @@ def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iter
         yield Finding("evidence-missing", "warning", source, message, fix)
 
 
-def _not_advertised(snapshot: Snapshot, config: Config) -> Iterator[str]:
+def _notes(snapshot: Snapshot, config: Config) -> Iterator[str]:
+    if not snapshot.xids_watched and all(gap.source != "kernel-log" for gap in snapshot.gaps):
+        yield f"Xids are not watched, as this system has no {config.paths.kernel_log}."
+    if config.respond.action == "dry-run":
+        yield "respond.action is dry-run, so restarts are only logged."
     if snapshot.configured is None:
         return
     found = NvmlReading(snapshot.gpus, snapshot.gpus_complete)

@@ -7,6 +7,9 @@ from agent.model import Cause, Snapshot, Toolkit
 
 # Outside legacy mode, these read only NVIDIA_VISIBLE_DEVICES.
 _IGNORES_SWARM = re.compile(r"1\.(\d|1[0-7])\..*|1\.18\.[012]\b.*|1\.19\.0[-~]rc\.1")
+DRIVER_MISMATCH = Cause(
+    "driver-mismatch", "The driver was upgraded under its loaded module. Drain the node and reboot."
+)
 
 
 def node_cause(snapshot: Snapshot) -> Cause | None:

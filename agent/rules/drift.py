@@ -86,8 +86,8 @@ class Drift:
         if revoked and (self._cause is None or self._cause.code != "no-cgroups"):
             fix = (
                 "A `systemctl daemon-reload` or `docker update` does this under the toolkit's "
-                "legacy mode; its CDI modes are safe. A running job keeps what it has open, so "
-                f"let it finish if you can. {_replace_step(workload)}"
+                "legacy mode; its CDI modes are safe. A running job keeps what it has open. "
+                f"{_replace_step(workload)}"
             )
             yield replace(finding, fix=fix, cause="access-revoked")
         else:
@@ -198,4 +198,4 @@ def _replace_command(workload: Workload) -> str:
 
 
 def _replace_step(workload: Workload) -> str:
-    return f"To replace it: {_replace_command(workload)}."
+    return f"When its job can be interrupted: {_replace_command(workload)}."

@@ -11,6 +11,9 @@ class OpenFinding:
     finding: Finding
     confirmed_since: float | None  # None while the evidence for it is missing
 
+    def lasted(self, now: float) -> float | None:
+        return None if self.confirmed_since is None else now - self.confirmed_since
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -48,16 +51,25 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
         return True
     if finding.code == "restart-pending":
         return snapshot.engine is not None and snapshot.configured is not None
-    if snapshot.containers is None:
-        return False
+    if finding.code == "breaker-open":
+        return snapshot.ledger is not None
     use_known = set(finding.gpus).issubset(snapshot.use_known)
+    if finding.code == "gpu-fault":
+        answers = snapshot.gpus_complete or (bool(finding.gpus) and use_known)
+        return answers and all(gap.source not in ("state", "kernel-log") for gap in snapshot.gaps)
+    return snapshot.containers is not None and _drift_has_ended(finding, assessment, use_known)
+
+
+def _drift_has_ended(finding: Finding, assessment: Assessment, use_known: bool) -> bool:
+    snapshot = assessment.snapshot
     if not finding.container:
         return use_known
     workload = assessment.workload(finding.container)
     if workload is None or workload.container.state == "stopping" or workload.exempt:
         return True
     if finding.code in ("over-exposed", "unreachable"):
-        return workload.reachable is not None and snapshot.gpus_complete
+        numbered = set(finding.gpus).issubset(gpu.uuid for gpu in snapshot.gpus)
+        return workload.reachable is not None and (numbered or snapshot.gpus_complete)
     if finding.code in ("wrong-gpu", "unreserved-use"):
         return use_known
     return finding.code == "double-booked" or snapshot.gpus_complete

@@ -6,11 +6,13 @@ from agent.config import Config
 from agent.model import Container, Snapshot
 from agent.rules.answers import gpu_variables
 from agent.rules.exempt import matching_labels
+from agent.rules.respond import OPT_OUT_LABEL
 
 
 def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
     """Labels and variables can hold secrets, so only those that the rules read are kept."""
     patterns = [rule.label for rule in config.verify.exempt if rule.label]
+    patterns.append(f"{OPT_OUT_LABEL}=*")
 
     def bare(container: Container) -> Container:
         labels = {

@@ -126,6 +126,8 @@ def test_exit_codes_for_usage_and_config(agent):
 def test_the_demo_tells_the_whole_story(agent):
     result = agent("demo")
     assert result.returncode == 0, result.stderr
-    story = r"SIMULATED.*advertised.*finding_opened +wrong-gpu.*VICTIM.*finding_resolved.*: OK"
+    story = (
+        r"SIMULATED.*advertised.*finding_opened +wrong-gpu.*VICTIM.*task_replaced.*finding_resolved"
+    )
     assert re.search(story, result.stdout, re.DOTALL)
     assert max(map(len, result.stdout.splitlines())) <= 100

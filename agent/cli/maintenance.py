@@ -1,0 +1,71 @@
+"""`pause`, `resume` and `reset`: they change the state files, and nudge the daemon."""
+
+import contextlib
+import time
+from dataclasses import replace
+
+import click
+
+from agent.allocation.assignment import expand
+from agent.config import Config
+from agent.daemon.stores import Stores
+from agent.durations import format_duration
+from agent.errors import AgentError
+from agent.host.instance import NvmlMarker, nudge_daemon
+from agent.memory import Pause
+from agent.phrases import listing
+from agent.rules import health
+
+_CLOSE_TIMEOUT = 60.0
+
+
+def pause(config: Config, seconds: float | None) -> None:
+    now = time.time()
+    Stores(config.paths).pause.update(lambda _: Pause(now, now + seconds if seconds else None))
+    nudge_daemon(config.paths.run)
+    if not NvmlMarker(config.paths.run).wait_until_dropped(_CLOSE_TIMEOUT):
+        raise AgentError(
+            "The agent is paused, but its NVML process has not ended.",
+            "It may be stuck in the driver; look for NVRM lines in `dmesg`.",
+        )
+    end = f"for {format_duration(seconds)}" if seconds else "until `swarm-gpu-agent resume`"
+    click.echo(f"Paused {end}: nothing is restarted, and NVML is closed.")
+
+
+def resume(config: Config) -> None:
+    store = Stores(config.paths).pause
+    was_paused = store.read().is_active(time.time())
+    store.update(lambda _: Pause())
+    nudge_daemon(config.paths.run)
+    click.echo("Resumed." if was_paused else "The agent was not paused.")
+
+
+def reset_breaker(config: Config) -> None:
+    store = Stores(config.paths).ledger
+    was_open = store.read().breaker is not None
+    store.update(lambda ledger: replace(ledger, breaker=None))
+    nudge_daemon(config.paths.run)
+    click.echo("Closed the breaker; the budgets stand." if was_open else "The breaker was closed.")
+
+
+def reset_faults(config: Config, name: str | None) -> None:
+    from agent.daemon.machine import this_machine
+    from agent.daemon.observer import Observer
+
+    with contextlib.closing(this_machine(config)) as machine:
+        observer = Observer(machine, config)
+        snapshot = observer.look_once()
+    xids = list(snapshot.xids)
+    if name is not None:
+        uuid = expand(name, [gpu.uuid for gpu in snapshot.gpus])
+        buses = [gpu.bus_id for gpu in snapshot.gpus if gpu.uuid == uuid or str(gpu.index) == name]
+        if not buses:
+            raise AgentError(f"No GPU here is {name!r}.", "Give an index or UUID from `status`.")
+        xids = [xid for xid in xids if xid.bus_id in buses]
+    boot_id, codes = machine.kernel.boot_id, config.health.xids
+    observer.stores.xids.update(
+        lambda old: health.clear(health.remember(old, xids, boot_id, codes), xids)
+    )
+    nudge_daemon(config.paths.run)
+    cleared = listing(f"Xid {xid.code} at {xid.bus_id}" for xid in xids)
+    click.echo(f"Cleared {cleared}." if xids else "There was no Xid to clear.")

@@ -1,0 +1,51 @@
+"""When the daemon has NVML open. An open client blocks GPU resets and driver upgrades."""
+
+from collections.abc import Callable
+
+from agent.daemon.machine import Nvml
+from agent.daemon.wakeups import Reason, Wake
+from agent.host.instance import NvmlMarker
+from agent.model import Assessment, NvmlReading, Workload
+
+
+class NvmlWatch:
+    def __init__(self, nvml: Nvml, marker: NvmlMarker, is_paused: Callable[[], bool]) -> None:
+        self._nvml = nvml
+        self._marker = marker
+        self._is_paused = is_paused
+
+    def steer(self, assessment: Assessment, reading: NvmlReading, reasons: set[Reason]) -> None:
+        if assessment.snapshot.pause is not None:
+            self._nvml.close()
+            if not self._nvml.is_open:
+                self._marker.drop()
+            return
+        in_use = any(map(_may_compute, assessment.workloads))
+        if reading == NvmlReading():  # nothing is known yet, as after a pause
+            due = True
+        elif not reading.gpus:  # a failure costs a new process, so it is retried slowly
+            due = Wake.RESYNC in reasons
+        else:
+            due = (Wake.TICK if in_use else Wake.IDLE_POLL) in reasons
+        if due:
+            self.request()
+        elif not in_use:
+            self._nvml.release()
+
+    def request(self) -> None:
+        # In this order, `pause` either waits for the marker or has already been seen.
+        self._marker.hold()
+        if not self._is_paused():
+            self._nvml.request()
+
+    def request_from_new_process(self) -> None:
+        """An open client keeps its old library, and so cannot see a driver mismatch."""
+        self._nvml.close()
+        self.request()
+
+
+def _may_compute(workload: Workload) -> bool:
+    """Access that was revoked, or cannot be checked, may still be in use."""
+    access = workload.container.access
+    has_nodes = workload.assigned != () if access is None else bool(access.visible)
+    return has_nodes and not workload.exempt and workload.container.state != "stopping"

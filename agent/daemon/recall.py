@@ -1,0 +1,67 @@
+"""The part of a snapshot that comes from stored state and the kernel log."""
+
+import time
+from collections.abc import Collection
+from typing import TypeVar
+
+from agent.daemon.machine import Kernel
+from agent.daemon.stores import SeenGpus, Stores
+from agent.errors import NoAnswerError
+from agent.host.store import Store
+from agent.memory import Ledger, Pause, XidHistory
+from agent.model import Gap, Gpu
+from agent.rules import health
+
+T = TypeVar("T")
+
+
+class Recall:
+    def __init__(self, stores: Stores, kernel: Kernel) -> None:
+        self._stores = stores
+        self._kernel = kernel
+        self._gaps: dict[object, Gap] = {}
+        self.xids_watched = False
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return list(self._gaps.values())
+
+    def pause(self) -> Pause | None:
+        pause = self._read(self._stores.pause)
+        return pause if pause is not None and pause.is_active(time.time()) else None
+
+    def ledger(self) -> Ledger | None:
+        return self._read(self._stores.ledger)
+
+    def gpus(self) -> tuple[Gpu, ...]:
+        return (self._read(self._stores.seen_gpus) or SeenGpus()).gpus
+
+    def xids(self, codes: Collection[int]) -> XidHistory:
+        try:
+            logged = self._kernel.xids()
+        except NoAnswerError as error:
+            logged = None
+            self._gaps["kernel-log"] = Gap("kernel-log", error.cause, error.fix)
+        else:
+            self._gaps.pop("kernel-log", None)
+        self.xids_watched = logged is not None
+        stored = self._read(self._stores.xids) or XidHistory()
+        return health.remember(stored, logged or (), self._kernel.boot_id, codes)
+
+    def keep(self, gpus: tuple[Gpu, ...], codes: Collection[int]) -> None:
+        """Stores what a later run could no longer find out."""
+        if gpus and gpus != self.gpus():
+            self._stores.seen_gpus.update(lambda _: SeenGpus(gpus))
+        history = self.xids(codes)
+        if history.xids and history != self._read(self._stores.xids):
+            boot_id = history.boot_id
+            self._stores.xids.update(lambda old: health.remember(old, history.xids, boot_id, codes))
+
+    def _read(self, store: Store[T]) -> T | None:
+        try:
+            record = store.read()
+        except NoAnswerError as error:
+            self._gaps[store] = Gap("state", error.cause, error.fix)
+            return None
+        self._gaps.pop(store, None)
+        return record

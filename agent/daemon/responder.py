@@ -1,0 +1,106 @@
+"""Carries out the restart policy's decisions."""
+
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from agent.config import Respond
+from agent.daemon.machine import Docker
+from agent.errors import AgentError
+from agent.host.store import Store
+from agent.memory import Ledger
+from agent.model import Assessment, Container, Decision
+from agent.report import log as report
+from agent.report.log import Once, log
+from agent.rules import ledger as bookkeeping
+from agent.rules import respond
+from agent.rules.history import OpenFinding
+
+
+class Responder:
+    def __init__(
+        self, docker: Docker, store: Store[Ledger], tally: Counter[str], wake: Callable[[], None]
+    ) -> None:
+        self.settings = Respond()
+        self._docker = docker
+        self._store = store
+        self._tally = tally
+        self._wake = wake
+        self._rehearsed = Ledger()  # what dry-run would have done
+        self._logged: dict[str, str] = {}  # the last rule logged for each container
+        self._done: queue.SimpleQueue[Decision] = queue.SimpleQueue()
+        self._state_trouble = Once("restart_state_failed")
+
+    def review(self, assessment: Assessment) -> None:
+        """Settles what earlier replacements came to."""
+        before, now = assessment.snapshot.ledger, time.time()
+        if before is None or bookkeeping.review(before, assessment, self.settings, now) == before:
+            return
+        with self._state_trouble:
+            after = self._store.update(
+                lambda ledger: bookkeeping.review(ledger, assessment, self.settings, now)
+            )
+            for action in after.actions[-1:]:
+                if action.outcome != "pending" == before.actions[-1].outcome:
+                    log.info("replacement_judged", task=action.task, outcome=action.outcome)
+            self._wake()
+
+    def choose(self, assessment: Assessment, found: Mapping[str, OpenFinding]) -> Decision | None:
+        """The task to replace, if any. Each other decision is logged when its reason changes."""
+        if self.settings.action == "alert":
+            return None
+        ledger, clock = assessment.snapshot.ledger, time.monotonic()
+        if ledger is not None and self.settings.action == "dry-run":
+            ledger = replace(ledger, actions=(*ledger.actions, *self._rehearsed.actions))
+        cases = (respond.Case(entry.finding, entry.lasted(clock)) for entry in found.values())
+        decisions = respond.decide(assessment, cases, ledger, self.settings, time.time())
+        for decision in decisions:
+            is_new = self._logged.get(decision.finding.container) != decision.rule
+            if is_new and decision.step != "replace" and not self._just_acted_on(decision):
+                report.restart_not_made(decision)
+                self._tally["withheld"] += decision.step == "hold"
+        self._logged = {decision.finding.container: decision.rule for decision in decisions}
+        return next((decision for decision in decisions if decision.step == "replace"), None)
+
+    def act(self, decision: Decision, assessment: Assessment) -> None:
+        workload = assessment.workload(decision.finding.container)
+        assert workload is not None  # the policy decides only on what it sees
+        container, code, now = workload.container, decision.finding.code, time.time()
+        if self.settings.action == "dry-run":
+            rehearsed = bookkeeping.record(self._rehearsed, container, code, now, "dry-run")
+            self._rehearsed = bookkeeping.review(rehearsed, assessment, self.settings, now)
+            self._tally["dry-run"] += 1
+            report.restart_rehearsed(decision)
+            return
+        # Written first: a kill that a crash left unrecorded would escape the budget.
+        with self._state_trouble:
+            self._store.update(lambda ledger: bookkeeping.record(ledger, container, code, now))
+            # Docker answers only once the container is down, which can take a while.
+            threading.Thread(target=self._replace, args=(container, decision), daemon=True).start()
+
+    def finished(self) -> tuple[Decision, ...]:
+        """The replacements made since the last call."""
+        return tuple(self._done.get() for _ in range(self._done.qsize()))
+
+    def _just_acted_on(self, decision: Decision) -> bool:
+        return decision.rule == "already-tried" and decision.finding.container in self._logged
+
+    def _replace(self, container: Container, decision: Decision) -> None:
+        try:
+            # Restarting a task's container leaves an orphan, and a clean stop may not be replaced.
+            (self._docker.kill if container.service else self._docker.restart_container)(
+                container.id
+            )
+        except AgentError as error:
+            self._tally["failed"] += 1
+            log.error("restart_failed", task=container.title, message=error.cause, fix=error.fix)
+            with self._state_trouble:
+                self._store.update(bookkeeping.record_failure)
+        else:
+            self._tally["replaced"] += 1
+            report.task_replaced(decision)
+            self._done.put(decision)
+        self._wake()

@@ -1,0 +1,58 @@
+"""What the agent remembers between runs. These records are stored, so they may only grow."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Outcome = Literal["pending", "healthy", "drifted", "not-seen", "failed", "dry-run"]
+
+
+@dataclass(frozen=True)
+class Pause:
+    since: float | None = None  # None: not paused
+    until: float | None = None  # None: until `resume`
+
+    def is_active(self, now: float) -> bool:
+        return self.since is not None and (self.until is None or now < self.until)
+
+
+@dataclass(frozen=True)
+class Action:
+    """One kill or restart, written down before it happens."""
+
+    at: float
+    service: str  # empty for a plain container
+    task: str  # its replacement has the same name
+    container: str
+    pid: int
+    code: str
+    outcome: Outcome = "pending"
+    replacement_seen_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Breaker:
+    opened_at: float
+    task: str  # the replacement that drifted again
+    setup: str | None  # the node's settings at the time; other settings deserve a new try
+
+
+@dataclass(frozen=True)
+class Ledger:
+    actions: tuple[Action, ...] = ()  # oldest first
+    breaker: Breaker | None = None
+
+
+@dataclass(frozen=True)
+class Xid:
+    bus_id: str
+    code: int
+    sequence: int  # of its record in the kernel log
+
+
+@dataclass(frozen=True)
+class XidHistory:
+    """The kernel log is a ring, so what it once said has to be kept."""
+
+    boot_id: str = ""
+    xids: tuple[Xid, ...] = ()
+    cleared: dict[str, int] = field(default_factory=dict)  # by bus id, up to this sequence

@@ -1,0 +1,123 @@
+"""Prometheus metrics. No label holds a PID or a container id, so the series stay bounded."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from agent.config import split_address
+from agent.encoding import printable
+from agent.errors import AgentError
+from agent.model import Assessment, Code, Finding, Snapshot, Source, Workload
+
+_PREFIX = "swarm_gpu_agent_"
+_ACTIONS = ("replaced", "failed", "withheld", "dry-run")
+# No Swarm service can have brackets in its name.
+_NO_SERVICE, _HOST = "(container)", "(host)"
+
+Samples = Mapping[tuple[str, ...], float]
+
+
+@dataclass(eq=False)
+class Metrics:
+    """The loop sets these fields; a scrape only reads them, and never touches the node."""
+
+    assessment: Assessment | None = None
+    open_findings: tuple[Finding, ...] = ()
+    last_good_sweep: float = 0.0
+    actions: Counter[str] = field(default_factory=Counter)
+    deliveries: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    @contextlib.contextmanager
+    def serving(self, listen: str) -> Iterator[None]:
+        registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+        host, port = split_address(listen)
+        try:
+            server, _ = start_http_server(port, host, registry)
+        except OSError as error:
+            cause = f"Cannot serve metrics on {listen}: {error.strerror}."
+            raise AgentError(cause, "Change metrics.listen, then reload the agent.") from None
+        try:
+            yield
+        finally:
+            server.shutdown()
+            server.server_close()
+
+    def collect(self) -> Iterator[Metric]:
+        yield _gauge(
+            "last_good_sweep_timestamp_seconds",
+            "When a sweep last ended with no evidence missing; 0 if none has.",
+            {(): self.last_good_sweep},
+        )
+        yield _findings(self.open_findings)
+        actions: Samples = {(action,): self.actions[action] for action in _ACTIONS}
+        yield _counter("actions", "Decisions of the restart policy.", actions, "action")
+        for outcome, name, text in (
+            ("sent", "deliveries", "Messages that a receiver accepted."),
+            ("failed", "delivery_failures", "Attempts to deliver a message that failed."),
+            ("dropped", "delivery_drops", "Messages given up on, or pushed out of a full queue."),
+        ):
+            counts: Samples = {
+                key[:1]: n for key, n in dict(self.deliveries).items() if key[1] == outcome
+            }
+            yield _counter(name, text, counts, "receiver")
+        if (assessment := self.assessment) is not None:
+            yield from _node(assessment.snapshot)
+            yield from _answers(assessment)
+
+
+def _findings(findings: Iterable[Finding]) -> Metric:
+    severities = ("info", "warning", "critical")
+    counts = Counter({(code, severity): 0 for code in get_args(Code) for severity in severities})
+    counts.update((finding.code, finding.severity) for finding in findings)
+    return _gauge("findings", "Open findings.", dict(counts.items()), "code", "severity")
+
+
+def _node(snapshot: Snapshot) -> Iterator[Metric]:
+    down = {gap.source for gap in snapshot.gaps}
+    if not snapshot.xids_watched:
+        down.add("kernel-log")
+    sources: Samples = {(source,): source not in down for source in get_args(Source)}
+    yield _gauge("source_up", "Whether a source of evidence answers.", sources, "source")
+    yield _gauge("paused", "Whether the agent is paused.", {(): snapshot.pause is not None})
+    gpus: Samples = {(gpu.uuid, str(gpu.index), gpu.name): 1 for gpu in snapshot.gpus}
+    yield _gauge("gpu_info", "One series for each GPU.", gpus, "gpu", "index", "model")
+
+
+def _answers(assessment: Assessment) -> Iterator[Metric]:
+    workloads, snapshot = assessment.workloads, assessment.snapshot
+    assigned = Counter((gpu, _service(w)) for w in workloads for gpu in w.assigned or ())
+    reachable = Counter((gpu, _service(w)) for w in workloads for gpu in w.reachable or ())
+    used = Counter((gpu, _service(w)) for w in workloads for gpu in w.seen_on)
+    if snapshot.containers is not None:
+        used.update((use.gpu, _HOST) for use in snapshot.uses if not use.container)
+    for name, text, counts in (
+        ("gpu_assigned", "Containers that were assigned the GPU.", assigned),
+        ("gpu_reachable", "Containers that can open the GPU.", reachable),
+        ("gpu_used", "Containers, or host processes, that compute on the GPU.", used),
+    ):
+        yield _gauge(name, text, dict(counts.items()), "gpu", "service")
+
+
+def _service(workload: Workload) -> str:
+    return workload.container.service or _NO_SERVICE
+
+
+def _gauge(name: str, text: str, samples: Samples, *labels: str) -> Metric:
+    return _filled(GaugeMetricFamily(_PREFIX + name, text, labels=labels), samples)
+
+
+def _counter(name: str, text: str, samples: Samples, *labels: str) -> Metric:
+    return _filled(CounterMetricFamily(_PREFIX + name, text, labels=labels), samples)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -> Metric:
+    for values, number in samples.items():
+        family.add_metric([printable(value) for value in values], float(number))
+    return family

@@ -1,0 +1,160 @@
+"""The restart policy. A wrong kill costs days of training, so every doubt is a reason to hold.
+
+Whatever the snapshots, it never picks a victim, a task that computes on all its GPUs, or one
+whose evidence is missing; it picks one task at a time; and it stays within the budgets.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agent.config import Respond
+from agent.durations import format_duration
+from agent.memory import Ledger
+from agent.model import Assessment, Decision, Finding, Workload
+from agent.rules.diagnose import DRIVER_MISMATCH, node_cause
+
+OPT_OUT_LABEL = "swarm-gpu-agent.restart"
+_MPS_SERVER = "nvidia-cuda-mps"
+
+
+class Hold(NamedTuple):
+    rule: str
+    reason: str
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    finding: Finding
+    lasted: float | None  # seconds for which it has been confirmed; None if it is not now
+
+
+def decide(
+    assessment: Assessment,
+    cases: Iterable[Case],
+    ledger: Ledger | None,
+    settings: Respond,
+    now: float,
+) -> tuple[Decision, ...]:
+    """One decision for each container with a finding that the config responds to."""
+    decisions: dict[str, Decision] = {}
+    longest_first = sorted(cases, key=lambda case: 1 if case.lasted is None else -case.lasted)
+    for case in longest_first:
+        finding = case.finding
+        workload = assessment.workload(finding.container)
+        if finding.code not in settings.codes or workload is None or finding.container in decisions:
+            continue
+        busy = any(decision.step == "replace" for decision in decisions.values())
+        decisions[finding.container] = _decide(
+            case, workload, assessment, ledger, settings, now, busy
+        )
+    return tuple(decisions.values())
+
+
+def _decide(
+    case: Case,
+    workload: Workload,
+    assessment: Assessment,
+    ledger: Ledger | None,
+    settings: Respond,
+    now: float,
+    busy: bool,
+) -> Decision:
+    finding, grace = case.finding, format_duration(settings.grace)
+    if case.lasted is not None and case.lasted < settings.grace:
+        return Decision(finding, "wait", "grace", f"It has not yet lasted {grace}.")
+    for hold in _protections(case, workload, assessment, settings):
+        return Decision(finding, "hold", *hold)
+    for hold in _node_faults(workload, assessment):
+        return Decision(finding, "hold", *hold, until_fixed=True)
+    for hold in _limits(workload, assessment, ledger, settings, now):
+        return Decision(finding, "hold", *hold)
+    if busy or (ledger and any(action.outcome == "pending" for action in ledger.actions)):
+        return Decision(finding, "wait", "one-at-a-time", "Another replacement comes first.")
+    reason = f"It has lasted {grace}, and nothing known would make a replacement drift."
+    return Decision(finding, "replace", "drift", reason)
+
+
+def _protections(
+    case: Case, workload: Workload, assessment: Assessment, settings: Respond
+) -> Iterator[Hold]:
+    """Reasons that lie with the container itself."""
+    container, snapshot = workload.container, assessment.snapshot
+    if workload.exempt:
+        yield Hold("exempt", "It is exempt.")
+    if container.labels.get(OPT_OUT_LABEL, "true").strip().lower() not in ("true", "yes", "1"):
+        yield Hold("opted-out", f"Its label {OPT_OUT_LABEL} opts out.")
+    if not container.service and not settings.plain_containers:
+        yield Hold("plain-container", "It is no Swarm task, and respond.plain_containers is off.")
+    if container.state != "running":
+        yield Hold("not-running", f"It is {container.state}.")
+    if snapshot.pause is not None:
+        yield Hold("paused", "The agent is paused.", "Run `swarm-gpu-agent resume`.")
+    if snapshot.driver_mismatch:  # it also blinds NVML, but this is the reason worth giving
+        yield Hold(DRIVER_MISMATCH.code, "No new GPU container can start.", DRIVER_MISMATCH.fix)
+    if case.lasted is None or workload.reachable is None or workload.used is None:
+        yield Hold("unknown", "Evidence about it is missing.")
+    if not workload.assigned or workload.invalid:
+        yield Hold("invalid-assignment", "Its assignment does not name its GPUs.")
+    if container.id in assessment.victims:
+        yield Hold("victim", "It is the victim: someone else uses its GPU.")
+    yield from _work_in_progress(workload, assessment)
+
+
+def _work_in_progress(workload: Workload, assessment: Assessment) -> Iterator[Hold]:
+    assigned, used = set(workload.assigned or ()), set(workload.seen_on)
+    if assigned <= used:
+        yield Hold("computing", "It is computing on all its assigned GPUs.")
+    if (assigned & used).difference(workload.reachable or ()):
+        yield Hold("computing", "Its job still computes on a GPU that it opened earlier.")
+    if any(u.gpu in assigned and u.process == _MPS_SERVER for u in assessment.snapshot.uses):
+        yield Hold("unknown", "An MPS server is on its GPU, and may be computing for it.")
+
+
+def _node_faults(workload: Workload, assessment: Assessment) -> Iterator[Hold]:
+    """Reasons why a replacement would be no better."""
+    if cause := node_cause(assessment.snapshot):
+        yield Hold(cause.code, "A replacement would drift the same way.", cause.fix)
+    if workload.container.privileged:
+        yield Hold("privileged", "A replacement would reach every GPU too.", "Drop --privileged.")
+    for finding in assessment.findings:
+        if not set(finding.gpus).intersection(workload.assigned or ()):
+            continue
+        if finding.code == "double-booked":
+            yield Hold(finding.code, "Swarm would give a replacement the same GPU.", finding.fix)
+        if finding.code == "gpu-fault":
+            yield Hold(finding.code, "A replacement could get the same faulty GPU.", finding.fix)
+
+
+def _limits(
+    workload: Workload, assessment: Assessment, ledger: Ledger | None, settings: Respond, now: float
+) -> Iterator[Hold]:
+    """Bounds on the harm that a cause nobody knows can do."""
+    state_gaps = [gap for gap in assessment.snapshot.gaps if gap.source == "state"]
+    if ledger is None or state_gaps:
+        fix = " ".join(f"{gap.cause} {gap.fix}" for gap in state_gaps)
+        yield Hold("state-unreadable", "What is left of the budget is unknown.", fix)
+        return
+    container, budget = workload.container, settings.budget
+    if ledger.breaker is not None:
+        reason = f"The breaker is open, as {ledger.breaker.task} drifted again."
+        yield Hold("breaker", reason, "Find the cause, then run `swarm-gpu-agent reset breaker`.")
+    # An action dated in the future counts too, so setting the clock back frees nothing.
+    recent = [action for action in ledger.actions if action.at > now - budget.window]
+    if any((a.container, a.pid) == (container.id, container.pid) for a in recent):
+        yield Hold("already-tried", "It has been acted on once already.")
+    owner = container.service or container.name
+    window = format_duration(budget.window)
+    if sum((action.service or action.task) == owner for action in recent) >= budget.per_service:
+        yield Hold("service-budget", f"{owner} has had its {budget.per_service} tries in {window}.")
+    if len(recent) >= budget.per_node:
+        yield Hold("node-budget", f"This node has had its {budget.per_node} tries in {window}.")
+
+
+def preview(assessment: Assessment, settings: Respond) -> tuple[Decision, ...]:
+    """What `restart` would decide if today's findings outlasted the grace."""
+    cases = (Case(finding, math.inf) for finding in assessment.findings)
+    snapshot = assessment.snapshot
+    return decide(assessment, cases, snapshot.ledger, settings, snapshot.taken_at)

@@ -1,0 +1,43 @@
+"""Faulty GPUs. The node has no kernel log of its own, so a file stands in for it."""
+
+from tests.rig.agent import swarm_with_agent
+
+KMSG = "/run/kmsg"
+
+
+def log_xid(node, sequence, code):
+    with node.path(KMSG).open("a") as log:
+        log.write(f"4,{sequence},1000,-;NVRM: Xid (PCI:0000:18:00): {code}, pid=1\n")
+
+
+def test_a_lost_gpu_is_named_until_it_answers_again(boot):
+    node = boot(toolkit="1.19.0")
+    agent = swarm_with_agent(node)
+    node.create_service("train")
+    agent.start()
+    node.driver.lose(0, code=999)
+    fault = agent.wait_for("finding_opened", code="gpu-fault")
+    assert (fault["gpus"], fault["victims"]) == ([node.driver.gpus[0].uuid], node.tasks("train"))
+    assert agent.status()["findings"][0]["gpus"] == fault["gpus"]
+    node.driver.heal()
+    agent.wait_for("finding_resolved", code="gpu-fault")
+
+
+def test_an_xid_outlasts_the_daemon_and_the_log_until_it_is_cleared(boot):
+    node = boot(toolkit="1.19.0")
+    agent = swarm_with_agent(node)
+    log_xid(node, 1, 13)
+    agent.start(paths={"kernel_log": KMSG})
+    assert agent.codes() == []
+    log_xid(node, 2, 79)
+    assert "GPU 0 logged Xid 79" in agent.wait_for("finding_opened", code="gpu-fault")["message"]
+    agent.stop()
+    node.write(KMSG, "")
+    agent.start()
+    agent.wait_for("finding_opened", count=2, code="gpu-fault")
+
+    assert agent.run("reset", "faults", "1").stdout == "There was no Xid to clear.\n"
+    assert "Cleared Xid 79" in agent.run("reset", "faults", "0").stdout
+    agent.wait_for("finding_resolved", code="gpu-fault")
+    log_xid(node, 3, 79)
+    agent.wait_for("finding_opened", count=3, code="gpu-fault")
