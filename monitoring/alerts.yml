@@ -1,0 +1,103 @@
+# Prometheus alert rules. `promtool test rules alerts.test.yml` tests them.
+
+groups:
+  # These take their `code` and `severity` labels from the finding.
+  - name: swarm-gpu-findings
+    rules:
+      - alert: SwarmGpuDrift
+        # By exclusion, so that a code from a later agent alerts too.
+        expr: |
+          swarm_gpu_agent_findings{
+            code!~"gpu-fault|breaker-open|evidence-missing|restart-pending", severity!="info"
+          } > 0
+        for: 1m
+        annotations:
+          summary: "{{ $labels.node }} has GPU drift: {{ $value }} {{ $labels.code }}."
+          description: Run `swarm-gpu-agent status` there for the tasks and the fix.
+
+      - alert: SwarmGpuFault
+        expr: swarm_gpu_agent_findings{code="gpu-fault"} > 0
+        annotations:
+          summary: A GPU on {{ $labels.node }} is lost or logged a hardware Xid.
+          description: Drain the node. `swarm-gpu-agent status` there names the GPU.
+
+      - alert: SwarmGpuBreakerOpen
+        expr: swarm_gpu_agent_findings{code="breaker-open"} > 0
+        annotations:
+          summary: The agent on {{ $labels.node }} has stopped replacing tasks.
+          description: Fix the cause of the drift, then run `swarm-gpu-agent reset breaker`.
+
+      - alert: SwarmGpuEvidenceMissing
+        expr: swarm_gpu_agent_findings{code="evidence-missing"} > 0
+        for: 5m  # outlasts a restart of dockerd
+        annotations:
+          summary: The agent on {{ $labels.node }} cannot check everything.
+          description: Run `swarm-gpu-agent status` there to see which source is missing.
+
+      - alert: SwarmGpuRestartPending
+        expr: swarm_gpu_agent_findings{code="restart-pending"} > 0
+        for: 1h
+        annotations:
+          summary: dockerd on {{ $labels.node }} advertises other GPUs than its config lists.
+          description: Drain the node, then run `swarm-gpu-agent sync --restart-docker`.
+
+  # What an agent cannot say about itself.
+  - name: swarm-gpu-agent
+    rules:
+      - alert: SwarmGpuAgentDown
+        # A node that has not answered all week is taken for one without GPUs.
+        expr: |
+          up{job="swarm-gpu-agent"} == 0
+          and max_over_time(up{job="swarm-gpu-agent"}[7d]) == 1
+        for: 3m  # before the agent's own alerts expire, which takes 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The agent on {{ $labels.node }} does not answer.
+          description: Check the node, then `systemctl status swarm-gpu-agent` there.
+
+      - alert: SwarmGpuNoAgents
+        expr: absent(up{job="swarm-gpu-agent"} == 1)
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: Prometheus reaches no agent at all.
+          description: Check its access to a manager's Docker socket, and metrics.listen.
+
+      - alert: SwarmGpuSweepStale
+        expr: |
+          time() - swarm_gpu_agent_last_good_sweep_timestamp_seconds > 300
+          unless swarm_gpu_agent_paused == 1
+        for: 5m  # the age is high for a moment after each start and each pause
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent on {{ $labels.node }} answers but completes no sweep.
+          description: Run `swarm-gpu-agent status` there, and read the agent's log.
+
+      - alert: SwarmGpuPausedLong
+        expr: swarm_gpu_agent_paused == 1
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent on {{ $labels.node }} has been paused for over 6 hours.
+          description: If the maintenance is over, run `swarm-gpu-agent resume` there.
+
+      - alert: SwarmGpuDeliveryFailing
+        expr: increase(swarm_gpu_agent_delivery_failures_total[5m]) > 0
+        for: 10m  # longer than the window, so that one burst of retries does not count
+        labels:
+          severity: warning
+        annotations:
+          summary: Deliveries from {{ $labels.node }} to {{ $labels.receiver }} keep failing.
+          description: Look for delivery_failed in the agent's log.
+
+      - alert: SwarmGpuDeliveryDropped
+        expr: increase(swarm_gpu_agent_delivery_drops_total[30m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.receiver }} missed a message from {{ $labels.node }}."
+          description: Run `swarm-gpu-agent status` there to see what is open.

@@ -1,0 +1,67 @@
+"""What can be checked of monitoring/ and its page without a node."""
+
+import json
+import re
+from collections import Counter
+from typing import get_args
+
+import pytest
+import yaml
+
+from agent.model import Code, Notice
+from agent.report.metrics import Metrics
+from agent.report.webhook import json_message
+from tests.rig.process import run_on_host
+from tests.rig.product import REPOSITORY
+from tests.rig.prometheus import MONITORING, require
+from tests.scenes import PILE_UP, judge
+
+RULES, RULE_TESTS = MONITORING / "alerts.yml", MONITORING / "alerts.test.yml"
+PAGE = REPOSITORY / "docs/alerts.md"
+
+
+def metrics_in(file):
+    return set(re.findall(r"swarm_gpu_agent_\w+", file.read_text()))
+
+
+def exported():
+    deliveries = Counter(("chat", outcome) for outcome in ("sent", "failed", "dropped"))
+    families = Metrics(judge(*PILE_UP), deliveries=deliveries).collect()
+    return {sample.name for family in families for sample in family.samples}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [("check", "config", MONITORING / "prometheus.yml"), ("test", "rules", RULE_TESTS)],
+    ids=["config", "rules"],
+)
+def test_promtool_passes(arguments):
+    assert "SUCCESS" in run_on_host(require("promtool", "prometheus"), *arguments)
+
+
+@pytest.mark.parametrize("file", [RULE_TESTS, PAGE], ids=lambda file: file.name)
+def test_every_rule_is_tested_and_documented(file):
+    groups = yaml.safe_load(RULES.read_text())["groups"]
+    names = {rule["alert"] for group in groups for rule in group["rules"]}
+    assert names <= set(re.findall(r"\w+", file.read_text()))
+
+
+@pytest.mark.parametrize("file", [RULES, MONITORING / "dashboard.json"], ids=lambda file: file.name)
+def test_every_metric_that_is_queried_is_exported(file):
+    assert set() < metrics_in(file) <= exported()
+
+
+def test_the_page_lists_exactly_the_exported_metrics():
+    assert metrics_in(PAGE) == exported()
+
+
+def test_every_code_in_the_rules_exists():
+    selectors = re.findall(r'code[=!~]+"(.+?)"', RULES.read_text())
+    assert set() < {code for each in selectors for code in each.split("|")} <= set(get_args(Code))
+
+
+def test_the_example_on_the_page_has_the_keys_of_a_real_message():
+    (block,) = re.findall(r"```json\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    example = json.loads(block)
+    real = json_message(Notice(opened=judge(*PILE_UP).findings), "node", 0)
+    assert (example.keys(), example["events"][0].keys()) == (real.keys(), real["events"][0].keys())
