@@ -5,6 +5,8 @@ resource_kind: null        # the kind that this node already advertises, else NV
 
 gpus:
   exclude: []              # full UUIDs, from `nvidia-smi -L`, that nobody is offered
+  lease: []                # UUIDs kept from Swarm, for GPU_LEASE; or all
+  replicas: 1              # Swarm tasks for each GPU; above 1 needs the gate
 
 advertise:
   write: true              # false: another tool owns daemon.json, so only compare
@@ -13,7 +15,7 @@ advertise:
 verify:
   interval: 1s             # how often GPU use is read
   resync: 15s              # how often containers are listed and their reach is checked
-  unreserved: warn         # or allow: report unreserved use only on an assigned GPU
+  unreserved: warn         # or allow: report it only on an assigned GPU; or deny, with the gate
   exempt: []
   # exempt:
   #   - service: monitoring_*
@@ -31,6 +33,12 @@ respond:
     per_service: 3
     per_node: 10
     window: 1h
+
+gate:
+  enabled: false           # read docs/gate.md first
+  placement: swarm         # or topology: the best-linked free GPUs, whatever Swarm picked
+  path: /usr/local/lib/swarm-gpu-agent/gate
+  next_runtime: null       # the NVIDIA runtime that daemon.json registers
 
 health:
   xids: [48, 62, 64, 74, 79, 95, 119, 120]   # those that mean a hardware fault

@@ -28,6 +28,14 @@ def _uuid(value: str) -> str:
     return canonical(value)
 
 
+def _uuid_or_all(value: str) -> str:
+    return value if value == "all" else _uuid(value)
+
+
+def _all_as_list(value: object) -> object:
+    return ["all"] if str(value).lower() == "all" else value
+
+
 def _kind(value: str) -> str:
     if not re.fullmatch(r"[\w./-]+", value, re.ASCII):
         raise ValueError(f"{value!r} is not a resource kind; write one word, such as NVIDIA-GPU")
@@ -70,6 +78,7 @@ def _listen(value: str | None) -> str | None:
 Duration = Annotated[float, BeforeValidator(_seconds)]
 Period = Annotated[Duration, AfterValidator(_period)]
 Uuid = Annotated[str, AfterValidator(_uuid)]
+UuidOrAll = Annotated[str, AfterValidator(_uuid_or_all)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 
 
@@ -92,6 +101,11 @@ class Section(BaseModel):
 
 class Gpus(Section):
     exclude: tuple[Uuid, ...] = ()
+    lease: Annotated[tuple[UuidOrAll, ...], BeforeValidator(_all_as_list)] = ()
+    replicas: Annotated[int, Field(ge=1, le=64)] = 1
+
+    def leases(self, uuid: str) -> bool:
+        return uuid in self.lease or "all" in self.lease
 
 
 class Advertise(Section):
@@ -115,7 +129,7 @@ class Exemption(Section):
 class Verify(Section):
     interval: Period = 1.0
     resync: Period = 15.0
-    unreserved: Literal["allow", "warn"] = "warn"
+    unreserved: Literal["allow", "warn", "deny"] = "warn"
     exempt: tuple[Exemption, ...] = ()
 
 
@@ -135,6 +149,13 @@ class Respond(Section):
     plain_containers: bool = False
     replacement_timeout: Period = 120.0
     budget: Budget = Budget()
+
+
+class Gate(Section):
+    enabled: bool = False
+    placement: Literal["swarm", "topology"] = "swarm"
+    path: AbsolutePath = Path("/usr/local/lib/swarm-gpu-agent/gate")
+    next_runtime: AbsolutePath | None = None
 
 
 class Health(Section):
@@ -167,6 +188,13 @@ class Alerts(Section):
     group_wait: Duration = 5.0
     resolve_after: Duration = 15.0
 
+    @model_validator(mode="after")
+    def _names_differ(self) -> "Alerts":
+        names = [r.name for r in (*self.webhooks, *self.alertmanagers) if r.name]
+        if len(names) != len(set(names)):
+            raise ValueError("two receivers have the same name, so their metrics would merge")
+        return self
+
 
 class Metrics(Section):
     listen: Annotated[str | None, AfterValidator(_listen)] = "127.0.0.1:29835"
@@ -196,9 +224,18 @@ class Config(Section):
     advertise: Advertise = Advertise()
     verify: Verify = Verify()
     respond: Respond = Respond()
+    gate: Gate = Gate()
     health: Health = Health()
     alerts: Alerts = Alerts()
     metrics: Metrics = Metrics()
     docker: Docker = Docker()
     nvml: Nvml = Nvml()
     paths: Paths = Paths()
+
+    @model_validator(mode="after")
+    def _gate_is_on_where_needed(self) -> "Config":
+        if not self.gate.enabled and self.gpus.replicas > 1:
+            raise ValueError("gpus.replicas above 1 needs gate.enabled: true")
+        if not self.gate.enabled and self.verify.unreserved == "deny":
+            raise ValueError("verify.unreserved: deny needs gate.enabled: true")
+        return self

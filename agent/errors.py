@@ -28,5 +28,9 @@ class NoAnswerError(AgentError):
     exit_code = Exit.UNKNOWN
 
 
+class DockerStoppedError(NoAnswerError):
+    """No dockerd is there, as opposed to one that does not answer."""
+
+
 class ConfigError(AgentError):
     exit_code = Exit.BAD_CONFIG

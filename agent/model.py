@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from agent.allocation.formats import Claim
 from agent.memory import Ledger, Pause, Xid
 
 Severity = Literal["info", "warning", "critical"]
@@ -17,6 +18,7 @@ Code = Literal[
     "invalid-assignment",
     "gpu-fault",
     "restart-pending",
+    "poor-placement",
     "evidence-missing",
     "breaker-open",
 ]
@@ -34,6 +36,13 @@ class Gap:
 
 
 @dataclass(frozen=True)
+class Link:
+    peer: str
+    pcie: str | None  # as `nvidia-smi topo -m` names it: PIX, PXB, PHB, NODE or SYS
+    nvlinks: int = 0  # direct ones
+
+
+@dataclass(frozen=True)
 class Gpu:
     uuid: str
     index: int
@@ -42,6 +51,9 @@ class Gpu:
     memory_bytes: int | None = None
     bus_id: str | None = None  # as sysfs spells it: 0000:3b:00.0
     mig_enabled: bool = False
+    links: tuple[Link, ...] = ()
+    switch_links: int = 0  # NVLinks that end at an NVSwitch
+    numa_node: int | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +104,8 @@ class Container:
     labels: dict[str, str] = field(default_factory=dict)
     resources: dict[str, str] = field(default_factory=dict)  # its DOCKER_RESOURCE_* variables
     access: Access | None = None
+    claim: Claim | None = None  # None: the gate gave it nothing, if `claim_known`
+    claim_known: bool = True
 
     @property
     def title(self) -> str:
@@ -107,6 +121,7 @@ class Engine:
     default_runtime: str = "runc"
     in_swarm: bool = False
     manager: bool = False
+    labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,6 +132,16 @@ class Launch:
     config_file: str
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by long name
     under_systemd: bool = False
+
+
+@dataclass(frozen=True)
+class Stub:
+    """What the gate's shell stub is made from."""
+
+    path: str
+    next_runtime: tuple[str, ...]  # its command line
+    inventory: str
+    deny: bool
 
 
 @dataclass(frozen=True)
@@ -166,10 +191,28 @@ class Workload:
     use_known: bool
     invalid: tuple[str, ...] = ()  # values in its assignment that the toolkit cannot honour
     exempt: bool = False
+    shares: bool = False  # it holds replicas, not whole GPUs
+    bypasses_gate: bool = False
 
     @property
     def used(self) -> tuple[str, ...] | None:
         return self.seen_on if self.use_known else None
+
+    @property
+    def is_monitor(self) -> bool:
+        return self.container.claim is not None and self.container.claim.kind == "monitor"
+
+    @property
+    def would_be_denied(self) -> bool:
+        """Whether `unreserved: deny` takes its GPUs away at its next start."""
+        unreserved = self.assigned == () and not self.is_monitor
+        return unreserved and bool(self.reachable) and not self.bypasses_gate
+
+    def shares_with(self, other: "Workload") -> bool:
+        """Whether the two have asked to be on one GPU."""
+        mine, theirs = self.container.claim, other.container.claim
+        same_lease = bool(mine and theirs and mine.name and mine.name == theirs.name)
+        return same_lease or (self.shares and other.shares)
 
 
 @dataclass(frozen=True)

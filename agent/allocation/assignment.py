@@ -1,6 +1,7 @@
 """How Swarm names GPUs: `KIND=value` resources, and the variable that hands them to a task."""
 
 import re
+from collections.abc import Iterable
 
 VARIABLE_PREFIX = "DOCKER_RESOURCE_"
 DEFAULT_KIND = "NVIDIA-GPU"
@@ -25,6 +26,23 @@ def names_mig_device(value: str) -> bool:
     return value.startswith("MIG-")
 
 
+def names_device(value: str) -> bool:
+    return names_gpu(value) or names_mig_device(value)
+
+
+def replica_value(uuid: str, number: int) -> str:
+    return f"{uuid}::{number}"
+
+
+def is_replica(value: str) -> bool:
+    return names_gpu(value) and "::" in value
+
+
+def gpu_of(value: str) -> str:
+    """The value without its replica number."""
+    return value.partition("::")[0]
+
+
 def is_count(value: str) -> bool:
     return value.isascii() and value.lstrip("+-").isdigit()
 
@@ -38,9 +56,9 @@ def canonical(value: str) -> str:
     return "GPU-" + value[4:].lower() if names_gpu(value) else value
 
 
-def expand(value: str, uuids: "list[str] | tuple[str, ...]") -> str | None:
-    """The one GPU that a whole or shortened UUID can mean."""
+def expand(value: str, uuids: Iterable[str]) -> str | None:
+    """The one GPU that a whole or shortened UUID, or a replica of it, can mean."""
     if not names_gpu(value):
         return None
-    matches = [uuid for uuid in uuids if uuid.startswith(canonical(value))]
+    matches = [uuid for uuid in uuids if uuid.startswith(canonical(gpu_of(value)))]
     return matches[0] if len(matches) == 1 else None

@@ -3,87 +3,91 @@
 import contextlib
 import difflib
 import json
-import math
 
 import click
 
 from agent.config import Config
+from agent.daemon.inventory import keep_inventory
 from agent.daemon.machine import this_machine
+from agent.daemon.observer import Observer
 from agent.daemon.sync import Plan, Sync
 from agent.encoding import printable
 from agent.errors import Exit, NoAnswerError
 from agent.host.daemon_json import backup_path
-from agent.model import NvmlReading
 from agent.phrases import counted
 from agent.rules.advertise import gpu_entries
+from agent.rules.assess import assess
 
 
 def run_sync(config: Config, *, dry_run: bool, print_keys: bool, restart: bool) -> Exit:
     with contextlib.closing(this_machine(config)) as machine:
-        machine.nvml.request()
-        reading = machine.nvml.take(wait=math.inf)
+        observer = Observer(machine, config)
+        observer.look_once()
         machine.nvml.close()
-        assert reading is not None
+        reading, sync = observer.reading, Sync(machine, config)
+        incomplete = None if reading.complete else reading.gap
         # Whoever reads --print may replace the whole list with it, so it must be complete.
-        if reading.gap and (not reading.gpus or (print_keys and not reading.complete)):
-            raise NoAnswerError(f"{reading.gap.cause} Nothing was changed.", reading.gap.fix)
-        sync = Sync(machine, config)
+        if incomplete and print_keys:
+            raise NoAnswerError(incomplete.cause, incomplete.fix)
         plan = sync.plan(reading)
         for note in plan.notes:
             _say(f"note: {note}", err=True)
         if print_keys:
             click.echo(json.dumps(plan.keys, indent=2))
             return Exit.OK
-        _edit(sync, plan, dry_run)
-        _activate(sync, plan, dry_run, restart)
-    return _outcome(plan, reading)
-
-
-def _edit(sync: Sync, plan: Plan, dry_run: bool) -> None:
-    path = plan.before.path
-    gpus = f"{counted(len(gpu_entries(plan.resources, plan.kind)), 'value')} as {plan.kind}"
-    if plan.writes and dry_run:
-        _show_diff(plan)
-        sync.check(plan)
-    elif plan.writes:
-        sync.write(plan)
-        _say(f"Wrote {path}: it {plan.change or 'is tidied'}.")
-        _say(f"The previous file is {backup_path(path)}.")
-    elif not plan.change:
-        _say(f"Up to date: {plan.owner or path} advertises {gpus}.")
-    if plan.owner and plan.change:
-        _say(f"The GPUs are advertised by {plan.owner}. The right list {plan.change}.")
+        if dry_run:
+            _rehearse(sync, plan, restart)
+        else:
+            _carry_out(sync, plan, observer, restart and bool(reading.gpus))
+    if plan.left_to_owner:
+        _say(f"The GPUs are advertised by {plan.owner}. The right set-up {plan.left_to_owner}.")
         _say("Apply what `swarm-gpu-agent sync --print` shows.")
+    if incomplete:
+        raise NoAnswerError(f"{incomplete.cause} No entry was dropped.", incomplete.fix)
+    if not (plan.writes or plan.left_to_owner):
+        values = counted(len(gpu_entries(plan.resources, plan.kind)), "value")
+        _say(f"Up to date: {values} as {plan.kind}, set by {plan.owner or plan.before.path}.")
+    if plan.restart_pending and not restart and not (dry_run and plan.writes):
+        _say("restart-pending: dockerd reads the GPU list only when it starts.")
+        _say("A restart stops every container, so drain the node first.")
+        _say("Then run `swarm-gpu-agent sync --restart-docker`.")
+    return Exit.FAILED if plan.left_to_owner else Exit.OK
 
 
-def _show_diff(plan: Plan) -> None:
+def _rehearse(sync: Sync, plan: Plan, restart: bool) -> None:
     path = str(plan.before.path)
     before, after = plan.before.text.splitlines(), plan.after.text.splitlines()
     # One line of context, as the file can hold a proxy's password.
     for line in difflib.unified_diff(before, after, path, f"{path} (planned)", n=1, lineterm=""):
         _say(line.expandtabs(4))
+    if plan.writes:
+        sync.check(plan)
+    if restart and (plan.restart_pending or plan.stopped):
+        _say("Would restart dockerd, which stops every container.")
 
 
-def _activate(sync: Sync, plan: Plan, dry_run: bool, restart: bool) -> None:
-    if restart and (plan.restart_pending or plan.engine is None):
-        if dry_run:
-            _say("Would restart dockerd, which stops every container.")
-            return
+def _carry_out(sync: Sync, plan: Plan, observer: Observer, restart: bool) -> None:
+    def refresh_inventory() -> None:
+        observer.resync()
+        keep_inventory(assess(observer.snapshot(), observer.config), observer.config, plan.stopped)
+
+    sync.install_gate(plan)
+    if plan.writes:
+        sync.write(plan)
+        _say(f"Wrote {plan.before.path}: it {plan.change or 'is tidied'}.")
+        _say(f"The backup is {backup_path(plan.before.path)}.")
+    refresh_inventory()
+    if restart and (plan.restart_pending or plan.stopped):
         _say("Restarting dockerd...")
         sync.restart(plan)
-        _say("dockerd is running, with the new list.")
-    elif plan.restart_pending and not (dry_run and plan.writes):
-        _say("restart-pending: dockerd reads this list only when it starts.")
-        _say("A restart stops every container, so drain the node first.")
-        _say("Then run `swarm-gpu-agent sync --restart-docker`.")
-    elif plan.engine is None and plan.writes and not dry_run:
-        _say("dockerd did not answer; it will read the list when it next starts.")
-
-
-def _outcome(plan: Plan, reading: NvmlReading) -> Exit:
-    if reading.gap and not reading.complete:
-        raise NoAnswerError(f"{reading.gap.cause} No entry was dropped.", reading.gap.fix)
-    return Exit.FAILED if plan.owner and plan.change else Exit.OK
+        _say("dockerd is running again.")
+        # The restart may have freed GPUs for leases, or let the gate come out.
+        _carry_out(sync, sync.plan(observer.reading), observer, restart=False)
+    elif plan.reload_pending and observer.config.advertise.write:
+        sync.reload(plan)
+        _say("Reloaded dockerd. Running containers are as they were.")
+    elif plan.engine is None and plan.writes:
+        _say("dockerd did not answer; it will read the file when it next starts.")
 
 
 def _say(text: str, err: bool = False) -> None:

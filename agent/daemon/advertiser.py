@@ -34,7 +34,7 @@ class Advertiser:
         self._restarted_for: tuple[str, ...] | None = None
         self._trouble = Once("advertise_failed")
 
-    def consider(self, snapshot: Snapshot, reading: NvmlReading) -> None:
+    def consider(self, snapshot: Snapshot, reading: NvmlReading, file: bytes | None) -> None:
         """Starts a sync if anything that bears on it has changed."""
         if self._thread is not None and self._thread.is_alive():
             return
@@ -42,7 +42,7 @@ class Advertiser:
             self._situation = None
             return
         idle = snapshot.containers == ()
-        situation = (reading.gpus, reading.complete, snapshot.configured, snapshot.engine, idle)
+        situation = (reading.gpus, reading.complete, snapshot.engine, idle, file)
         retry_due = self._trouble.cause and time.monotonic() - self._considered_at > _RETRY_AFTER
         if situation != self._situation or retry_due:
             self._situation, self._considered_at = situation, time.monotonic()
@@ -60,11 +60,16 @@ class Advertiser:
             self._apply(self._sync.plan(reading))
 
     def _apply(self, plan: Plan) -> None:
+        self._sync.install_gate(plan)
         if plan.writes and not self._write(plan):
             return
-        if plan.owner and plan.change:
+        if plan.reload_pending and self._config.advertise.write:
+            self._sync.reload(plan)
+            log.info("docker_reloaded", gate=self._config.gate.enabled)
+            self._on_change()
+        if plan.left_to_owner:
             raise AgentError(
-                f"The GPUs are advertised by {plan.owner}. The right list {plan.change}.",
+                f"The GPUs are advertised by {plan.owner}. The right set-up {plan.left_to_owner}.",
                 "Apply what `swarm-gpu-agent sync --print` shows.",
             )
         if plan.restart_pending and self._restarted_for != plan.resources and self._may_restart():
@@ -86,7 +91,7 @@ class Advertiser:
             )
         self._sync.write(plan)
         self._writes.append((plan.resources, time.monotonic()))
-        log.info("advertised", file=str(plan.before.path), resources=list(plan.resources))
+        log.info("advertised", file=str(plan.before.path), change=plan.change)
         self._situation = None  # a quick revert would otherwise look like no change at all
         self._on_change()
         return True

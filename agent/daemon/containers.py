@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from agent.allocation.formats import RUNTIME_NAME
 from agent.daemon.machine import Machine
 from agent.errors import NoAnswerError
 from agent.model import Access, Container, Engine, Gap
@@ -12,13 +13,15 @@ class Containers:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._access_gaps: dict[str, Gap] = {}
+        self._claim_gaps: dict[str, Gap] = {}
         self._docker_gap: Gap | None = None
         self.by_id: dict[str, Container] = {}
         self.engine: Engine | None = None  # None while Docker gives no answer
 
     @property
     def gaps(self) -> list[Gap]:
-        gaps = (self._docker_gap, self._machine.kernel.blindness(), *self._access_gaps.values())
+        of_containers = (*self._access_gaps.values(), *self._claim_gaps.values())
+        gaps = (self._docker_gap, self._machine.kernel.blindness(), *of_containers)
         return list(dict.fromkeys(filter(None, gaps)))
 
     def relist(self) -> None:
@@ -51,13 +54,16 @@ class Containers:
     def notice_exits(self) -> None:
         """Docker reports an exit late, and by then the GPU may have a new holder."""
         for container in self.by_id.values():
-            if container.resources and not self._machine.kernel.is_alive(container.pid):
+            holds_gpus = container.resources or container.claim
+            if holds_gpus and not self._machine.kernel.is_alive(container.pid):
                 self._mark_stopping(container)
 
     def _is_outdated(self, container_id: str, state: str) -> bool:
         known = self.by_id.get(container_id)
+        if known is None or known.state != state or not known.claim_known:
+            return True
         # A restarted container keeps its id and state, but not its process.
-        return not (known and known.state == state and self._machine.kernel.is_alive(known.pid))
+        return not self._machine.kernel.is_alive(known.pid)
 
     def _inspect(self, container_ids: list[str]) -> None:
         for container_id in container_ids:
@@ -65,11 +71,23 @@ class Containers:
             known = self.by_id.get(container_id)
             if fresh is None:
                 self._forget(container_id)
-            elif known is not None and known.pid == fresh.pid:
+                continue
+            if known is not None and known.pid == fresh.pid:
                 # While it is paused it cannot be asked, so the last answer stands.
-                self.by_id[container_id] = replace(fresh, access=known.access)
-            else:
-                self.by_id[container_id] = fresh
+                fresh = replace(fresh, access=known.access)
+            self.by_id[container_id] = self._with_claim(fresh)
+
+    def _with_claim(self, container: Container) -> Container:
+        kernel = self._machine.kernel
+        self._claim_gaps.pop(container.id, None)
+        if container.runtime != RUNTIME_NAME:
+            return container
+        try:
+            return replace(container, claim=kernel.claim(container))
+        except NoAnswerError as error:
+            if kernel.is_alive(container.pid) and not kernel.blindness():
+                self._claim_gaps[container.id] = Gap("access", error.cause, error.fix)
+            return replace(container, claim_known=False)
 
     def _check_access(self, container_ids: Iterable[str]) -> None:
         kernel = self._machine.kernel
@@ -95,6 +113,7 @@ class Containers:
     def _forget(self, container_id: str) -> None:
         self.by_id.pop(container_id, None)
         self._access_gaps.pop(container_id, None)
+        self._claim_gaps.pop(container_id, None)
 
     def _lose_docker(self, error: NoAnswerError) -> None:
         self.engine = None

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from agent.config import Config
 from agent.daemon import wakeups
 from agent.daemon.advertiser import Advertiser
+from agent.daemon.inventory import keep_inventory
 from agent.daemon.machine import Connect
 from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
@@ -127,16 +128,19 @@ class Daemon:
             observer.resync()
         if observer.recall.pause():
             observer.forget_nvml()
-        assessment = self._judge()
+        before, assessment = self.assessment, self._judge()
 
         with self._state_trouble:
+            if assessment is not before or Wake.RESYNC in reasons or self._state_trouble.cause:
+                keep_inventory(assessment, self._config)
             observer.recall.keep(assessment.snapshot.gpus, self._config.health.xids)
         self._respond(assessment, is_second_look, Wake.TICK in reasons)
-        self._advertiser.consider(assessment.snapshot, observer.reading)
+        self._advertiser.consider(assessment.snapshot, observer.reading, observer.daemon_json)
         self._nvml.steer(assessment, observer.reading, reasons)
 
         self._notifier.update(assessment, self._responder.finished())
-        if not assessment.snapshot.gaps and assessment.snapshot.gpus_complete:
+        blind = any(finding.code == "evidence-missing" for finding in assessment.findings)
+        if assessment.snapshot.gpus_complete and not blind:
             self._metrics.last_good_sweep = time.time()
 
     def _judge(self) -> Assessment:

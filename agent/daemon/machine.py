@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from agent.allocation.formats import Claim
 from agent.config import Config
-from agent.host import docker, dockerd, kernel, nvml, toolkit
+from agent.host import docker, dockerd, gate, kernel, nvml, toolkit
 from agent.memory import Xid
-from agent.model import Access, Container, Engine, Gap, Launch, NvmlReading, Process, Toolkit
+from agent.model import Access, Container, Engine, Gap, Launch, NvmlReading, Process, Stub, Toolkit
 
 
 class Nvml(Protocol):
@@ -34,6 +35,7 @@ class Dockerd(Protocol):
     def known_flags(self, launch: Launch) -> frozenset[str]: ...
     def objection(self, launch: Launch, text: str) -> str | None: ...
     def joined_swarm(self, data_root: str) -> bool: ...
+    def reload(self, launch: Launch) -> None: ...
     def restart(self, launch: Launch) -> None: ...
 
 
@@ -45,6 +47,7 @@ class Kernel(Protocol):
     def blindness(self) -> Gap | None: ...
     def is_alive(self, pid: int) -> bool: ...
     def process(self, pid: int) -> Process | None: ...
+    def claim(self, container: Container) -> Claim | None: ...
     def check_access(
         self, containers: Sequence[Container]
     ) -> Mapping[str, Access | Gap | None]: ...
@@ -57,6 +60,7 @@ class Machine:
     dockerd: Dockerd
     kernel: Kernel
     toolkit: Callable[[], Toolkit | None]
+    install_stub: Callable[[Stub], None]
 
     def close(self) -> None:
         self.nvml.close()
@@ -74,4 +78,5 @@ def this_machine(config: Config, on_nvml_reply: Callable[[], None] = lambda: Non
         dockerd.Dockerd(config.docker),
         kernel.LinuxKernel(config.paths.kernel_log),
         toolkit.ToolkitReader().read,
+        gate.install_stub,
     )

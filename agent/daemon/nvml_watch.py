@@ -48,4 +48,5 @@ def _may_compute(workload: Workload) -> bool:
     """Access that was revoked, or cannot be checked, may still be in use."""
     access = workload.container.access
     has_nodes = workload.assigned != () if access is None else bool(access.visible)
-    return has_nodes and not workload.exempt and workload.container.state != "stopping"
+    only_looks = workload.exempt or workload.is_monitor
+    return has_nodes and not only_looks and workload.container.state != "stopping"

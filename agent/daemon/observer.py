@@ -30,6 +30,11 @@ class Observer:
         self._kind = resource_kind(config, None, None)
         self._toolkit: Toolkit | None = None
 
+    @property
+    def daemon_json(self) -> bytes | None:
+        """Kept out of the snapshot, as it can hold secrets."""
+        return self._dockerd.file.raw if isinstance(self._dockerd, DockerdConfig) else None
+
     def look_once(self) -> Snapshot:
         self._machine.nvml.request()  # NVML starts up while Docker is being read
         self.resync()

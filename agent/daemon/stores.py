@@ -13,6 +13,7 @@ class Written:
     """What the agent must remember about its own edits to daemon.json."""
 
     kind: str | None = None  # stack files name it, so it must survive another tool's rewrite
+    default_runtime: str | None = None  # the one that the gate took the place of
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,36 @@
 """Brings daemon.json in line with the GPUs. The command and the daemon take the same steps."""
 
-from dataclasses import dataclass, replace
+import contextlib
+from dataclasses import dataclass
 from typing import Any
 
+import tenacity
+
+from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.daemon.dockerd_config import DockerdConfig, resource_kind
 from agent.daemon.machine import Machine
-from agent.daemon.stores import Stores
-from agent.errors import AgentError, NoAnswerError
+from agent.daemon.stores import Stores, Written
+from agent.errors import AgentError, DockerStoppedError, NoAnswerError
 from agent.host import daemon_json
 from agent.host.daemon_json import DaemonJson
 from agent.model import Engine, Launch, NvmlReading
-from agent.rules import advertise, startup
+from agent.rules import advertise, gate, startup
 
-_MANAGED_KEYS = (advertise.KEY,)
+_RELOAD_TIMEOUT = 15.0
 
 
 @dataclass(frozen=True)
 class Plan:
     launch: Launch
     engine: Engine | None
+    stopped: bool  # dockerd is down, as opposed to not answering
     kind: str
     keys: dict[str, Any]  # the agent's keys, as they should be
     configured: tuple[str, ...]
     before: DaemonJson
     after: DaemonJson  # the same as `before` when there is nothing to write
-    owner: str | None  # who else controls the resources, if the agent only compares
+    owner: str | None  # who else controls the resources, if the agent only compares them
     notes: tuple[str, ...]
 
     @property
@@ -33,13 +38,21 @@ class Plan:
         return tuple(self.keys[advertise.KEY])
 
     @property
-    def change(self) -> str:
-        """How the wanted GPUs differ from the configured ones. Empty if they do not."""
-        return advertise.difference(self.configured, self.resources, self.kind)
-
-    @property
     def writes(self) -> bool:
         return self.after is not self.before
+
+    @property
+    def change(self) -> str:
+        """What the write does. Empty if there is none."""
+        resources = self.configured if self.owner else self.resources
+        return self._difference(resources, self.before.settings, self.after.settings)
+
+    @property
+    def left_to_owner(self) -> str:
+        """What else should change, but is not the agent's to write."""
+        resources = self.resources if self.owner else self.configured
+        settings = self.after.settings
+        return self._difference(resources, settings, settings | self.keys)
 
     @property
     def restart_pending(self) -> bool:
@@ -47,6 +60,26 @@ class Plan:
         next_start = self.configured if self.owner else self.resources
         engine = self.engine
         return bool(engine and advertise.difference(engine.resources, next_start, self.kind))
+
+    @property
+    def reload_pending(self) -> bool:
+        """Whether the gate is yet to go in or out, once the plan is carried out."""
+        if self.engine is None:
+            return False
+        live, wanted = self.engine.default_runtime, gate.default_runtime(self.after.settings)
+        # A reload with a file that lacks the gate would unregister it under its containers.
+        registered = RUNTIME_NAME in gate.runtimes(self.after.settings)
+        return live != wanted and RUNTIME_NAME in (live, wanted) and registered
+
+    def _difference(
+        self, resources: tuple[str, ...], old: gate.Settings, new: gate.Settings
+    ) -> str:
+        changes = [advertise.difference(self.configured, resources, self.kind)]
+        if gate.default_runtime(old) != gate.default_runtime(new):
+            changes.append(f"makes {gate.default_runtime(new)} the default runtime")
+        elif gate.runtimes(old) != gate.runtimes(new):
+            changes.append(f"registers {RUNTIME_NAME}")
+        return "; ".join(filter(None, changes))
 
 
 class Sync:
@@ -56,31 +89,52 @@ class Sync:
         self._written = Stores(config.paths).written
 
     def plan(self, reading: NvmlReading) -> Plan:
+        engine, stopped = None, False
         try:
             engine = self._machine.docker.engine()
-        except NoAnswerError:
-            engine = None
+        except NoAnswerError as error:
+            stopped = isinstance(error, DockerStoppedError)
+        config = self._config
         dockerd = DockerdConfig.read(self._machine, engine)
-        kind = resource_kind(self._config, dockerd, engine)
-        wanted = advertise.wanted(dockerd.resources, kind, reading, self._config.gpus)
-        keys = {advertise.KEY: list(wanted.resources)}
+        kind = resource_kind(config, dockerd, engine)
+        wanted = advertise.wanted(dockerd.resources, kind, reading, config.gpus)
         owner = None
-        if advertise.FLAG in dockerd.launch.flags:
-            owner = f"dockerd's --{advertise.FLAG} flags"
-        elif not self._config.advertise.write:
+        if not config.advertise.write:
             owner = "another tool (advertise.write is false)"
-        changes = {} if owner or wanted.resources == dockerd.resources else keys
+        elif advertise.FLAG in dockerd.launch.flags:
+            owner = f"dockerd's --{advertise.FLAG} flags"
+        next_start = dockerd.resources if owner else wanted.resources
+
+        notes = wanted.notes
+        changes = gate.keys(dockerd.file.settings, config, self._earlier_default())
+        live = engine.resources if engine else () if stopped else dockerd.resources
+        if changes and not config.gate.enabled and gate.has_replicas((*live, *next_start)):
+            changes = {}
+            notes += ("The gate stays on until dockerd no longer advertises replicas.",)
+        keys = {advertise.KEY: list(wanted.resources), **changes}
+        if next_start != dockerd.resources:
+            changes = keys
         return Plan(
             dockerd.launch,
             engine,
+            stopped,
             kind,
             keys,
             configured=dockerd.resources,
             before=dockerd.file,
-            after=dockerd.file.with_settings(changes),
+            after=dockerd.file.with_settings(changes if config.advertise.write else {}),
             owner=owner,
-            notes=wanted.notes,
+            notes=notes,
         )
+
+    def install_gate(self, plan: Plan) -> None:
+        """Comes before the write that registers it. Once installed, it is kept up to date."""
+        config = self._config
+        needed = config.gate.enabled
+        if needed or config.gate.path.exists():
+            with contextlib.suppress(*(() if needed else (AgentError,))):
+                stub = gate.stub(plan.before.settings, config, self._earlier_default())
+                self._machine.install_stub(stub)
 
     def check(self, plan: Plan) -> None:
         """Raises unless dockerd would start with the planned file."""
@@ -104,8 +158,34 @@ class Sync:
 
     def write(self, plan: Plan) -> None:
         self.check(plan)
-        daemon_json.replace(plan.before, plan.after, daemon_json.backup_path(plan.before.path))
-        self._written.update(lambda written: replace(written, kind=plan.kind))
+        default = gate.default_runtime(plan.before.settings)
+        earlier = self._earlier_default() if default == RUNTIME_NAME else default
+        self._written.update(lambda _: Written(plan.kind, earlier))
+        backup = daemon_json.backup_path(plan.before.path)
+        daemon_json.replace(plan.before, plan.after, None if self._keeps_backup(plan) else backup)
+
+    def reload(self, plan: Plan) -> None:
+        """Puts the gate in or out. It restarts nothing."""
+        assert plan.engine is not None
+        self.check(plan)
+        labels = plan.after.settings.get("labels")
+        if labels is not None and set(labels) != set(plan.engine.labels):
+            raise AgentError(
+                "A reload would also apply the file's changed labels, which can evict GPU tasks.",
+                "Undo that change, or drain the node and run `systemctl reload docker`.",
+            )
+        self._machine.dockerd.reload(plan.launch)
+        wanted = gate.default_runtime(plan.after.settings)
+        attempts = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda engine: engine.default_runtime != wanted),
+            wait=tenacity.wait_fixed(0.1),
+            stop=tenacity.stop_after_delay(_RELOAD_TIMEOUT),
+        )
+        try:
+            attempts(self._machine.docker.engine)
+        except tenacity.RetryError:
+            cause = f"dockerd was reloaded, but did not make {wanted} its default runtime."
+            raise AgentError(cause, "See dockerd's log for the reason.") from None
 
     def restart(self, plan: Plan) -> None:
         """Stops every container. If dockerd does not come back, the agent's edit is undone."""
@@ -123,14 +203,33 @@ class Sync:
         """Whether dockerd has already failed to start with the planned file."""
         return daemon_json.read(daemon_json.rejected_path(plan.before.path)).raw == plan.after.raw
 
+    def _earlier_default(self) -> str | None:
+        with contextlib.suppress(NoAnswerError):
+            return self._written.read().default_runtime
+        return None
+
+    def _keeps_backup(self, plan: Plan) -> bool:
+        """After two writes with no restart between, the older file is the one that has run."""
+        if plan.engine is None or plan.engine.resources == plan.configured:
+            return False
+        with contextlib.suppress(AgentError):
+            backup = self._backup_of(plan.before)
+            if backup is not None:
+                resources = advertise.in_file(backup.settings, str(backup.path))
+                return not advertise.difference(resources, plan.engine.resources, plan.kind)
+        return False
+
+    def _backup_of(self, file: DaemonJson) -> DaemonJson | None:
+        """None if restoring it would also undo what people have changed, such as the data root."""
+        backup = daemon_json.read(daemon_json.backup_path(file.path))
+        ours_alone = gate.differ_only_in_agent_keys(backup.settings, file.settings)
+        return backup if backup.raw and ours_alone else None
+
     def _roll_back(self, plan: Plan) -> str:
         path = plan.before.path
-        current = daemon_json.read(path)
-        backup = daemon_json.read(daemon_json.backup_path(path))
-        rejected = daemon_json.rejected_path(path)
-        # An old backup would also undo what people have changed since, such as the data root.
-        if backup.raw and _unmanaged(backup) == _unmanaged(current):
-            daemon_json.replace(current, replace(backup, path=path), keep_old_at=rejected)
+        current, rejected = daemon_json.read(path), daemon_json.rejected_path(path)
+        if backup := self._backup_of(current):
+            daemon_json.replace(current, backup, keep_old_at=rejected)
             done = f"The previous {path.name} was restored (the new one is kept as {rejected})"
         else:
             done = f"{path} was left as it is, since no backup holds its other settings"
@@ -139,7 +238,3 @@ class Sync:
         except AgentError:
             return f"{done}, and dockerd is still DOWN."
         return f"{done}, and dockerd is running again."
-
-
-def _unmanaged(file: DaemonJson) -> dict[str, Any]:
-    return {key: value for key, value in file.settings.items() if key not in _MANAGED_KEYS}

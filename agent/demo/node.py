@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from agent.allocation.allocate import allocate
 from agent.allocation.assignment import DEFAULT_KIND, variable_for
+from agent.allocation.formats import RUNTIME_NAME, Claim, load_inventory
+from agent.allocation.request import Reservation
 from agent.config import Config
 from agent.daemon.machine import Machine
 from agent.host import daemon_json
@@ -20,9 +23,10 @@ from agent.model import (
     Launch,
     NvmlReading,
     Process,
+    Stub,
     Toolkit,
 )
-from agent.rules import advertise
+from agent.rules import advertise, gate
 
 GPUS = (
     Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, "NVIDIA H100 80GB HBM3"),
@@ -45,15 +49,20 @@ class SimulatedNode:
         # Replaced whole on each change, because the daemon reads it from another thread.
         self._containers: dict[str, Container] = {}
         self._events: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._stub: Stub | None = None
         self._pids = itertools.count(4101)
 
     def connect(self, _config: Config, on_nvml_reply: Callable[[], None]) -> Machine:
-        return Machine(_Nvml(self, on_nvml_reply), self, self, self, lambda: self.toolkit)
+        nvml = _Nvml(self, on_nvml_reply)
+        return Machine(nvml, self, self, self, lambda: self.toolkit, self._install_stub)
 
     def start_task(self, task: str, gpu: str) -> None:
-        """Toolkit 1.18 gives a CUDA image every GPU, whatever Swarm assigned."""
-        honoured = self.toolkit.version != "1.18.1"
-        minors = tuple(g.index for g in GPUS if g.uuid == gpu or not honoured)
+        """Toolkit 1.18 gives a CUDA image every GPU, unless the gate has named some."""
+        runtime = self._engine.default_runtime
+        claim = self._pass_gate(gpu) if runtime == RUNTIME_NAME else None
+        ignored = self.toolkit.version == "1.18.1" and claim is None
+        given = claim.gpus if claim else (gpu,)
+        minors = tuple(g.index for g in GPUS if g.uuid in given or ignored)
         pid = next(self._pids)
         container = Container(
             id=hashlib.sha256(str(pid).encode()).hexdigest(),
@@ -62,11 +71,28 @@ class SimulatedNode:
             pid=pid,
             service=task.partition(".")[0],
             task=task,
+            runtime=runtime,
             resources={_VARIABLE: gpu},
             access=Access(minors, minors),
+            claim=claim,
         )
         self._containers = self._containers | {container.id: container}
         self._events.put(container.id)
+
+    def remove_tasks(self) -> None:
+        ended, self._containers = self._containers, {}
+        for container_id in ended:
+            self._events.put(container_id)
+
+    def _pass_gate(self, gpu: str) -> Claim:
+        """The gate's real choice, from the inventory that the daemon wrote."""
+        assert self._stub is not None
+        inventory = load_inventory(Path(self._stub.inventory).read_bytes())
+        holders = {key: c.claim for key, c in self._containers.items() if c.claim}
+        return allocate(Reservation((_VARIABLE,), (gpu,)), inventory, holders)
+
+    def _install_stub(self, stub: Stub) -> None:
+        self._stub = stub
 
     def pids_on(self, gpu: Gpu) -> tuple[int, ...]:
         """A job computes on the first GPU that it can reach, as CUDA does."""
@@ -113,6 +139,10 @@ class SimulatedNode:
     def joined_swarm(self, data_root: str) -> bool:
         return True
 
+    def reload(self, launch: Launch) -> None:
+        default = gate.default_runtime(daemon_json.read(self.daemon_json).settings)
+        self._engine = replace(self._engine, default_runtime=default)
+
     def restart(self, launch: Launch) -> None:
         resources = advertise.configured(launch, daemon_json.read(self.daemon_json).settings)
         self._engine = replace(self._engine, resources=resources)
@@ -136,6 +166,9 @@ class SimulatedNode:
     def process(self, pid: int) -> Process | None:
         owners = [c.id for c in self._containers.values() if c.pid == pid]
         return Process(pid, "python", tuple(owners)) if owners else None
+
+    def claim(self, container: Container) -> Claim | None:
+        return container.claim
 
     def check_access(self, containers: Sequence[Container]) -> dict[str, Access | None]:
         return {c.id: c.access if c.id in self._containers else None for c in containers}

@@ -43,6 +43,17 @@ def tell() -> None:
             _heading("3. The toolkit is upgraded. The agent replaces the offender, not the victim.")
             node.toolkit = replace(node.toolkit, version="1.19.0")
             stage.show(stage.wait_for(_replacement_is_healthy))
+
+            _heading("4. Prevention: the gate is turned on, back on toolkit 1.18.1.")
+            node.remove_tasks()
+            node.toolkit = replace(node.toolkit, version="1.18.1")
+            stage.turn_gate_on()
+            stage.wait_for(lambda _: stage.has_logged("docker_reloaded"))
+
+            _heading("5. After a manager's restart, Swarm gives two tasks the same GPU.")
+            node.start_task("train.1", GPUS[0].uuid)
+            node.start_task("serve.1", GPUS[0].uuid)
+            stage.show(stage.wait_for(_both_gpus_are_used_rightly))
     click.echo("\nThat node was simulated. On a real one, start with `swarm-gpu-agent status`.")
 
 
@@ -50,10 +61,11 @@ class _Stage:
     """Runs the daemon in the background, and prints its log between the story's steps."""
 
     def __init__(self, node: SimulatedNode, scratch: Path) -> None:
-        self.settings = {
+        self._settings: dict[str, dict[str, object]] = {
             "advertise": {"restart_docker": "when-idle"},
             "verify": {"interval": "100ms", "resync": "200ms"},
             "respond": {"action": "restart", "grace": "500ms"},
+            "gate": {"path": scratch / "gate"},
             "metrics": {"listen": None},
             "paths": {"state": scratch / "state", "run": scratch / "run"},
         }
@@ -87,6 +99,10 @@ class _Stage:
         assert seen is not None
         return seen
 
+    def turn_gate_on(self) -> None:
+        self._settings["gate"]["enabled"] = True
+        self._daemon.inbox.post(Wake.RELOAD)
+
     def has_logged(self, event: str) -> bool:
         return f'"event": "{event}"' in self._log.getvalue()
 
@@ -95,7 +111,7 @@ class _Stage:
         print_status(seen, decisions=preview(seen, self._config().respond))
 
     def _config(self) -> Config:
-        return Config.model_validate(self.settings)
+        return Config.model_validate(self._settings)
 
     def _print_log(self) -> None:
         lines = self._log.getvalue().splitlines()
@@ -114,3 +130,8 @@ def _heading(text: str) -> None:
 def _replacement_is_healthy(seen: Assessment) -> bool:
     ledger = seen.snapshot.ledger
     return ledger is not None and any(action.outcome == "healthy" for action in ledger.actions)
+
+
+def _both_gpus_are_used_rightly(seen: Assessment) -> bool:
+    gated = [workload for workload in seen.workloads if workload.container.claim]
+    return not seen.findings and sum(bool(workload.used) for workload in gated) == len(GPUS)

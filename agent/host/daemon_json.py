@@ -74,13 +74,14 @@ def rejected_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.swarm-gpu-agent.rejected")
 
 
-def replace(old: DaemonJson, new: DaemonJson, keep_old_at: Path) -> None:
+def replace(old: DaemonJson, new: DaemonJson, keep_old_at: Path | None) -> None:
     target = old.path.resolve()  # through a symlink, so that it stays one
     with files.locked(target.parent):
         # Other tools take no lock, so look again as late as possible.
         if _read_bytes(target) != old.raw:
             raise AgentError(f"{old.path} changed while it was being edited.", "Try again.")
-        files.write_atomically(keep_old_at, old.raw or b"{}\n", like=target)
+        if keep_old_at is not None:
+            files.write_atomically(keep_old_at, old.raw or b"{}\n", like=target)
         files.write_atomically(target, new.raw, like=target)
 
 

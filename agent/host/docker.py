@@ -37,6 +37,7 @@ class DockerClient:
             resources=tuple(map(_resource, info.get("GenericResources") or ())),
             default_runtime=info.get("DefaultRuntime", ""),
             in_swarm=swarm.get("LocalNodeState", "inactive") != "inactive",
+            labels=tuple(info.get("Labels") or ()),
             # A locked or starting node does not tell its role, so it may be a manager.
             manager=bool(swarm.get("ControlAvailable"))
             or swarm.get("LocalNodeState") in ("locked", "pending", "error"),

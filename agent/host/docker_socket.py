@@ -8,7 +8,7 @@ import requests
 import urllib3
 
 from agent import config
-from agent.errors import NoAnswerError
+from agent.errors import DockerStoppedError, NoAnswerError
 from agent.host import systemd
 
 _CREDENTIALS = struct.Struct("3i")
@@ -39,10 +39,6 @@ def listener_pid(connection: socket.socket) -> int:
     """Who opened the socket: dockerd, or systemd for it. 0 if outside this PID namespace."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return int(_CREDENTIALS.unpack(credentials)[0])
-
-
-class DockerStoppedError(NoAnswerError):
-    """No dockerd is there, as opposed to one that does not answer."""
 
 
 def _not_running(settings: config.Docker) -> NoAnswerError:

@@ -1,7 +1,9 @@
 """The dockerd program: the flags and file it starts with, and having it check or load a file."""
 
 import contextlib
+import os
 import re
+import signal
 import tempfile
 from pathlib import Path
 
@@ -96,6 +98,17 @@ class Dockerd:
                 "Restart it the way you started it, or set docker.unit in the config.",
             )
         systemd.restart(self._settings.unit)
+
+    def reload(self, launch: Launch) -> None:
+        service = systemd.service(self._settings.unit) if launch.under_systemd else None
+        pid = service.main_pid if service else self._listener()
+        # To any other process, SIGHUP may mean the end.
+        if not pid or procfs.name_of(pid) != "dockerd":
+            raise AgentError("Cannot find dockerd's process.", "Run `systemctl reload docker`.")
+        try:
+            os.kill(pid, signal.SIGHUP)
+        except OSError as error:
+            raise AgentError(f"Cannot reload dockerd: {error.strerror}.", "Run as root.") from None
 
     def _listener(self) -> int | None:
         """The dockerd that opened the socket. None if it is down, or systemd opened it."""

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from agent.allocation.formats import Claim
 from agent.errors import NoAnswerError
-from agent.host import cgroup, procfs
+from agent.host import cgroup, gate, procfs
 from agent.host.kernel_log import KernelLog
 from agent.memory import Xid
 from agent.model import Container, Gap, Process
@@ -53,3 +54,11 @@ class LinuxKernel:
 
     def check_access(self, containers: Sequence[Container]) -> dict[str, cgroup.Answer]:
         return cgroup.check_access(containers)
+
+    def claim(self, container: Container) -> Claim | None:
+        try:
+            return gate.read_claim(container)
+        except (OSError, ValueError) as error:
+            why = error.strerror if isinstance(error, OSError) else "it is damaged or misplaced"
+            cause = f"Cannot read the gate's claim for {container.title}: {why}."
+            raise NoAnswerError(cause, "Run as root. If it lasts, replace the container.") from None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.durations import format_duration
-from agent.model import Gap, Gpu, NvmlReading
+from agent.model import Gap, Gpu, Link, NvmlReading
 
 _WORKER = Path(__file__).with_name("nvml_worker.py")
 _MAX_STUCK_WORKERS = 3
@@ -31,6 +31,7 @@ _FIXES = {  # by NVML's error code
 class _Worker:
     def __init__(self, on_reply: Callable[[], None]) -> None:
         self.replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._gpus: tuple[Gpu, ...] = ()
         # Not run by path, which would let this folder's modules shadow the standard library.
         start = f"import runpy; runpy.run_path({str(_WORKER)!r}, run_name='__main__')"
         self.process = subprocess.Popen(
@@ -47,6 +48,15 @@ class _Worker:
         with contextlib.suppress(BrokenPipeError):  # the listener reports its end
             self.process.stdin.write(b"\n")
             self.process.stdin.flush()
+
+    def parse(self, line: bytes) -> NvmlReading:
+        reply = json.loads(line)
+        if "gpus" in reply:
+            self._gpus = tuple(
+                Gpu(**gpu | {"links": tuple(Link(**link) for link in gpu["links"])})
+                for gpu in reply["gpus"]
+            )
+        return _reading(reply, self._gpus)
 
     def retire(self, *, busy: bool) -> None:
         """Never waits: a process stuck in the driver can outlive even SIGKILL."""
@@ -123,7 +133,7 @@ class NvmlClient:
             self.close()
             return _failed(f"NVML did not answer within {format_duration(self._allowed)}.")
         self._deadline = None
-        reading = _parse(json.loads(line)) if line.endswith(b"\n") else _failed("NVML crashed.")
+        reading = self._worker.parse(line) if line.endswith(b"\n") else _failed("NVML crashed.")
         if not reading.gpus:  # only a new process picks up a new driver
             self.close()
         return reading
@@ -144,9 +154,8 @@ def _failed(cause: str) -> NvmlReading:
     return NvmlReading(gap=Gap("nvml", cause, _CHECK_DRIVER))
 
 
-def _parse(reply: dict[str, Any]) -> NvmlReading:
+def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...]) -> NvmlReading:
     errors = reply["errors"]
-    gpus = tuple(Gpu(**gpu) for gpu in reply.get("gpus", ()))
     return NvmlReading(
         gpus=gpus,
         complete=bool(gpus) and all(_only_lists_no_processes(error) for error in errors),

@@ -15,6 +15,8 @@ import pynvml
 
 _NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _PID_LIMIT = 2**22
+_NVSWITCH = 2
+_PCIE_LEVELS = {0: "BOARD", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
 
 Record = dict[str, Any]
 
@@ -32,14 +34,57 @@ def _optional(query: Callable[[], Any]) -> Any:
 
 
 def _describe(handle: Any) -> Record:
-    pci = _optional(lambda: pynvml.nvmlDeviceGetPciInfo(handle))
+    bus_id = _bus_id(_optional(lambda: pynvml.nvmlDeviceGetPciInfo(handle)))
     return {
         "name": _optional(lambda: pynvml.nvmlDeviceGetName(handle)) or "NVIDIA GPU",
         "minor": _optional(lambda: pynvml.nvmlDeviceGetMinorNumber(handle)),
         "memory_bytes": _optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total),
-        "bus_id": None if pci is None else f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
+        "bus_id": bus_id,
+        "numa_node": _numa_node(bus_id),
         "mig_enabled": bool(_optional(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0])),
     }
+
+
+def _bus_id(pci: Any) -> str | None:
+    return None if pci is None else f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+
+
+def _numa_node(bus_id: str | None) -> int | None:
+    try:
+        with open(f"/sys/bus/pci/devices/{bus_id}/numa_node") as file:
+            node = int(file.read())
+    except (OSError, ValueError):
+        return None
+    return node if node >= 0 else None
+
+
+def _hint(query: Callable[..., Any], *arguments: Any) -> Any:
+    """Topology only ranks choices, so no error in it may spoil a reading."""
+    try:
+        return query(*arguments)
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return None
+
+
+def _topology(handle: Any, peers: list[tuple[Record, Any]]) -> Record:
+    switch_links, ends = 0, []
+    for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
+        if not _hint(pynvml.nvmlDeviceGetNvLinkState, handle, link):
+            continue
+        if _hint(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link) == _NVSWITCH:
+            switch_links += 1
+        else:
+            ends.append(_bus_id(_hint(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link)))
+    common_ancestor = pynvml.nvmlDeviceGetTopologyCommonAncestor
+    links = [
+        {
+            "peer": peer["uuid"],
+            "pcie": _PCIE_LEVELS.get(_hint(common_ancestor, handle, peer_handle)),
+            "nvlinks": ends.count(peer["bus_id"]) if peer["bus_id"] else 0,
+        }
+        for peer, peer_handle in peers
+    ]
+    return {"links": links, "switch_links": switch_links}
 
 
 def _listed(kind: str, handle: Any) -> Any:
@@ -71,13 +116,16 @@ class Reader:
     def __init__(self) -> None:
         # What this holds cannot change while NVML is open.
         self._described: dict[str, Record] = {}
+        self._reported: list[Record] | None = None
 
     def read(self) -> Record:
-        reading: Record = {"gpus": [], "pids": {}, "errors": []}
+        """`gpus` is left out while it is the same as in the last reading."""
+        reading: Record = {"pids": {}, "errors": []}
+        found: list[tuple[Record, Any]] = []
         try:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
-            return {"errors": [_failure("count", error)]}
+            return {"gpus": [], "errors": [_failure("count", error)]}
         # By index, because a lookup by UUID fails when any GPU is lost.
         for index in range(count):
             step = "identify"
@@ -86,11 +134,17 @@ class Reader:
                 uuid = pynvml.nvmlDeviceGetUUID(handle)
                 if uuid not in self._described:
                     self._described[uuid] = _describe(handle)
-                reading["gpus"].append({"uuid": uuid, "index": index, **self._described[uuid]})
+                found.append(({"uuid": uuid, "index": index, **self._described[uuid]}, handle))
                 step = "processes"
                 reading["pids"][uuid] = _pids(handle)
             except (pynvml.NVMLError, UnicodeDecodeError) as error:
                 reading["errors"].append(_failure(step, error, index))
+        if (gpus := [gpu for gpu, _ in found]) != self._reported:
+            self._reported = gpus
+            reading["gpus"] = [
+                gpu | _topology(handle, [peer for peer in found if peer[0] is not gpu])
+                for gpu, handle in found
+            ]
         return reading
 
 
@@ -102,7 +156,7 @@ def main() -> None:
         try:
             pynvml.nvmlInit()
         except pynvml.NVMLError as error:
-            print(json.dumps({"errors": [_failure("init", error)]}), file=replies)
+            print(json.dumps({"gpus": [], "errors": [_failure("init", error)]}), file=replies)
             return
         reader = Reader()
         for _request in sys.stdin:

@@ -46,6 +46,10 @@ def _stat_fields(pid: int) -> list[str]:
     return _read(pid, "stat").rpartition(")")[2].split()
 
 
+def parent_of(pid: int) -> int:
+    return int(_stat_fields(pid)[1])
+
+
 def cgroups(pid: int) -> dict[str, str]:
     """Its cgroup path by controller. The unified hierarchy is under the empty name."""
     rows = (line.split(":", 2) for line in _read(pid, "cgroup").split("\n") if line)

@@ -24,7 +24,7 @@ def _alert(alert: Alert, node: str, ends_at: float) -> dict[str, Any]:
     finding = alert.finding
     # Labels are the alert's identity, so they hold only what cannot change while it lasts.
     labels = {
-        "alertname": "SwarmGpu" + finding.code.title().replace("-", ""),
+        "alertname": "SwarmGpu" + finding.code.removeprefix("gpu-").title().replace("-", ""),
         "code": finding.code,
         "severity": finding.severity,
         "node": node,

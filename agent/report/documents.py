@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Any
 
+from agent.allocation.formats import Claim
 from agent.memory import Ledger, Pause
 from agent.model import Assessment, Decision, Finding, Workload
 
@@ -67,6 +68,17 @@ def finding_document(finding: Finding) -> dict[str, Any]:
     }
 
 
+def claim_document(claim: Claim) -> dict[str, Any]:
+    return {
+        "kind": claim.kind,
+        "gpus": list(claim.gpus),
+        "swarm_said": list(claim.swarm_said),
+        "reason": claim.reason,
+        "shared": claim.shared,
+        "name": claim.name,
+    }
+
+
 def _ledger(ledger: Ledger | None) -> dict[str, Any]:
     if ledger is None:
         return {"breaker": None, "actions": None}
@@ -97,6 +109,10 @@ def _container(workload: Workload, assessment: Assessment) -> dict[str, Any]:
         "used": _list(workload.used),
         "exempt": workload.exempt,
         "victim": container.id in assessment.victims,
+        "runtime": container.runtime,
+        "claim": claim_document(container.claim) if container.claim else {},
+        "bypasses_gate": workload.bypasses_gate,
+        "would_be_denied": workload.would_be_denied,
     }
 
 

@@ -10,7 +10,12 @@ from structlog.typing import EventDict, Processor
 from agent.encoding import printable
 from agent.errors import AgentError
 from agent.model import Assessment, Decision, Finding
-from agent.report.documents import decision_document, finding_document, pause_document
+from agent.report.documents import (
+    claim_document,
+    decision_document,
+    finding_document,
+    pause_document,
+)
 
 _SYSLOG_PRIORITY = {"critical": 2, "error": 3, "warning": 4, "info": 6}
 
@@ -69,6 +74,13 @@ def node_changes(before: Assessment | None, after: Assessment) -> None:
     pause = after.snapshot.pause
     if pause != (before.snapshot.pause if before else None):
         log.info("paused" if pause else "resumed", **(pause_document(pause) if pause else {}))
+    known = {(w.container.id, w.container.pid) for w in before.workloads} if before else set()
+    for container in after.snapshot.containers or ():
+        claim = container.claim
+        is_news = claim is not None and (claim.reason or claim.kind != "swarm")
+        if claim is not None and is_news and (container.id, container.pid) not in known:
+            names = {"container": container.id, "service": container.service}
+            log.info("gate_chose", **names, task=container.title, **claim_document(claim))
 
 
 class Once:

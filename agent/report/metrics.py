@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from agent.config import split_address
 from agent.encoding import printable
 from agent.errors import AgentError
-from agent.model import Assessment, Code, Finding, Snapshot, Source, Workload
+from agent.model import Assessment, Code, Finding, Source, Workload
 
 _PREFIX = "swarm_gpu_agent_"
 _ACTIONS = ("replaced", "failed", "withheld", "dry-run")
@@ -68,7 +68,7 @@ class Metrics:
             }
             yield _counter(name, text, counts, "receiver")
         if (assessment := self.assessment) is not None:
-            yield from _node(assessment.snapshot)
+            yield from _node(assessment)
             yield from _answers(assessment)
 
 
@@ -79,11 +79,13 @@ def _findings(findings: Iterable[Finding]) -> Metric:
     return _gauge("findings", "Open findings.", dict(counts.items()), "code", "severity")
 
 
-def _node(snapshot: Snapshot) -> Iterator[Metric]:
-    down = {gap.source for gap in snapshot.gaps}
+def _node(assessment: Assessment) -> Iterator[Metric]:
+    snapshot = assessment.snapshot
+    down = {f.subject for f in assessment.findings if f.code == "evidence-missing"}
     if not snapshot.xids_watched:
         down.add("kernel-log")
-    sources: Samples = {(source,): source not in down for source in get_args(Source)}
+    asked = [source for source in get_args(Source) if source != "nvml" or snapshot.pause is None]
+    sources: Samples = {(source,): source not in down for source in asked}
     yield _gauge("source_up", "Whether a source of evidence answers.", sources, "source")
     yield _gauge("paused", "Whether the agent is paused.", {(): snapshot.pause is not None})
     gpus: Samples = {(gpu.uuid, str(gpu.index), gpu.name): 1 for gpu in snapshot.gpus}

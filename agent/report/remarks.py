@@ -1,9 +1,12 @@
-"""The lines under the findings in `status`: the pause, what restarts will do, what they did."""
+"""The lines under the findings in `status`: the gate's choices, the pause, and restarts."""
 
 from collections.abc import Iterator, Sequence
 
+from agent.allocation.assignment import gpu_of
+from agent.allocation.formats import Claim
 from agent.durations import format_duration
 from agent.model import Assessment, Decision
+from agent.phrases import listing, name_gpus
 
 _RECENT_ACTIONS = 5
 _OUTCOMES = {
@@ -19,6 +22,8 @@ def remarks_on(assessment: Assessment, decisions: Sequence[Decision]) -> Iterato
     """Each is a label and a sentence."""
     snapshot = assessment.snapshot
     now = snapshot.taken_at
+    yield from _claims(assessment)
+    yield from _outside_the_gate(assessment)
     if pause := snapshot.pause:
         end = f"for another {format_duration(pause.until - now)}" if pause.until else "until resume"
         yield "paused", f"The daemon restarts nothing and keeps NVML closed, {end}."
@@ -30,6 +35,38 @@ def remarks_on(assessment: Assessment, decisions: Sequence[Decision]) -> Iterato
         yield "action", f"{ago} ago, {done}; {_OUTCOMES[action.outcome]}."
     for note in assessment.notes:
         yield "note", note
+
+
+def _claims(assessment: Assessment) -> Iterator[tuple[str, str]]:
+    gpus = assessment.snapshot.gpus
+    groups: dict[Claim, list[str]] = {}
+    for container in sorted(assessment.snapshot.containers or (), key=lambda c: c.title):
+        if container.claim is not None:
+            groups.setdefault(container.claim, []).append(container.title)
+    for claim, titles in groups.items():
+        who = listing(titles)
+        if claim.kind == "lease":
+            named = f", as {claim.name}" if claim.name else ""
+            yield "lease", f"{name_gpus(claim.gpus, gpus)} to {who}{named}."
+        elif claim.kind == "denied":
+            yield "denied", f"No reservation, so no GPU: {who}."
+        elif claim.reason:
+            said = name_gpus(map(gpu_of, claim.swarm_said), gpus)
+            gave = name_gpus(claim.gpus, gpus)
+            yield "gate", f"{who}: Swarm said {said}; the node gave {gave}, as {claim.reason}."
+
+
+def _outside_the_gate(assessment: Assessment) -> Iterator[tuple[str, str]]:
+    bypassing = [
+        f"{w.container.title} ({w.container.runtime})"
+        for w in assessment.workloads
+        if w.bypasses_gate and (w.reachable or w.assigned != ())
+    ]
+    if bypassing:
+        yield "bypass", f"Not under the gate, but another runtime: {listing(bypassing, most=50)}."
+    if losing := [w.container.title for w in assessment.workloads if w.would_be_denied]:
+        who = listing(losing, most=50)
+        yield "deny", f"Under `unreserved: deny`, no GPU from the next start: {who}."
 
 
 def _prospect(decision: Decision) -> str:

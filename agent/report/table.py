@@ -143,6 +143,8 @@ def _state(workload: Workload, assessment: Assessment) -> Text:
         words.insert(0, _text("VICTIM", "bold magenta"))
     if workload.exempt:
         words.append(_text("exempt", "dim"))
+    if workload.is_monitor:
+        words.append(_text("monitor", "dim"))
     if container.state != "running":
         words.append(_text(container.state, "dim"))
     if words:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.allocation import assignment
+from agent.allocation.placement import adjacent_order
 from agent.config import Gpus
 from agent.errors import AgentError
 from agent.model import Gpu, Launch, NvmlReading
 from agent.phrases import listing
+from agent.rules import topology
 
 KEY = "node-generic-resources"
 FLAG = "node-generic-resource"
@@ -52,7 +54,7 @@ def gpu_kind(*lists: Iterable[str]) -> str | None:
     """The kind that the first list with any GPUs uses for them."""
     for resources in lists:
         pairs = _pairs(resources)
-        named = Counter(kind for kind, value in pairs if _names_device(value))
+        named = Counter(kind for kind, value in pairs if assignment.names_device(value))
         likely = [*dict(named.most_common()), *(k for k, _ in pairs if _GPU_KIND.fullmatch(k))]
         if likely:
             return likely[0]
@@ -60,7 +62,16 @@ def gpu_kind(*lists: Iterable[str]) -> str | None:
 
 
 def gpu_entries(resources: Iterable[str], kind: str) -> list[str]:
-    return [f"{k}={value}" for k, value in _pairs(resources) if k == kind or _names_device(value)]
+    return [
+        f"{k}={value}"
+        for k, value in _pairs(resources)
+        if k == kind or assignment.names_device(value)
+    ]
+
+
+def gpus_in(resources: Iterable[str], uuids: Sequence[str]) -> list[str]:
+    """The GPU behind each entry that names one."""
+    return [uuid for _, value in _pairs(resources) if (uuid := assignment.expand(value, uuids))]
 
 
 def difference(before: Iterable[str], after: Iterable[str], kind: str) -> str:
@@ -74,31 +85,40 @@ def wanted(current: Sequence[str], kind: str, reading: NvmlReading, gpus: Gpus) 
     """Other kinds stay as they are, and so does the order of everything that stays."""
     offered, notes = _offered(current, kind, reading.gpus, gpus)
     present = [gpu.uuid for gpu in reading.gpus]
-    missing = dict.fromkeys(offered)
+    missing = dict.fromkeys(_values(offered, gpus.replicas))
     resources = []
     end_of_kind = None
     for entry, (entry_kind, value) in zip(current, _pairs(current), strict=True):
         if entry_kind != kind:
             resources.append(entry)
             continue
-        uuid = assignment.expand(value, present)
+        uuid = assignment.expand(value, present) or ""
+        spelt_out = uuid + value.removeprefix(assignment.gpu_of(value))
         if not reading.complete or assignment.names_mig_device(value):
             if assignment.is_count(value):  # a name beside a count stops dockerd
                 return Advertisement(tuple(current), notes)
             resources.append(entry)
-            missing.pop(uuid or "", None)
-        elif uuid in missing:
-            resources.append(f"{kind}={uuid}")
-            del missing[uuid]
+            missing = {other: None for other in missing if assignment.gpu_of(other) != uuid}
+        elif spelt_out in missing:
+            resources.append(f"{kind}={spelt_out}")
+            del missing[spelt_out]
         end_of_kind = len(resources)
     at = len(resources) if end_of_kind is None else end_of_kind
-    resources[at:at] = [f"{kind}={uuid}" for uuid in missing]
+    resources[at:at] = [f"{kind}={value}" for value in missing]
     return Advertisement(tuple(resources), notes)
+
+
+def _values(offered: tuple[Gpu, ...], replicas: int) -> list[str]:
+    """Swarm takes the first N free, so linked GPUs stand together and replicas apart."""
+    uuids = [offered[at].uuid for at in adjacent_order(topology.scores(offered))]
+    if replicas == 1:
+        return uuids
+    return [assignment.replica_value(uuid, number) for number in range(replicas) for uuid in uuids]
 
 
 def _offered(
     current: Sequence[str], kind: str, found: Sequence[Gpu], gpus: Gpus
-) -> tuple[list[str], tuple[str, ...]]:
+) -> tuple[tuple[Gpu, ...], tuple[str, ...]]:
     """The GPUs that Swarm should get under this kind, and why any are left out unasked."""
     present = [gpu.uuid for gpu in found]
     other_kinds = {
@@ -111,19 +131,15 @@ def _offered(
                 f"GPU {gpu.index} stays under the kind {other_kinds[gpu.uuid]}, as two kinds "
                 f"would book it twice. Remove that entry to move it to {kind}."
             )
-        elif gpu.uuid in gpus.exclude:
+        elif gpu.uuid in gpus.exclude or gpus.leases(gpu.uuid):
             continue
         elif gpu.mig_enabled:
             notes.append(f"GPU {gpu.index} is in MIG mode, so it is not advertised as a whole.")
         else:
-            offered.append(gpu.uuid)
-    return offered, tuple(notes)
+            offered.append(gpu)
+    return tuple(offered), tuple(notes)
 
 
 def _pairs(resources: Iterable[str]) -> list[tuple[str, str]]:
     parts = (entry.partition("=") for entry in resources)
     return [(kind.strip(), value.strip()) for kind, _, value in parts]
-
-
-def _names_device(value: str) -> bool:
-    return assignment.names_gpu(value) or assignment.names_mig_device(value)

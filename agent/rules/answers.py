@@ -1,8 +1,12 @@
 """Each container's three answers: which GPUs it was assigned, can reach, and uses."""
 
+from collections.abc import Sequence
+
 from agent.allocation import assignment
+from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Verify
 from agent.model import Container, GpuUse, Snapshot, Workload
+from agent.rules.diagnose import gate_is_on
 from agent.rules.exempt import is_exempt_container, is_exempt_process
 
 
@@ -15,7 +19,7 @@ def gpu_variables(container: Container, kind: str) -> dict[str, str]:
     return {
         name: text
         for name, text in container.resources.items()
-        if name == assignment.variable_for(kind) or assignment.names_gpu(text)
+        if name == assignment.variable_for(kind) or assignment.names_device(text)
     }
 
 
@@ -36,7 +40,10 @@ def accountable_uses(
 
 
 def _workload(container: Container, snapshot: Snapshot, verify: Verify) -> Workload:
-    assigned, invalid = _assigned(container, snapshot)
+    # Where the gate chose, its claim outranks what Docker still shows.
+    claim, texts = container.claim, gpu_variables(container, snapshot.kind).values()
+    values = claim.gpus if claim else [v for text in texts for v in assignment.split_values(text)]
+    assigned, invalid = _assigned(values, snapshot) if container.claim_known else (None, ())
     reachable = _reachable(container, snapshot)
     within_reach = [gpu.uuid for gpu in snapshot.gpus] if reachable is None else reachable
     relevant = {*within_reach, *(assigned or ())}
@@ -48,26 +55,27 @@ def _workload(container: Container, snapshot: Snapshot, verify: Verify) -> Workl
         use_known=bool(snapshot.use_known) and relevant.issubset(snapshot.use_known),
         invalid=invalid,
         exempt=is_exempt_container(container, verify, has_assignment=assigned != ()),
+        shares=claim.shared if claim else bool(values) and all(map(assignment.is_replica, values)),
+        bypasses_gate=gate_is_on(snapshot) and container.runtime != RUNTIME_NAME,
     )
 
 
 def _assigned(
-    container: Container, snapshot: Snapshot
+    values: Sequence[str], snapshot: Snapshot
 ) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
     """Its GPUs, None unless every value can be traced to one; and the values that are wrong."""
     present = [gpu.uuid for gpu in snapshot.gpus]
     gpus: list[str | None] = []
     invalid = []
-    for text in gpu_variables(container, snapshot.kind).values():
-        for value in assignment.split_values(text):
-            uuid = assignment.canonical(value)
-            if assignment.names_mig_device(value):
-                gpus.append(None)
-            elif assignment.is_full_uuid(uuid) and (uuid in present or not snapshot.gpus_complete):
-                gpus.append(uuid)
-            else:
-                gpus.append(assignment.expand(value, present) if snapshot.gpus_complete else None)
-                invalid.append(value)
+    for value in values:
+        uuid = assignment.canonical(assignment.gpu_of(value))
+        if assignment.names_mig_device(value):
+            gpus.append(None)
+        elif assignment.is_full_uuid(uuid) and (uuid in present or not snapshot.gpus_complete):
+            gpus.append(uuid)
+        else:
+            gpus.append(assignment.expand(value, present) if snapshot.gpus_complete else None)
+            invalid.append(value)
     traced = None if None in gpus else tuple(dict.fromkeys(filter(None, gpus)))
     return traced, tuple(invalid)
 

@@ -15,7 +15,8 @@ from agent.model import (
     Workload,
 )
 from agent.phrases import listing
-from agent.rules import advertise, answers, health, ledger
+from agent.rules import advertise, answers, health, ledger, topology
+from agent.rules.diagnose import gate_is_on
 from agent.rules.drift import Drift
 
 
@@ -26,6 +27,7 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
         (
             *drift.findings(),
             *health.findings(snapshot, workloads),
+            *topology.poor_placements(snapshot, workloads, _advertised(snapshot)),
             *ledger.findings(snapshot),
             *_restart_pending(snapshot),
             *_evidence_missing(snapshot, workloads),
@@ -47,6 +49,11 @@ def verdict(findings: Sequence[Finding]) -> Verdict:
     if codes - {"evidence-missing"}:
         return "drift"
     return "unknown" if codes else "ok"
+
+
+def _advertised(snapshot: Snapshot) -> list[str]:
+    resources = snapshot.engine.resources if snapshot.engine else ()
+    return advertise.gpus_in(resources, [gpu.uuid for gpu in snapshot.gpus])
 
 
 def _restart_pending(snapshot: Snapshot) -> Iterator[Finding]:
@@ -87,6 +94,8 @@ def _notes(snapshot: Snapshot, config: Config) -> Iterator[str]:
         yield f"Xids are not watched, as this system has no {config.paths.kernel_log}."
     if config.respond.action == "dry-run":
         yield "respond.action is dry-run, so restarts are only logged."
+    if config.gate.enabled and snapshot.engine is not None and not gate_is_on(snapshot):
+        yield "The gate is enabled, but dockerd does not use it. Run `swarm-gpu-agent sync`."
     if snapshot.configured is None:
         return
     found = NvmlReading(snapshot.gpus, snapshot.gpus_complete)

@@ -3,7 +3,8 @@
 import re
 
 from agent.allocation.assignment import variable_for
-from agent.model import Cause, Snapshot, Toolkit
+from agent.allocation.formats import RUNTIME_NAME
+from agent.model import Cause, Container, Snapshot, Toolkit
 
 # Outside legacy mode, these read only NVIDIA_VISIBLE_DEVICES.
 _IGNORES_SWARM = re.compile(r"1\.(\d|1[0-7])\..*|1\.18\.[012]\b.*|1\.19\.0[-~]rc\.1")
@@ -12,17 +13,29 @@ DRIVER_MISMATCH = Cause(
 )
 
 
-def node_cause(snapshot: Snapshot) -> Cause | None:
-    """The first fault to mend; None if there is none, or the evidence is missing."""
-    if snapshot.engine is not None and snapshot.engine.default_runtime == "runc":
+def gate_is_on(snapshot: Snapshot) -> bool:
+    return snapshot.engine is not None and snapshot.engine.default_runtime == RUNTIME_NAME
+
+
+def next_runtime(container: Container, snapshot: Snapshot) -> str:
+    """A task's replacement gets today's default; a restarted container keeps its own."""
+    engine = snapshot.engine
+    return engine.default_runtime if container.service and engine else container.runtime
+
+
+def node_cause(container: Container, snapshot: Snapshot) -> Cause | None:
+    """The first fault that its replacement would meet; None if none is known."""
+    runtime, toolkit = next_runtime(container, snapshot), snapshot.toolkit
+    if runtime == "runc":
         return Cause(
             "runtime-not-default",
-            "Docker's default runtime is runc, which gives tasks no GPU. Run `nvidia-ctk runtime "
-            "configure --runtime=docker --set-as-default`, then `systemctl reload docker`.",
+            "It runs under runc, which gives it no GPU. Run `nvidia-ctk runtime configure "
+            "--runtime=docker --set-as-default`, then `systemctl reload docker`.",
         )
-    toolkit = snapshot.toolkit
     if toolkit is None:
         return None
+    if runtime == RUNTIME_NAME:  # which works whatever the toolkit makes of Swarm's variable
+        return _denies_devices(toolkit)
     return _denies_devices(toolkit) or _ignores_swarm(toolkit, variable_for(snapshot.kind))
 
 
@@ -55,7 +68,8 @@ def _ignores_swarm(toolkit: Toolkit, variable: str) -> Cause | None:
         return Cause(
             "toolkit-ignores-swarm",
             f"NVIDIA Container Toolkit {toolkit.version} ignores Swarm's assignment. "
-            f"Upgrade it to 1.19.0 or later{'' if is_set else f', and set {setting}'}.",
+            f"Upgrade it to 1.19.0 or later{'' if is_set else f' and set {setting}'}, "
+            "or turn on the agent's gate.",
         )
     if not is_set:
         return Cause(

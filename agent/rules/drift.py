@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import combinations
 
 from agent.config import Verify
 from agent.model import Code, Finding, GpuUse, Severity, Snapshot, Workload
 from agent.phrases import listing, name_container, name_gpus
 from agent.rules.answers import accountable_uses
-from agent.rules.diagnose import node_cause
+from agent.rules.diagnose import gate_is_on, node_cause
 
 
 class Drift:
@@ -16,7 +17,6 @@ class Drift:
     def __init__(self, snapshot: Snapshot, workloads: tuple[Workload, ...], verify: Verify) -> None:
         self._snapshot = snapshot
         self._verify = verify
-        self._cause = node_cause(snapshot)
         self._live = [w for w in workloads if w.container.state != "stopping"]
         self._uses = accountable_uses(snapshot, workloads, verify)
         self._holders: dict[str, list[Workload]] = {}
@@ -47,8 +47,14 @@ class Drift:
     def _is_victim(self, workload: Workload) -> bool:
         """It uses only its own GPUs, while someone else uses one of them."""
         own = workload.assigned or ()
+        invited = {
+            (gpu, holder.container.id)
+            for gpu in own
+            for holder in self._holders[gpu]
+            if holder is workload or holder.shares_with(workload)
+        }
         return all(use.gpu in own for use in self._uses_by(workload)) and any(
-            use.gpu in own and use.container != workload.container.id for use in self._uses
+            use.gpu in own and (use.gpu, use.container) not in invited for use in self._uses
         )
 
     def _wrong_gpu(self, workload: Workload, assigned: tuple[str, ...]) -> Iterator[Finding]:
@@ -83,7 +89,8 @@ class Drift:
         why = "its device cgroup denies access" if revoked else "the device is not in its /dev"
         text = f"cannot reach its {self._name(gpus)}: {why}"
         finding = self._about(workload, "unreachable", "critical", text, gpus)
-        if revoked and (self._cause is None or self._cause.code != "no-cgroups"):
+        cause = node_cause(workload.container, self._snapshot)
+        if revoked and (cause is None or cause.code != "no-cgroups"):
             fix = (
                 "A `systemctl daemon-reload` or `docker update` does this under the toolkit's "
                 "legacy mode; its CDI modes are safe. A running job keeps what it has open. "
@@ -122,9 +129,11 @@ class Drift:
     def _double_booked(self) -> Iterator[Finding]:
         for gpu, holders in self._holders.items():
             accountable = [holder for holder in holders if not holder.exempt]
-            if len(accountable) < 2:
+            clashes = [(a, b) for a, b in combinations(accountable, 2) if not a.shares_with(b)]
+            if not clashes:
                 continue
-            *earlier, latest = accountable
+            latest = clashes[-1][1]
+            earlier = [first for first, second in clashes if second is latest]
             others = listing(name_container(holder.container) for holder in earlier)
             text = f"was assigned {self._name([gpu])}, which {others} already holds"
             yield replace(
@@ -132,9 +141,10 @@ class Drift:
                 subject=gpu,
                 victims=tuple(h.container.id for h in earlier if h.container.id in self.victims),
                 cause="swarm-double-booking",
-                fix="Swarm loses track of GPUs when a manager restarts, and gives a killed task "
-                "the same one again. Move one of the two to another node, or drain this node "
-                "and activate it again.",
+                fix=_replace_step(latest)
+                if gate_is_on(self._snapshot)
+                else "Swarm loses track of GPUs when a manager restarts, and gives a killed task "
+                "the same one again. Turn on the agent's gate, then replace one of the two.",
             )
 
     def _about(
@@ -159,15 +169,15 @@ class Drift:
         )
 
     def _with_fix(self, finding: Finding, workload: Workload) -> Finding:
+        step = _replace_step(workload)
+        if cause := node_cause(workload.container, self._snapshot):
+            return replace(finding, fix=f"{cause.fix} {step}", cause=cause.code)
+        if workload.bypasses_gate:
+            return replace(finding, fix=f"It was started without the gate. {step}")
         if workload.container.privileged:
             return replace(finding, fix="It is privileged, which opens every GPU. Run it without.")
-        if self._cause is None:
-            hint = (
-                "The node's settings do not explain this; they may have changed since it started."
-            )
-            return replace(finding, fix=f"{hint} {_replace_step(workload)}")
-        fix = f"{self._cause.fix} Then: {_replace_command(workload)}."
-        return replace(finding, fix=fix, cause=self._cause.code)
+        hint = "The node's settings do not explain this; they may have changed since it started."
+        return replace(finding, fix=f"{hint} {step}")
 
     def _with_use(self, finding: Finding, uses: list[GpuUse]) -> Finding:
         """Adds the PIDs, and whom they harm."""
@@ -190,12 +200,12 @@ def _gpus_of(uses: list[GpuUse]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(use.gpu for use in uses))
 
 
-def _replace_command(workload: Workload) -> str:
+def _replace_step(workload: Workload) -> str:
     container = workload.container
     if container.service:
-        return f"`docker service update --force {container.service}` on a manager"
-    return f"`docker restart {container.name}`"
-
-
-def _replace_step(workload: Workload) -> str:
-    return f"When its job can be interrupted: {_replace_command(workload)}."
+        how = f"run `docker service update --force {container.service}` on a manager"
+    else:
+        how = (
+            "create it anew" if workload.bypasses_gate else f"run `docker restart {container.name}`"
+        )
+    return f"Once its job can be interrupted, {how}."

@@ -67,6 +67,8 @@ def _drift_has_ended(finding: Finding, assessment: Assessment, use_known: bool) 
     workload = assessment.workload(finding.container)
     if workload is None or workload.container.state == "stopping" or workload.exempt:
         return True
+    if not workload.container.claim_known:
+        return False
     if finding.code in ("over-exposed", "unreachable"):
         numbered = set(finding.gpus).issubset(gpu.uuid for gpu in snapshot.gpus)
         return workload.reachable is not None and (numbered or snapshot.gpus_complete)

@@ -22,6 +22,7 @@ def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
         }
         return replace(container, labels=labels, resources=gpu_variables(container, snapshot.kind))
 
-    if snapshot.containers is None:
+    if snapshot.containers is None or snapshot.engine is None:
         return snapshot
-    return replace(snapshot, containers=tuple(map(bare, snapshot.containers)))
+    engine = replace(snapshot.engine, labels=())
+    return replace(snapshot, containers=tuple(map(bare, snapshot.containers)), engine=engine)

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Respond
 from agent.durations import format_duration
 from agent.memory import Ledger
 from agent.model import Assessment, Decision, Finding, Workload
-from agent.rules.diagnose import DRIVER_MISMATCH, node_cause
+from agent.rules.diagnose import DRIVER_MISMATCH, next_runtime, node_cause
 
 OPT_OUT_LABEL = "swarm-gpu-agent.restart"
 _MPS_SERVER = "nvidia-cuda-mps"
@@ -115,8 +116,10 @@ def _work_in_progress(workload: Workload, assessment: Assessment) -> Iterator[Ho
 
 def _node_faults(workload: Workload, assessment: Assessment) -> Iterator[Hold]:
     """Reasons why a replacement would be no better."""
-    if cause := node_cause(assessment.snapshot):
+    if cause := node_cause(workload.container, assessment.snapshot):
         yield Hold(cause.code, "A replacement would drift the same way.", cause.fix)
+    if next_runtime(workload.container, assessment.snapshot) == RUNTIME_NAME:
+        return  # the gate cures all that follows
     if workload.container.privileged:
         yield Hold("privileged", "A replacement would reach every GPU too.", "Drop --privileged.")
     for finding in assessment.findings:

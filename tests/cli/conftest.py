@@ -16,6 +16,7 @@ def agent(tmp_path):
                 "unit": "no-such-docker.service",
                 "daemon_json": f"{tmp_path}/daemon.json",
             },
+            "gate": {"path": f"{tmp_path}/gate"},
             "paths": {"state": f"{tmp_path}/state", "run": f"{tmp_path}/run"},
         }
         (tmp_path / "config.yaml").write_text(json.dumps(settings | sections))

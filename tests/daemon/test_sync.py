@@ -30,7 +30,9 @@ class FragileNode(SimulatedNode):
 
 def parts(node, **sections):
     folder = node.daemon_json.parent
-    settings = config(paths={"state": folder / "state", "run": folder / "run"}, **sections)
+    paths = {"state": folder / "state", "run": folder / "run"}
+    gate = {"path": folder / "gate"} | sections.pop("gate", {})
+    settings = config(paths=paths, gate=gate, **sections)
     return node.connect(settings, lambda: None), settings
 
 
@@ -41,7 +43,8 @@ def advertise(node, times=1, between=lambda: None, **sections):
     machine, settings = parts(node, **sections)
     advertiser = Advertiser(machine, settings, lambda: None)
     for _ in range(times):
-        advertiser.consider(Observer(machine, settings).look_once(), READING)
+        observer = Observer(machine, settings)
+        advertiser.consider(observer.look_once(), READING, observer.daemon_json)
         advertiser.finish()
         between()
     return [json.loads(line)["event"] for line in lines.getvalue().splitlines()]

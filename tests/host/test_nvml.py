@@ -8,6 +8,8 @@ from dataclasses import replace
 import pytest
 
 from agent.host.nvml import NvmlClient
+from agent.rules.topology import scores
+from tests.allocation.hosts import HOSTS, scores_of
 from tests.rig.driver import make_gpus
 from tests.rig.wait import wait_for
 
@@ -107,3 +109,19 @@ def test_release_closes_nvml_but_not_under_an_open_request(driver, client):
     assert driver.clients()
     client.release()
     wait_for(lambda: not driver.clients(), "NVML to close")
+
+
+@pytest.mark.parametrize("name", [name for name, host in HOSTS.items() if "matrix" in host])
+def test_the_topology_of_real_hosts(install_driver, client, name):
+    host = HOSTS[name]
+    install_driver(make_gpus(8)).set_topology(host["matrix"], host["nvswitch"], host["numa"])
+    read(client)
+    gpus = zip(read(client).gpus, host["numa"], strict=True)  # NUMA nodes come from sysfs
+    assert scores(tuple(replace(gpu, numa_node=node) for gpu, node in gpus)) == scores_of(name)
+
+
+def test_an_error_in_the_topology_spoils_no_reading(driver, client):
+    driver.fail("topology", 999)
+    driver.fail("nvlink", 999)
+    reading = read(client)
+    assert (reading.complete, reading.gpus[0].links[0].pcie) == (True, None)

@@ -1,5 +1,6 @@
 import pytest
 
+from agent.memory import Pause
 from agent.model import Gap
 from agent.report.metrics import Metrics
 from tests.scenes import PILE_UP, A, B, container, judge, use
@@ -31,3 +32,10 @@ def test_findings_and_sources_are_there_even_at_zero(value):
     assert value("findings", code="gpu-fault", severity="critical") == 0
     assert [value("source_up", source=source) for source in ("nvml", "access")] == [1, 0]
     assert value("actions_total", action="replaced") == 0
+
+
+def test_every_kind_of_missing_evidence_shows_in_its_source():
+    seen = judge(container("t.1", "MIG-1"), pause=Pause(0))
+    (family,) = (f for f in Metrics(seen).collect() if f.name.endswith("source_up"))
+    up = {sample.labels["source"]: sample.value for sample in family.samples}
+    assert (up["access"], up["docker"], "nvml" in up) == (0, 1, False)

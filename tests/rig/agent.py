@@ -78,7 +78,7 @@ class Agent:
         It plants a harmless finding and waits for its opening and its end, which is how a test
         can know that something else was *not* logged.
         """
-        marker = self.node.run_container("-e", "DOCKER_RESOURCE_MARKER=GPU-", image="plain")
+        marker = self.node.run_container("--runtime=runc", "--env=DOCKER_RESOURCE_MARKER=GPU-")
         self.wait_for("finding_opened", container=marker)
         self.node.docker("rm", "--force", marker)
         self.wait_for("finding_resolved", container=marker)

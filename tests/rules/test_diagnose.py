@@ -3,7 +3,9 @@ from dataclasses import replace
 import pytest
 
 from agent.rules.diagnose import node_cause
-from tests.scenes import ENGINE, GOOD_TOOLKIT, VARIABLE, snapshot
+from tests.scenes import ENGINE, GOOD_TOOLKIT, VARIABLE, container, snapshot
+
+TASK = container("t.1", [0])
 
 
 @pytest.mark.parametrize(
@@ -28,10 +30,10 @@ from tests.scenes import ENGINE, GOOD_TOOLKIT, VARIABLE, snapshot
     ],
 )
 def test_toolkit_faults(changes, code):
-    cause = node_cause(snapshot(toolkit=replace(GOOD_TOOLKIT, **changes)))
+    cause = node_cause(TASK, snapshot(toolkit=replace(GOOD_TOOLKIT, **changes)))
     assert (cause and cause.code) == code
 
 
 def test_runc_as_the_default_runtime():
     engine = replace(ENGINE, default_runtime="runc")
-    assert node_cause(snapshot(engine=engine)).code == "runtime-not-default"
+    assert node_cause(TASK, snapshot(engine=engine)).code == "runtime-not-default"

@@ -1,0 +1,181 @@
+"""Settles which GPUs a container gets. Swarm counts; the node chooses.
+
+Two containers get the same GPU only if both hold replicas of it, or both name one lease.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from agent.allocation import assignment
+from agent.allocation.formats import Card, Claim, Inventory
+from agent.allocation.placement import best_set, set_score
+from agent.allocation.request import LEASE, Lease, Monitor, RefusedError, Request, Reservation
+
+Holders = Mapping[str, Claim]  # by container id
+
+
+def allocate(request: Request, inventory: Inventory | None, holders: Holders) -> Claim:
+    if isinstance(request, Monitor):
+        return Claim("monitor")
+    if isinstance(request, Lease):
+        if inventory is None:
+            raise RefusedError(f"{LEASE} needs the GPU inventory; run `swarm-gpu-agent sync`")
+        return _Node(inventory, holders).lease(request)
+    return as_swarm_said(request) if inventory is None else _Node(inventory, holders).task(request)
+
+
+def as_swarm_said(reservation: Reservation) -> Claim:
+    gpus = dict.fromkeys(assignment.canonical(assignment.gpu_of(v)) for v in reservation.values)
+    shared = all(map(assignment.is_replica, reservation.values))
+    return Claim("swarm", tuple(gpus), reservation.values, shared=shared)
+
+
+class _Node:
+    """GPUs go by their position in the inventory here."""
+
+    def __init__(self, inventory: Inventory, holders: Holders) -> None:
+        self._inventory = inventory
+        self._cards = inventory.cards
+        self._holders = holders
+        self._held_by = [
+            [key for key, claim in holders.items() if card.uuid in claim.gpus]
+            for card in self._cards
+        ]
+
+    def task(self, reservation: Reservation) -> Claim:
+        claim = as_swarm_said(reservation)
+        uuids = [card.uuid for card in self._cards]
+        expanded = [assignment.expand(gpu, uuids) for gpu in claim.gpus]
+        if None in expanded:  # a MIG device, or a GPU newer than the inventory
+            return claim
+        picked = list(dict.fromkeys(uuids.index(uuid) for uuid in filter(None, expanded)))
+        size = len(reservation.values) if claim.shared else len(picked)
+        offered = [gpu for gpu, card in enumerate(self._cards) if card.slots or gpu in picked]
+        free = [gpu for gpu in offered if not self._obstacle(gpu, claim.shared)]
+        if len(free) < size:
+            raise self._shortage(f"the task needs {_count(size)}", free, offered, claim.shared)
+
+        kept = [gpu for gpu in picked if gpu in free]
+        by_topology = self._inventory.placement == "topology"
+        if by_topology or claim.shared:
+            chosen = self._choose(free, size, preferred=() if by_topology else kept)
+            if len(kept) == size and self._is_as_good(kept, chosen):
+                chosen = kept
+        else:
+            chosen = self._choose(free, size, required=kept)
+        if set(chosen) == set(picked):
+            return claim._replace(gpus=self._uuids(picked), by_topology=by_topology)
+        reason = self._why_not(picked, chosen, claim.shared)
+        return claim._replace(gpus=self._uuids(chosen), reason=reason, by_topology=by_topology)
+
+    def lease(self, lease: Lease) -> Claim:
+        for key, claim in self._holders.items():
+            if lease.name and claim.name == lease.name:
+                return self._join(lease, claim, key)
+        pool = [gpu for gpu, card in enumerate(self._cards) if card.lease != "no"]
+        if not pool:
+            raise RefusedError(f"{LEASE} is set, but this node has no GPU under gpus.lease")
+        free = [gpu for gpu in pool if not self._obstacle(gpu, lease=lease)]
+        if len(free) < lease.size:
+            raise self._shortage(f"{LEASE} asks for {_count(lease.size)}", free, pool, lease=lease)
+        gpus = self._uuids(self._choose(free, lease.size))
+        return Claim("lease", gpus, name=lease.name, by_topology=True)
+
+    def _join(self, lease: Lease, claim: Claim, holder: str) -> Claim:
+        cards = [card for card in self._cards if card.uuid in claim.gpus]
+        held = f"the lease {lease.name} of {holder[:12]} has"
+        if len(claim.gpus) != lease.size:
+            numbers = ", ".join(f"GPU {card.number}" for card in cards)
+            raise RefusedError(f"{LEASE} asks for {_count(lease.size)}, but {held} {numbers}")
+        for card in cards:
+            if shortfall := _too_small(card, lease):
+                raise RefusedError(f"{held} GPU {card.number}, which {shortfall}")
+        return claim
+
+    def _obstacle(self, gpu: int, shared: bool = False, lease: Lease | None = None) -> str:
+        """Why this GPU cannot be had. Empty if it can."""
+        card, holders = self._cards[gpu], self._held_by[gpu]
+        all_share = shared and all(self._holders[key].shared for key in holders)
+        if holders and not (all_share and len(holders) < card.slots):
+            return "is held by " + " and ".join(map(self._name, holders))
+        if card.faulty:
+            return "is faulty"
+        if lease and card.lease == "after-restart":
+            return "is advertised to Swarm until dockerd restarts"
+        return _too_small(card, lease) if lease else ""
+
+    def _choose(
+        self,
+        free: list[int],
+        size: int,
+        required: Sequence[int] = (),
+        preferred: Sequence[int] = (),
+    ) -> list[int]:
+        """The least loaded GPUs come first; links decide among equals."""
+
+        def rank(gpu: int) -> tuple[bool, tuple[int, bool], bool]:
+            return gpu not in required, self._load(gpu), gpu not in preferred
+
+        last = sorted(map(rank, free))[size - 1]
+        certain = [gpu for gpu in free if rank(gpu) < last]
+        possible = [gpu for gpu in free if rank(gpu) <= last]
+        return list(best_set(self._inventory.scores, possible, size, certain))
+
+    def _is_as_good(self, kept: list[int], chosen: list[int]) -> bool:
+        """Where nothing is gained, Swarm's pick stays, so that `docker inspect` stays true."""
+        if sorted(map(self._load, kept)) != sorted(map(self._load, chosen)):
+            return False
+        free = [
+            gpu for gpu, card in enumerate(self._cards) if card.slots and not self._held_by[gpu]
+        ]
+
+        def links(group: list[int]) -> tuple[int, int]:
+            rest = [gpu for gpu in free if gpu not in group]
+            return set_score(self._inventory.scores, group), set_score(self._inventory.scores, rest)
+
+        return links(kept) == links(chosen)
+
+    def _why_not(self, picked: list[int], chosen: list[int], shared: bool) -> str:
+        if obstacles := self._obstacles(picked, shared):
+            return obstacles
+        if len(picked) < len(chosen):
+            return "Swarm named one GPU twice"
+        if sorted(map(self._load, picked)) != sorted(map(self._load, chosen)):
+            return "it is less loaded"
+        return "that is the better placement by topology"
+
+    def _shortage(
+        self,
+        need: str,
+        free: list[int],
+        pool: list[int],
+        shared: bool = False,
+        lease: Lease | None = None,
+    ) -> RefusedError:
+        have = f"{need}, but {len(free)} of {len(pool)} {'is' if len(free) == 1 else 'are'} free"
+        return RefusedError(": ".join(filter(None, (have, self._obstacles(pool, shared, lease)))))
+
+    def _obstacles(self, gpus: list[int], shared: bool, lease: Lease | None = None) -> str:
+        found = ((self._cards[gpu].number, self._obstacle(gpu, shared, lease)) for gpu in gpus)
+        return "; ".join(f"GPU {number} {obstacle}" for number, obstacle in found if obstacle)
+
+    def _load(self, gpu: int) -> tuple[int, bool]:
+        return len(self._held_by[gpu]), self._cards[gpu].busy
+
+    def _name(self, holder: str) -> str:
+        name = self._holders[holder].name
+        return f"{holder[:12]} (lease {name})" if name else holder[:12]
+
+    def _uuids(self, gpus: list[int]) -> tuple[str, ...]:
+        return tuple(self._cards[gpu].uuid for gpu in gpus)
+
+
+def _too_small(card: Card, lease: Lease) -> str:
+    if (card.memory_bytes or 0) >= lease.min_memory:
+        return ""
+    if card.memory_bytes is None:
+        return "does not tell its memory"
+    return f"has only {card.memory_bytes / 2**30:.1f}GiB"
+
+
+def _count(size: int) -> str:
+    return "1 GPU" if size == 1 else f"{size} GPUs"

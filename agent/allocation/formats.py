@@ -1,0 +1,84 @@
+"""The two files that the gate and the agent share: the inventory, and each container's claim.
+
+Named tuples rather than dataclasses, whose import would cost the gate a quarter of its time.
+"""
+
+import json
+from typing import Any, Literal, NamedTuple
+
+RUNTIME_NAME = "swarm-gpu-gate"
+CLAIM_FILE = "gpu-claim.json"
+INVENTORY_FILE = "inventory.json"
+_VERSION = 1
+
+
+class Card(NamedTuple):
+    uuid: str
+    number: int  # NVML's index
+    minor: int | None = None
+    memory_bytes: int | None = None
+    slots: int = 0  # how many Swarm tasks it is advertised for
+    lease: Literal["no", "yes", "after-restart"] = "no"  # the last: dockerd still advertises it
+    faulty: bool = False
+    busy: bool = False  # used by someone who has no claim on it
+
+
+class Inventory(NamedTuple):
+    variable: str  # Swarm's
+    placement: str
+    cards: tuple[Card, ...]
+    scores: tuple[tuple[int, ...], ...]  # in the order of `cards`
+
+
+class Claim(NamedTuple):
+    kind: Literal["swarm", "lease", "monitor", "denied"]
+    gpus: tuple[str, ...] = ()
+    swarm_said: tuple[str, ...] = ()
+    reason: str = ""  # why `gpus` is not what Swarm said
+    shared: bool = False  # a replica of each GPU, not the whole
+    name: str = ""  # of a lease that several containers share
+    by_topology: bool = False
+
+
+def dump_inventory(inventory: Inventory) -> bytes:
+    return _dump(inventory._asdict() | {"cards": [card._asdict() for card in inventory.cards]})
+
+
+def dump_claim(claim: Claim) -> bytes:
+    return _dump(claim._asdict())
+
+
+def load_inventory(data: bytes) -> Inventory:
+    """Raises ValueError if it is damaged or of another version."""
+    try:
+        fields = _load(data)
+        cards = tuple(Card(**_known(card, Card._fields)) for card in fields["cards"])
+        scores = tuple(map(tuple, fields["scores"]))
+        return Inventory(fields["variable"], fields["placement"], cards, scores)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError("not an inventory") from error
+
+
+def load_claim(data: bytes) -> Claim:
+    """Raises ValueError if it is damaged or of another version."""
+    try:
+        claim = Claim(**_known(_load(data), Claim._fields))
+        return claim._replace(gpus=tuple(claim.gpus), swarm_said=tuple(claim.swarm_said))
+    except (KeyError, TypeError) as error:
+        raise ValueError("not a claim") from error
+
+
+def _dump(fields: dict[str, Any]) -> bytes:
+    return json.dumps({"version": _VERSION, **fields}).encode()
+
+
+def _load(data: bytes) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(data)
+    if fields["version"] != _VERSION:
+        raise ValueError(f"format {fields['version']!r}")
+    return fields
+
+
+def _known(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """A later release may add keys."""
+    return {name: value for name, value in fields.items() if name in names}

@@ -1,0 +1,74 @@
+"""What a container asks of the gate. Its environment is all that an OCI runtime sees of it."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from agent.allocation import assignment
+
+LEASE, LEASE_NAME, LEASE_MIN_MEMORY = "GPU_LEASE", "GPU_LEASE_NAME", "GPU_LEASE_MIN_MEMORY"
+# As in Docker's --memory, a bare G is a GiB.
+_BYTES = {"mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30, "mi": 2**20, "gi": 2**30}
+_BYTES |= {"mib": 2**20, "gib": 2**30}
+
+
+class RefusedError(Exception):
+    """The container must not start. The message reaches whoever tried to start it."""
+
+
+class Reservation(NamedTuple):
+    variables: tuple[str, ...]
+    values: tuple[str, ...]
+
+
+class Lease(NamedTuple):
+    size: int
+    name: str = ""
+    min_memory: int = 0
+
+
+class Monitor(NamedTuple):
+    """Sight of every GPU, and no claim."""
+
+
+Request = Reservation | Lease | Monitor
+
+
+def parse_request(environment: Mapping[str, str]) -> Request | None:
+    # Empty is unset, as a Compose file's ${GPU_LEASE:-} makes it.
+    size, name, memory = (
+        environment.get(key, "").strip() for key in (LEASE, LEASE_NAME, LEASE_MIN_MEMORY)
+    )
+    reservation = parse_reservation(environment)
+    if reservation and size:
+        raise RefusedError(f"this task reserves GPUs from Swarm and also sets {LEASE}; drop one")
+    if (name or memory) and size.lower() in ("", "monitor"):
+        needy = LEASE_NAME if name else LEASE_MIN_MEMORY
+        raise RefusedError(f"{needy} needs {LEASE} to be a number of GPUs")
+    if not size:
+        return reservation
+    if size.lower() == "monitor":
+        return Monitor()
+    if not re.fullmatch(r"[1-9][0-9]{0,2}", size):
+        raise RefusedError(f"{LEASE}={size[:40]!r} must be a number of GPUs from 1, or monitor")
+    if not re.fullmatch(r"[\w.-]{0,128}", name, re.ASCII):
+        raise RefusedError(f"{LEASE_NAME} takes up to 128 letters, digits, '.', '_' and '-'")
+    return Lease(int(size), name, _bytes(memory) if memory else 0)
+
+
+def parse_reservation(environment: Mapping[str, str]) -> Reservation | None:
+    """Goes by the values, not the kind, so that it works without an inventory."""
+    found = {
+        name: assignment.split_values(text)
+        for name, text in environment.items()
+        if name.startswith(assignment.VARIABLE_PREFIX) and assignment.names_device(text)
+    }
+    values = dict.fromkeys(value for each in found.values() for value in each)
+    return Reservation(tuple(found), tuple(values)) if found else None
+
+
+def _bytes(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.lower())
+    if match is None or match[2] not in _BYTES:
+        raise RefusedError(f"{LEASE_MIN_MEMORY}={text[:40]!r} must be a size such as 40GiB")
+    return int(float(match[1]) * _BYTES[match[2]])

@@ -1,0 +1,78 @@
+"""The ledger: one claim file in each container's bundle, which ends when the bundle does."""
+
+import fcntl
+import json
+import os
+import time
+
+from agent.allocation.allocate import as_swarm_said
+from agent.allocation.assignment import VARIABLE_PREFIX
+from agent.allocation.formats import CLAIM_FILE, Claim, load_claim
+from agent.allocation.request import parse_reservation
+from agent.gate.spec import environment
+
+_REREADS = 20
+
+
+def lock(bundles: str) -> None:
+    """Held until this process ends, however it ends."""
+    fcntl.flock(os.open(bundles, os.O_RDONLY), fcntl.LOCK_EX)
+
+
+def holders(own_bundle: str, gate: str) -> dict[str, Claim]:
+    bundles, own_id = os.path.split(own_bundle)
+    # containerd puts a dot before the name of a bundle that it is deleting.
+    ids = (name for name in os.listdir(bundles) if name != own_id and not name.startswith("."))
+    claims = {name: _claim_in(f"{bundles}/{name}", gate) for name in sorted(ids)}
+    return {name: claim for name, claim in claims.items() if claim is not None}
+
+
+def read(path: str) -> bytes:
+    """Empty if there is no such file."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+
+
+def write(path: str, data: bytes, mode: int) -> None:
+    """No fsync: a bundle does not outlast a reboot."""
+    with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        file.write(data)
+    os.replace(f"{path}.new", path)
+
+
+def _claim_in(bundle: str, gate: str) -> Claim | None:
+    data = read(f"{bundle}/{CLAIM_FILE}")
+    if data:
+        try:
+            return load_claim(data)
+        except ValueError:  # its spec still names its GPUs
+            return _claim_in_spec(bundle)
+    return None if _has_yet_to_choose(bundle, gate) else _claim_in_spec(bundle)
+
+
+def _has_yet_to_choose(bundle: str, gate: str) -> bool:
+    """A container on its way here holds nothing: it will see this claim and go around it."""
+    if os.path.exists(f"{bundle}/init.pid"):
+        return False
+    options = read(f"{bundle}/options.json")
+    return not options or json.dumps(gate, ensure_ascii=False).encode() in options
+
+
+def _claim_in_spec(bundle: str) -> Claim | None:
+    """For a container that started before the gate, or around it."""
+    for _ in range(_REREADS):
+        data = read(f"{bundle}/config.json")
+        if data.rstrip().endswith(b"}") and VARIABLE_PREFIX.encode() not in data:
+            return None
+        try:
+            reservation = parse_reservation(environment(json.loads(data)))
+        except ValueError:  # NVIDIA's runtime rewrites the file in place
+            if not os.path.exists(f"{bundle}/config.json"):
+                break
+            time.sleep(0.005)
+        else:
+            return as_swarm_said(reservation) if reservation else None
+    return None

@@ -1,0 +1,93 @@
+"""The gate's files, from the agent's side: its stub, its inventory and its claims."""
+
+import importlib.resources
+import json
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from agent.allocation import formats
+from agent.errors import AgentError
+from agent.gate import REFUSED
+from agent.host import commands, files, procfs
+from agent.model import Container, Stub
+
+_ASKS = ('"DOCKER_RESOURCE_[^"=]*=([Gg][Pp][Uu]|MIG)-', '"GPU_LEASE[A-Z_]*=[^"]')
+_MIGHT_GET_GPUS = (
+    *('"NVIDIA_VISIBLE_DEVICES=', '"CUDA_VERSION=', '"major": ?195'),
+    *("nvidia.com/gpu=", "nvidia-container-devices"),
+)
+_BROKEN = (
+    f"{formats.RUNTIME_NAME}: the agent's Python failed, so no GPU can be given. "
+    "Reinstall swarm-gpu-agent, then run `swarm-gpu-agent sync`"
+)
+
+
+def render_stub(stub: Stub) -> str:
+    program, *arguments = stub.next_runtime
+    found = shutil.which(program)
+    if found is None:
+        raise AgentError(
+            f"The gate needs {program}, which is not installed.",
+            "Install the NVIDIA Container Toolkit, or set gate.next_runtime.",
+        )
+    # Without `site`, Python starts in half the time. Appending keeps the standard library first.
+    root = str(Path(__file__).parents[2])
+    start = (
+        f"import sys; sys.path.append({json.dumps(root)}); "
+        "from agent.gate.main import main; sys.exit(main(*sys.argv[1:]))"
+    )
+    fields = {
+        "NEXT_RUNTIME": [found, *arguments],
+        "MENTIONS_GPU": ["|".join(_ASKS + _MIGHT_GET_GPUS * stub.deny)],
+        "PYTHON": [sys.executable, "-I", "-S", "-c", start],
+        "SETTINGS": [stub.inventory, "deny" if stub.deny else "allow"],
+        "REFUSED": [str(REFUSED)],
+        "BROKEN": [json.dumps({"level": "error", "msg": _BROKEN})],
+    }
+    template = importlib.resources.files("agent.gate").joinpath("stub.sh").read_text()
+    return re.sub(r"@(\w+)@", lambda match: shlex.join(fields[match[1]]), template)
+
+
+def install_stub(stub: Stub) -> None:
+    """Tries a new stub before it takes the old one's place, as every container depends on it."""
+    path, text = Path(stub.path), render_stub(stub).encode()
+    if _content(path) == text:
+        return
+    trial = path.with_name(f"{path.name}.trial")
+    with files.locked(path.parent):
+        files.write_atomically(trial, text, mode=0o755)
+        try:
+            if commands.run(str(trial), "--version").returncode != 0:
+                cause = f"{stub.next_runtime[0]} does not run, so the gate was not installed."
+                raise AgentError(cause, f"Check `{stub.next_runtime[0]} --version`.")
+            trial.replace(path)
+        finally:
+            trial.unlink(missing_ok=True)
+
+
+def publish_inventory(path: Path, inventory: formats.Inventory) -> None:
+    data = formats.dump_inventory(inventory)
+    if _content(path) != data:
+        with files.locked(path.parent):
+            files.write_atomically(path, data)
+
+
+def read_claim(container: Container) -> formats.Claim | None:
+    """None if the gate left it untouched. Raises OSError or ValueError if that is not known."""
+    bundle = Path(f"/proc/{procfs.parent_of(container.pid)}/cwd")  # the shim's
+    if bundle.readlink().name != container.id:
+        raise ValueError("its bundle is not where its shim runs")
+    try:
+        return formats.load_claim((bundle / formats.CLAIM_FILE).read_bytes())
+    except FileNotFoundError:
+        return None
+
+
+def _content(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None

@@ -1,0 +1,193 @@
+"""The real stub and gate, called as containerd calls them, on bundles in a scratch folder."""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent.allocation import formats
+from agent.errors import AgentError
+from agent.host.gate import install_stub
+from agent.model import Stub
+from tests.rig.wait import wait_for
+from tests.scenes import VARIABLE, A, B, C
+
+VISIBLE = "NVIDIA_VISIBLE_DEVICES"
+
+
+class Runtime:
+    def __init__(self, folder):
+        self.folder = folder
+        self.stub = folder / "it's a gate"
+        self.inventory = folder / "inventory.json"
+        self.install()
+        self.publish([formats.Card(uuid, n, n, slots=1) for n, uuid in enumerate((A, B, C))])
+
+    def install(self, deny=False):
+        install_stub(Stub(str(self.stub), ("echo", "next"), str(self.inventory), deny))
+
+    def publish(self, cards):
+        scores = ((0,) * len(cards),) * len(cards)
+        inventory = formats.Inventory(VARIABLE, "swarm", tuple(cards), scores)
+        self.inventory.write_bytes(formats.dump_inventory(inventory))
+
+    def bundle(self, name, *env, **more):
+        bundle = self.folder / "moby" / name
+        bundle.mkdir(parents=True)
+        (bundle / "config.json").write_text(json.dumps({"process": {"env": env}, **more}))
+        return bundle
+
+    def start(self, bundle):
+        flags = ["--root", "/r", "--log", bundle / "log.json", "--log-format", "json"]
+        argv = [self.stub, *flags, "create", "--bundle", bundle, bundle.name]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.Popen(argv, text=True, start_new_session=True, **pipes)
+
+    def create(self, *env, name="new", **more):
+        """The spec as the next runtime got it, or else the error that Docker would show."""
+        bundle = self.bundle(name, *env, **more)
+        return self.finish(bundle, self.start(bundle))
+
+    def finish(self, bundle, process):
+        output, _ = process.communicate(timeout=60)
+        if process.returncode:
+            assert (process.returncode, output) == (1, "")
+            return json.loads((bundle / "log.json").read_text())["msg"]
+        assert output.startswith("next --root /r ")
+        return json.loads((bundle / "config.json").read_text())
+
+
+@pytest.fixture
+def runtime(tmp_path):
+    return Runtime(tmp_path)
+
+
+def visible(spec):
+    (entry,) = (entry for entry in spec["process"]["env"] if entry.startswith(VISIBLE))
+    return entry.partition("=")[2]
+
+
+def node(minor):
+    return {"type": "c", "major": 195, "minor": minor}
+
+
+def test_the_edit_outranks_every_other_way_to_ask(runtime):
+    spec = runtime.create(
+        *(f"{VISIBLE}=all", f"{VARIABLE}={A}", "KEEP=é=1", f"{VISIBLE}=0", f"{VARIABLE}={B},{B}"),
+        annotations={"cdi.k8s.io/x": "nvidia.com/gpu=all", "cdi.k8s.io/y": "acme.com/nic=1"},
+        mounts=[{"destination": "/var/run/nvidia-container-devices/all"}, {"destination": "/d"}],
+        linux={
+            "devices": [node(0), node(1), node(255)],
+            "resources": {"devices": [{"allow": False}, node(0) | {"allow": True}]},
+        },
+        future={"big": 2**64 - 1},
+    )
+    assert spec == {
+        "process": {"env": ["KEEP=é=1", f"{VARIABLE}={B}", f"{VISIBLE}={B}"]},
+        "annotations": {"cdi.k8s.io/y": "acme.com/nic=1"},
+        "mounts": [{"destination": "/d"}],
+        "linux": {"devices": [node(1), node(255)], "resources": {"devices": [{"allow": False}]}},
+        "future": {"big": 2**64 - 1},
+    }
+
+
+@pytest.mark.parametrize("entry", [f"{VISIBLE}=all", f"{VISIBLE}=none", "CUDA_VERSION=9.0"])
+def test_deny_gives_void(runtime, entry):
+    assert runtime.create(entry, name="allowed")["process"]["env"] == [entry]
+    runtime.install(deny=True)
+    assert visible(runtime.create(entry)) == "void"
+    assert visible(runtime.create(entry, "GPU_LEASE=monitor", name="exporter")) == "all"
+
+
+def test_deny_takes_out_the_nodes_that_docker_added_itself(runtime):
+    runtime.install(deny=True)
+    assert runtime.create(linux={"devices": [node(0)]})["linux"] == {"devices": []}
+
+
+@pytest.mark.parametrize("damage", ["", "{", '{"version": 2}', '{"version": 1, "cards": 1}'])
+def test_without_an_inventory_swarms_pick_is_pinned(runtime, damage):
+    runtime.inventory.write_text(damage)
+    assert visible(runtime.create(f"DOCKER_RESOURCE_GPU={B}::3")) == B
+
+
+@pytest.mark.parametrize(
+    ("files", "holds"),
+    [
+        ({"init.pid": "7"}, True),
+        ({"options.json": '{"binary_name": "nvidia-container-runtime"}'}, True),
+        ({formats.CLAIM_FILE: "damaged"}, True),
+        ({"options.json": '{"binary_name": "GATE"}'}, False),
+        ({"init.pid": "7", "config.json": ""}, False),
+        (
+            {"init.pid": "7", formats.CLAIM_FILE: formats.dump_claim(formats.Claim("swarm", (C,)))},
+            False,
+        ),
+    ],
+    ids=["before the gate", "around it", "damaged claim", "on its way", "no spec", "substituted"],
+)
+def test_what_a_sibling_holds(runtime, files, holds):
+    sibling = runtime.bundle("old", f"{VARIABLE}={A}")
+    for name, text in files.items():
+        text = text.decode() if isinstance(text, bytes) else text
+        (sibling / name).write_text(text.replace("GATE", str(runtime.stub)))
+    (runtime.bundle(".deleted", f"{VARIABLE}={A},{B}") / "init.pid").touch()
+    assert visible(runtime.create(f"{VARIABLE}={A}")) == (B if holds else A)
+
+
+def test_32_creates_at_once_never_share(runtime):
+    uuids = [f"GPU-{n:08x}{A[12:]}" for n in range(24)]
+    runtime.publish([formats.Card(uuid, n, lease="yes") for n, uuid in enumerate(uuids)])
+    bundles = [runtime.bundle(f"c{n}", "GPU_LEASE=1") for n in range(32)]
+    processes = [runtime.start(bundle) for bundle in bundles]
+    results = [runtime.finish(*pair) for pair in zip(bundles, processes, strict=True)]
+    assert sorted(visible(spec) for spec in results if isinstance(spec, dict)) == uuids
+    assert sum("0 of 24 are free" in message for message in results) == 8
+
+
+def test_a_gate_killed_while_it_waits_leaves_the_spec_and_the_lock_alone(runtime):
+    bundle = runtime.bundle("killed", f"{VARIABLE}={A}")
+    before = (bundle / "config.json").read_bytes()
+    lock = os.open(bundle.parent, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    process = runtime.start(bundle)
+    inode = f":{bundle.parent.stat().st_ino} "
+    wait_for(lambda: Path("/proc/locks").read_text().count(inode) == 2, "the gate to wait")
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    os.close(lock)
+    assert [(file.name, file.read_bytes()) for file in bundle.iterdir()] == [
+        ("config.json", before)
+    ]
+    assert visible(runtime.create(f"{VARIABLE}={A}")) == A
+
+
+def test_with_python_broken_only_gpu_creates_fail(runtime):
+    runtime.stub.write_text(runtime.stub.read_text().replace(sys.executable, "/no/python"))
+    assert runtime.create("A=1", f"{VISIBLE}=all", "GPU_LEASE=", name="plain")["process"]
+    assert "Python failed" in runtime.create(f"{VARIABLE}={A}")
+    bundle = runtime.folder / "moby/new"
+    for words in (["--version"], ["delete", "--force", "id"], ["run", "-b", "create"]):
+        output = subprocess.check_output([runtime.stub, *words], cwd=bundle, text=True)
+        assert output == " ".join(["next", *words]) + "\n"
+
+
+@pytest.mark.parametrize("flags", [["-b", "DIR"], ["--bundle=/no", "-bundle=DIR"], []])
+def test_the_bundle_is_found_as_runc_finds_it(runtime, flags):
+    bundle = runtime.bundle("new", f"{VARIABLE}={A}")
+    argv = [runtime.stub, "create", *(flag.replace("DIR", str(bundle)) for flag in flags), "id"]
+    subprocess.run(argv, cwd="/" if flags else bundle, check=True, capture_output=True)
+    assert visible(json.loads((bundle / "config.json").read_text())) == A
+
+
+def test_a_stub_that_does_not_work_replaces_nothing(runtime):
+    before = runtime.stub.read_text()
+    for program in (shutil.which("false"), "no-such-runtime"):
+        with pytest.raises(AgentError, match=program):
+            install_stub(Stub(str(runtime.stub), (program,), "", False))
+    assert runtime.stub.read_text() == before
