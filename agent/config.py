@@ -83,6 +83,8 @@ AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 
 
 class Section(BaseModel):
+    """Defaults come from `model_construct`, so that start-up builds one validator, not a dozen."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
@@ -148,7 +150,7 @@ class Respond(Section):
     )
     plain_containers: bool = False
     replacement_timeout: Period = 120.0
-    budget: Budget = Budget()
+    budget: Budget = Budget.model_construct()
 
 
 class Gate(Section):
@@ -220,17 +222,17 @@ class Paths(Section):
 
 class Config(Section):
     resource_kind: Annotated[str, AfterValidator(_kind)] | None = None
-    gpus: Gpus = Gpus()
-    advertise: Advertise = Advertise()
-    verify: Verify = Verify()
-    respond: Respond = Respond()
-    gate: Gate = Gate()
-    health: Health = Health()
-    alerts: Alerts = Alerts()
-    metrics: Metrics = Metrics()
-    docker: Docker = Docker()
-    nvml: Nvml = Nvml()
-    paths: Paths = Paths()
+    gpus: Gpus = Gpus.model_construct()
+    advertise: Advertise = Advertise.model_construct()
+    verify: Verify = Verify.model_construct()
+    respond: Respond = Respond.model_construct()
+    gate: Gate = Gate.model_construct()
+    health: Health = Health.model_construct()
+    alerts: Alerts = Alerts.model_construct()
+    metrics: Metrics = Metrics.model_construct()
+    docker: Docker = Docker.model_construct()
+    nvml: Nvml = Nvml.model_construct()
+    paths: Paths = Paths.model_construct()
 
     @model_validator(mode="after")
     def _gate_is_on_where_needed(self) -> "Config":

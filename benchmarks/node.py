@@ -1,17 +1,21 @@
 """What the agent costs on a real test node with 8 stand-in GPUs. Run as root: `make bench`."""
 
+import itertools
 import json
 import statistics
 import time
 from datetime import datetime
 from pathlib import Path
 
+from agent.allocation.placement import best_set
+from tests.allocation.hosts import HOSTS, doubled, scores_of
 from tests.rig.agent import Agent, swarm_with_agent
 from tests.rig.boot import boot_node
 from tests.rig.node import Node
 
 ROUNDS = 20
 CPU_WINDOW = 60
+STUB = "/usr/local/lib/swarm-gpu-agent/gate"
 DEFAULT_SWEEPS = {"interval": "1s", "resync": "15s"}
 
 
@@ -73,6 +77,40 @@ def timed(node: Node, command: str, setup: str = ":") -> list[float]:
     return [(float(end) - float(start)) * 1e3 for start, end in map(str.split, lines.splitlines())]
 
 
+def gate(node: Node, agent: Agent) -> None:
+    """Calls the stub as containerd does, beside real bundles, with `true` as the next runtime."""
+    node.docker("service", "scale", "--detach", "train=4")
+    for _ in range(54):
+        node.run_container(image="plain")
+    print(f"gate, with {len(node.docker('ps', '--quiet').split())} containers running")
+    agent.configure(gate={"enabled": True, "placement": "topology", "next_runtime": "/bin/true"})
+    agent.run("sync")
+    bundles = "/run/containerd/io.containerd.runtime.v2.task/moby"
+    spec = json.loads(node.read(f"{bundles}/{node.tasks('train')[0]}/config.json"))
+    pair = ",".join(gpu.uuid for gpu in node.driver.gpus[:2])
+    baseline = timed(node, "/bin/true")
+    for what, verb, env in (
+        ("another verb", "state", []),
+        ("create with no GPU", "create", []),
+        ("create with 2 GPUs", "create", [f"DOCKER_RESOURCE_NVIDIA-GPU={pair}"]),
+    ):
+        node.write("/run/spec.json", json.dumps(spec | {"process": {"env": env}}))
+        setup = f"mkdir -p {bundles}/new; cp /run/spec.json {bundles}/new/config.json"
+        times = timed(node, f"{STUB} --log /run/log {verb} --bundle {bundles}/new new", setup)
+        report(f"  {what}", [each - statistics.median(baseline) for each in times])
+
+
+def placement() -> None:
+    times = []
+    for name in (name for name, host in HOSTS.items() if host["gpus"] == 8):
+        scores = doubled(scores_of(name))
+        for free, size in itertools.product(range(12, 17), range(1, 12)):
+            start = time.perf_counter()
+            best_set(scores, range(free), size)
+            times.append((time.perf_counter() - start) * 1e3)
+    report("placement on hosts with 16 GPUs, 12 to 16 of them free", times)
+
+
 def main() -> None:
     with boot_node(gpus=8, toolkit="1.19.0") as node:
         agent = swarm_with_agent(node)
@@ -86,6 +124,9 @@ def main() -> None:
         agent.start(verify=DEFAULT_SWEEPS)
         steady_state(agent)
         report("start event to over-exposed", detection(node, agent))
+        agent.stop()
+        gate(node, agent)
+    placement()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The command line: options, and the way from an error to an exit code."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -164,6 +166,9 @@ def demo() -> None:
 
 
 def main() -> None:
+    # Imports make next to no garbage, yet collecting it takes a fifth of a command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         cli(prog_name="swarm-gpu-agent")
     except AgentError as error:

@@ -1,6 +1,7 @@
 """`run`: the daemon as a process, with its signals and its lock."""
 
 import functools
+import gc
 import signal
 import sys
 import threading
@@ -22,6 +23,8 @@ def run_daemon(config_file: Path | None) -> Exit:
     from agent.host.instance import NUDGE, sole_daemon
     from agent.report.log import configure, log
 
+    gc.collect()
+    gc.set_threshold(2000)  # a process that lasts should not let garbage pile up
     configure()
     threading.excepthook = lambda crash: log.error("crashed", exc_info=crash.exc_value)
     load = functools.partial(load_config, config_file)

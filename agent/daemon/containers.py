@@ -66,9 +66,9 @@ class Containers:
         return not self._machine.kernel.is_alive(known.pid)
 
     def _inspect(self, container_ids: list[str]) -> None:
+        live = self._machine.docker.inspect(container_ids)
         for container_id in container_ids:
-            fresh = self._machine.docker.inspect(container_id)
-            known = self.by_id.get(container_id)
+            fresh, known = live.get(container_id), self.by_id.get(container_id)
             if fresh is None:
                 self._forget(container_id)
                 continue

@@ -27,6 +27,7 @@ from agent.rules.assess import assess
 
 _IDLE_POLL = 60.0
 _FIRST_READING_WAIT = 2.0
+_BRIEF_WAIT = 0.01
 # Their connections and locks are set up once.
 _NEED_RESTART = ("docker", "nvml", "paths")
 
@@ -43,7 +44,9 @@ class Daemon:
         self._state_trouble = Once("state_failed")
 
         wake = functools.partial(self.inbox.post, Wake.LOOK)
-        self._machine = machine = connect(config, wake)
+        self._machine = machine = connect(
+            config, functools.partial(self.inbox.post, Wake.NVML_REPLY)
+        )
         self._observer = observer = Observer(machine, config)
         self._nvml = NvmlWatch(
             machine.nvml, NvmlMarker(config.paths.run), lambda: bool(observer.recall.pause())
@@ -123,7 +126,12 @@ class Daemon:
         observer = self._observer
         if changed := [reason for reason in reasons if isinstance(reason, str)]:
             observer.containers.update(changed)
-        is_second_look = observer.collect_nvml() and self._second_look_due
+        # A warm NVML answers within the wait, which saves judging the node twice a tick.
+        asked = self._nvml.ask_if_due(observer.reading, reasons)
+        answered = observer.collect_nvml(_BRIEF_WAIT if asked and not changed else 0)
+        if reasons == {Wake.NVML_REPLY} and not answered and self._machine.nvml.is_open:
+            return
+        is_second_look = answered and self._second_look_due
         if Wake.RESYNC in reasons or is_second_look:
             observer.resync()
         if observer.recall.pause():
@@ -136,7 +144,7 @@ class Daemon:
             observer.recall.keep(assessment.snapshot.gpus, self._config.health.xids)
         self._respond(assessment, is_second_look, Wake.TICK in reasons)
         self._advertiser.consider(assessment.snapshot, observer.reading, observer.daemon_json)
-        self._nvml.steer(assessment, observer.reading, reasons)
+        self._nvml.open_or_close(assessment, observer.reading)
 
         self._notifier.update(assessment, self._responder.finished())
         blind = any(finding.code == "evidence-missing" for finding in assessment.findings)

@@ -13,23 +13,24 @@ class NvmlWatch:
         self._nvml = nvml
         self._marker = marker
         self._is_paused = is_paused
+        self._in_use = False
 
-    def steer(self, assessment: Assessment, reading: NvmlReading, reasons: set[Reason]) -> None:
+    def ask_if_due(self, reading: NvmlReading, reasons: set[Reason]) -> bool:
+        pace = Wake.TICK if self._in_use else Wake.IDLE_POLL
+        due = pace if reading.gpus else Wake.RESYNC  # a failure costs a process, so retry slowly
+        if due in reasons:
+            self.request()
+        return due in reasons
+
+    def open_or_close(self, assessment: Assessment, reading: NvmlReading) -> None:
+        was_in_use, self._in_use = self._in_use, any(map(_may_compute, assessment.workloads))
         if assessment.snapshot.pause is not None:
             self._nvml.close()
             if not self._nvml.is_open:
                 self._marker.drop()
-            return
-        in_use = any(map(_may_compute, assessment.workloads))
-        if reading == NvmlReading():  # nothing is known yet, as after a pause
-            due = True
-        elif not reading.gpus:  # a failure costs a new process, so it is retried slowly
-            due = Wake.RESYNC in reasons
-        else:
-            due = (Wake.TICK if in_use else Wake.IDLE_POLL) in reasons
-        if due:
-            self.request()
-        elif not in_use:
+        elif reading == NvmlReading() or (self._in_use and not was_in_use):
+            self.request()  # a pause has ended, or the first GPU container has started
+        elif not self._in_use:
             self._nvml.release()
 
     def request(self) -> None:

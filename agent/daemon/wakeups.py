@@ -23,6 +23,7 @@ class Wake(enum.Enum):
     RESYNC = enum.auto()
     IDLE_POLL = enum.auto()
     LOOK = enum.auto()  # something is ready; there is nothing to start
+    NVML_REPLY = enum.auto()
     RELOAD = enum.auto()
     STOP = enum.auto()
 

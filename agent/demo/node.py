@@ -107,8 +107,8 @@ class SimulatedNode:
     def states(self) -> dict[str, str]:
         return dict.fromkeys(self._containers, "running")
 
-    def inspect(self, container_id: str) -> Container | None:
-        return self._containers.get(container_id)
+    def inspect(self, container_ids: Sequence[str]) -> dict[str, Container]:
+        return {key: c for key, c in self._containers.items() if key in container_ids}
 
     def events(self) -> Iterator[str]:
         return iter(self._events.get, "")

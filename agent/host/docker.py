@@ -1,7 +1,7 @@
 """The Docker API. A container's environment stops here, but for its resource variables."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import docker
@@ -17,6 +17,7 @@ from agent.model import Container, Engine
 _EVENTS = ["start", "die", "pause", "unpause", "update", "rename"]
 _ANY_API_VERSION = "1.41"
 _ACTION_TIMEOUT = 60
+_TASK_ID = "com.docker.swarm.task.id"
 # docker-py lets the errors of the layers below it through.
 _ERRORS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError, ValueError)
 
@@ -48,20 +49,21 @@ class DockerClient:
         with self._session() as api:
             return {row["Id"]: row["State"] for row in api.containers()}
 
-    def inspect(self, container_id: str) -> Container | None:
-        """None unless it is running or paused."""
+    def inspect(self, container_ids: Sequence[str]) -> dict[str, Container]:
+        """Those of them that are running or paused."""
+        live = []
         with self._session() as api:
-            try:
-                details = api.inspect_container(container_id)
-            except docker.errors.NotFound:
-                return None
-            if details["State"]["Status"] not in ("running", "paused"):
-                return None
+            for container_id in container_ids:
+                with contextlib.suppress(docker.errors.NotFound):
+                    details = api.inspect_container(container_id)
+                    if details["State"]["Status"] in ("running", "paused"):
+                        live.append(details)
             # Any container can copy Swarm's labels; only this filter is reliable.
-            is_task = "com.docker.swarm.task.id" in (details["Config"]["Labels"] or ()) and bool(
-                api.containers(all=True, filters={"id": container_id, "is-task": "true"})
-            )
-        return _container(details, is_task)
+            labelled = [d["Id"] for d in live if _TASK_ID in (d["Config"]["Labels"] or ())]
+            filters: dict[str, Any] = {"id": labelled, "is-task": "true"}
+            rows = api.containers(all=True, filters=filters) if labelled else []
+        tasks = {row["Id"] for row in rows}
+        return {details["Id"]: _container(details, details["Id"] in tasks) for details in live}
 
     def events(self) -> Iterator[str]:
         """Subscribes at once, then yields the id of each container that changes."""
@@ -105,15 +107,19 @@ class DockerClient:
             yield api
 
     def _connect(self) -> docker.APIClient:
-        with contextlib.closing(self._client(_ANY_API_VERSION)) as api:
-            version = api.version(api_version=False)["ApiVersion"]
-        return self._client(version)
+        adapter = docker_socket.Adapter(self._settings)
+        try:
+            version = self._client(_ANY_API_VERSION, adapter).version(api_version=False)
+        except BaseException:
+            adapter.close()
+            raise
+        return self._client(version["ApiVersion"], adapter)
 
-    def _client(self, version: str) -> docker.APIClient:
+    def _client(self, version: str, adapter: docker_socket.Adapter) -> docker.APIClient:
         url = f"unix://{self._settings.socket}"
         api = docker.APIClient(url, version, timeout=max(1, round(self._settings.timeout)))
         api.trust_env = False  # a proxy is no way to a local socket
-        api.mount("http+docker://", docker_socket.Adapter(self._settings))
+        api.mount("http+docker://", adapter)
         return api
 
     @contextlib.contextmanager
@@ -138,7 +144,7 @@ def _resource(entry: dict[str, Any]) -> str:
 def _container(details: dict[str, Any], is_task: bool) -> Container:
     labels = details["Config"]["Labels"] or {}
     swarm = labels if is_task else {}
-    task_id = swarm.get("com.docker.swarm.task.id", "")
+    task_id = swarm.get(_TASK_ID, "")
     variables = (entry.partition("=") for entry in details["Config"]["Env"] or ())
     return Container(
         id=details["Id"],

@@ -1,6 +1,5 @@
 """The gate's files, from the agent's side: its stub, its inventory and its claims."""
 
-import importlib.resources
 import json
 import re
 import shlex
@@ -14,6 +13,7 @@ from agent.gate import REFUSED
 from agent.host import commands, files, procfs
 from agent.model import Container, Stub
 
+_PACKAGE = Path(__file__).parents[1]
 _ASKS = ('"DOCKER_RESOURCE_[^"=]*=([Gg][Pp][Uu]|MIG)-', '"GPU_LEASE[A-Z_]*=[^"]')
 _MIGHT_GET_GPUS = (
     *('"NVIDIA_VISIBLE_DEVICES=', '"CUDA_VERSION=', '"major": ?195'),
@@ -34,7 +34,7 @@ def render_stub(stub: Stub) -> str:
             "Install the NVIDIA Container Toolkit, or set gate.next_runtime.",
         )
     # Without `site`, Python starts in half the time. Appending keeps the standard library first.
-    root = str(Path(__file__).parents[2])
+    root = str(_PACKAGE.parent)
     start = (
         f"import sys; sys.path.append({json.dumps(root)}); "
         "from agent.gate.main import main; sys.exit(main(*sys.argv[1:]))"
@@ -47,7 +47,7 @@ def render_stub(stub: Stub) -> str:
         "REFUSED": [str(REFUSED)],
         "BROKEN": [json.dumps({"level": "error", "msg": _BROKEN})],
     }
-    template = importlib.resources.files("agent.gate").joinpath("stub.sh").read_text()
+    template = (_PACKAGE / "gate/stub.sh").read_text()
     return re.sub(r"@(\w+)@", lambda match: shlex.join(fields[match[1]]), template)
 
 
