@@ -90,6 +90,8 @@ def _describe_syntax(error: yaml.YAMLError, text: str, file: str) -> str:
     problem = error.problem
     if text[mark.index : mark.index + 1] == "\t":
         problem = "YAML does not allow a tab here; use spaces"
+    elif "\u00a0" in text:
+        problem = f"{problem}; the file has non-breaking spaces, so retype them as plain ones"
     elif "alias" in f"{error.context} {problem}":
         problem = "a value that starts with * needs quotes around it"
     return f"{file}, line {mark.line + 1}, column {mark.column + 1}: {problem}."

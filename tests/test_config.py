@@ -84,6 +84,7 @@ def test_files_as_editors_save_them(tmp_path, data):
         ("verify: {unreserved: deny}", "deny needs gate.enabled: true"),
         ("metrics: {listen: 9100}", "is not HOST:PORT"),
         ("alerts: {webhooks: [&a {name: x, url_file: /x}, *a]}", "the same name"),
+        ("verify:\n  resync:\u00a01s\n  interval: 1s", "non-breaking spaces"),
         ("- a list", "expected `key: value` lines"),
         ("a: &a [*a]", "nested too deep"),
         ("a: \x00", "control character"),

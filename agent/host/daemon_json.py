@@ -91,5 +91,5 @@ def _read_bytes(path: Path) -> bytes:
     except FileNotFoundError:
         return b""
     except OSError as error:
-        fix = "Run with sudo." if isinstance(error, PermissionError) else "Check the path."
+        fix = "Run it with sudo." if isinstance(error, PermissionError) else "Check the path."
         raise NoAnswerError(f"Cannot read {path}: {error.strerror}.", fix) from None

@@ -24,7 +24,9 @@ def connect(settings: config.Docker) -> socket.socket:
         connection.connect(str(settings.socket))
     except PermissionError:
         connection.close()
-        raise NoAnswerError(f"No permission to use {settings.socket}.", "Run with sudo.") from None
+        raise NoAnswerError(
+            f"No permission to use {settings.socket}.", "Run it with sudo."
+        ) from None
     except OSError:
         connection.close()
         raise _not_running(settings) from None

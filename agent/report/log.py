@@ -106,7 +106,8 @@ class Once:
 def _for_reading(_logger: Any, _level: str, event: EventDict) -> EventDict:
     """A finding's message already says what its other keys do."""
     if "code" in event:
-        shown = ("timestamp", "level", "event", "code", "message", "reason", "fix")
+        shown: tuple[str, ...] = ("timestamp", "level", "event", "code", "message", "reason")
+        shown += ("fix",) if event["level"] != "info" else ()
         event = {key: event[key] for key in shown if key in event}
     return {
         key: printable(value) if isinstance(value, str) and key != "exception" else value

@@ -28,7 +28,7 @@ def remarks_on(assessment: Assessment, decisions: Sequence[Decision]) -> Iterato
         end = f"for another {format_duration(pause.until - now)}" if pause.until else "until resume"
         yield "paused", f"The daemon restarts nothing and keeps NVML closed, {end}."
     for decision in decisions:
-        yield "restart", f"{decision.finding.task} {_prospect(decision)}"
+        yield "restart", f"{decision.finding.task} {_prospect(decision, paused=pause is not None)}"
     for action in snapshot.ledger.actions[-_RECENT_ACTIONS:] if snapshot.ledger else ():
         done = f"{'killed' if action.service else 'restarted'} {action.task} for {action.code}"
         ago = format_duration(max(1, now - action.at))
@@ -69,9 +69,9 @@ def _outside_the_gate(assessment: Assessment) -> Iterator[tuple[str, str]]:
         yield "deny", f"Under `unreserved: deny`, no GPU from the next start: {who}."
 
 
-def _prospect(decision: Decision) -> str:
+def _prospect(decision: Decision, paused: bool) -> str:
     if decision.until_fixed:
         return "is due to be replaced as soon as the node is fixed."
     if decision.step == "hold":
         return f"is left alone. {decision.reason}"
-    return "is due to be replaced if this lasts."
+    return f"is due to be replaced {'when the pause ends' if paused else 'if this lasts'}."

@@ -95,7 +95,7 @@ def _users(gpu: Gpu, assessment: Assessment) -> Text:
     for use in snapshot.uses:
         if use.gpu == gpu.uuid:
             owner = assessment.workload(use.container)
-            place = "" if snapshot.containers is None else " (host)"
+            place = " (process)" if snapshot.containers is None else " (host)"
             name = owner.container.title if owner else use.process + place
             users[name] = users.get(name, False) or use.pid in offending
     cells = [

@@ -6,7 +6,7 @@ whose evidence is missing; it picks one task at a time; and it stays within the 
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from agent.allocation.formats import RUNTIME_NAME
@@ -157,7 +157,9 @@ def _limits(
 
 
 def preview(assessment: Assessment, settings: Respond) -> tuple[Decision, ...]:
-    """What `restart` would decide if today's findings outlasted the grace."""
+    """What `restart` would decide if today's findings outlasted the grace, and any pause."""
     cases = (Case(finding, math.inf) for finding in assessment.findings)
-    snapshot = assessment.snapshot
-    return decide(assessment, cases, snapshot.ledger, settings, snapshot.taken_at)
+    snapshot = replace(assessment.snapshot, pause=None)
+    return decide(
+        replace(assessment, snapshot=snapshot), cases, snapshot.ledger, settings, snapshot.taken_at
+    )

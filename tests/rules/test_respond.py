@@ -111,6 +111,7 @@ def test_the_preview_says_who_goes_once_the_node_is_fixed():
     (decision,) = preview(judge(*PILE_UP, toolkit=BAD_TOOLKIT), config().respond)
     assert (decision.finding.task, decision.until_fixed) == ("train.2", True)
     assert "1.19.0" in decision.fix
+    assert preview(judge(*PILE_UP, pause=Pause(0)), config().respond)[0].step == "replace"
 
 
 def successor(**fields):

@@ -1,0 +1,50 @@
+"""Every file that a release has stored must open whole. Add samples here; never edit one."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from agent.allocation import formats
+from agent.daemon.stores import Stores
+from agent.host import snapshot_file
+from tests.scenes import config
+
+V1 = Path(__file__).with_name("v1")
+STORES = vars(Stores(config(paths={"state": V1, "run": V1}).paths))
+
+
+def assert_kept(stored, loaded):
+    """A later release may add to a record, but must lose nothing of it."""
+    if isinstance(stored, dict):
+        for key in stored.keys() - {"version", "schema"}:
+            assert_kept(stored[key], loaded[key])
+    elif isinstance(stored, list):
+        assert len(stored) <= len(loaded)
+        for pair in zip(stored, loaded, strict=False):
+            assert_kept(*pair)
+    else:
+        assert stored == loaded
+
+
+@pytest.mark.parametrize("store", STORES.values(), ids=STORES)
+def test_state_files(store):
+    assert_kept(json.loads(store.path.read_text()), asdict(store.read()))
+
+
+def test_a_snapshot():
+    path = V1 / "snapshot.json"
+    assert_kept(json.loads(path.read_text()), asdict(snapshot_file.read(path)))
+
+
+@pytest.mark.parametrize(
+    ("name", "load", "dump"),
+    [
+        (formats.CLAIM_FILE, formats.load_claim, formats.dump_claim),
+        (formats.INVENTORY_FILE, formats.load_inventory, formats.dump_inventory),
+    ],
+)
+def test_the_gates_files(name, load, dump):
+    data = (V1 / name).read_bytes()
+    assert_kept(json.loads(data), json.loads(dump(load(data))))
