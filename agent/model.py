@@ -33,6 +33,7 @@ class Gap:
     source: Source
     cause: str
     fix: str
+    container: str = ""  # if it concerns only this one
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Access:
     """GPU device nodes by minor number."""
 
     visible: tuple[int, ...] = ()  # in the container's /dev
-    allowed: tuple[int, ...] = ()  # and let through by its device cgroup
+    allowed: tuple[int, ...] | None = ()  # and let through by its cgroup, which a pause hides
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ class Launch:
     config_file: str
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by long name
     under_systemd: bool = False
+    started_at: float | None = None  # of the dockerd that runs now
 
 
 @dataclass(frozen=True)

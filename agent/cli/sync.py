@@ -12,7 +12,7 @@ from agent.daemon.machine import this_machine
 from agent.daemon.observer import Observer
 from agent.daemon.sync import Plan, Sync
 from agent.encoding import printable
-from agent.errors import Exit, NoAnswerError
+from agent.errors import AgentError, Exit, NoAnswerError
 from agent.host.daemon_json import backup_path
 from agent.phrases import counted
 from agent.rules.advertise import gpu_entries
@@ -35,6 +35,8 @@ def run_sync(config: Config, *, dry_run: bool, print_keys: bool, restart: bool) 
         if print_keys:
             click.echo(json.dumps(plan.keys, indent=2))
             return Exit.OK
+        if not plan.writes:
+            _warn_if_unstartable(sync, plan)
         if dry_run:
             _rehearse(sync, plan, restart)
         else:
@@ -54,12 +56,23 @@ def run_sync(config: Config, *, dry_run: bool, print_keys: bool, restart: bool) 
     return Exit.FAILED if plan.left_to_owner else Exit.OK
 
 
+def _warn_if_unstartable(sync: Sync, plan: Plan) -> None:
+    try:
+        sync.check(plan)
+    except AgentError as error:
+        _say(f"note: {error.cause}", err=True)
+
+
 def _rehearse(sync: Sync, plan: Plan, restart: bool) -> None:
     path = str(plan.before.path)
-    before, after = plan.before.text.splitlines(), plan.after.text.splitlines()
-    # One line of context, as the file can hold a proxy's password.
-    for line in difflib.unified_diff(before, after, path, f"{path} (planned)", n=1, lineterm=""):
-        _say(line.expandtabs(4))
+    # Only the agent's keys are shown, as the file can hold a proxy's password.
+    before, after = (
+        json.dumps({key: file.settings[key] for key in plan.keys if key in file.settings}, indent=2)
+        for file in (plan.before, plan.after)
+    )
+    names = (path, f"{path} (planned)")
+    for line in difflib.unified_diff(before.splitlines(), after.splitlines(), *names, lineterm=""):
+        _say(line)
     if plan.writes:
         sync.check(plan)
     if restart and (plan.restart_pending or plan.stopped):

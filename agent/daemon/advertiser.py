@@ -34,9 +34,13 @@ class Advertiser:
         self._restarted_for: tuple[str, ...] | None = None
         self._trouble = Once("advertise_failed")
 
+    @property
+    def is_busy(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
     def consider(self, snapshot: Snapshot, reading: NvmlReading, file: bytes | None) -> None:
         """Starts a sync if anything that bears on it has changed."""
-        if self._thread is not None and self._thread.is_alive():
+        if self.is_busy:
             return
         if not reading.gpus:  # NVML is failing, or the agent is paused
             self._situation = None
@@ -60,6 +64,7 @@ class Advertiser:
             self._apply(self._sync.plan(reading))
 
     def _apply(self, plan: Plan) -> None:
+        self._sync.note_running_settings(plan)
         self._sync.install_gate(plan)
         if plan.writes and not self._write(plan):
             return
@@ -73,6 +78,12 @@ class Advertiser:
                 "Apply what `swarm-gpu-agent sync --print` shows.",
             )
         if plan.restart_pending and self._restarted_for != plan.resources and self._may_restart():
+            if self._sync.would_apply_others_edits(plan):
+                raise AgentError(
+                    f"dockerd was not restarted, as {plan.before.path} may hold other changes "
+                    "that it has never run with.",
+                    "Check them, then run `swarm-gpu-agent sync --restart-docker`.",
+                )
             self._restarted_for = plan.resources
             log.warning("docker_restarting", reason="the node is idle, and its GPUs have changed")
             try:

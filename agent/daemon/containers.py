@@ -6,7 +6,7 @@ from dataclasses import replace
 from agent.allocation.formats import RUNTIME_NAME
 from agent.daemon.machine import Machine
 from agent.errors import NoAnswerError
-from agent.model import Access, Container, Engine, Gap
+from agent.model import Container, Engine, Gap
 
 
 class Containers:
@@ -97,15 +97,16 @@ class Containers:
         for container_id, answer in kernel.check_access(containers).items():
             container = self.by_id[container_id]
             self._access_gaps.pop(container_id, None)
-            if isinstance(answer, Access):
-                self.by_id[container_id] = replace(container, access=answer)
+            if answer is None:
+                self._mark_stopping(container)
             elif isinstance(answer, Gap):
                 self.by_id[container_id] = replace(container, access=None)
                 self._access_gaps[container_id] = answer
-            elif kernel.is_alive(container.pid):
-                self.by_id[container_id] = replace(container, state="paused")
+            elif answer.allowed is None:
+                access = container.access or answer
+                self.by_id[container_id] = replace(container, state="paused", access=access)
             else:
-                self._mark_stopping(container)
+                self.by_id[container_id] = replace(container, access=answer)
 
     def _mark_stopping(self, container: Container) -> None:
         self.by_id[container.id] = replace(container, state="stopping", access=None)

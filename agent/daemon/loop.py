@@ -64,8 +64,11 @@ class Daemon:
         ):
             self._start()
             patience = systemd.watchdog_interval() or _IDLE_POLL
+            reload_due = False
             while Wake.STOP not in (reasons := self.inbox.wait(patience)):
-                if Wake.RELOAD in reasons:
+                reload_due |= Wake.RELOAD in reasons
+                if reload_due and not self._advertiser.is_busy:  # it may be restarting dockerd
+                    reload_due = False
                     self._reload()
                 # Timers follow the wall clock, and fall silent when it is set back.
                 self._cycle(reasons or {Wake.TICK, Wake.RESYNC, Wake.IDLE_POLL})

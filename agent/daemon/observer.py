@@ -1,18 +1,17 @@
 """Gathers every source's latest answer into one snapshot."""
 
-import contextlib
 import math
 import time
-from collections.abc import Iterator
 
 from agent.config import Config
 from agent.daemon.containers import Containers
 from agent.daemon.dockerd_config import DockerdConfig, resource_kind
+from agent.daemon.gpu_users import GpuUsers
 from agent.daemon.machine import Machine
 from agent.daemon.recall import Recall
 from agent.daemon.stores import Stores
 from agent.errors import AgentError
-from agent.model import Gap, Gpu, GpuUse, NvmlReading, Process, Snapshot, Toolkit
+from agent.model import Gap, Gpu, NvmlReading, Snapshot, Toolkit
 
 
 class Observer:
@@ -24,8 +23,7 @@ class Observer:
         self.recall = Recall(self.stores, machine.kernel)
         self.reading = NvmlReading()
         self._gpus: tuple[Gpu, ...] = ()
-        self._processes: dict[int, Process] = {}
-        self._foreign_ids: set[str] = set()  # of containers that are not this engine's
+        self._users = GpuUsers(machine.kernel, self.containers)
         self._dockerd: DockerdConfig | Gap | None = None
         self._kind = resource_kind(config, None, None)
         self._toolkit: Toolkit | None = None
@@ -39,12 +37,14 @@ class Observer:
         self._machine.nvml.request()  # NVML starts up while Docker is being read
         self.resync()
         self.collect_nvml(wait=math.inf)
+        if self._users.needs_second_reading:
+            self._machine.nvml.request()
+            self.collect_nvml(wait=math.inf)
         return self.snapshot()
 
     def resync(self) -> None:
         self.containers.relist()
-        self._processes.clear()
-        self._foreign_ids.clear()
+        self._users.forget_owners()
         self._toolkit = self._machine.toolkit()
         known = self._dockerd if isinstance(self._dockerd, DockerdConfig) else None
         engine = self.containers.engine
@@ -60,6 +60,7 @@ class Observer:
         if reading is None:
             return False
         self.reading = reading
+        self._users.take_reading(reading.pids)
         # A GPU that stops answering keeps its number, so reach can still be judged.
         remembered = () if reading.complete else self._gpus
         if reading.lost:
@@ -71,21 +72,28 @@ class Observer:
     def forget_nvml(self) -> None:
         """Once NVML is closed for a pause, its last answer says nothing of the present."""
         self.reading = NvmlReading()
+        self._users.take_reading({})
 
     def snapshot(self) -> Snapshot:
-        uses = tuple(self._uses())
+        uses = tuple(self._users.uses())
         self.containers.notice_exits()
         engine = self.containers.engine
         dockerd = self._dockerd
         pause, ledger = self.recall.pause(), self.recall.ledger()
         xids = self.recall.xids(self.config.health.xids).xids
-        gaps = (*self.containers.gaps, self.reading.gap, dockerd, *self.recall.gaps)
+        gaps = (
+            *self.containers.gaps,
+            self.reading.gap,
+            self._users.gap,
+            dockerd,
+            *self.recall.gaps,
+        )
         return Snapshot(
             node=self._machine.kernel.hostname(),
             kind=self._kind,
             gpus=self._gpus,
             gpus_complete=self.reading.complete,
-            use_known=tuple(self.reading.pids),
+            use_known=self._users.fully_traced,
             uses=uses,
             containers=None if engine is None else tuple(self.containers.by_id.values()),
             engine=engine,
@@ -100,32 +108,3 @@ class Observer:
             ledger=ledger,
             taken_at=time.time(),
         )
-
-    def _uses(self) -> Iterator[GpuUse]:
-        listed = {pid for pids in self.reading.pids.values() for pid in pids}
-        self._processes = {pid: known for pid in listed if (known := self._identify(pid))}
-        for gpu, pids in self.reading.pids.items():
-            for process in filter(None, map(self._processes.get, pids)):
-                yield GpuUse(gpu, process.pid, process.name, self._owner(process))
-
-    def _identify(self, pid: int) -> Process | None:
-        """None for a process that has ended since NVML listed it."""
-        known = self._processes.get(pid)
-        if known is not None and self._owner(known):
-            return known
-        with contextlib.suppress(PermissionError):  # hidepid; the lack of root is reported
-            process = self._machine.kernel.process(pid)
-            if process is None or self._owner(process) or self.containers.engine is None:
-                return process
-            if self._foreign_ids.issuperset(process.container_ids):
-                return process
-            # Its container may be so new that the start event has yet to arrive.
-            self.containers.update(process.container_ids)
-            if not self._owner(process):
-                self._foreign_ids.update(process.container_ids)
-            return process if self._machine.kernel.is_alive(pid) else None
-        return None
-
-    def _owner(self, process: Process) -> str:
-        """The outermost container that this engine knows, as Docker can run inside Docker."""
-        return next((key for key in process.container_ids if key in self.containers.by_id), "")

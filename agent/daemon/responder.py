@@ -55,7 +55,7 @@ class Responder:
         ledger, clock = assessment.snapshot.ledger, time.monotonic()
         if ledger is not None and self.settings.action == "dry-run":
             ledger = replace(ledger, actions=(*ledger.actions, *self._rehearsed.actions))
-        cases = (respond.Case(entry.finding, entry.lasted(clock)) for entry in found.values())
+        cases = (entry.as_case(clock) for entry in found.values())
         decisions = respond.decide(assessment, cases, ledger, self.settings, time.time())
         for decision in decisions:
             is_new = self._logged.get(decision.finding.container) != decision.rule

@@ -14,6 +14,7 @@ class Written:
 
     kind: str | None = None  # stack files name it, so it must survive another tool's rewrite
     default_runtime: str | None = None  # the one that the gate took the place of
+    others_digest: str | None = None  # of everyone else's keys, as dockerd started with them
 
 
 @dataclass(frozen=True)

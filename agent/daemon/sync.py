@@ -1,7 +1,7 @@
 """Brings daemon.json in line with the GPUs. The command and the daemon take the same steps."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tenacity
@@ -10,7 +10,7 @@ from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.daemon.dockerd_config import DockerdConfig, resource_kind
 from agent.daemon.machine import Machine
-from agent.daemon.stores import Stores, Written
+from agent.daemon.stores import Stores
 from agent.errors import AgentError, DockerStoppedError, NoAnswerError
 from agent.host import daemon_json
 from agent.host.daemon_json import DaemonJson
@@ -147,6 +147,8 @@ class Sync:
         )
         known_flags = dockerd.known_flags(launch)
         causes = startup.blockers(settings, launch, in_swarm=in_swarm, known_flags=known_flags)
+        if plan.after.has_byte_order_mark and known_flags and "validate" not in known_flags:
+            causes.append("It begins with a byte order mark; save it as plain UTF-8.")
         if not causes and (objection := dockerd.objection(launch, plan.after.text)):
             causes = [f"It says: {objection}."]
         if causes:
@@ -160,7 +162,8 @@ class Sync:
         self.check(plan)
         default = gate.default_runtime(plan.before.settings)
         earlier = self._earlier_default() if default == RUNTIME_NAME else default
-        self._written.update(lambda _: Written(plan.kind, earlier))
+        self.note_running_settings(plan)
+        self._written.update(lambda old: replace(old, kind=plan.kind, default_runtime=earlier))
         backup = daemon_json.backup_path(plan.before.path)
         daemon_json.replace(plan.before, plan.after, None if self._keeps_backup(plan) else backup)
 
@@ -199,6 +202,16 @@ class Sync:
         finally:
             self._machine.docker.close()
 
+    def note_running_settings(self, plan: Plan) -> None:
+        """A file that is older than dockerd shows what it started with."""
+        if daemon_json.changed_at(plan.before.path) < (plan.launch.started_at or 0):
+            digest = gate.others_digest(plan.before.settings)
+            self._written.update(lambda old: replace(old, others_digest=digest))
+
+    def would_apply_others_edits(self, plan: Plan) -> bool:
+        """Whether a restart might bring in more than the agent's own change."""
+        return self._written.read().others_digest != gate.others_digest(plan.after.settings)
+
     def was_rejected(self, plan: Plan) -> bool:
         """Whether dockerd has already failed to start with the planned file."""
         return daemon_json.read(daemon_json.rejected_path(plan.before.path)).raw == plan.after.raw
@@ -221,9 +234,12 @@ class Sync:
 
     def _backup_of(self, file: DaemonJson) -> DaemonJson | None:
         """None if restoring it would also undo what people have changed, such as the data root."""
-        backup = daemon_json.read(daemon_json.backup_path(file.path))
-        ours_alone = gate.differ_only_in_agent_keys(backup.settings, file.settings)
-        return backup if backup.raw and ours_alone else None
+        saved = daemon_json.read(daemon_json.backup_path(file.path))
+        empty = daemon_json.parse(file.path, b"{}\n")  # an empty file gets no backup of its own
+        for backup in (saved, empty):
+            if backup.raw and gate.differ_only_in_agent_keys(backup.settings, file.settings):
+                return backup
+        return None
 
     def _roll_back(self, plan: Plan) -> str:
         path = plan.before.path

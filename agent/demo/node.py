@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import queue
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,6 +45,7 @@ class SimulatedNode:
             '{\n  "default-runtime": "nvidia",\n'
             '  "runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}\n}\n'
         )
+        self._started_at = time.time() + 0.001
         self.toolkit = Toolkit("1.18.1", swarm_resource=(_VARIABLE,))
         self._engine = Engine("simulated", default_runtime="nvidia", in_swarm=True)
         # Replaced whole on each change, because the daemon reads it from another thread.
@@ -97,7 +99,7 @@ class SimulatedNode:
     def pids_on(self, gpu: Gpu) -> tuple[int, ...]:
         """A job computes on the first GPU that it can reach, as CUDA does."""
         containers = self._containers.values()
-        return tuple(c.pid for c in containers if c.access and c.access.allowed[0] == gpu.minor)
+        return tuple(c.pid for c in containers if c.access and c.access.visible[0] == gpu.minor)
 
     # Docker
 
@@ -128,7 +130,7 @@ class SimulatedNode:
     # dockerd
 
     def launch(self) -> Launch:
-        return Launch("dockerd", str(self.daemon_json), under_systemd=True)
+        return Launch("dockerd", str(self.daemon_json), {}, True, self._started_at)
 
     def known_flags(self, launch: Launch) -> frozenset[str]:
         return frozenset()
@@ -162,6 +164,8 @@ class SimulatedNode:
 
     def is_alive(self, pid: int) -> bool:
         return self.process(pid) is not None
+
+    exists = is_alive
 
     def process(self, pid: int) -> Process | None:
         owners = [c.id for c in self._containers.values() if c.pid == pid]

@@ -15,7 +15,7 @@ _DEADLINE = 2.0
 _MAX_PROBES = 3
 _NEEDS_HOST = "Run the agent as root on the host, without PrivateDevices= or ProtectControlGroups=."
 
-# None: the container is paused or gone, so there is nothing to ask.
+# None: the container is gone, so there is nothing to ask.
 Answer = Access | Gap | None
 
 
@@ -47,8 +47,13 @@ def _look(container: Container) -> _Visit | Answer:
     try:
         paths = procfs.cgroups(thread)
         minors = procfs.gpu_minors(thread)
+    except FileNotFoundError:
+        if not (container.resources or container.claim):
+            return Access()
+        cause = f"{container.title} has changed its root to one with no /dev."
+        return Gap("access", cause, "List it under verify.exempt to silence this.", container.id)
     except OSError as error:
-        return _gap(f"Cannot look into a container: {error.strerror}.")
+        return _gap(f"Cannot look into {container.title}: {error.strerror}.")
     hierarchy = procfs.device_hierarchy()
     if container.id not in paths.get(hierarchy, ""):
         return _gap("A container's process is not in the cgroup that Docker gave it.")
@@ -95,7 +100,7 @@ def _parse(line: str, visit: _Visit) -> Answer:
     word, *numbers = line.split()
     if word == "errno":
         return _gap(f"Cannot enter a container's device cgroup: {os.strerror(int(numbers[0]))}.")
-    return Access(visit.minors, tuple(map(int, numbers))) if word == "ok" else None
+    return Access(visit.minors, tuple(map(int, numbers)) if word == "ok" else None)
 
 
 def _gap(cause: str) -> Gap:

@@ -26,6 +26,10 @@ class DaemonJson:
     text: str
     settings: dict[str, Any]
 
+    @property
+    def has_byte_order_mark(self) -> bool:
+        return self.raw != self.text.encode()
+
     def with_settings(self, changes: dict[str, Any]) -> "DaemonJson":
         """The result is UTF-8 with no byte order mark, the one form that every dockerd reads."""
         changes = {key: value for key, value in changes.items() if self.settings.get(key) != value}
@@ -76,13 +80,24 @@ def rejected_path(path: Path) -> Path:
 
 def replace(old: DaemonJson, new: DaemonJson, keep_old_at: Path | None) -> None:
     target = old.path.resolve()  # through a symlink, so that it stays one
+
+    def check_untouched() -> None:
+        # Other tools take no lock, and `tee` empties the file long before it fills it.
+        if files.is_open_for_writing(target) or _read_bytes(target) != old.raw:
+            raise AgentError(f"Another program is changing {old.path}.", "Try again after it.")
+
     with files.locked(target.parent):
-        # Other tools take no lock, so look again as late as possible.
-        if _read_bytes(target) != old.raw:
-            raise AgentError(f"{old.path} changed while it was being edited.", "Try again.")
-        if keep_old_at is not None:
+        check_untouched()
+        # After a file was emptied by mistake, the backup may be the last copy of its settings.
+        if keep_old_at is not None and (old.settings or not keep_old_at.exists()):
             files.write_atomically(keep_old_at, old.raw or b"{}\n", like=target)
-        files.write_atomically(target, new.raw, like=target)
+        files.write_atomically(target, new.raw, like=target, last_check=check_untouched)
+
+
+def changed_at(path: Path) -> float:
+    """For a missing file, the latest time at which it can have been removed."""
+    existing = next(each for each in (path, *path.parents) if each.exists())
+    return existing.stat().st_mtime if existing in (path, path.parent) else 0.0
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -53,17 +53,25 @@ class Dockerd:
         folder = Path("/")
         lines = [line for line in service.command_lines if _is_dockerd(line)] if service else []
         pid = pid or (service.main_pid if service else 0)
-        if not lines and pid:  # no unit, or one that starts a wrapper
+        started_at = None
+        if pid:
             with contextlib.suppress(OSError):
-                lines = [procfs.command_line(pid)]
-                folder = procfs.working_directory(pid)
+                started_at = procfs.started_at(pid)
+                if not lines:  # no unit, or one that starts a wrapper
+                    lines = list(filter(_is_dockerd, [procfs.command_line(pid)]))
+                    folder = procfs.working_directory(pid)
+        if service is not None and not lines:
+            raise NoAnswerError(
+                f"{self._settings.unit} starts dockerd through a wrapper, which hides its flags.",
+                "Start Docker, so that they can be read from its process.",
+            )
         flags: dict[str, tuple[str, ...]] = {}
         for line in reversed(lines):
             flags |= parse_flags(line[1:])
         default = _SNAP_FILE if not lines and Path(_SNAP_FILE).exists() else _DEFAULT_FILE
         file = self._settings.daemon_json or folder / flags.get("config-file", (default,))[-1]
-        program = lines[0][0] if lines and _is_dockerd(lines[0]) else "dockerd"
-        return Launch(program, str(file), flags, under_systemd=service is not None)
+        program = lines[0][0] if lines else "dockerd"
+        return Launch(program, str(file), flags, service is not None, started_at)
 
     def objection(self, launch: Launch, text: str) -> str | None:
         """What dockerd itself has against this daemon.json. Before 23.0 it cannot be asked."""

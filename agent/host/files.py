@@ -3,8 +3,9 @@
 import contextlib
 import fcntl
 import os
+import signal
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tenacity
@@ -23,7 +24,13 @@ def stamp(path: Path) -> Stamp:
     return status.st_ino, status.st_ctime_ns, status.st_size
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o644, like: Path | None = None) -> None:
+def write_atomically(
+    path: Path,
+    data: bytes,
+    mode: int = 0o644,
+    like: Path | None = None,
+    last_check: Callable[[], None] = lambda: None,
+) -> None:
     """Replaces the file whole or not at all. `like` lends its mode, owner, ACL and label."""
     # A fixed name, so that crashes leave one stray file at most. Writers hold the folder's lock.
     draft = path.with_name(f".{path.name}.new")
@@ -37,13 +44,27 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o644, like: Path | No
             else:
                 draft.chmod(mode)
             os.fsync(file.fileno())
+        last_check()
         draft.replace(path)
         with _opened(path.parent) as folder:
             os.fsync(folder)
     except OSError as error:
+        raise write_error(path, error) from None
+    finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-        raise write_error(path, error) from None
+
+
+def is_open_for_writing(path: Path) -> bool:
+    """The kernel refuses a read lease on such a file. False where it cannot be asked."""
+    try:
+        with path.open("rb") as file:
+            # Should the lease be broken in its brief life, the default signal would be fatal.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except (OSError, AttributeError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def write_error(path: Path, error: OSError) -> AgentError:

@@ -43,6 +43,10 @@ class LinuxKernel:
         cause = "Without root, the agent cannot see which GPUs a container can reach."
         return Gap("access", cause, "Run it with sudo.")
 
+    def exists(self, pid: int) -> bool:
+        """Also while it exits."""
+        return os.path.exists(f"/proc/{pid}")
+
     def is_alive(self, pid: int) -> bool:
         try:
             return procfs.live_thread(pid) is not None

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import stat
+import time
 from pathlib import Path
 
 from agent.model import Process
@@ -48,6 +49,11 @@ def _stat_fields(pid: int) -> list[str]:
 
 def parent_of(pid: int) -> int:
     return int(_stat_fields(pid)[1])
+
+
+def started_at(pid: int) -> float:
+    since_boot = int(_stat_fields(pid)[19]) / os.sysconf("SC_CLK_TCK")
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot
 
 
 def cgroups(pid: int) -> dict[str, str]:

@@ -84,6 +84,8 @@ def _node(assessment: Assessment) -> Iterator[Metric]:
     down = {f.subject for f in assessment.findings if f.code == "evidence-missing"}
     if not snapshot.xids_watched:
         down.add("kernel-log")
+    if not snapshot.gpus_complete:
+        down.add("nvml")
     asked = [source for source in get_args(Source) if source != "nvml" or snapshot.pause is None]
     sources: Samples = {(source,): source not in down for source in asked}
     yield _gauge("source_up", "Whether a source of evidence answers.", sources, "source")

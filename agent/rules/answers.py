@@ -81,9 +81,9 @@ def _assigned(
 
 
 def _reachable(container: Container, snapshot: Snapshot) -> tuple[str, ...] | None:
-    if container.access is None or any(gpu.minor is None for gpu in snapshot.gpus):
+    allowed = container.access.allowed if container.access else None
+    if allowed is None or any(gpu.minor is None for gpu in snapshot.gpus):
         return None
-    allowed = container.access.allowed
     reachable = tuple(gpu.uuid for gpu in snapshot.gpus if gpu.minor in allowed)
     # With the list complete, a node that matches no GPU is a leftover and leads nowhere.
     return reachable if snapshot.gpus_complete or len(reachable) == len(allowed) else None

@@ -14,7 +14,6 @@ from agent.model import (
     Verdict,
     Workload,
 )
-from agent.phrases import listing
 from agent.rules import advertise, answers, health, ledger, topology
 from agent.rules.diagnose import gate_is_on
 from agent.rules.drift import Drift
@@ -22,7 +21,7 @@ from agent.rules.drift import Drift
 
 def assess(snapshot: Snapshot, config: Config) -> Assessment:
     workloads = answers.workloads(snapshot, config.verify)
-    drift = Drift(snapshot, workloads, config.verify)
+    drift = Drift(snapshot, workloads, config)
     findings = sorted(
         (
             *drift.findings(),
@@ -73,20 +72,27 @@ def _restart_pending(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
-    gaps = list(snapshot.gaps)
-    on_mig = [
-        workload.container.title
-        for workload in workloads
-        if not workload.exempt and any(map(names_mig_device, workload.container.resources.values()))
-    ]
-    if on_mig:
-        cause = f"MIG devices cannot be verified, as assigned to {listing(on_mig)}."
-        gaps.append(Gap("access", cause, "List them under verify.exempt to silence this."))
+    exempt = {workload.container.id for workload in workloads if workload.exempt}
+    gaps = [*snapshot.gaps, *(gap for w in workloads for gap in _blind_spots(w, snapshot))]
+    gaps = [gap for gap in gaps if gap.container not in exempt]
     for source in dict.fromkeys(gap.source for gap in gaps):
         of_source = [gap for gap in gaps if gap.source == source]
         message = " ".join(dict.fromkeys(gap.cause for gap in of_source))
         fix = " ".join(dict.fromkeys(gap.fix for gap in of_source))
         yield Finding("evidence-missing", "warning", source, message, fix)
+
+
+def _blind_spots(workload: Workload, snapshot: Snapshot) -> Iterator[Gap]:
+    container, access = workload.container, workload.container.access
+    if any(map(names_mig_device, container.resources.values())):
+        cause = f"{container.title} has a MIG device, which cannot be verified."
+        yield Gap("access", cause, "List it under verify.exempt to silence this.", container.id)
+    if access is not None and access.allowed is None and workload.assigned:
+        # Its nodes can still be seen. Where they are the right ones, a pause is no news.
+        visible = {gpu.uuid for gpu in snapshot.gpus if gpu.minor in access.visible}
+        if snapshot.gpus_complete and visible != set(workload.assigned):
+            cause = f"{container.title} is paused, and its device nodes are not those assigned."
+            yield Gap("access", cause, "Unpause it, so that it can be checked.", container.id)
 
 
 def _notes(snapshot: Snapshot, config: Config) -> Iterator[str]:

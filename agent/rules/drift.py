@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import combinations
 
-from agent.config import Verify
+from agent.config import Config
 from agent.model import Code, Finding, GpuUse, Severity, Snapshot, Workload
 from agent.phrases import listing, name_container, name_gpus
 from agent.rules.answers import accountable_uses
@@ -14,11 +14,11 @@ from agent.rules.diagnose import gate_is_on, node_cause
 class Drift:
     """The findings about containers and processes in one snapshot."""
 
-    def __init__(self, snapshot: Snapshot, workloads: tuple[Workload, ...], verify: Verify) -> None:
+    def __init__(self, snapshot: Snapshot, workloads: tuple[Workload, ...], config: Config) -> None:
         self._snapshot = snapshot
-        self._verify = verify
+        self._config = config
         self._live = [w for w in workloads if w.container.state != "stopping"]
-        self._uses = accountable_uses(snapshot, workloads, verify)
+        self._uses = accountable_uses(snapshot, workloads, config.verify)
         self._holders: dict[str, list[Workload]] = {}
         for workload in sorted(self._live, key=lambda w: w.container.started_at):
             for gpu in workload.assigned or ():
@@ -107,8 +107,8 @@ class Drift:
         return replace(finding, fix="Run `swarm-gpu-agent sync`, then restart Docker.")
 
     def _unreserved_use(self, uses: list[GpuUse], owner: Workload | None) -> Iterator[Finding]:
-        if self._verify.unreserved == "allow":
-            uses = [use for use in uses if use.gpu in self._holders]
+        allow, excluded = self._config.verify.unreserved == "allow", self._config.gpus.exclude
+        uses = [u for u in uses if u.gpu in self._holders or not (allow or u.gpu in excluded)]
         if not uses:
             return
         gpus = _gpus_of(uses)

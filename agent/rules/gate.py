@@ -1,5 +1,7 @@
 """The gate's set-up: its keys in daemon.json, the runtime behind it, and its inventory."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
@@ -45,15 +47,16 @@ def keys(settings: Settings, config: Config, earlier_default: str | None) -> dic
 
 
 def differ_only_in_agent_keys(one: Settings, other: Settings) -> bool:
-    ours = {advertise.KEY, "runtimes"}
-    if RUNTIME_NAME in (default_runtime(one), default_runtime(other)):
-        ours.add("default-runtime")
+    defaults = {default_runtime(one), default_runtime(other)}
+    same_default = len(defaults) == 1 or RUNTIME_NAME in defaults
+    return same_default and others_digest(one) == others_digest(other)
 
-    def theirs(settings: Settings) -> object:
-        rest = {key: value for key, value in settings.items() if key not in ours}
-        return rest, runtimes(settings) | {RUNTIME_NAME: None}
 
-    return theirs(one) == theirs(other)
+def others_digest(settings: Settings) -> str:
+    """Stands for all that the agent never writes."""
+    rest = {k: v for k, v in settings.items() if k not in (advertise.KEY, "default-runtime")}
+    rest["runtimes"] = runtimes(settings) | {RUNTIME_NAME: None}
+    return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
 
 
 def stub(settings: Settings, config: Config, earlier_default: str | None) -> Stub:

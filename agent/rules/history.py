@@ -4,15 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agent.model import Assessment, Finding
+from agent.rules.respond import Case, is_protected
 
 
 @dataclass(frozen=True)
 class OpenFinding:
     finding: Finding
     confirmed_since: float | None  # None while the evidence for it is missing
+    unprotected_since: float | None = None  # None while its container is a victim, or at work
 
-    def lasted(self, now: float) -> float | None:
-        return None if self.confirmed_since is None else now - self.confirmed_since
+    def as_case(self, now: float) -> Case:
+        lasted = None if self.confirmed_since is None else now - self.confirmed_since
+        since = now if self.unprotected_since is None else self.unprotected_since
+        return Case(self.finding, lasted, now - since)
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,7 @@ def advance(before: Mapping[str, OpenFinding], assessment: Assessment, now: floa
     opened, regraded, resolved = [], [], []
     for finding in assessment.findings:
         known = before.get(finding.key)
-        since = now if known is None or known.confirmed_since is None else known.confirmed_since
-        after[finding.key] = OpenFinding(finding, since)
+        after[finding.key] = _confirm(finding, known or OpenFinding(finding, None), assessment, now)
         if known is None:
             opened.append(finding)
         elif known.finding.severity != finding.severity:
@@ -44,11 +47,22 @@ def advance(before: Mapping[str, OpenFinding], assessment: Assessment, now: floa
     return Changes(after, tuple(opened), tuple(regraded), tuple(resolved))
 
 
+def _confirm(
+    finding: Finding, known: OpenFinding, assessment: Assessment, now: float
+) -> OpenFinding:
+    confirmed = now if known.confirmed_since is None else known.confirmed_since
+    workload = assessment.workload(finding.container)
+    if workload is None or workload.used is None or is_protected(workload, assessment):
+        return OpenFinding(finding, confirmed)
+    unprotected = now if known.unprotected_since is None else known.unprotected_since
+    return OpenFinding(finding, confirmed, unprotected)
+
+
 def has_ended(finding: Finding, assessment: Assessment) -> bool:
     """For a finding that the rules no longer raise: was it disproved, or did they go blind?"""
     snapshot = assessment.snapshot
-    if finding.code == "evidence-missing":
-        return True
+    if finding.code == "evidence-missing":  # a new daemon has no gap until NVML's first timeout
+        return finding.subject != "nvml" or snapshot.gpus_complete or snapshot.pause is not None
     if finding.code == "restart-pending":
         return snapshot.engine is not None and snapshot.configured is not None
     if finding.code == "breaker-open":

@@ -30,6 +30,7 @@ class Hold(NamedTuple):
 class Case:
     finding: Finding
     lasted: float | None  # seconds for which it has been confirmed; None if it is not now
+    unprotected_for: float = math.inf  # seconds since it was last a victim, or at work
 
 
 def decide(
@@ -70,6 +71,9 @@ def _decide(
         return Decision(finding, "hold", *hold)
     for hold in _node_faults(workload, assessment):
         return Decision(finding, "hold", *hold, until_fixed=True)
+    if case.unprotected_for < settings.grace:
+        reason = f"Within the last {grace} it was a victim, or at work on its own GPUs."
+        return Decision(finding, "wait", "grace", reason)
     for hold in _limits(workload, assessment, ledger, settings, now):
         return Decision(finding, "hold", *hold)
     if busy or (ledger and any(action.outcome == "pending" for action in ledger.actions)):
@@ -99,12 +103,21 @@ def _protections(
         yield Hold("unknown", "Evidence about it is missing.")
     if not workload.assigned or workload.invalid:
         yield Hold("invalid-assignment", "Its assignment does not name its GPUs.")
-    if container.id in assessment.victims:
-        yield Hold("victim", "It is the victim: someone else uses its GPU.")
     yield from _work_in_progress(workload, assessment)
+    toolkit = snapshot.toolkit
+    if next_runtime(container, snapshot) != "runc" and not (toolkit and toolkit.version):
+        fix = "Check `nvidia-container-runtime --version`, and its config.toml."
+        yield Hold("unknown", "The toolkit cannot be read, so a replacement may not start.", fix)
+
+
+def is_protected(workload: Workload, assessment: Assessment) -> bool:
+    """A job can let go of its GPU for a moment, so the grace starts again when this ends."""
+    return any(_work_in_progress(workload, assessment))
 
 
 def _work_in_progress(workload: Workload, assessment: Assessment) -> Iterator[Hold]:
+    if workload.container.id in assessment.victims:
+        yield Hold("victim", "It is the victim: someone else uses its GPU.")
     assigned, used = set(workload.assigned or ()), set(workload.seen_on)
     if assigned <= used:
         yield Hold("computing", "It is computing on all its assigned GPUs.")

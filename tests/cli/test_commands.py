@@ -34,10 +34,11 @@ def test_sync_fills_a_missing_or_empty_file_once(agent, driver, file, before):
 
 
 def test_dry_run_and_print_change_nothing(agent, driver, file):
-    before = f'{{\n  "{KEY}": [\n    "gpu=2"\n  ]\n}}\n'
+    before = json.dumps({"proxies": {"https-proxy": "http://bob:hunter2@proxy"}, KEY: ["gpu=2"]})
     file.write_text(before)
     diff = agent("sync", "--dry-run").stdout.splitlines()
     assert {'-    "gpu=2"', f'+    "gpu={driver.gpus[1].uuid}"'} <= set(diff)
+    assert "hunter2" not in "".join(diff)
     assert json.loads(agent("sync", "--print").stdout) == {KEY: entries(driver, "gpu")}
     assert file.read_text() == before
     assert {path.name for path in file.parent.iterdir()} == {"config.yaml", "daemon.json", "driver"}
@@ -131,3 +132,9 @@ def test_the_demo_tells_the_whole_story(agent):
     )
     assert re.search(story, result.stdout, re.DOTALL)
     assert max(map(len, result.stdout.splitlines())) <= 100
+
+
+def test_a_pid_that_cannot_be_seen_makes_its_gpu_unknown(agent, driver):
+    driver.add_process(0, 2**22, linger=True)
+    assert f"NVML lists PID {2**22}" in agent("status").stdout
+    assert json.loads(agent("snapshot").stdout)["use_known"] == [driver.gpus[1].uuid]

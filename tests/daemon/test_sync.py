@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from dataclasses import replace
 
 import pytest
@@ -95,3 +96,22 @@ def test_the_kind_survives_a_rewrite_by_another_tool(tmp_path):
     sync.write(sync.plan(READING))
     node.daemon_json.write_text("{}")
     assert sync.plan(READING).kind == "gpu"
+
+
+def test_an_idle_node_is_not_restarted_into_someone_elses_edit(tmp_path):
+    node = SimulatedNode(tmp_path)
+    node.daemon_json.write_text('{"storage-driver": "zfs"}')
+    os.utime(node.daemon_json, (0, node.launch().started_at + 1))
+    events = advertise(node, advertise={"restart_docker": "when-idle"})
+    assert (events, node.engine().resources) == (["advertised", "advertise_failed"], ())
+
+
+def test_after_two_writes_the_backup_is_still_the_file_that_ran(tmp_path):
+    node = FragileNode(tmp_path)
+    original = node.daemon_json.read_text()
+    sync = Sync(*parts(node))
+    for reading in (NvmlReading(GPUS[:1], complete=True), READING):
+        sync.write(sync.plan(reading))
+    with pytest.raises(AgentError, match="running again"):
+        sync.restart(sync.plan(READING))
+    assert node.daemon_json.read_text() == original

@@ -90,7 +90,7 @@ def test_a_change_by_another_tool_is_not_overwritten(tmp_path):
     path = tmp_path / "daemon.json"
     old = daemon_json.read(path)
     path.write_text('{"theirs": 1}')
-    with pytest.raises(AgentError, match="changed while"):
+    with pytest.raises(AgentError, match="Another program"):
         daemon_json.replace(old, old.with_settings({"b": 2}), daemon_json.backup_path(path))
     assert path.read_text() == '{"theirs": 1}'
 
@@ -110,3 +110,21 @@ def test_a_full_disk_leaves_the_file_whole(tmp_path, monkeypatch):
 def test_the_lock_admits_one_writer(tmp_path):
     with files.locked(tmp_path), pytest.raises(AgentError, match="holds the lock"):
         files.locked(tmp_path, timeout=0).__enter__()
+
+
+def test_a_file_that_someone_is_still_writing_is_left_to_them(tmp_path):
+    path = tmp_path / "daemon.json"
+    with path.open("w") as tee:
+        with pytest.raises(AgentError, match="Another program"):
+            edit(path)
+        tee.write('{"a": 1}')
+    edit(path)
+    assert path.read_text() == '{"a": 1, "b": 2}'
+
+
+def test_an_emptied_file_does_not_cost_the_backup(tmp_path):
+    path = tmp_path / "daemon.json"
+    for text in ('{"data-root": "/big"}', ""):
+        path.write_text(text)
+        edit(path)
+    assert daemon_json.backup_path(path).read_text() == '{"data-root": "/big"}'

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.rig.agent import Agent
+from tests.rig.agent import UNIT, Agent
 from tests.rig.driver import make_gpus
 from tests.rig.wait import wait_for
 
@@ -98,3 +98,36 @@ def test_the_daemon_follows_the_gpus_and_restarts_an_idle_docker(node):
     node.set_gpus(make_gpus(3)[1:])
     wait_for(lambda: json.loads(node.read(node.daemon_json))[KEY] == entries(node), "the new list")
     assert len(agent.logged("docker_restarting")) == 1
+
+
+def test_flags_that_a_wrapper_hides_are_not_guessed(node):
+    start = f"sh -c 'exec dockerd -H fd:// --node-generic-resource {entries(node)[0]}'"
+    node.write(DROP_IN, f"[Service]\nExecStart=\nExecStart={start}\n")
+    node.run("systemctl", "daemon-reload")
+    node.restart_docker()
+    before = node.read(node.daemon_json)
+    assert Agent(node).run("sync", check=False).returncode == 1
+    node.run("systemctl", "stop", "docker.service")
+    result = Agent(node).run("sync", check=False)
+    assert (result.returncode, node.read(node.daemon_json)) == (3, before)
+
+
+def test_an_old_dockerd_is_not_restarted_into_a_byte_order_mark(boot):
+    node = boot(old=True)
+    Agent(node).run("sync")
+    node.write(node.daemon_json, "\ufeff" + node.read(node.daemon_json))
+    assert "byte order mark" in Agent(node).run("sync", "--restart-docker", check=False).stderr
+
+
+def test_stopping_the_agent_lets_a_rollback_finish(node):
+    agent = Agent(node)
+    agent.configure(advertise={"restart_docker": "when-idle"})
+    agent.install_units()
+    refuse = f"grep -q GPU- {node.daemon_json} || exit 0; touch /run/held; read go </run/go; exit 1"
+    node.write(DROP_IN, f"[Service]\nRestart=no\nExecStartPre=sh -c '{refuse}'\n")
+    node.run("sh", "-c", f"mkfifo /run/go; systemctl daemon-reload; systemctl start {UNIT}")
+    wait_for(node.path("/run/held").exists, "the restart to be under way")
+    node.run("systemctl", "stop", "--no-block", UNIT)
+    node.run("sh", "-c", "echo >/run/go")
+    node.run("systemctl", "stop", UNIT, timeout=30)
+    assert node.run("systemctl", "is-active", "docker").stdout == "active\n"

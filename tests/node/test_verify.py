@@ -140,3 +140,15 @@ def test_what_cannot_be_seen_is_unknown(boot):
     result = node.run(*hidden, "swarm-gpu-agent", "status", "--json", check=False)
     assert result.returncode == 3
     assert answers(json.loads(result.stdout), node.tasks("train")[0])[1] is None
+
+
+def test_a_chroot_and_a_pause_are_neither_false_alarms_nor_hiding_places(node):
+    agent = swarm_with_agent(node)
+    jail = "mkdir /jail; cp /bin/busybox /jail/sleep; exec chroot /jail /sleep 600"
+    jailed = node.docker("run", "--detach", "plain", "sh", "-c", jail)
+    root = f"/proc/{node.inspect(jailed)['State']['Pid']}/root"
+    wait_for(lambda: node.run("ls", root).stdout == "sleep\n", "the chroot")
+    assert agent.codes() == []
+    node.create_service("train")
+    node.docker("pause", *node.tasks("train"))
+    assert agent.codes() == ["evidence-missing"]

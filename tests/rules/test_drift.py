@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.model import Gap
+from agent.model import Access, Gap
 from agent.rules.assess import assess
 from tests.scenes import (
     ADVERTISED,
@@ -62,7 +62,14 @@ CASES = {
         [TASK, container("old.1", [0], reach=None, state="stopping"), use("old.1", 1)],
         [],
     ),
-    "a paused task cannot be asked": ([container("t.1", [0], reach=None, state="paused")], []),
+    "a paused task cannot be asked": (
+        [container("t.1", [0], access=Access((3,), None), state="paused")],
+        [],
+    ),
+    "a pause hides no wrong nodes": (
+        [container("t.1", [0], access=Access((2, 3), None), state="paused")],
+        [("evidence-missing", "warning", "", [])],
+    ),
     "a paused task still holds its GPU": (
         [container("p.1", [0], reach=None, state="paused"), TASK],
         [("double-booked", "critical", "t.1", [0])],
@@ -132,6 +139,18 @@ def test_a_finding_names_everyone_and_the_real_fix():
 def test_tasks_that_swapped_gpus_are_not_victims():
     swapped = judge(TASK, container("u.1", [1]), use("t.1", 1), use("u.1", 0))
     assert swapped.victims == set()
+
+
+def test_an_excluded_gpu_is_free_for_other_uses():
+    assert judge(use(None, 1), settings={"gpus": {"exclude": [B]}}).findings == ()
+
+
+def test_a_gap_about_an_exempt_container_is_no_finding():
+    gaps = (Gap("access", "No /dev.", "Fix.", TASK.id),)
+    assert judge(TASK, gaps=gaps).verdict == "unknown"
+    assert (
+        judge(TASK, gaps=gaps, settings={"verify": {"exempt": [{"service": "t"}]}}).verdict == "ok"
+    )
 
 
 def test_allow_reports_only_use_of_an_assigned_gpu():

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from agent.rules.history import advance
+from agent.model import Gap
+from agent.rules.history import advance, has_ended
 from tests.scenes import PILE_UP, container, judge, use
 
 
@@ -42,3 +43,9 @@ def test_a_change_of_severity_is_no_new_finding():
     after = advance(before.open, judge(use(None, 0), container("t.1", [0])), 1)
     assert after.opened == after.resolved == ()
     assert [finding.severity for finding in after.regraded] == ["critical"]
+
+
+def test_nvml_is_not_back_until_it_has_answered():
+    (gap,) = judge(gaps=(Gap("nvml", "Hung.", "Fix."),)).findings
+    assert not has_ended(gap, judge(gpus=(), gpus_complete=False, use_known=()))
+    assert has_ended(gap, judge())

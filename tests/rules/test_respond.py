@@ -60,6 +60,8 @@ HOLDS = {
     "paused": (STRAY, {"pause": Pause(0)}),
     "unknown, its own GPU": (STRAY, {"use_known": UUIDS[:1]}),
     "unknown, its reach": ((container("t.1", [1], reach=None), use("t.1", 0)), {}),
+    "unknown, the toolkit": (STRAY, {"toolkit": None}),
+    "unknown, its version": (STRAY, {"toolkit": replace(GOOD_TOOLKIT, version=None)}),
     "unknown, MPS": ((container("t.1", [1], reach=[]), use(None, 1, "nvidia-cuda-mps")), {}),
     "invalid-assignment": ((container("t.1", UUIDS[1][:12], reach=[0]), use("t.1", 0)), {}),
     "computing, with a stray context": ((*STRAY, use("t.1", 1)), {}),
@@ -98,6 +100,14 @@ def test_what_does_not_hold():
 def test_grace_and_doubt():
     assert rules(*STRAY, lasted=29) == {"t.1": ("wait", "grace")}
     assert rules(*STRAY, lasted=None) == {"t.1": ("hold", "unknown")}
+
+
+def test_a_job_that_lets_go_of_its_gpu_for_a_moment_gets_a_new_grace():
+    found = history.advance({}, judge(*STRAY, use("t.1", 1)), 0).open
+    found = history.advance(found, judge(*STRAY), 500).open
+    for now, step in ((529, "wait"), (530, "replace")):
+        cases = [entry.as_case(now) for entry in found.values()]
+        assert decide(judge(*STRAY), cases, Ledger(), config().respond, NOW)[0].step == step
 
 
 def test_one_at_a_time():
@@ -167,7 +177,7 @@ def test_no_sequence_of_snapshots_does_harm():
     policy = config(respond={"grace": 0, "codes": codes, "budget": budget})
     total = []
 
-    @settings(max_examples=60)
+    @settings(max_examples=120)
     @given(steps)
     def play(sequence):
         ledger, found, now, kills = Ledger(), {}, 0, []
@@ -177,7 +187,7 @@ def test_no_sequence_of_snapshots_does_harm():
             found = history.advance(found, assessment, now).open
             ledger = bookkeeping.review(ledger, assessment, policy.respond, now)
             ledger = replace(ledger, breaker=None) if reset else ledger
-            cases = [Case(f.finding, f.lasted(now)) for f in found.values()]
+            cases = [f.as_case(now) for f in found.values()]
             decisions = decide(assessment, cases, ledger, policy.respond, now)
             chosen = [d.finding for d in decisions if d.step == "replace"]
             assert len(chosen) <= 1
@@ -207,4 +217,4 @@ def assert_fair(target, seen):
     assert me.access is not None
     assert own <= set(seen.use_known)
     assert (bool(me.service), me.state) == (True, "running")
-    assert seen.toolkit != BAD_TOOLKIT
+    assert seen.toolkit == GOOD_TOOLKIT
