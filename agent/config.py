@@ -234,6 +234,11 @@ class Config(Section):
     nvml: Nvml = Nvml.model_construct()
     paths: Paths = Paths.model_construct()
 
+    @property
+    def node_setup(self) -> tuple[object, ...]:
+        """All that decides what `sync` writes."""
+        return self.resource_kind, self.gpus, self.advertise, self.gate, self.verify.unreserved
+
     @model_validator(mode="after")
     def _gate_is_on_where_needed(self) -> "Config":
         if not self.gate.enabled and self.gpus.replicas > 1:

@@ -47,6 +47,30 @@ def load_config(path: Path | None) -> Config:
     return parse_config(text, str(file))
 
 
+class WatchedConfig:
+    """Cheap to ask often: the file is parsed again only when it has changed."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._loaded: tuple[object, Config | ConfigError] | None = None
+
+    def load(self) -> Config:
+        try:
+            status = (self._path or DEFAULT_PATH).stat()
+            stamp = (status.st_ino, status.st_ctime_ns, status.st_size)
+        except OSError:
+            stamp = None
+        if self._loaded is None or self._loaded[0] != stamp:
+            try:
+                self._loaded = stamp, load_config(self._path)
+            except ConfigError as error:
+                self._loaded = stamp, error
+        result = self._loaded[1]
+        if isinstance(result, ConfigError):
+            raise ConfigError(result.cause, result.fix)
+        return result
+
+
 def parse_config(text: str, file: str) -> Config:
     lines: dict[Location, int] = {}
     try:

@@ -207,7 +207,7 @@ class Workload:
     @property
     def would_be_denied(self) -> bool:
         """Whether `unreserved: deny` takes its GPUs away at its next start."""
-        unreserved = self.assigned == () and not self.is_monitor
+        unreserved = self.assigned == () and self.container.claim is None
         return unreserved and bool(self.reachable) and not self.bypasses_gate
 
     def shares_with(self, other: "Workload") -> bool:

@@ -36,10 +36,10 @@ class _Node:
         self._inventory = inventory
         self._cards = inventory.cards
         self._holders = holders
-        self._held_by = [
-            [key for key, claim in holders.items() if card.uuid in claim.gpus]
-            for card in self._cards
-        ]
+        uuids = [card.uuid for card in self._cards]
+        # A task from before the gate may hold a shortened UUID.
+        held = {key: {assignment.expand(g, uuids) for g in c.gpus} for key, c in holders.items()}
+        self._held_by = [[key for key in held if uuid in held[key]] for uuid in uuids]
 
     def task(self, reservation: Reservation) -> Claim:
         claim = as_swarm_said(reservation)
@@ -49,7 +49,12 @@ class _Node:
             return claim
         picked = list(dict.fromkeys(uuids.index(uuid) for uuid in filter(None, expanded)))
         size = len(reservation.values) if claim.shared else len(picked)
-        offered = [gpu for gpu, card in enumerate(self._cards) if card.slots or gpu in picked]
+        # Only a GPU of the same kind will do, so a task with two kinds gets no substitute.
+        offered = [
+            gpu
+            for gpu, card in enumerate(self._cards)
+            if gpu in picked or (card.substitute_for,) == reservation.variables
+        ]
         free = [gpu for gpu in offered if not self._obstacle(gpu, claim.shared)]
         if len(free) < size:
             raise self._shortage(f"the task needs {_count(size)}", free, offered, claim.shared)
@@ -58,7 +63,7 @@ class _Node:
         by_topology = self._inventory.placement == "topology"
         if by_topology or claim.shared:
             chosen = self._choose(free, size, preferred=() if by_topology else kept)
-            if len(kept) == size and self._is_as_good(kept, chosen):
+            if len(kept) == size and self._is_as_good(kept, chosen, free):
                 chosen = kept
         else:
             chosen = self._choose(free, size, required=kept)
@@ -84,11 +89,11 @@ class _Node:
         cards = [card for card in self._cards if card.uuid in claim.gpus]
         held = f"the lease {lease.name} of {holder[:12]} has"
         if len(claim.gpus) != lease.size:
-            numbers = ", ".join(f"GPU {card.number}" for card in cards)
+            numbers = ", ".join(card.title for card in cards)
             raise RefusedError(f"{LEASE} asks for {_count(lease.size)}, but {held} {numbers}")
         for card in cards:
             if shortfall := _too_small(card, lease):
-                raise RefusedError(f"{held} GPU {card.number}, which {shortfall}")
+                raise RefusedError(f"{held} {card.title}, which {shortfall}")
         return claim
 
     def _obstacle(self, gpu: int, shared: bool = False, lease: Lease | None = None) -> str:
@@ -100,7 +105,7 @@ class _Node:
         if card.faulty:
             return "is faulty"
         if lease and card.lease == "after-restart":
-            return "is advertised to Swarm until dockerd restarts"
+            return "is advertised to Swarm until dockerd restarts and `swarm-gpu-agent sync` runs"
         return _too_small(card, lease) if lease else ""
 
     def _choose(
@@ -120,13 +125,10 @@ class _Node:
         possible = [gpu for gpu in free if rank(gpu) <= last]
         return list(best_set(self._inventory.scores, possible, size, certain))
 
-    def _is_as_good(self, kept: list[int], chosen: list[int]) -> bool:
+    def _is_as_good(self, kept: list[int], chosen: list[int], free: list[int]) -> bool:
         """Where nothing is gained, Swarm's pick stays, so that `docker inspect` stays true."""
         if sorted(map(self._load, kept)) != sorted(map(self._load, chosen)):
             return False
-        free = [
-            gpu for gpu, card in enumerate(self._cards) if card.slots and not self._held_by[gpu]
-        ]
 
         def links(group: list[int]) -> tuple[int, int]:
             rest = [gpu for gpu in free if gpu not in group]
@@ -155,8 +157,8 @@ class _Node:
         return RefusedError(": ".join(filter(None, (have, self._obstacles(pool, shared, lease)))))
 
     def _obstacles(self, gpus: list[int], shared: bool, lease: Lease | None = None) -> str:
-        found = ((self._cards[gpu].number, self._obstacle(gpu, shared, lease)) for gpu in gpus)
-        return "; ".join(f"GPU {number} {obstacle}" for number, obstacle in found if obstacle)
+        found = ((self._cards[gpu].title, self._obstacle(gpu, shared, lease)) for gpu in gpus)
+        return "; ".join(f"{title} {obstacle}" for title, obstacle in found if obstacle)
 
     def _load(self, gpu: int) -> tuple[int, bool]:
         return len(self._held_by[gpu]), self._cards[gpu].busy

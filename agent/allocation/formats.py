@@ -14,13 +14,18 @@ _VERSION = 1
 
 class Card(NamedTuple):
     uuid: str
-    number: int  # NVML's index
+    number: int  # NVML's index; -1 for an advertised GPU that NVML does not list
     minor: int | None = None
     memory_bytes: int | None = None
     slots: int = 0  # how many Swarm tasks it is advertised for
+    substitute_for: str = ""  # Swarm's variable for its kind, if it may stand in for others
     lease: Literal["no", "yes", "after-restart"] = "no"  # the last: dockerd still advertises it
     faulty: bool = False
     busy: bool = False  # used by someone who has no claim on it
+
+    @property
+    def title(self) -> str:
+        return f"GPU {self.number}" if self.number >= 0 else self.uuid[:12]
 
 
 class Inventory(NamedTuple):

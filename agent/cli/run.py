@@ -1,13 +1,12 @@
 """`run`: the daemon as a process, with its signals and its lock."""
 
-import functools
 import gc
 import signal
 import sys
 import threading
 from pathlib import Path
 
-from agent.config_file import load_config
+from agent.config_file import WatchedConfig
 from agent.errors import AgentError, Exit
 
 
@@ -27,7 +26,7 @@ def run_daemon(config_file: Path | None) -> Exit:
     gc.set_threshold(2000)  # a process that lasts should not let garbage pile up
     configure()
     threading.excepthook = lambda crash: log.error("crashed", exc_info=crash.exc_value)
-    load = functools.partial(load_config, config_file)
+    load = WatchedConfig(config_file).load
     wakes = {
         signal.SIGHUP: Wake.RELOAD,
         signal.SIGTERM: Wake.STOP,

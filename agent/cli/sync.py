@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import json
+import signal
 
 import click
 
@@ -14,6 +15,7 @@ from agent.daemon.sync import Plan, Sync
 from agent.encoding import printable
 from agent.errors import AgentError, Exit, NoAnswerError
 from agent.host.daemon_json import backup_path
+from agent.host.instance import nudge_daemon
 from agent.phrases import counted
 from agent.rules.advertise import gpu_entries
 from agent.rules.assess import assess
@@ -22,17 +24,19 @@ from agent.rules.assess import assess
 def run_sync(config: Config, *, dry_run: bool, print_keys: bool, restart: bool) -> Exit:
     with contextlib.closing(this_machine(config)) as machine:
         observer = Observer(machine, config)
-        observer.look_once()
+        snapshot = observer.look_once()
         machine.nvml.close()
         reading, sync = observer.reading, Sync(machine, config)
         incomplete = None if reading.complete else reading.gap
         # Whoever reads --print may replace the whole list with it, so it must be complete.
         if incomplete and print_keys:
             raise NoAnswerError(incomplete.cause, incomplete.fix)
-        plan = sync.plan(reading)
+        plan = sync.plan(reading, snapshot.containers or ())
         for note in plan.notes:
             _say(f"note: {note}", err=True)
         if print_keys:
+            if config.gate.enabled and not config.gate.path.exists():
+                _say("note: No container can start with these keys until `sync` has run.", err=True)
             click.echo(json.dumps(plan.keys, indent=2))
             return Exit.OK
         if not plan.writes:
@@ -40,7 +44,11 @@ def run_sync(config: Config, *, dry_run: bool, print_keys: bool, restart: bool) 
         if dry_run:
             _rehearse(sync, plan, restart)
         else:
-            _carry_out(sync, plan, observer, restart and bool(reading.gpus))
+            try:
+                _carry_out(sync, plan, observer, restart and bool(reading.gpus))
+            finally:
+                with contextlib.suppress(AgentError):  # so that it works from the same config
+                    nudge_daemon(config.paths.run, signal.SIGHUP)
     if plan.left_to_owner:
         _say(f"The GPUs are advertised by {plan.owner}. The right set-up {plan.left_to_owner}.")
         _say("Apply what `swarm-gpu-agent sync --print` shows.")
@@ -73,6 +81,8 @@ def _rehearse(sync: Sync, plan: Plan, restart: bool) -> None:
     names = (path, f"{path} (planned)")
     for line in difflib.unified_diff(before.splitlines(), after.splitlines(), *names, lineterm=""):
         _say(line)
+    if sync.install_gate(plan, dry_run=True):
+        _say("Would write the gate's stub.")
     if plan.writes:
         sync.check(plan)
     if restart and (plan.restart_pending or plan.stopped):
@@ -84,7 +94,9 @@ def _carry_out(sync: Sync, plan: Plan, observer: Observer, restart: bool) -> Non
         observer.resync()
         keep_inventory(assess(observer.snapshot(), observer.config), observer.config, plan.stopped)
 
-    sync.install_gate(plan)
+    if sync.install_gate(plan):
+        deny = observer.config.verify.unreserved == "deny"
+        _say(f"Wrote the gate to {observer.config.gate.path}, with deny {'on' if deny else 'off'}.")
     if plan.writes:
         sync.write(plan)
         _say(f"Wrote {plan.before.path}: it {plan.change or 'is tidied'}.")

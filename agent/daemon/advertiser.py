@@ -46,11 +46,13 @@ class Advertiser:
             self._situation = None
             return
         idle = snapshot.containers == ()
-        situation = (reading.gpus, reading.complete, snapshot.engine, idle, file)
+        situation = (reading.gpus, reading.complete, snapshot.engine, snapshot.gaps, idle, file)
         retry_due = self._trouble.cause and time.monotonic() - self._considered_at > _RETRY_AFTER
         if situation != self._situation or retry_due:
             self._situation, self._considered_at = situation, time.monotonic()
-            self._thread = threading.Thread(target=self._run, args=(reading,), name="advertise")
+            self._thread = threading.Thread(
+                target=self._run, args=(reading, snapshot), name="advertise"
+            )
             self._thread.start()
 
     def finish(self) -> None:
@@ -59,9 +61,9 @@ class Advertiser:
             self._thread.join()
         self._machine.close()
 
-    def _run(self, reading: NvmlReading) -> None:
+    def _run(self, reading: NvmlReading, snapshot: Snapshot) -> None:
         with self._trouble:
-            self._apply(self._sync.plan(reading))
+            self._apply(self._sync.plan(reading, snapshot.containers or ()))
 
     def _apply(self, plan: Plan) -> None:
         self._sync.note_running_settings(plan)
@@ -102,7 +104,7 @@ class Advertiser:
             )
         self._sync.write(plan)
         self._writes.append((plan.resources, time.monotonic()))
-        log.info("advertised", file=str(plan.before.path), change=plan.change)
+        log.info("advertised", file=str(plan.before.path), change=plan.change, notes=plan.notes)
         self._situation = None  # a quick revert would otherwise look like no change at all
         self._on_change()
         return True

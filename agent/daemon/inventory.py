@@ -4,7 +4,7 @@ from agent.allocation.formats import INVENTORY_FILE
 from agent.config import Config
 from agent.host.gate import publish_inventory
 from agent.model import Assessment
-from agent.rules.gate import inventory
+from agent.rules.inventory import inventory
 
 
 def keep_inventory(assessment: Assessment, config: Config, dockerd_is_down: bool = False) -> None:
@@ -13,7 +13,7 @@ def keep_inventory(assessment: Assessment, config: Config, dockerd_is_down: bool
     # Containers made under the gate go on using it after it is turned off.
     if not (config.gate.enabled or config.gate.path.exists()) or not snapshot.gpus:
         return
-    knows_gpus = snapshot.gpus_complete or bool(snapshot.lost)
+    knows_gpus = snapshot.gpus_complete or bool(snapshot.lost or snapshot.pause)
     knows_offer = snapshot.engine is not None or dockerd_is_down
     if (knows_gpus and knows_offer) or not path.exists():
         publish_inventory(path, inventory(assessment, config))

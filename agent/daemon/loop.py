@@ -15,7 +15,7 @@ from agent.daemon.nvml_watch import NvmlWatch
 from agent.daemon.observer import Observer
 from agent.daemon.responder import Responder
 from agent.daemon.wakeups import Inbox, Reason, Wake
-from agent.errors import ConfigError
+from agent.errors import AgentError, ConfigError
 from agent.host import systemd
 from agent.host.instance import NvmlMarker
 from agent.model import Assessment
@@ -42,6 +42,7 @@ class Daemon:
         self._open: dict[str, history.OpenFinding] = {}
         self._configured = contextlib.ExitStack()  # what a reload tears down and sets up again
         self._state_trouble = Once("state_failed")
+        self._setup_trouble = Once("setup_suspended")
 
         wake = functools.partial(self.inbox.post, Wake.LOOK)
         self._machine = machine = connect(
@@ -142,11 +143,10 @@ class Daemon:
         before, assessment = self.assessment, self._judge()
 
         with self._state_trouble:
-            if assessment is not before or Wake.RESYNC in reasons or self._state_trouble.cause:
-                keep_inventory(assessment, self._config)
             observer.recall.keep(assessment.snapshot.gpus, self._config.health.xids)
+        with self._setup_trouble:
+            self._keep_set_up(assessment, assessment is not before or Wake.RESYNC in reasons)
         self._respond(assessment, is_second_look, Wake.TICK in reasons)
-        self._advertiser.consider(assessment.snapshot, observer.reading, observer.daemon_json)
         self._nvml.open_or_close(assessment, observer.reading)
 
         self._notifier.update(assessment, self._responder.finished())
@@ -172,6 +172,19 @@ class Daemon:
         self._metrics.open_findings = tuple(entry.finding for entry in self._open.values())
         self.assessment = self._metrics.assessment = assessment
         return assessment
+
+    def _keep_set_up(self, assessment: Assessment, may_have_changed: bool) -> None:
+        with contextlib.suppress(ConfigError):
+            # Writing on would undo a `sync` that has already used the new file.
+            if self._load_config().node_setup != self._config.node_setup:
+                raise AgentError(
+                    "The config file has changed, so daemon.json and the gate are left alone.",
+                    "Run `swarm-gpu-agent sync`, or reload the agent.",
+                )
+        if may_have_changed or self._setup_trouble.cause:
+            keep_inventory(assessment, self._config)
+        observer = self._observer
+        self._advertiser.consider(assessment.snapshot, observer.reading, observer.daemon_json)
 
     def _respond(self, assessment: Assessment, is_second_look: bool, is_tick: bool) -> None:
         """Acts only on evidence that was all gathered after the decision to act."""

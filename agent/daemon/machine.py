@@ -61,7 +61,7 @@ class Machine:
     dockerd: Dockerd
     kernel: Kernel
     toolkit: Callable[[], Toolkit | None]
-    install_stub: Callable[[Stub], None]
+    install_stub: Callable[[Stub, bool], bool]  # the flag asks for a dry run
 
     def close(self) -> None:
         self.nvml.close()

@@ -3,6 +3,7 @@
 import math
 import time
 
+from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.daemon.containers import Containers
 from agent.daemon.dockerd_config import DockerdConfig, resource_kind
@@ -26,6 +27,8 @@ class Observer:
         self._users = GpuUsers(machine.kernel, self.containers)
         self._dockerd: DockerdConfig | Gap | None = None
         self._kind = resource_kind(config, None, None)
+        self._lost: tuple[int, ...] = ()  # outlasts a pause
+        self._gate_gap: Gap | None = None
         self._toolkit: Toolkit | None = None
 
     @property
@@ -53,13 +56,17 @@ class Observer:
         except AgentError as error:
             self._dockerd, known = Gap("dockerd-config", error.cause, error.fix), None
         self._kind = resource_kind(self.config, known, engine)
+        self._gate_gap = None
+        if engine and engine.default_runtime == RUNTIME_NAME and not self.config.gate.path.exists():
+            cause = f"The gate is gone from {self.config.gate.path}, so no container can start."
+            self._gate_gap = Gap("dockerd-config", cause, "Run `swarm-gpu-agent sync`.")
 
     def collect_nvml(self, wait: float = 0.0) -> bool:
         """Whether the open request was answered, or has now timed out."""
         reading = self._machine.nvml.take(wait)
         if reading is None:
             return False
-        self.reading = reading
+        self.reading, self._lost = reading, reading.lost
         self._users.take_reading(reading.pids)
         # A GPU that stops answering keeps its number, so reach can still be judged.
         remembered = () if reading.complete else self._gpus
@@ -86,6 +93,7 @@ class Observer:
             self.reading.gap,
             self._users.gap,
             dockerd,
+            self._gate_gap,
             *self.recall.gaps,
         )
         return Snapshot(
@@ -100,7 +108,7 @@ class Observer:
             configured=dockerd.resources if isinstance(dockerd, DockerdConfig) else None,
             toolkit=self._toolkit,
             gaps=tuple(gap for gap in gaps if isinstance(gap, Gap)),
-            lost=self.reading.lost,
+            lost=self._lost,
             driver_mismatch=self.reading.driver_mismatch,
             xids=xids,
             xids_watched=self.recall.xids_watched,

@@ -1,6 +1,7 @@
 """Brings daemon.json in line with the GPUs. The command and the daemon take the same steps."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from agent.daemon.stores import Stores
 from agent.errors import AgentError, DockerStoppedError, NoAnswerError
 from agent.host import daemon_json
 from agent.host.daemon_json import DaemonJson
-from agent.model import Engine, Launch, NvmlReading
+from agent.model import Container, Engine, Launch, NvmlReading
 from agent.rules import advertise, gate, startup
 
 _RELOAD_TIMEOUT = 15.0
@@ -88,7 +89,7 @@ class Sync:
         self._config = config
         self._written = Stores(config.paths).written
 
-    def plan(self, reading: NvmlReading) -> Plan:
+    def plan(self, reading: NvmlReading, containers: Sequence[Container] = ()) -> Plan:
         engine, stopped = None, False
         try:
             engine = self._machine.docker.engine()
@@ -108,9 +109,12 @@ class Sync:
         notes = wanted.notes
         changes = gate.keys(dockerd.file.settings, config, self._earlier_default())
         live = engine.resources if engine else () if stopped else dockerd.resources
-        if changes and not config.gate.enabled and gate.has_replicas((*live, *next_start)):
-            changes = {}
-            notes += ("The gate stays on until dockerd no longer advertises replicas.",)
+        if not config.gate.enabled and gate.has_replicas((*live, *next_start)):
+            if changes.pop("default-runtime", None):
+                changes["default-runtime"] = RUNTIME_NAME
+                notes += ("The gate stays on until dockerd no longer advertises replicas.",)
+        else:
+            notes += tuple(gate.warnings(dockerd.file.settings, changes, config, containers))
         keys = {advertise.KEY: list(wanted.resources), **changes}
         if next_start != dockerd.resources:
             changes = keys
@@ -127,14 +131,18 @@ class Sync:
             notes=notes,
         )
 
-    def install_gate(self, plan: Plan) -> None:
-        """Comes before the write that registers it. Once installed, it is kept up to date."""
+    def install_gate(self, plan: Plan, dry_run: bool = False) -> bool:
+        """Comes before the write that registers it. Returns whether the stub had to change."""
         config = self._config
-        needed = config.gate.enabled
-        if needed or config.gate.path.exists():
-            with contextlib.suppress(*(() if needed else (AgentError,))):
-                stub = gate.stub(plan.before.settings, config, self._earlier_default())
-                self._machine.install_stub(stub)
+        needed = config.gate.enabled or RUNTIME_NAME in gate.runtimes(plan.after.settings)
+        try:
+            return needed and self._machine.install_stub(
+                gate.stub(plan.before.settings, config, self._earlier_default()), dry_run
+            )
+        except AgentError:
+            if config.gate.enabled:
+                raise
+            return False  # this must not stand in the way of turning it off
 
     def check(self, plan: Plan) -> None:
         """Raises unless dockerd would start with the planned file."""
@@ -245,7 +253,10 @@ class Sync:
         path = plan.before.path
         current, rejected = daemon_json.read(path), daemon_json.rejected_path(path)
         if backup := self._backup_of(current):
-            daemon_json.replace(current, backup, keep_old_at=rejected)
+            restored = backup.with_settings(
+                gate.in_use(current.settings, backup.settings, plan.engine)
+            )
+            daemon_json.replace(current, restored, keep_old_at=rejected)
             done = f"The previous {path.name} was restored (the new one is kept as {rejected})"
         else:
             done = f"{path} was left as it is, since no backup holds its other settings"

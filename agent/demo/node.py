@@ -93,8 +93,10 @@ class SimulatedNode:
         holders = {key: c.claim for key, c in self._containers.items() if c.claim}
         return allocate(Reservation((_VARIABLE,), (gpu,)), inventory, holders)
 
-    def _install_stub(self, stub: Stub) -> None:
-        self._stub = stub
+    def _install_stub(self, stub: Stub, _dry_run: bool) -> bool:
+        Path(stub.path).touch()
+        changed, self._stub = stub != self._stub, stub
+        return changed
 
     def pids_on(self, gpu: Gpu) -> tuple[int, ...]:
         """A job computes on the first GPU that it can reach, as CUDA does."""

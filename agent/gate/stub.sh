@@ -7,6 +7,14 @@
 
 next_runtime() { exec @NEXT_RUNTIME@ "$@"; }
 
+pass_on() {
+    # The toolkit only wraps runc, so its removal need not strand the containers made under it.
+    [ -x @NEXT_PROGRAM@ ] || exec runc "$@"
+    next_runtime "$@"
+}
+
+spec_has() { LC_ALL=C grep -qsE "$1" "$bundle/config.json"; }
+
 creating='' bundle=. log=/dev/stderr previous=''
 for word; do
     case $previous in
@@ -23,14 +31,17 @@ for word; do
     previous=$word
 done
 
-[ "$creating" ] || next_runtime "$@"
-LC_ALL=C grep -qsE @MENTIONS_GPU@ "$bundle/config.json" || next_runtime "$@"
+[ "$creating" ] || pass_on "$@"
+spec_has @MIGHT_GET_GPU@ || pass_on "$@"
 
 # The standard streams are the container's own.
 { @PYTHON@ "$0" @SETTINGS@ "$bundle" "$log"; } </dev/null >/dev/null 2>&1
 case $? in
     0) next_runtime "$@" ;;
     @REFUSED@) ;;
-    *) printf '%s\n' @BROKEN@ >>"$log" ;;
+    *)
+        spec_has @ASKS_FOR_GPU@ || pass_on "$@"
+        printf '%s\n' @BROKEN@ >>"$log"
+        ;;
 esac
 exit 1

@@ -15,10 +15,11 @@ from agent.model import Container, Stub
 
 _PACKAGE = Path(__file__).parents[1]
 _ASKS = ('"DOCKER_RESOURCE_[^"=]*=([Gg][Pp][Uu]|MIG)-', '"GPU_LEASE[A-Z_]*=[^"]')
-_MIGHT_GET_GPUS = (
-    *('"NVIDIA_VISIBLE_DEVICES=', '"CUDA_VERSION=', '"major": ?195'),
+_ASKS_WITHOUT_CLAIM = (
+    *('"NVIDIA_VISIBLE_DEVICES=[^"v]', '"CUDA_VERSION='),
     *("nvidia.com/gpu=", "nvidia-container-devices"),
 )
+_HAS_NODES = ('"major": ?195',)  # as any privileged container does
 _BROKEN = (
     f"{formats.RUNTIME_NAME}: the agent's Python failed, so no GPU can be given. "
     "Reinstall swarm-gpu-agent, then run `swarm-gpu-agent sync`"
@@ -33,6 +34,11 @@ def render_stub(stub: Stub) -> str:
             f"The gate needs {program}, which is not installed.",
             "Install the NVIDIA Container Toolkit, or set gate.next_runtime.",
         )
+    if Path(found).resolve() == Path(stub.path).resolve():
+        raise AgentError(
+            "The gate's next runtime is the gate itself.", "Correct gate.next_runtime."
+        )
+    asks = _ASKS + _ASKS_WITHOUT_CLAIM * stub.deny
     # Without `site`, Python starts in half the time. Appending keeps the standard library first.
     root = str(_PACKAGE.parent)
     start = (
@@ -41,7 +47,9 @@ def render_stub(stub: Stub) -> str:
     )
     fields = {
         "NEXT_RUNTIME": [found, *arguments],
-        "MENTIONS_GPU": ["|".join(_ASKS + _MIGHT_GET_GPUS * stub.deny)],
+        "NEXT_PROGRAM": [found],
+        "ASKS_FOR_GPU": ["|".join(asks)],
+        "MIGHT_GET_GPU": ["|".join(asks + _HAS_NODES * stub.deny)],
         "PYTHON": [sys.executable, "-I", "-S", "-c", start],
         "SETTINGS": [stub.inventory, "deny" if stub.deny else "allow"],
         "REFUSED": [str(REFUSED)],
@@ -51,11 +59,12 @@ def render_stub(stub: Stub) -> str:
     return re.sub(r"@(\w+)@", lambda match: shlex.join(fields[match[1]]), template)
 
 
-def install_stub(stub: Stub) -> None:
+def install_stub(stub: Stub, dry_run: bool = False) -> bool:
     """Tries a new stub before it takes the old one's place, as every container depends on it."""
     path, text = Path(stub.path), render_stub(stub).encode()
-    if _content(path) == text:
-        return
+    outdated = _content(path) != text
+    if dry_run or not outdated:
+        return outdated
     trial = path.with_name(f"{path.name}.trial")
     with files.locked(path.parent):
         files.write_atomically(trial, text, mode=0o755)
@@ -66,6 +75,7 @@ def install_stub(stub: Stub) -> None:
             trial.replace(path)
         finally:
             trial.unlink(missing_ok=True)
+    return True
 
 
 def publish_inventory(path: Path, inventory: formats.Inventory) -> None:

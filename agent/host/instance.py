@@ -36,12 +36,12 @@ def sole_daemon(run_folder: Path) -> Iterator[None]:
         yield
 
 
-def nudge_daemon(run_folder: Path) -> None:
-    """Has the daemon, if one runs, look at its state files now."""
+def nudge_daemon(run_folder: Path, how: signal.Signals = NUDGE) -> None:
+    """Signals the daemon, if one runs; by default, to look at its state files now."""
     with _open_lock(run_folder / "daemon.lock") as lock:
         if not files.acquire(lock.fileno(), fcntl.LOCK_SH, timeout=0):
             with contextlib.suppress(ValueError, ProcessLookupError):  # it is starting or ending
-                os.kill(int(lock.read()), NUDGE)
+                os.kill(int(lock.read()), how)
 
 
 class NvmlMarker:

@@ -49,7 +49,7 @@ def _claims(assessment: Assessment) -> Iterator[tuple[str, str]]:
             named = f", as {claim.name}" if claim.name else ""
             yield "lease", f"{name_gpus(claim.gpus, gpus)} to {who}{named}."
         elif claim.kind == "denied":
-            yield "denied", f"No reservation, so no GPU: {who}."
+            yield "denied", f"No reservation, so the gate gave no GPU: {who}."
         elif claim.reason:
             said = name_gpus(map(gpu_of, claim.swarm_said), gpus)
             gave = name_gpus(claim.gpus, gpus)
@@ -64,6 +64,13 @@ def _outside_the_gate(assessment: Assessment) -> Iterator[tuple[str, str]]:
     ]
     if bypassing:
         yield "bypass", f"Not under the gate, but another runtime: {listing(bypassing, most=50)}."
+    for workload in assessment.workloads:
+        claim = workload.container.claim
+        if claim is not None and claim.kind == "denied" and workload.reachable:
+            yield (
+                "bypass",
+                f"{workload.container.title} reaches GPUs anyway, as by a mount of /dev.",
+            )
     if losing := [w.container.title for w in assessment.workloads if w.would_be_denied]:
         who = listing(losing, most=50)
         yield "deny", f"Under `unreserved: deny`, no GPU from the next start: {who}."

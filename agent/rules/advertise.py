@@ -74,6 +74,15 @@ def gpus_in(resources: Iterable[str], uuids: Sequence[str]) -> list[str]:
     return [uuid for _, value in _pairs(resources) if (uuid := assignment.expand(value, uuids))]
 
 
+def kinds_by_gpu(resources: Iterable[str], uuids: Sequence[str]) -> dict[str, str]:
+    """Also for a full UUID that is not among `uuids`."""
+    named = (
+        (assignment.expand(value, uuids) or assignment.canonical(assignment.gpu_of(value)), kind)
+        for kind, value in _pairs(resources)
+    )
+    return {uuid: kind for uuid, kind in named if assignment.is_full_uuid(uuid)}
+
+
 def difference(before: Iterable[str], after: Iterable[str], kind: str) -> str:
     """How the GPU entries differ, order aside. Empty if they do not."""
     old, new = Counter(gpu_entries(before, kind)), Counter(gpu_entries(after, kind))

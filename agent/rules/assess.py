@@ -102,6 +102,8 @@ def _notes(snapshot: Snapshot, config: Config) -> Iterator[str]:
         yield "respond.action is dry-run, so restarts are only logged."
     if config.gate.enabled and snapshot.engine is not None and not gate_is_on(snapshot):
         yield "The gate is enabled, but dockerd does not use it. Run `swarm-gpu-agent sync`."
+    if config.gpus.lease and not config.gate.enabled:
+        yield "gpus.lease is set, but without the gate GPU_LEASE has no effect."
     if snapshot.configured is None:
         return
     found = NvmlReading(snapshot.gpus, snapshot.gpus_complete)

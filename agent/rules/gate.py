@@ -1,20 +1,18 @@
-"""The gate's set-up: its keys in daemon.json, the runtime behind it, and its inventory."""
+"""The gate's set-up: its keys in daemon.json, and the runtime behind it."""
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
 from agent.allocation import assignment
-from agent.allocation.formats import INVENTORY_FILE, RUNTIME_NAME, Card, Inventory
+from agent.allocation.formats import INVENTORY_FILE, RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError
-from agent.model import Assessment, Gpu, Stub
-from agent.rules import advertise, topology
-from agent.rules.answers import accountable_uses
-from agent.rules.health import faulty_gpus
+from agent.model import Container, Engine, Stub
+from agent.phrases import listing
+from agent.rules import advertise
 
 _NVIDIA_RUNTIME = "nvidia-container-runtime"
 
@@ -39,11 +37,40 @@ def keys(settings: Settings, config: Config, earlier_default: str | None) -> dic
     if config.gate.enabled:
         entry = {RUNTIME_NAME: {"path": str(config.gate.path)}}
         return {"runtimes": runtimes(settings) | entry, "default-runtime": RUNTIME_NAME}
+    kept = {"runtimes": runtimes(settings)} if RUNTIME_NAME in runtimes(settings) else {}
     if default_runtime(settings) != RUNTIME_NAME:
-        return {}
+        return kept
     # Written out even if it is runc, since a reload does not notice a key that was removed.
     usable = (name for name in (earlier_default, "nvidia") if name in {"runc", *runtimes(settings)})
-    return {"default-runtime": next(usable, "runc")}
+    return {**kept, "default-runtime": next(usable, "runc")}
+
+
+def warnings(
+    settings: Settings, changes: Settings, config: Config, containers: Iterable[Container]
+) -> Iterator[str]:
+    """What an operator should know before the gate goes in or out."""
+    before, after = default_runtime(settings), default_runtime({**settings, **changes})
+    if (before, after) == ("runc", RUNTIME_NAME) and config.verify.unreserved != "deny":
+        yield (
+            "Containers will now pass through NVIDIA's runtime, which gives a CUDA image every "
+            "GPU. Set verify.unreserved to deny to prevent that."
+        )
+    moved = [c.title for c in containers if c.claim and c.claim.reason]
+    if before == RUNTIME_NAME != after and moved:
+        yield (
+            f"Swarm does not know which GPUs the gate gave {listing(moved)}, and without the gate "
+            "may book them twice. Replace those tasks before you start others here."
+        )
+
+
+def in_use(current: Settings, backup: Settings, engine: Engine | None) -> dict[str, Any]:
+    """The keys that a rollback must carry over, because containers already depend on them."""
+    if RUNTIME_NAME not in runtimes(current):
+        return {}
+    carried: dict[str, Any] = {"runtimes": runtimes(current)}
+    if engine is not None and RUNTIME_NAME in (engine.default_runtime, default_runtime(backup)):
+        carried["default-runtime"] = engine.default_runtime
+    return carried
 
 
 def differ_only_in_agent_keys(one: Settings, other: Settings) -> bool:
@@ -82,38 +109,3 @@ def _next_runtime(settings: Settings, config: Config, replaced: str) -> tuple[st
             f"If you want that, set gate.next_runtime to the path of {_NVIDIA_RUNTIME}.",
         )
     return (path, *map(str, entry.get("runtimeArgs") or ()))
-
-
-def inventory(assessment: Assessment, config: Config) -> Inventory:
-    snapshot = assessment.snapshot
-    uuids = [gpu.uuid for gpu in snapshot.gpus]
-    upcoming = Counter(advertise.gpus_in(snapshot.configured or (), uuids))
-    live = (
-        Counter(advertise.gpus_in(snapshot.engine.resources, uuids))
-        if snapshot.engine
-        else upcoming
-    )
-    faulty = faulty_gpus(snapshot)
-    claimed = {(w.container.id, gpu) for w in assessment.workloads for gpu in w.assigned or ()}
-    uses = accountable_uses(snapshot, assessment.workloads, config.verify)
-    busy = {use.gpu for use in uses if (use.container, use.gpu) not in claimed}
-
-    def card(gpu: Gpu) -> Card:
-        uuid = gpu.uuid
-        usable = uuid not in config.gpus.exclude and not gpu.mig_enabled
-        leased = usable and config.gpus.leases(uuid)
-        # A restart may apply the upcoming count before anyone writes the inventory again.
-        slots = max(live[uuid], upcoming[uuid]) if usable and live[uuid] and not leased else 0
-        result = Card(uuid, gpu.index, gpu.minor, gpu.memory_bytes, slots)
-        if leased:
-            result = result._replace(
-                lease="after-restart" if live[uuid] or upcoming[uuid] else "yes"
-            )
-        return result._replace(faulty=uuid in faulty, busy=uuid in busy)
-
-    return Inventory(
-        assignment.variable_for(snapshot.kind),
-        config.gate.placement,
-        tuple(map(card, snapshot.gpus)),
-        topology.scores(snapshot.gpus),
-    )

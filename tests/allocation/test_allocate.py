@@ -16,7 +16,10 @@ GIB = 2**30
 
 def inventory(placement="swarm", every=None, **by_letter):
     """Four GPUs, with NVLink from A to D and from B to C."""
-    fields = [{"slots": 1} | (every or {}) | by_letter.get(letter, {}) for letter in "ABCD"]
+    fields = [
+        {"slots": 1, "substitute_for": VARIABLE} | (every or {}) | by_letter.get(letter, {})
+        for letter in "ABCD"
+    ]
     cards = tuple(Card(UUIDS[n], n, n, 80 * GIB)._replace(**fields[n]) for n in range(4))
     return Inventory(VARIABLE, placement, cards, scores_of("gpuallocator-4xrtx8000"))
 
@@ -30,7 +33,7 @@ def held(*gpus, **fields):
     return Claim("swarm", gpus, **fields)
 
 
-POOL = inventory(every={"slots": 0, "lease": "yes"})
+POOL = inventory(every={"substitute_for": "", "lease": "yes"})
 HALVES = inventory(every={"slots": 2})
 TASKS = {
     "free": (B, inventory(), {}, [B], ""),
@@ -41,7 +44,22 @@ TASKS = {
     "held": (A, inventory(), {"x": held(A)}, [D], "GPU 0 is held by x"),
     "faulty": (A, inventory(A={"faulty": True}), {}, [D], "GPU 0 is faulty"),
     "unused ones first": (A, inventory(D={"busy": True}), {"x": held(A)}, [B], "held by x"),
-    "never from outside Swarm's": (A, inventory(D={"slots": 0}), {"x": held(A)}, [B], "held"),
+    "never from outside Swarm's": (
+        A,
+        inventory(D={"substitute_for": ""}),
+        {"x": held(A)},
+        [B],
+        "held",
+    ),
+    "never of another kind": (A, inventory(D={"substitute_for": "X"}), {"x": held(A)}, [B], "held"),
+    "held by a short UUID": (A, inventory(), {"x": held(A[:12])}, [D], "held by x"),
+    "replicas of a GPU that is leaving": (
+        f"{A}::1",
+        inventory(every={"slots": 2, "substitute_for": ""}),
+        {"x": held(A, shared=True)},
+        [A],
+        "",
+    ),
     "half held": (f"{A},{B}", inventory(), {"x": held(A)}, [B, C], "held by x"),
     "topology": (f"{A},{B}", inventory("topology"), {}, [A, D], "topology"),
     "topology, already right": (f"{B},{C}", inventory("topology"), {}, [B, C], ""),
@@ -69,7 +87,7 @@ def test_leases_are_well_linked_and_distinct_unless_named():
 
 @pytest.mark.parametrize("size", ["40GiB", "40 gb", "40g", "40960MiB", "24.5Gi"])
 def test_a_minimum_memory_narrows_the_choice(size):
-    small = {"slots": 0, "lease": "yes", "memory_bytes": 24 * GIB}
+    small = {"substitute_for": "", "lease": "yes", "memory_bytes": 24 * GIB}
     node = inventory(every=small, C={"memory_bytes": 40 * GIB})
     assert ask({"GPU_LEASE": "1", "GPU_LEASE_MIN_MEMORY": size}, node).gpus == (C,)
 
@@ -120,7 +138,7 @@ requests = st.one_of(
 
 @given(st.sampled_from(["swarm", "topology"]), st.lists(requests, max_size=15))
 def test_no_order_of_creates_books_a_gpu_twice(placement, sequence):
-    leased = {"slots": 0, "lease": "yes"}
+    leased = {"substitute_for": "", "lease": "yes"}
     node = inventory(placement, every={"slots": 2}, C={"faulty": True}, D=leased)
     holders = {}
     for number, request in enumerate(sequence):

@@ -115,3 +115,16 @@ def test_after_two_writes_the_backup_is_still_the_file_that_ran(tmp_path):
     with pytest.raises(AgentError, match="running again"):
         sync.restart(sync.plan(READING))
     assert node.daemon_json.read_text() == original
+
+
+def test_a_rollback_keeps_the_gate_that_containers_already_use(tmp_path):
+    node = FragileNode(tmp_path)
+    sync = Sync(*parts(node, gate={"enabled": True}))
+    plan = sync.plan(READING)
+    sync.write(plan)
+    sync.reload(plan)
+    with pytest.raises(AgentError, match="running again"):
+        sync.restart(sync.plan(READING))
+    settings = daemon_json.read(node.daemon_json).settings
+    assert settings["default-runtime"] == "swarm-gpu-gate"
+    assert set(settings["runtimes"]) == {"nvidia", "swarm-gpu-gate"}

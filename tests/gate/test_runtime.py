@@ -27,7 +27,9 @@ class Runtime:
         self.stub = folder / "it's a gate"
         self.inventory = folder / "inventory.json"
         self.install()
-        self.publish([formats.Card(uuid, n, n, slots=1) for n, uuid in enumerate((A, B, C))])
+        self.publish(
+            [formats.Card(uuid, n, n, None, 1, VARIABLE) for n, uuid in enumerate((A, B, C))]
+        )
 
     def install(self, deny=False):
         install_stub(Stub(str(self.stub), ("echo", "next"), str(self.inventory), deny))
@@ -190,4 +192,15 @@ def test_a_stub_that_does_not_work_replaces_nothing(runtime):
     for program in (shutil.which("false"), "no-such-runtime"):
         with pytest.raises(AgentError, match=program):
             install_stub(Stub(str(runtime.stub), (program,), "", False))
+    with pytest.raises(AgentError, match="the gate itself"):
+        install_stub(Stub(str(runtime.stub), (str(runtime.stub),), "", False))
     assert runtime.stub.read_text() == before
+
+
+def test_with_python_broken_deny_stops_no_container_that_did_not_ask(runtime):
+    runtime.install(deny=True)
+    runtime.stub.write_text(runtime.stub.read_text().replace(sys.executable, "/no/python"))
+    assert runtime.create(f"{VISIBLE}=void", linux={"devices": [node(0)]}, name="privileged")[
+        "linux"
+    ]
+    assert "Python failed" in runtime.create(f"{VISIBLE}=all")

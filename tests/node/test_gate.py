@@ -11,6 +11,7 @@ from tests.rig.swarm import confuse_manager, form_swarm
 from tests.rig.wait import wait_for
 
 GATE = "swarm-gpu-gate"
+STUB = "/usr/local/lib/swarm-gpu-agent/gate"
 INVENTORY = "/run/swarm-gpu-agent/inventory.json"
 BRIDGED = [
     ["X", "SYS", "SYS", "NV4"],
@@ -290,3 +291,50 @@ def test_with_no_inventory_and_then_no_python(node):
     assert node.docker("run", "--rm", "plain", "echo", "up") == "up"
     assert len(reach(node, node.tasks("train")[0])) == 1
     assert "Python failed" in refusal(node, "-eGPU_LEASE=1")
+
+
+def test_a_running_daemon_follows_a_sync_instead_of_undoing_it(node):
+    agent = swarm_with_agent(node)
+    agent.start()
+    settings = {"gpus": {"lease": [node.driver.gpus[1].uuid]}, "verify": {"unreserved": "deny"}}
+    agent.configure(gate={"enabled": True}, **settings)
+    agent.wait_for("setup_suspended")
+    agent.run("sync", "--restart-docker")
+    agent.wait_for("config_reloaded")
+    agent.settle()
+    assert [reach(node, node.run_container(*f)) for f in ((), ("-eGPU_LEASE=1",))] == [[], [1]]
+    assert agent.logged("advertised") == []
+
+    node.run("rm", STUB)
+    wait_for(node.path(STUB).exists, "the daemon to put the stub back")
+
+
+def test_where_another_tool_owns_the_file(node):
+    agent = Agent(node)
+    for enabled, default in ((True, GATE), (False, "nvidia")):
+        agent.configure(advertise={"write": False}, gate={"enabled": enabled})
+        assert agent.run("sync", check=False).returncode == 1
+        keys = json.loads(agent.run("sync", "--print").stdout)
+        node.edit_daemon_json(keys)
+        node.restart_docker()
+        agent.run("sync")
+        assert (default_runtime(node), GATE in keys["runtimes"]) == (default, True)
+        assert node.docker("run", "--rm", f"--runtime={GATE}", "plain", "echo", "up") == "up"
+
+
+def test_a_lease_comes_back_at_boot(node):
+    """As near to a reboot as the node allows: Docker stops, /run is lost, and the units start."""
+    agent = gate_on(Agent(node), gpus={"lease": "all"})
+    agent.install_units()
+    job = node.run_container("--restart=always", "-eGPU_LEASE=2")
+    node.run("systemctl", "stop", "docker.service")
+    node.run("rm", "-r", "/run/swarm-gpu-agent")
+    node.run("systemctl", "start", "docker.service", "swarm-gpu-agent-sync.service")
+    assert reach(node, job) == [0, 1]
+
+
+def test_containers_outlast_the_toolkit(node):
+    gate_on(Agent(node))
+    plain = node.run_container(image="plain")
+    node.run("rm", "/usr/bin/nvidia-container-runtime")
+    assert node.docker("exec", plain, "echo", "up") == "up"

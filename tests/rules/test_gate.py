@@ -8,6 +8,7 @@ from agent.allocation.formats import RUNTIME_NAME, Claim
 from agent.errors import AgentError
 from agent.model import Link, NvmlReading
 from agent.rules import advertise, gate
+from agent.rules.inventory import inventory
 from agent.rules.respond import preview
 from tests.scenes import (
     ADVERTISED,
@@ -52,7 +53,7 @@ def codes(*things, **fields):
 def test_turning_it_off_restores_the_default_and_leaves_it_registered(earlier, runtimes, restored):
     settings = gate.keys({"runtimes": runtimes}, ON, None)
     assert set(settings["runtimes"]) == {RUNTIME_NAME, *runtimes}
-    assert gate.keys(settings, config(), earlier) == {"default-runtime": restored}
+    assert gate.keys(settings, config(), earlier) == settings | {"default-runtime": restored}
 
 
 def test_the_runtime_behind_the_gate():
@@ -91,13 +92,27 @@ def test_a_gpu_is_leased_only_once_dockerd_has_let_go_of_it():
     seen = judge(
         use(None, 0), use(None, 1, "Xorg"), engine=engine, configured=ADVERTISED[:1], lost=(2,)
     )
-    cards = gate.inventory(seen, settings).cards
-    assert [(card.slots, card.lease, card.busy, card.faulty) for card in cards] == [
-        (1, "no", True, False),
-        (0, "after-restart", False, False),
-        (0, "yes", False, True),
-        (0, "no", False, False),
+    cards = inventory(seen, settings).cards
+    assert [(bool(c.substitute_for), c.slots, c.lease, c.busy, c.faulty) for c in cards] == [
+        (True, 1, "no", True, False),
+        (False, 1, "after-restart", False, False),
+        (False, 0, "yes", False, True),
+        (False, 1, "no", False, False),
     ]
+
+
+def test_an_advertised_gpu_that_was_never_seen_is_faulty():
+    seen = judge(gpus=GPUS[1:], gpus_complete=False, lost=(0,))
+    assert [card.title for card in inventory(seen, ON).cards if card.faulty] == [A[:12]]
+
+
+def test_warnings_about_going_in_and_out():
+    on = gate.keys({}, ON, None)
+    (note,) = gate.warnings({}, on, ON, [])
+    assert "gives a CUDA image every GPU" in note
+    moved = claimed("d.1", Claim("swarm", (B,), (A,), "held"), reach=[1])
+    (note,) = gate.warnings(on, gate.keys(on, config(), None), config(), [moved])
+    assert "the gate gave d.1" in note
 
 
 def test_the_claim_outranks_what_docker_shows():
