@@ -5,6 +5,7 @@ from typing import Literal
 
 from agent.allocation.formats import Claim
 from agent.memory import Ledger, Pause, Xid
+from agent.setup import DockerdSetup, Place, Toolkit
 
 Severity = Literal["info", "warning", "critical"]
 Verdict = Literal["ok", "drift", "unknown"]
@@ -123,6 +124,7 @@ class Engine:
     in_swarm: bool = False
     manager: bool = False
     labels: tuple[str, ...] = ()
+    cgroup_driver: str | None = None
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,7 @@ class Launch:
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by long name
     under_systemd: bool = False
     started_at: float | None = None  # of the dockerd that runs now
+    flag_places: dict[str, tuple[Place, ...]] = field(default_factory=dict)  # one for each value
 
 
 @dataclass(frozen=True)
@@ -144,18 +147,6 @@ class Stub:
     next_runtime: tuple[str, ...]  # its command line
     inventory: str
     deny: bool
-
-
-@dataclass(frozen=True)
-class Toolkit:
-    """The NVIDIA Container Toolkit's version and settings."""
-
-    version: str | None
-    config_file: str = "/etc/nvidia-container-runtime/config.toml"
-    mode: str = "auto"
-    swarm_resource: tuple[str, ...] = ()
-    accepts_variables: bool = True
-    no_cgroups: bool = False
 
 
 @dataclass(frozen=True)
@@ -171,6 +162,7 @@ class Snapshot:
     containers: tuple[Container, ...] | None = None
     engine: Engine | None = None
     configured: tuple[str, ...] | None = None  # KIND=value, for dockerd's next start
+    dockerd: DockerdSetup | None = None
     toolkit: Toolkit | None = None
     gaps: tuple[Gap, ...] = ()
     lost: tuple[int, ...] = ()  # GPU indexes

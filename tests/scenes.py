@@ -3,8 +3,9 @@
 import hashlib
 
 from agent.config import Config
-from agent.model import Access, Container, Engine, Gpu, GpuUse, Snapshot, Toolkit
+from agent.model import Access, Container, Engine, Gpu, GpuUse, Snapshot
 from agent.rules.assess import assess
+from agent.setup import Toolkit
 
 KIND = "NVIDIA-GPU"
 VARIABLE = "DOCKER_RESOURCE_NVIDIA-GPU"

@@ -8,7 +8,8 @@ from agent.allocation.formats import Claim
 from agent.config import Config
 from agent.host import docker, dockerd, gate, kernel, nvml, toolkit
 from agent.memory import Xid
-from agent.model import Access, Container, Engine, Gap, Launch, NvmlReading, Process, Stub, Toolkit
+from agent.model import Access, Container, Engine, Gap, Launch, NvmlReading, Process, Stub
+from agent.setup import Toolkit
 
 
 class Nvml(Protocol):

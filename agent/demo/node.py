@@ -25,9 +25,9 @@ from agent.model import (
     NvmlReading,
     Process,
     Stub,
-    Toolkit,
 )
 from agent.rules import advertise, gate
+from agent.setup import Toolkit
 
 GPUS = (
     Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, "NVIDIA H100 80GB HBM3"),

@@ -10,7 +10,7 @@ import tomlkit
 from agent.allocation.assignment import split_values
 from agent.errors import NoAnswerError
 from agent.host import commands, files
-from agent.model import Toolkit
+from agent.setup import Toolkit
 
 RUNTIME = "nvidia-container-runtime"
 

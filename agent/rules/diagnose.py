@@ -4,7 +4,8 @@ import re
 
 from agent.allocation.assignment import variable_for
 from agent.allocation.formats import RUNTIME_NAME
-from agent.model import Cause, Container, Snapshot, Toolkit
+from agent.model import Cause, Container, Snapshot
+from agent.setup import Toolkit
 
 # Outside legacy mode, these read only NVIDIA_VISIBLE_DEVICES.
 _IGNORES_SWARM = re.compile(r"1\.(\d|1[0-7])\..*|1\.18\.[012]\b.*|1\.19\.0[-~]rc\.1")
