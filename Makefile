@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench soak clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/swarm-gpu-agent demo
@@ -15,7 +15,10 @@ lint: .venv/ready
 	.venv/bin/lint-imports --no-cache
 
 bench: .venv/ready
-	.venv/bin/python -m benchmarks.node
+	.venv/bin/python -m benchmarks $(ARGS)
+
+soak: .venv/ready
+	.venv/bin/python -m benchmarks.soak $(ARGS)
 
 clean:
 	rm -rf .venv .venv-demo

@@ -9,6 +9,8 @@ from tests.rig.workloads import Workloads
 MASKED_UNITS = (
     "console-getty.service",
     "ldconfig.service",
+    "ssh.service",
+    "sshd-keygen.service",
     "systemd-binfmt.service",
     "systemd-journal-catalog-update.service",
     "systemd-logind.service",

@@ -7,7 +7,10 @@ from tests.rig.cache import cached
 from tests.rig.process import run_on_host
 
 SUITE = "trixie"
-PACKAGES = "systemd,systemd-sysv,dbus,docker.io,docker-cli,python3,python3-venv,iproute2,procps"
+PACKAGES = (
+    "systemd,systemd-sysv,dbus,docker.io,docker-cli,python3,python3-venv,iproute2,procps,"
+    "openssh-server,sudo"
+)
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
