@@ -8,6 +8,9 @@ gpus:
   lease: []                # UUIDs kept from Swarm, for GPU_LEASE; or all
   replicas: 1              # Swarm tasks for each GPU; above 1 needs the gate
 
+mig:
+  resource_kind: null      # a kind of their own for MIG instances; else that of whole GPUs
+
 advertise:
   write: true              # false: another tool owns daemon.json, so only compare
   restart_docker: never    # or when-idle: no running container, and not a manager

@@ -79,6 +79,7 @@ Duration = Annotated[float, BeforeValidator(_seconds)]
 Period = Annotated[Duration, AfterValidator(_period)]
 Uuid = Annotated[str, AfterValidator(_uuid)]
 UuidOrAll = Annotated[str, AfterValidator(_uuid_or_all)]
+Kind = Annotated[str, AfterValidator(_kind)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 
 
@@ -108,6 +109,10 @@ class Gpus(Section):
 
     def leases(self, uuid: str) -> bool:
         return uuid in self.lease or "all" in self.lease
+
+
+class Mig(Section):
+    resource_kind: Kind | None = None
 
 
 class Advertise(Section):
@@ -221,8 +226,9 @@ class Paths(Section):
 
 
 class Config(Section):
-    resource_kind: Annotated[str, AfterValidator(_kind)] | None = None
+    resource_kind: Kind | None = None
     gpus: Gpus = Gpus.model_construct()
+    mig: Mig = Mig.model_construct()
     advertise: Advertise = Advertise.model_construct()
     verify: Verify = Verify.model_construct()
     respond: Respond = Respond.model_construct()
@@ -237,7 +243,8 @@ class Config(Section):
     @property
     def node_setup(self) -> tuple[object, ...]:
         """All that decides what `sync` writes."""
-        return self.resource_kind, self.gpus, self.advertise, self.gate, self.verify.unreserved
+        offer = self.resource_kind, self.gpus, self.mig, self.advertise
+        return *offer, self.gate, self.verify.unreserved
 
     @model_validator(mode="after")
     def _gate_is_on_where_needed(self) -> "Config":

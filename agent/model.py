@@ -1,9 +1,11 @@
 """The records that every layer shares. `None` always means unknown, never "none"."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from agent.allocation.formats import Claim
+from agent.allocation.nodes import DXG, Node, cap
 from agent.memory import Ledger, Pause, Xid
 from agent.setup import DockerdSetup, Place, Toolkit
 
@@ -45,17 +47,44 @@ class Link:
 
 
 @dataclass(frozen=True)
+class Mig:
+    """Where a MIG instance sits."""
+
+    parent: str  # its GPU's UUID
+    index: int  # among that GPU's instances, as nvidia-smi numbers them
+    gpu_instance: int
+    compute_instance: int
+    caps: tuple[int, ...] = ()  # the minors of its two nvidia-caps nodes
+
+
+@dataclass(frozen=True)
 class Gpu:
+    """A whole GPU, or a MIG instance, which has its parent's index, minor and bus id.
+
+    A GPU in MIG mode is listed itself only while it has no instances.
+    """
+
     uuid: str
     index: int
     minor: int | None  # the N of /dev/nvidiaN, which need not equal the index
     name: str
     memory_bytes: int | None = None
     bus_id: str | None = None  # as sysfs spells it: 0000:3b:00.0
-    mig_enabled: bool = False
+    mig_enabled: bool = False  # then nothing can compute on it
     links: tuple[Link, ...] = ()
     switch_links: int = 0  # NVLinks that end at an NVSwitch
     numa_node: int | None = None
+    mig: Mig | None = None
+
+    @property
+    def board(self) -> str:
+        """The UUID of the physical GPU."""
+        return self.mig.parent if self.mig else self.uuid
+
+    @property
+    def number(self) -> str:
+        """As the toolkit writes it: 0 for a GPU, 0:1 for an instance."""
+        return f"{self.index}:{self.mig.index}" if self.mig else str(self.index)
 
 
 @dataclass(frozen=True)
@@ -66,13 +95,14 @@ class NvmlReading:
     gap: Gap | None = None
     lost: tuple[int, ...] = ()  # by index, since a lost GPU tells nothing else
     driver_mismatch: bool = False
+    wsl: bool = False  # the GPUs share one node, and list no processes
 
 
 @dataclass(frozen=True)
 class Process:
     pid: int
     name: str
-    container_ids: tuple[str, ...]  # every id in its cgroup path, outermost first
+    container_ids: tuple[str, ...]  # those in its cgroup path, outermost first; then its ancestors'
 
 
 @dataclass(frozen=True)
@@ -85,10 +115,10 @@ class GpuUse:
 
 @dataclass(frozen=True)
 class Access:
-    """GPU device nodes by minor number."""
+    """The device nodes that lead to GPUs."""
 
-    visible: tuple[int, ...] = ()  # in the container's /dev
-    allowed: tuple[int, ...] | None = ()  # and let through by its cgroup, which a pause hides
+    visible: tuple[Node, ...] = ()  # in the container's /dev
+    allowed: tuple[Node, ...] | None = ()  # and let through by its cgroup, which a pause hides
 
 
 @dataclass(frozen=True)
@@ -171,7 +201,28 @@ class Snapshot:
     xids_watched: bool = True
     pause: Pause | None = None  # None: not paused
     ledger: Ledger | None = field(default_factory=Ledger)
+    wsl: bool = False
+    newer_than_gpus: tuple[str, ...] = ()  # containers that may be on MIG instances not yet listed
     taken_at: float = field(default=0.0, compare=False)
+
+    @property
+    def reading(self) -> NvmlReading:
+        """As much of NVML's answer as decides what is advertised."""
+        return NvmlReading(self.gpus, self.gpus_complete, wsl=self.wsl)
+
+    def nodes_of(self, gpu: Gpu) -> set[Node] | None:
+        """A container needs all of these to reach it."""
+        if self.wsl:
+            return {DXG}
+        return (
+            None if gpu.minor is None else {gpu.minor, *map(cap, gpu.mig.caps if gpu.mig else ())}
+        )
+
+    def gpus_behind(self, nodes: Iterable[Node]) -> tuple[str, ...]:
+        """The GPUs that these nodes are known to lead to."""
+        have = set(nodes)
+        usable = (gpu for gpu in self.gpus if have and not gpu.mig_enabled)
+        return tuple(gpu.uuid for gpu in usable if (need := self.nodes_of(gpu)) and need <= have)
 
 
 @dataclass(frozen=True)

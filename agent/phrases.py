@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from agent.allocation.assignment import ALL
 from agent.model import Container, Gpu
 
 
@@ -24,13 +25,15 @@ def short_uuid(uuid: str) -> str:
 def gpu_numbers(uuids: Iterable[str], gpus: Sequence[Gpu]) -> list[str]:
     """Indexes, as nvidia-smi shows them; the UUID's start where the index is not known."""
     wanted = set(uuids)
-    known = [str(gpu.index) for gpu in gpus if gpu.uuid in wanted]
+    known = [gpu.number for gpu in gpus if gpu.uuid in wanted]
     return known + sorted(map(short_uuid, wanted.difference(gpu.uuid for gpu in gpus)))
 
 
 def name_gpus(uuids: Iterable[str], gpus: Sequence[Gpu]) -> str:
     numbers = gpu_numbers(uuids, gpus)
-    if not numbers[0].isdigit():
+    if numbers == [ALL]:
+        return "every GPU"
+    if all(gpu.number != numbers[0] for gpu in gpus):
         return listing(numbers)
     return f"GPU{'s' if len(numbers) > 1 else ''} {listing(numbers)}"
 

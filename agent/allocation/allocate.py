@@ -44,33 +44,43 @@ class _Node:
     def task(self, reservation: Reservation) -> Claim:
         claim = as_swarm_said(reservation)
         uuids = [card.uuid for card in self._cards]
-        expanded = [assignment.expand(gpu, uuids) for gpu in claim.gpus]
-        if None in expanded:  # a MIG device, or a GPU newer than the inventory
+        expanded = [assignment.expand(value, uuids) for value in reservation.values]
+        if None in expanded:  # a device that the inventory does not know
             return claim
-        picked = list(dict.fromkeys(uuids.index(uuid) for uuid in filter(None, expanded)))
-        size = len(reservation.values) if claim.shared else len(picked)
+        said = [uuids.index(uuid) for uuid in filter(None, expanded)]
+        picked = list(dict.fromkeys(said))
+        chosen = []
+        # A MIG instance never stands in for one of another size, nor for a whole GPU.
+        for profile in dict.fromkeys(self._cards[gpu].profile for gpu in picked):
+            alike = [gpu for gpu in said if self._cards[gpu].profile == profile]
+            chosen += self._settle(alike, reservation.variables, claim.shared)
+        claim = claim._replace(by_topology=self._inventory.placement == "topology")
+        if set(chosen) == set(picked):
+            return claim._replace(gpus=self._uuids(picked))
+        reason = self._why_not(picked, chosen, claim.shared)
+        return claim._replace(gpus=self._uuids(chosen), reason=reason)
+
+    def _settle(self, said: list[int], variables: tuple[str, ...], shared: bool) -> list[int]:
+        """The GPUs to give for those that Swarm said, which are all of one profile."""
+        picked = list(dict.fromkeys(said))
+        size, profile = len(said if shared else picked), self._cards[said[0]].profile
         # Only a GPU of the same kind will do, so a task with two kinds gets no substitute.
         offered = [
             gpu
             for gpu, card in enumerate(self._cards)
-            if gpu in picked or (card.substitute_for,) == reservation.variables
+            if gpu in picked or ((card.substitute_for,) == variables and card.profile == profile)
         ]
-        free = [gpu for gpu in offered if not self._obstacle(gpu, claim.shared)]
+        free = [gpu for gpu in offered if not self._obstacle(gpu, shared)]
         if len(free) < size:
-            raise self._shortage(f"the task needs {_count(size)}", free, offered, claim.shared)
+            need = f"the task needs {_count(size)}" + " of this MIG profile" * bool(profile)
+            raise self._shortage(need, free, offered, shared)
 
         kept = [gpu for gpu in picked if gpu in free]
         by_topology = self._inventory.placement == "topology"
-        if by_topology or claim.shared:
-            chosen = self._choose(free, size, preferred=() if by_topology else kept)
-            if len(kept) == size and self._is_as_good(kept, chosen, free):
-                chosen = kept
-        else:
-            chosen = self._choose(free, size, required=kept)
-        if set(chosen) == set(picked):
-            return claim._replace(gpus=self._uuids(picked), by_topology=by_topology)
-        reason = self._why_not(picked, chosen, claim.shared)
-        return claim._replace(gpus=self._uuids(chosen), reason=reason, by_topology=by_topology)
+        if not (by_topology or shared):
+            return self._choose(free, size, required=kept)
+        chosen = self._choose(free, size, preferred=() if by_topology else kept)
+        return kept if len(kept) == size and self._is_as_good(kept, chosen, free) else chosen
 
     def lease(self, lease: Lease) -> Claim:
         for key, claim in self._holders.items():
@@ -79,6 +89,9 @@ class _Node:
         pool = [gpu for gpu, card in enumerate(self._cards) if card.lease != "no"]
         if not pool:
             raise RefusedError(f"{LEASE} is set, but this node has no GPU under gpus.lease")
+        # Whoever asks for a GPU expects a whole one, unless they say how much of one will do.
+        if not (lease.size == 1 and lease.min_memory):
+            pool = [gpu for gpu in pool if not self._cards[gpu].profile] or pool
         free = [gpu for gpu in pool if not self._obstacle(gpu, lease=lease)]
         if len(free) < lease.size:
             raise self._shortage(f"{LEASE} asks for {_count(lease.size)}", free, pool, lease=lease)
@@ -115,10 +128,12 @@ class _Node:
         required: Sequence[int] = (),
         preferred: Sequence[int] = (),
     ) -> list[int]:
-        """The least loaded GPUs come first; links decide among equals."""
+        """The least loaded come first, then the smallest MIG instances. Links decide the rest."""
 
-        def rank(gpu: int) -> tuple[bool, tuple[int, bool], bool]:
-            return gpu not in required, self._load(gpu), gpu not in preferred
+        def rank(gpu: int) -> tuple[bool, tuple[int, bool], bool, tuple[bool, int]]:
+            card = self._cards[gpu]
+            bulk = (False, card.memory_bytes or 0) if card.profile else (True, 0)
+            return gpu not in required, self._load(gpu), gpu not in preferred, bulk
 
         last = sorted(map(rank, free))[size - 1]
         certain = [gpu for gpu in free if rank(gpu) < last]

@@ -1,12 +1,16 @@
 """How Swarm names GPUs: `KIND=value` resources, and the variable that hands them to a task."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
 VARIABLE_PREFIX = "DOCKER_RESOURCE_"
 DEFAULT_KIND = "NVIDIA-GPU"
+ALL = "all"  # the one device of a WSL node
 
-_FULL_UUID = re.compile(r"GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_DIGITS = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# The last is a MIG instance before R470.
+_FULL_UUID = re.compile(rf"(GPU|MIG)-{_DIGITS}|MIG-GPU-{_DIGITS}/[0-9]+/[0-9]+")
+_UNMARKED = re.compile(rf"{ALL}|{_DIGITS}")
 
 
 def variable_for(kind: str) -> str:
@@ -23,11 +27,16 @@ def names_gpu(value: str) -> bool:
 
 
 def names_mig_device(value: str) -> bool:
-    return value.startswith("MIG-")
+    return value[:4].upper() == "MIG-"
 
 
 def names_device(value: str) -> bool:
     return names_gpu(value) or names_mig_device(value)
+
+
+def may_name_device(value: str) -> bool:
+    """WSL's `all`, or a Jetson's bare UUID. Only their kind tells these from other resources."""
+    return _UNMARKED.fullmatch(gpu_of(value)) is not None
 
 
 def replica_value(uuid: str, number: int) -> str:
@@ -35,7 +44,7 @@ def replica_value(uuid: str, number: int) -> str:
 
 
 def is_replica(value: str) -> bool:
-    return names_gpu(value) and "::" in value
+    return "::" in value and (names_device(value) or may_name_device(value))
 
 
 def gpu_of(value: str) -> str:
@@ -53,12 +62,16 @@ def is_full_uuid(value: str) -> bool:
 
 def canonical(value: str) -> str:
     """The UUID in the letter case that NVML uses."""
-    return "GPU-" + value[4:].lower() if names_gpu(value) else value
+    if not names_device(value):
+        return value
+    prefix = 8 if names_gpu(value[4:]) else 4
+    return value[:prefix].upper() + value[prefix:].lower()
 
 
-def expand(value: str, uuids: Iterable[str]) -> str | None:
-    """The one GPU that a whole or shortened UUID, or a replica of it, can mean."""
-    if not names_gpu(value):
-        return None
-    matches = [uuid for uuid in uuids if uuid.startswith(canonical(gpu_of(value)))]
+def expand(value: str, uuids: Collection[str]) -> str | None:
+    """The one device that a whole or shortened UUID, or a replica of it, can mean."""
+    name = canonical(gpu_of(value))
+    if name in uuids:
+        return name
+    matches = [uuid for uuid in uuids if uuid.startswith(name)] if names_device(name) else []
     return matches[0] if len(matches) == 1 else None

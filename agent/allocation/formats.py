@@ -4,7 +4,10 @@ Named tuples rather than dataclasses, whose import would cost the gate a quarter
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
+
+from agent.allocation.assignment import ALL
 
 RUNTIME_NAME = "swarm-gpu-gate"
 CLAIM_FILE = "gpu-claim.json"
@@ -22,10 +25,16 @@ class Card(NamedTuple):
     lease: Literal["no", "yes", "after-restart"] = "no"  # the last: dockerd still advertises it
     faulty: bool = False
     busy: bool = False  # used by someone who has no claim on it
+    profile: str = ""  # of a MIG instance; only devices with the same one are interchangeable
+    mig_index: int | None = None
+    caps: Sequence[int] = ()  # the minors of a MIG instance's nvidia-caps nodes
 
     @property
     def title(self) -> str:
-        return f"GPU {self.number}" if self.number >= 0 else self.uuid[:12]
+        if self.uuid == ALL:
+            return "WSL's one device"
+        instance = "" if self.mig_index is None else f":{self.mig_index}"
+        return f"GPU {self.number}{instance}" if self.number >= 0 else self.uuid[:12]
 
 
 class Inventory(NamedTuple):
@@ -33,6 +42,10 @@ class Inventory(NamedTuple):
     placement: str
     cards: tuple[Card, ...]
     scores: tuple[tuple[int, ...], ...]  # in the order of `cards`
+
+    @property
+    def is_wsl(self) -> bool:
+        return any(card.uuid == ALL for card in self.cards)
 
 
 class Claim(NamedTuple):

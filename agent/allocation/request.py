@@ -34,12 +34,13 @@ class Monitor(NamedTuple):
 Request = Reservation | Lease | Monitor
 
 
-def parse_request(environment: Mapping[str, str]) -> Request | None:
+def parse_request(environment: Mapping[str, str], variable: str = "") -> Request | None:
+    """`variable` is Swarm's for the node's own kind of GPU."""
     # Empty is unset, as a Compose file's ${GPU_LEASE:-} makes it.
     size, name, memory = (
         environment.get(key, "").strip() for key in (LEASE, LEASE_NAME, LEASE_MIN_MEMORY)
     )
-    reservation = parse_reservation(environment)
+    reservation = parse_reservation(environment, variable)
     if reservation and size:
         raise RefusedError(f"this task reserves GPUs from Swarm and also sets {LEASE}; drop one")
     if (name or memory) and size.lower() in ("", "monitor"):
@@ -56,12 +57,15 @@ def parse_request(environment: Mapping[str, str]) -> Request | None:
     return Lease(int(size), name, _bytes(memory) if memory else 0)
 
 
-def parse_reservation(environment: Mapping[str, str]) -> Reservation | None:
-    """Goes by the values, not the kind, so that it works without an inventory."""
+def parse_reservation(environment: Mapping[str, str], variable: str = "") -> Reservation | None:
+    """Goes by the values where they tell, so that it works without an inventory."""
     found = {
         name: assignment.split_values(text)
         for name, text in environment.items()
-        if name.startswith(assignment.VARIABLE_PREFIX) and assignment.names_device(text)
+        if name.startswith(assignment.VARIABLE_PREFIX)
+        if assignment.names_device(text)
+        or assignment.is_replica(text)
+        or (name == variable and assignment.may_name_device(text))
     }
     values = dict.fromkeys(value for each in found.values() for value in each)
     return Reservation(tuple(found), tuple(values)) if found else None

@@ -57,8 +57,12 @@ def reset_faults(config: Config, name: str | None) -> None:
         snapshot = observer.look_once()
     xids = list(snapshot.xids)
     if name is not None:
-        uuid = expand(name, [gpu.uuid for gpu in snapshot.gpus])
-        buses = [gpu.bus_id for gpu in snapshot.gpus if gpu.uuid == uuid or str(gpu.index) == name]
+        uuid = expand(name, {each for gpu in snapshot.gpus for each in (gpu.uuid, gpu.board)})
+        buses = [
+            gpu.bus_id
+            for gpu in snapshot.gpus
+            if uuid in (gpu.uuid, gpu.board) or name in (gpu.number, str(gpu.index))
+        ]
         if not buses:
             raise AgentError(f"No GPU here is {name!r}.", "Give an index or UUID from `status`.")
         xids = [xid for xid in xids if xid.bus_id in buses]

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import json
 import signal
+from collections import Counter
 
 import click
 
@@ -16,7 +17,7 @@ from agent.encoding import printable
 from agent.errors import AgentError, Exit, NoAnswerError
 from agent.host.daemon_json import backup_path
 from agent.host.instance import nudge_daemon
-from agent.phrases import counted
+from agent.phrases import counted, listing
 from agent.rules.advertise import gpu_entries
 from agent.rules.assess import assess
 
@@ -55,13 +56,18 @@ def run_sync(config: Config, *, dry_run: bool, print_keys: bool, restart: bool) 
     if incomplete:
         raise NoAnswerError(f"{incomplete.cause} No entry was dropped.", incomplete.fix)
     if not (plan.writes or plan.left_to_owner):
-        values = counted(len(gpu_entries(plan.resources, plan.kind)), "value")
-        _say(f"Up to date: {values} as {plan.kind}, set by {plan.owner or plan.before.path}.")
+        _say(f"Up to date: {_tally(plan)}, set by {plan.owner or plan.before.path}.")
     if plan.restart_pending and not restart and not (dry_run and plan.writes):
         _say("restart-pending: dockerd reads the GPU list only when it starts.")
         _say("A restart stops every container, so drain the node first.")
         _say("Then run `swarm-gpu-agent sync --restart-docker`.")
     return Exit.FAILED if plan.left_to_owner else Exit.OK
+
+
+def _tally(plan: Plan) -> str:
+    kinds = Counter(entry.partition("=")[0] for entry in gpu_entries(plan.resources, plan.kind))
+    counts = kinds or {plan.kind: 0}
+    return listing(f"{counted(count, 'value')} as {kind}" for kind, count in counts.items())
 
 
 def _warn_if_unstartable(sync: Sync, plan: Plan) -> None:

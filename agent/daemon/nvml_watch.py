@@ -6,6 +6,8 @@ from agent.daemon.machine import Nvml
 from agent.daemon.wakeups import Reason, Wake
 from agent.host.instance import NvmlMarker
 from agent.model import Assessment, NvmlReading, Workload
+from agent.report.log import log
+from agent.rules.assess import USE_NOT_OBSERVABLE
 
 
 class NvmlWatch:
@@ -14,6 +16,7 @@ class NvmlWatch:
         self._marker = marker
         self._is_paused = is_paused
         self._in_use = False
+        self._told_of_wsl = False
 
     def ask_if_due(self, reading: NvmlReading, reasons: set[Reason]) -> bool:
         pace = Wake.TICK if self._in_use else Wake.IDLE_POLL
@@ -23,7 +26,12 @@ class NvmlWatch:
         return due in reasons
 
     def open_or_close(self, assessment: Assessment, reading: NvmlReading) -> None:
-        was_in_use, self._in_use = self._in_use, any(map(_may_compute, assessment.workloads))
+        wsl = assessment.snapshot.wsl
+        if wsl and not self._told_of_wsl:
+            self._told_of_wsl = True
+            log.info("use_not_observable", message=USE_NOT_OBSERVABLE)
+        worth_reading = not wsl and any(map(_may_compute, assessment.workloads))
+        was_in_use, self._in_use = self._in_use, worth_reading
         if assessment.snapshot.pause is not None:
             self._nvml.close()
             if not self._nvml.is_open:

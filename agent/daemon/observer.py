@@ -25,6 +25,8 @@ class Observer:
         self._users = GpuUsers(machine.kernel, self.containers)
         self.setup = SetupWatch(machine, config)
         self._lost: tuple[int, ...] = ()  # outlasts a pause
+        self._wsl = False
+        self._as_old_as_gpus: set[str] = set()
 
     @property
     def daemon_json(self) -> bytes | None:
@@ -50,13 +52,16 @@ class Observer:
         reading = self._machine.nvml.take(wait)
         if reading is None:
             return False
-        self.reading, self._lost = reading, reading.lost
+        self.reading, self._lost, self._wsl = reading, reading.lost, reading.wsl
+        self._as_old_as_gpus = set(self.containers.by_id)
         self._users.take_reading(reading.pids)
         # A GPU that stops answering keeps its number, so reach can still be judged.
         remembered = () if reading.complete else self._gpus
         if reading.lost:
             remembered += tuple(gpu for gpu in self.recall.gpus() if gpu.index in reading.lost)
-        gpus = {gpu.uuid: gpu for gpu in (*remembered, *reading.gpus)}
+        answered = {gpu.board for gpu in reading.gpus}  # and so have named all their instances
+        silent = (gpu for gpu in remembered if gpu.board not in answered)
+        gpus = {gpu.uuid: gpu for gpu in (*silent, *reading.gpus)}
         self._gpus = tuple(sorted(gpus.values(), key=lambda gpu: gpu.index))
         return True
 
@@ -98,5 +103,13 @@ class Observer:
             xids_watched=self.recall.xids_watched,
             pause=pause,
             ledger=ledger,
+            wsl=self._wsl,
+            newer_than_gpus=self._newer_than_gpus(),
             taken_at=time.time(),
         )
+
+    def _newer_than_gpus(self) -> tuple[str, ...]:
+        """MIG instances come and go while NVML is closed. Whole GPUs do not."""
+        if not any(gpu.mig or gpu.mig_enabled for gpu in self._gpus):
+            return ()
+        return tuple(key for key in self.containers.by_id if key not in self._as_old_as_gpus)

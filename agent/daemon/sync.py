@@ -98,7 +98,7 @@ class Sync:
         config = self._config
         dockerd = DockerdConfig.read(self._machine, engine)
         kind = resource_kind(config, dockerd, engine)
-        wanted = advertise.wanted(dockerd.resources, kind, reading, config.gpus)
+        wanted = advertise.wanted(dockerd.resources, kind, reading, config, booting=stopped)
         owner = None
         if not config.advertise.write:
             owner = "another tool (advertise.write is false)"

@@ -19,11 +19,11 @@ def lock(bundles: str) -> None:
     fcntl.flock(os.open(bundles, os.O_RDONLY), fcntl.LOCK_EX)
 
 
-def holders(own_bundle: str, gate: str) -> dict[str, Claim]:
+def holders(own_bundle: str, gate: str, variable: str) -> dict[str, Claim]:
     bundles, own_id = os.path.split(own_bundle)
     # containerd puts a dot before the name of a bundle that it is deleting.
     ids = (name for name in os.listdir(bundles) if name != own_id and not name.startswith("."))
-    claims = {name: _claim_in(f"{bundles}/{name}", gate) for name in sorted(ids)}
+    claims = {name: _claim_in(f"{bundles}/{name}", gate, variable) for name in sorted(ids)}
     return {name: claim for name, claim in claims.items() if claim is not None}
 
 
@@ -43,14 +43,14 @@ def write(path: str, data: bytes, mode: int) -> None:
     os.replace(f"{path}.new", path)
 
 
-def _claim_in(bundle: str, gate: str) -> Claim | None:
+def _claim_in(bundle: str, gate: str, variable: str) -> Claim | None:
     data = read(f"{bundle}/{CLAIM_FILE}")
     if data:
         try:
             return load_claim(data)
         except ValueError:  # its spec still names its GPUs
-            return _claim_in_spec(bundle)
-    return None if _has_yet_to_choose(bundle, gate) else _claim_in_spec(bundle)
+            return _claim_in_spec(bundle, variable)
+    return None if _has_yet_to_choose(bundle, gate) else _claim_in_spec(bundle, variable)
 
 
 def _has_yet_to_choose(bundle: str, gate: str) -> bool:
@@ -61,14 +61,14 @@ def _has_yet_to_choose(bundle: str, gate: str) -> bool:
     return not options or json.dumps(gate, ensure_ascii=False).encode() in options
 
 
-def _claim_in_spec(bundle: str) -> Claim | None:
+def _claim_in_spec(bundle: str, variable: str) -> Claim | None:
     """For a container that started before the gate, or around it."""
     for _ in range(_REREADS):
         data = read(f"{bundle}/config.json")
         if data.rstrip().endswith(b"}") and VARIABLE_PREFIX.encode() not in data:
             return None
         try:
-            reservation = parse_reservation(environment(json.loads(data)))
+            reservation = parse_reservation(environment(json.loads(data)), variable)
         except ValueError:  # NVIDIA's runtime rewrites the file in place
             if not os.path.exists(f"{bundle}/config.json"):
                 break

@@ -5,9 +5,9 @@ import os
 import signal
 from typing import NoReturn
 
-from agent.allocation import formats
+from agent.allocation import formats, nodes
 from agent.allocation.allocate import allocate
-from agent.allocation.assignment import DEFAULT_KIND, variable_for
+from agent.allocation.assignment import ALL, DEFAULT_KIND, variable_for
 from agent.allocation.request import RefusedError, Reservation, parse_request
 from agent.gate import REFUSED, bundles, spec
 
@@ -32,23 +32,23 @@ def _admit(gate: str, inventory_file: str, deny: bool, bundle: str) -> None:
     spec_file = f"{bundle}/config.json"
     config = json.loads(bundles.read(spec_file))
     environment = spec.environment(config)
-    request = parse_request(environment)
     inventory = _inventory(inventory_file)
-    variables = [inventory.variable if inventory else variable_for(DEFAULT_KIND)]
+    variable = inventory.variable if inventory else variable_for(DEFAULT_KIND)
+    request = parse_request(environment, variable)
 
     if request is not None:
         bundles.lock(os.path.dirname(bundle))
-        claim = allocate(request, inventory, bundles.holders(bundle, gate))
-    elif deny and not environment.get(variables[0]) and spec.asks_for_gpus(config):
+        claim = allocate(request, inventory, bundles.holders(bundle, gate, variable))
+    elif deny and not environment.get(variable) and spec.asks_for_gpus(config):
         claim = formats.Claim("denied")
     else:
         return
 
     if isinstance(request, Reservation):
         variables = list(request.variables)
-    elif not claim.gpus:
-        variables = []  # it has no assignment, and must not seem to have one
-    spec.grant(config, claim, variables, _minors(claim, inventory))
+    else:  # one that has no assignment must not seem to have one
+        variables = [variable] if claim.gpus else []
+    spec.grant(config, _devices(claim, inventory), variables, _nodes(claim, inventory))
     # A kill between these two fails the create, and the bundle goes with whatever it holds.
     bundles.write(f"{bundle}/{formats.CLAIM_FILE}", formats.dump_claim(claim), 0o644)
     bundles.write(spec_file, json.dumps(config).encode(), os.stat(spec_file).st_mode & 0o777)
@@ -61,10 +61,23 @@ def _inventory(path: str) -> formats.Inventory | None:
         return None
 
 
-def _minors(claim: formats.Claim, inventory: formats.Inventory | None) -> list[int] | None:
-    known = {card.uuid: card.minor for card in inventory.cards} if inventory else {}
-    minors = [minor for gpu in claim.gpus if (minor := known.get(gpu)) is not None]
-    return minors if len(minors) == len(claim.gpus) else None
+def _devices(claim: formats.Claim, inventory: formats.Inventory | None) -> tuple[str, ...]:
+    """What to ask of the toolkit, which on WSL knows no UUID."""
+    on_wsl = inventory is not None and inventory.is_wsl
+    return (ALL,) if claim.kind == "monitor" or (on_wsl and claim.gpus) else claim.gpus
+
+
+def _nodes(claim: formats.Claim, inventory: formats.Inventory | None) -> list[nodes.Node] | None:
+    """Those that the container may keep. None if that is all of them, or is not known."""
+    if ALL in _devices(claim, inventory):
+        return None
+    cards = {card.uuid: card for card in inventory.cards} if inventory else {}
+    kept: list[nodes.Node] = []
+    for card in map(cards.get, claim.gpus):
+        if card is None or card.minor is None:
+            return None
+        kept += [card.minor, *map(nodes.cap, card.caps)]
+    return kept
 
 
 def _give_up(*_: object) -> NoReturn:

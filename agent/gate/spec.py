@@ -3,14 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from agent.allocation.formats import Claim
+from agent.allocation import nodes
+from agent.allocation.nodes import Node
 
 Spec = dict[str, Any]
 
 _VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 _REQUEST_MOUNTS = "/var/run/nvidia-container-devices"
-_NVIDIA_MAJOR = 195
-_GPU_MINORS = range(248)
 
 
 def environment(spec: Spec) -> dict[str, str]:
@@ -27,21 +26,22 @@ def asks_for_gpus(spec: Spec) -> bool:
     return (
         any(map(_is_cdi_request, (spec.get("annotations") or {}).items()))
         or any(map(_is_request_mount, spec.get("mounts") or ()))
-        or any(_is_foreign(device, ()) for device in spec.get("linux", {}).get("devices") or ())
+        or any(_node(device) is not None for device in spec.get("linux", {}).get("devices") or ())
     )
 
 
 def grant(
-    spec: Spec, claim: Claim, variables: Sequence[str], minors: Collection[int] | None
+    spec: Spec, devices: Sequence[str], variables: Sequence[str], kept: Collection[Node] | None
 ) -> None:
-    """`variables` are Swarm's. `minors` are those of the claimed GPUs, None if unknown."""
+    """`variables` are Swarm's. `kept` are the GPU nodes that may stay; None leaves them all."""
     # `void`, since `none` means every GPU to toolkit 1.18.0, and so can no variable at all.
-    value = "all" if claim.kind == "monitor" else ",".join(claim.gpus) or "void"
-    settings = dict.fromkeys((*variables, _VISIBLE), value)
-    process = spec["process"]
+    value = ",".join(devices) or "void"
+    # The toolkit joins Swarm's variables, and takes a repeated UUID for none. So several must go.
+    settings = (*variables, _VISIBLE) if len(variables) == 1 else (_VISIBLE,)
+    process, replaced = spec["process"], (*variables, _VISIBLE)
     process["env"] = [
-        *(entry for entry in process.get("env") or () if entry.partition("=")[0] not in settings),
-        *(f"{name}={text}" for name, text in settings.items()),
+        *(entry for entry in process.get("env") or () if entry.partition("=")[0] not in replaced),
+        *(f"{name}={value}" for name in settings),
     ]
     # To the toolkit, these two outrank the variables.
     if annotations := spec.get("annotations"):
@@ -50,11 +50,22 @@ def grant(
         )
     if mounts := spec.get("mounts"):
         spec["mounts"] = [mount for mount in mounts if not _is_request_mount(mount)]
-    # Docker adds nodes by itself for --device, --privileged and, from 29.2, --gpus.
-    linux = spec.get("linux", {})
-    for owner in (linux, linux.get("resources", {})):
-        if minors is not None and claim.kind != "monitor" and owner.get("devices"):
-            owner["devices"] = [d for d in owner["devices"] if not _is_foreign(d, minors)]
+    if kept is not None:
+        _remove_other_nodes(spec.get("linux", {}), kept)
+
+
+def _remove_other_nodes(linux: dict[str, Any], kept: Collection[Node]) -> None:
+    """Docker adds nodes by itself for --device, --privileged and, from 29.2, --gpus."""
+    owners = [owner for owner in (linux, linux.get("resources", {})) if owner.get("devices")]
+    listed = (device for owner in owners for device in owner["devices"])
+    # By number, as the cgroup's rule for a node does not have its path.
+    foreign = {_numbers(device) for device in listed if _node(device) not in (None, *kept)}
+    for owner in owners:
+        owner["devices"] = [
+            device
+            for device in owner["devices"]
+            if _numbers(device) not in foreign or not device.get("allow", True)
+        ]
 
 
 def _is_cdi_request(annotation: tuple[str, str]) -> bool:
@@ -65,7 +76,14 @@ def _is_request_mount(mount: dict[str, Any]) -> bool:
     return str(mount.get("destination")).startswith(_REQUEST_MOUNTS + "/")
 
 
-def _is_foreign(device: dict[str, Any], minors: Collection[int]) -> bool:
-    """For a device node, or a cgroup rule that allows one."""
-    is_gpu = device.get("major") == _NVIDIA_MAJOR and device.get("minor") in _GPU_MINORS
-    return is_gpu and device.get("allow", True) and device["minor"] not in minors
+def _numbers(device: dict[str, Any]) -> tuple[object, ...]:
+    return device.get("type"), device.get("major"), device.get("minor")
+
+
+def _node(device: dict[str, Any]) -> Node | None:
+    """None for a device, or a cgroup's rule, that is not known to lead to a GPU."""
+    minor: int = device.get("minor", -1)
+    if device.get("major") == nodes.NVIDIA_MAJOR:
+        return minor if minor in nodes.GPU_MINORS else None
+    named = (nodes.DXG, nodes.cap(minor)) if minor in nodes.MIG_CAP_MINORS else (nodes.DXG,)
+    return next((node for node in named if device.get("path") == nodes.path(node)), None)

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.allocation import nodes
 from agent.host import procfs
+from agent.host.gpu_nodes import GpuNodes, access_mode
 from agent.model import Access, Container, Gap
 
 _PROBE = Path(__file__).with_name("cgroup_probe.py")
@@ -23,14 +25,14 @@ Answer = Access | Gap | None
 class _Visit:
     container: Container
     cgroup: Path
-    minors: tuple[int, ...]
+    visible: tuple[nodes.Node, ...]
 
 
 def check_access(containers: Sequence[Container]) -> dict[str, Answer]:
     answers: dict[str, Answer] = {}
-    visits = []
+    visits, gpu_nodes = [], GpuNodes()
     for container in containers:
-        look = _look(container)
+        look = _look(container, gpu_nodes)
         if isinstance(look, _Visit):
             visits.append(look)
         else:
@@ -40,13 +42,13 @@ def check_access(containers: Sequence[Container]) -> dict[str, Answer]:
     return {c.id: answers[c.id] if procfs.live_thread(c.pid) else None for c in containers}
 
 
-def _look(container: Container) -> _Visit | Answer:
+def _look(container: Container, gpu_nodes: GpuNodes) -> _Visit | Answer:
     thread = procfs.live_thread(container.pid)
     if thread is None:
         return None
     try:
         paths = procfs.cgroups(thread)
-        minors = procfs.gpu_minors(thread)
+        visible = gpu_nodes.in_folder(f"/proc/{thread}/root/dev")
     except FileNotFoundError:
         if not (container.resources or container.claim):
             return Access()
@@ -57,18 +59,12 @@ def _look(container: Container) -> _Visit | Answer:
     hierarchy = procfs.device_hierarchy()
     if container.id not in paths.get(hierarchy, ""):
         return _gap("A container's process is not in the cgroup that Docker gave it.")
-    if not minors:
+    if not visible:
         return Access()
-    for minor in minors:
-        if not _host_can_open(minor):
-            return _gap(f"The agent itself cannot open /dev/nvidia{minor}.")
-    return _Visit(container, procfs.CGROUP_ROOT / hierarchy / paths[hierarchy].lstrip("/"), minors)
-
-
-def _host_can_open(minor: int) -> bool:
-    """The control: where the answer is no for everyone, a no says nothing of the container."""
-    node = f"/dev/nvidia{minor}"
-    return os.access(node, os.R_OK | os.W_OK) and procfs.gpu_minor(os.stat(node)) == minor
+    for node in visible:
+        if not gpu_nodes.host_can_open(node):
+            return _gap(f"The agent itself cannot open {nodes.path(node)}.")
+    return _Visit(container, procfs.CGROUP_ROOT / hierarchy / paths[hierarchy].lstrip("/"), visible)
 
 
 def _probe_all(visits: list[_Visit]) -> dict[str, Answer]:
@@ -85,7 +81,7 @@ def _probe_all(visits: list[_Visit]) -> dict[str, Answer]:
 
 
 def _probe(visits: list[_Visit]) -> list[str]:
-    stops = (f"{','.join(map(str, visit.minors))}:{visit.cgroup}" for visit in visits)
+    stops = (f"{','.join(map(_question, visit.visible))}:{visit.cgroup}" for visit in visits)
     argv = [sys.executable, "-I", "-S", str(_PROBE), str(os.getpid()), *stops]
     try:
         output = subprocess.run(argv, capture_output=True, timeout=_DEADLINE, check=False).stdout
@@ -96,11 +92,16 @@ def _probe(visits: list[_Visit]) -> list[str]:
     return output.decode().splitlines()
 
 
+def _question(node: nodes.Node) -> str:
+    return f"{nodes.path(node)}={access_mode(node)}"
+
+
 def _parse(line: str, visit: _Visit) -> Answer:
-    word, *numbers = line.split()
+    word, *rest = line.split()
     if word == "errno":
-        return _gap(f"Cannot enter a container's device cgroup: {os.strerror(int(numbers[0]))}.")
-    return Access(visit.minors, tuple(map(int, numbers)) if word == "ok" else None)
+        return _gap(f"Cannot enter a container's device cgroup: {os.strerror(int(rest[0]))}.")
+    allowed = tuple(node for node in visit.visible if nodes.path(node) in rest)
+    return Access(visit.visible, allowed if word == "ok" else None)
 
 
 def _gap(cause: str) -> Gap:

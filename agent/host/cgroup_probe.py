@@ -1,7 +1,7 @@
 """The short-lived child that visits device cgroups and asks the kernel what they allow.
 
-Arguments: its parent's PID, then `MINOR,MINOR:CGROUP_FOLDER` for each visit.
-It prints a line a visit: `ok MINOR ...`, `frozen`, or `errno N`. It opens no device.
+Arguments: its parent's PID, then `NODE=MODE,NODE=MODE:CGROUP_FOLDER` for each visit.
+It prints a line a visit: `ok NODE ...`, `frozen`, or `errno N`. It opens no device.
 """
 
 import ctypes
@@ -20,7 +20,7 @@ def _is_frozen(cgroup: str) -> bool:
         return False
 
 
-def _visit(cgroup: str, minors: list[str]) -> str:
+def _visit(cgroup: str, questions: list[str]) -> str:
     try:
         if _is_frozen(cgroup):
             return "frozen"
@@ -28,7 +28,8 @@ def _visit(cgroup: str, minors: list[str]) -> str:
             members.write(b"0")
     except OSError as error:
         return f"errno {error.errno}"
-    allowed = (minor for minor in minors if os.access(f"/dev/nvidia{minor}", os.R_OK | os.W_OK))
+    asked = (question.split("=") for question in questions)
+    allowed = (node for node, mode in asked if os.access(node, int(mode)))
     return " ".join(("ok", *allowed))
 
 
@@ -41,8 +42,8 @@ def main() -> None:
     with open("/proc/self/oom_score_adj", "wb") as score:
         score.write(b"1000")
     for visit in sys.argv[2:]:
-        minors, _, cgroup = visit.partition(":")
-        print(_visit(cgroup, minors.split(",")), flush=True)
+        questions, _, cgroup = visit.partition(":")
+        print(_visit(cgroup, questions.split(",")), flush=True)
     os._exit(0)  # leave the last cgroup without the interpreter's slow shutdown
 
 

@@ -14,12 +14,13 @@ from agent.host import commands, files, procfs
 from agent.model import Container, Stub
 
 _PACKAGE = Path(__file__).parents[1]
-_ASKS = ('"DOCKER_RESOURCE_[^"=]*=([Gg][Pp][Uu]|MIG)-', '"GPU_LEASE[A-Z_]*=[^"]')
+_ASKS = ('"DOCKER_RESOURCE_[^"=]*=([Gg][Pp][Uu]|[Mm][Ii][Gg])-', '"GPU_LEASE[A-Z_]*=[^"]')
 _ASKS_WITHOUT_CLAIM = (
     *('"NVIDIA_VISIBLE_DEVICES=[^"v]', '"CUDA_VERSION='),
     *("nvidia.com/gpu=", "nvidia-container-devices"),
 )
-_HAS_NODES = ('"major": ?195',)  # as any privileged container does
+_MAY_ASK = ('"DOCKER_RESOURCE_[^"=]*=(all[":]|[0-9a-f]{8}-)',)  # on WSL or a Jetson
+_HAS_NODES = ('"major": ?195', '"/dev/dxg"')  # as any privileged container does
 _BROKEN = (
     f"{formats.RUNTIME_NAME}: the agent's Python failed, so no GPU can be given. "
     "Reinstall swarm-gpu-agent, then run `swarm-gpu-agent sync`"
@@ -49,7 +50,7 @@ def render_stub(stub: Stub) -> str:
         "NEXT_RUNTIME": [found, *arguments],
         "NEXT_PROGRAM": [found],
         "ASKS_FOR_GPU": ["|".join(asks)],
-        "MIGHT_GET_GPU": ["|".join(asks + _HAS_NODES * stub.deny)],
+        "MIGHT_GET_GPU": ["|".join(asks + _MAY_ASK + _HAS_NODES * stub.deny)],
         "PYTHON": [sys.executable, "-I", "-S", "-c", start],
         "SETTINGS": [stub.inventory, "deny" if stub.deny else "allow"],
         "REFUSED": [str(REFUSED)],

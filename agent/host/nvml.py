@@ -2,46 +2,65 @@
 
 import contextlib
 import json
+import os
 import queue
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from agent.durations import format_duration
-from agent.model import Gap, Gpu, Link, NvmlReading
+from agent.host import gpu_nodes
+from agent.model import Gap, Gpu, Link, Mig, NvmlReading
 
 _WORKER = Path(__file__).with_name("nvml_worker.py")
 _MAX_STUCK_WORKERS = 3
 _EXIT_GRACE = 2.0
 _CHECK_DRIVER = "Check that `nvidia-smi` works, and look for NVRM lines in `dmesg`."
-_NOT_SUPPORTED, _LOST, _DRIVER_MISMATCH, _UNKNOWN = 3, 15, 18, 999
+_SLOW_START = (
+    "Idle GPUs can be slow to wake: run nvidia-persistenced, or raise nvml.open_timeout. "
+    + _CHECK_DRIVER
+)
+_CHECK_WINDOWS = (
+    "Check that `nvidia-smi` works. WSL takes its driver from Windows: update it there, install "
+    "none in Linux, then run `wsl --shutdown`."
+)
+_WSL_LIBRARIES = "/usr/lib/wsl/lib"
+_NOT_SUPPORTED, _NO_FUNCTION, _LOST, _DRIVER_MISMATCH, _UNKNOWN = 3, 13, 15, 18, 999
 _FIXES = {  # by NVML's error code
     _NOT_SUPPORTED: "This GPU or driver does not offer it, so it cannot be verified.",
     4: "Run as root.",
     9: "Load the NVIDIA driver (`modprobe nvidia`), or reboot.",
     12: "Install the NVIDIA driver, which provides libnvidia-ml.so.1.",
+    _NO_FUNCTION: "This driver is too old to tell. Upgrade it to R470 or later.",
     _DRIVER_MISMATCH: "The driver was upgraded under its loaded module. Drain and reboot.",
 }
 
 
 class _Worker:
-    def __init__(self, on_reply: Callable[[], None]) -> None:
+    def __init__(self, on_reply: Callable[[], None], wsl: bool) -> None:
+        self._wsl = wsl
         self.replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._gpus: tuple[Gpu, ...] = ()
         # Not run by path, which would let this folder's modules shadow the standard library.
         start = f"import runpy; runpy.run_path({str(_WORKER)!r}, run_name='__main__')"
         self.process = subprocess.Popen(
-            [sys.executable, "-c", start],
+            [sys.executable, "-c", start, *["wsl"] * wsl],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd="/",
+            env=_wsl_environment() if wsl else None,
         )
         threading.Thread(target=self._listen, args=(on_reply,), name="nvml", daemon=True).start()
+
+    @property
+    def has_answered(self) -> bool:
+        return bool(self._gpus)
 
     def ask(self) -> None:
         assert self.process.stdin is not None
@@ -52,11 +71,8 @@ class _Worker:
     def parse(self, line: bytes) -> NvmlReading:
         reply = json.loads(line)
         if "gpus" in reply:
-            self._gpus = tuple(
-                Gpu(**gpu | {"links": tuple(Link(**link) for link in gpu["links"])})
-                for gpu in reply["gpus"]
-            )
-        return _reading(reply, self._gpus)
+            self._gpus = tuple(map(_gpu, reply["gpus"]))
+        return _reading(reply, self._gpus, self._wsl)
 
     def retire(self, *, busy: bool) -> None:
         """Never waits: a process stuck in the driver can outlive even SIGKILL."""
@@ -90,6 +106,7 @@ class NvmlClient:
         self._timeout = timeout
         self._open_timeout = open_timeout
         self._on_reply = on_reply
+        self._wsl = gpu_nodes.is_wsl()
         self._worker: _Worker | None = None
         self._retired: list[_Worker] = []
         self._failure: NvmlReading | None = None
@@ -111,7 +128,7 @@ class NvmlClient:
             self._failure = _failed("Earlier NVML calls are still stuck in the driver.")
             return
         try:
-            self._worker = self._worker or _Worker(self._on_reply)
+            self._worker = self._worker or _Worker(self._on_reply, self._wsl)
         except OSError as error:
             self._failure = _failed(f"Cannot start the NVML process: {error.strerror}.")
         else:
@@ -119,6 +136,13 @@ class NvmlClient:
 
     def take(self, wait: float = 0.0) -> NvmlReading | None:
         """The answer to the open request, or None while it is neither here nor overdue."""
+        reading = self._take(wait)
+        if reading is None or not self._wsl:
+            return reading
+        gap = reading.gap and replace(reading.gap, fix=_CHECK_WINDOWS)
+        return replace(reading, gap=gap, wsl=True)
+
+    def _take(self, wait: float) -> NvmlReading | None:
         if self._deadline is None:
             return None
         if self._worker is None:
@@ -130,8 +154,9 @@ class NvmlClient:
         except queue.Empty:
             if wait < left:
                 return None
+            fix = _CHECK_DRIVER if self._worker.has_answered else _SLOW_START
             self.close()
-            return _failed(f"NVML did not answer within {format_duration(self._allowed)}.")
+            return _failed(f"NVML did not answer within {format_duration(self._allowed)}.", fix)
         self._deadline = None
         reading = self._worker.parse(line) if line.endswith(b"\n") else _failed("NVML crashed.")
         if not reading.gpus:  # only a new process picks up a new driver
@@ -150,17 +175,30 @@ class NvmlClient:
         self._worker = self._deadline = None
 
 
-def _failed(cause: str) -> NvmlReading:
-    return NvmlReading(gap=Gap("nvml", cause, _CHECK_DRIVER))
+def _wsl_environment() -> dict[str, str]:
+    """A Linux driver package would otherwise shadow the library that Windows provides."""
+    folders = filter(None, (os.environ.get("LD_LIBRARY_PATH"), _WSL_LIBRARIES))
+    return {**os.environ, "LD_LIBRARY_PATH": ":".join(folders)}
 
 
-def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...]) -> NvmlReading:
+def _failed(cause: str, fix: str = _CHECK_DRIVER) -> NvmlReading:
+    return NvmlReading(gap=Gap("nvml", cause, fix))
+
+
+def _gpu(record: dict[str, Any]) -> Gpu:
+    record["links"] = tuple(Link(**link) for link in record.get("links", ()))
+    if mig := record.get("mig"):
+        record["mig"] = Mig(**mig | {"caps": tuple(mig["caps"])})
+    return Gpu(**record)
+
+
+def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlReading:
     errors = reply["errors"]
     return NvmlReading(
         gpus=gpus,
         complete=bool(gpus) and all(_only_lists_no_processes(error) for error in errors),
         pids={uuid: tuple(pids) for uuid, pids in reply.get("pids", {}).items()},
-        gap=_gap(errors, gpus),
+        gap=_gap(errors, gpus) or (None if wsl else _unnumbered(gpus)),
         lost=tuple(error["index"] for error in errors if _means_lost(error)),
         driver_mismatch=any(error["code"] == _DRIVER_MISMATCH for error in errors),
     )
@@ -168,13 +206,14 @@ def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...]) -> NvmlReading:
 
 def _means_lost(error: dict[str, Any]) -> bool:
     """A lookup of a lost GPU often gives Unknown instead."""
-    step, code = error["step"], error["code"]
-    return (step, code) in (("identify", _LOST), ("processes", _LOST), ("identify", _UNKNOWN))
+    codes = (_LOST, _UNKNOWN) if error["step"] == "identify" else (_LOST,)
+    return error["index"] is not None and error["code"] in codes
 
 
 def _only_lists_no_processes(error: dict[str, Any]) -> bool:
     """Some GPUs never list processes, which says nothing against the enumeration."""
-    return (error["step"], error["code"]) == ("processes", _NOT_SUPPORTED)
+    not_offered = error["step"] == "processes" and error["code"] in (_NOT_SUPPORTED, _NO_FUNCTION)
+    return not_offered or error["step"] == "attribute"
 
 
 def _gap(errors: list[dict[str, Any]], gpus: tuple[Gpu, ...]) -> Gap | None:
@@ -182,17 +221,18 @@ def _gap(errors: list[dict[str, Any]], gpus: tuple[Gpu, ...]) -> Gap | None:
         "init": "NVML did not start",
         "count": "NVML did not count the GPUs",
         "identify": "GPU {index} did not answer",
+        "instances": "GPU {index} did not list its MIG instances",
         "processes": "GPU {index} did not list its processes",
+        "attribute": "The processes on GPU {index} cannot be traced",
     }
     if errors:
         cause = " ".join(f"{steps[e['step']].format(**e)}: {e['text']}." for e in errors)
         return Gap("nvml", cause, _FIXES.get(errors[0]["code"], _CHECK_DRIVER))
-    if not gpus:
-        return Gap("nvml", "NVML found no GPU.", _CHECK_DRIVER)
-    if any(gpu.minor is None for gpu in gpus):
-        return Gap(
-            "nvml",
-            "NVML gives no device numbers here, so reach is unknown.",
-            _FIXES[_NOT_SUPPORTED],
-        )
-    return None
+    return None if gpus else Gap("nvml", "NVML found no GPU.", _CHECK_DRIVER)
+
+
+def _unnumbered(gpus: tuple[Gpu, ...]) -> Gap | None:
+    if all(gpu.minor is not None for gpu in gpus):
+        return None
+    cause = "NVML gives no device numbers here, so reach is unknown."
+    return Gap("nvml", cause, _FIXES[_NOT_SUPPORTED])

@@ -1,14 +1,17 @@
 """The child process that calls NVML: one JSON reading on stdout for each line on stdin.
 
 It runs as a script and imports nothing of the agent, to stay small and quick to start.
+With the argument `wsl`, it asks for nothing but the list of GPUs.
 """
 
 import contextlib
+import ctypes
+import functools
 import json
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pynvml
@@ -18,7 +21,27 @@ _PID_LIMIT = 2**22
 _NVSWITCH = 2
 _PCIE_LEVELS = {0: "BOARD", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
 
+_EMPTY_SLOT = (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT)
+_MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
+
 Record = dict[str, Any]
+
+
+class _UnusableListError(Exception):
+    """A process list came back, but does not say who is where."""
+
+
+class _WideProcessInfo(ctypes.Structure):
+    _fields_ = (*pynvml.c_nvmlProcessInfo_v2_t._fields_, ("unused", ctypes.c_ulonglong))
+
+
+def _match_process_records() -> None:
+    """Early R535 writes 32-byte records under the _v3 names. Its other symbols give it away."""
+    exports = functools.partial(hasattr, pynvml.nvmlLib)
+    if exports("nvmlDeviceGetConfComputeMemSizeInfo") and not exports(
+        "nvmlDeviceGetRunningProcessDetailList"
+    ):
+        pynvml.c_nvmlProcessInfo_v3_t = _WideProcessInfo
 
 
 def _optional(query: Callable[[], Any]) -> Any:
@@ -41,7 +64,46 @@ def _describe(handle: Any) -> Record:
         "memory_bytes": _optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total),
         "bus_id": bus_id,
         "numa_node": _numa_node(bus_id),
-        "mig_enabled": bool(_optional(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0])),
+    }
+
+
+def _mig_handles(parent: Any) -> Iterator[tuple[int, Any]]:
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
+        try:
+            yield index, pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, index)
+        except pynvml.NVMLError as error:
+            if error.value not in _EMPTY_SLOT:
+                raise
+
+
+@functools.cache
+def _cap_minors(table: str) -> dict[str, int]:
+    """A fixed table of every possible instance, by names such as gpu0/gi1/access."""
+    try:
+        with open(table) as file:
+            return {name: int(minor) for name, minor in map(str.split, file)}
+    except (OSError, ValueError):
+        return {}
+
+
+def caps(minor: int, gpu_instance: int, compute_instance: int, table: str) -> list[int]:
+    """The minors of an instance's two nodes: from the driver's table, else as it numbers them."""
+    listed, folder = _cap_minors(table), f"gpu{minor}/gi{gpu_instance}"
+    first = 3 + 135 * minor + 9 * gpu_instance
+    return [
+        listed.get(f"{folder}/access", first),
+        listed.get(f"{folder}/ci{compute_instance}/access", first + 1 + compute_instance),
+    ]
+
+
+def _describe_instance(handle: Any, uuid: str, parent: Record, mig: Record) -> Record:
+    minor, ids = parent["minor"], (mig["gpu_instance"], mig["compute_instance"])
+    return {
+        **{key: parent[key] for key in ("index", "minor", "bus_id")},
+        "uuid": uuid,
+        "name": _optional(lambda: pynvml.nvmlDeviceGetName(handle)) or "MIG instance",
+        "memory_bytes": _optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total),
+        "mig": mig | {"caps": [] if minor is None else caps(minor, *ids, _MIG_MINORS)},
     }
 
 
@@ -97,14 +159,28 @@ def _listed(kind: str, handle: Any) -> Any:
     return getattr(pynvml, f"{name}_v2")(handle)  # drivers before R510
 
 
-def _pids(handle: Any) -> list[int]:
-    processes = _listed("Compute", handle)
+def _processes(handle: Any) -> list[Any]:
+    processes: list[Any] = _listed("Compute", handle)
     processes += _optional(lambda: _listed("Graphics", handle)) or []
     processes += _optional(lambda: _listed("MPSCompute", handle)) or []
-    pids = sorted({process.pid for process in processes})
-    if not all(0 < pid <= _PID_LIMIT for pid in pids):  # early R535 drivers garble the list
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_INVALID_ARGUMENT)
-    return pids
+    if not all(0 < process.pid <= _PID_LIMIT for process in processes):
+        raise _UnusableListError("the list is garbled")
+    return processes
+
+
+def _pids(handle: Any, devices: list[Record]) -> dict[str, list[int]]:
+    """By UUID. A GPU in MIG mode lists the processes of all its instances."""
+    processes = _processes(handle)
+    if "mig" not in devices[0]:
+        return {devices[0]["uuid"]: sorted({process.pid for process in processes})}
+    uuids = {(d["mig"]["gpu_instance"], d["mig"]["compute_instance"]): d["uuid"] for d in devices}
+    pids: dict[str, set[int]] = {uuid: set() for uuid in uuids.values()}
+    for process in processes:
+        uuid = uuids.get((process.gpuInstanceId, process.computeInstanceId))
+        if uuid is None:
+            raise _UnusableListError(f"PID {process.pid} is on none of its MIG instances")
+        pids[uuid].add(process.pid)
+    return {uuid: sorted(each) for uuid, each in pids.items()}
 
 
 def _failure(step: str, error: Exception, index: int | None = None) -> Record:
@@ -113,9 +189,12 @@ def _failure(step: str, error: Exception, index: int | None = None) -> Record:
 
 
 class Reader:
-    def __init__(self) -> None:
-        # What this holds cannot change while NVML is open.
-        self._described: dict[str, Record] = {}
+    """Each reading asks only which devices there are. A device is described once."""
+
+    def __init__(self, wsl: bool) -> None:
+        self._wsl = wsl
+        self._described: dict[tuple[Any, ...], Record] = {}
+        self._still_there: dict[tuple[Any, ...], Record] = {}
         self._reported: list[Record] | None = None
 
     def read(self) -> Record:
@@ -131,21 +210,53 @@ class Reader:
             step = "identify"
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                uuid = pynvml.nvmlDeviceGetUUID(handle)
-                if uuid not in self._described:
-                    self._described[uuid] = _describe(handle)
-                found.append(({"uuid": uuid, "index": index, **self._described[uuid]}, handle))
+                gpu = self._gpu(handle, index)
+                step = "instances"
+                devices = list(self._instances(handle, gpu)) or [gpu]
+                found += [(device, handle) for device in devices]
                 step = "processes"
-                reading["pids"][uuid] = _pids(handle)
+                reading["pids"] |= {} if self._wsl else _pids(handle, devices)
             except (pynvml.NVMLError, UnicodeDecodeError) as error:
                 reading["errors"].append(_failure(step, error, index))
+            except _UnusableListError as error:
+                reading["errors"].append(_failure("attribute", error, index))
+        self._described, self._still_there = self._still_there, {}
         if (gpus := [gpu for gpu, _ in found]) != self._reported:
             self._reported = gpus
-            reading["gpus"] = [
-                gpu | _topology(handle, [peer for peer in found if peer[0] is not gpu])
-                for gpu, handle in found
-            ]
+            reading["gpus"] = gpus if self._wsl else _with_topology(found)
         return reading
+
+    def _gpu(self, handle: Any, index: int) -> Record:
+        uuid = pynvml.nvmlDeviceGetUUID(handle)
+        split = not self._wsl and bool(_optional(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0]))
+        identity = {"uuid": uuid, "index": index, "mig_enabled": split}
+        return self._once(tuple(identity.values()), lambda: identity | _describe(handle))
+
+    def _instances(self, parent_handle: Any, parent: Record) -> Iterator[Record]:
+        """An instance can come back under its old UUID in another place, so both are asked."""
+        for index, handle in _mig_handles(parent_handle) if parent["mig_enabled"] else ():
+            uuid = pynvml.nvmlDeviceGetUUID(handle)
+            mig = {
+                "parent": parent["uuid"],
+                "index": index,
+                "gpu_instance": pynvml.nvmlDeviceGetGpuInstanceId(handle),
+                "compute_instance": pynvml.nvmlDeviceGetComputeInstanceId(handle),
+            }
+            describe = functools.partial(_describe_instance, handle, uuid, parent, mig)
+            yield self._once((uuid, parent["index"], *mig.values()), describe)
+
+    def _once(self, identity: tuple[Any, ...], describe: Callable[[], Record]) -> Record:
+        record = self._still_there[identity] = self._described.get(identity) or describe()
+        return record
+
+
+def _with_topology(found: list[tuple[Record, Any]]) -> list[Record]:
+    """MIG instances have no links."""
+    whole = [(gpu, handle) for gpu, handle in found if "mig" not in gpu]
+    return [
+        gpu if "mig" in gpu else gpu | _topology(handle, [p for p in whole if p[0] is not gpu])
+        for gpu, handle in found
+    ]
 
 
 def main() -> None:
@@ -158,7 +269,8 @@ def main() -> None:
         except pynvml.NVMLError as error:
             print(json.dumps({"gpus": [], "errors": [_failure("init", error)]}), file=replies)
             return
-        reader = Reader()
+        _match_process_records()
+        reader = Reader(wsl="wsl" in sys.argv[1:])
         for _request in sys.stdin:
             print(json.dumps(reader.read()), file=replies)
         with contextlib.suppress(pynvml.NVMLError):

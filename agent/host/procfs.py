@@ -1,20 +1,16 @@
-"""What /proc says of processes, and of the device nodes in their containers."""
+"""What /proc says of processes."""
 
 import contextlib
 import functools
-import itertools
 import os
 import re
-import stat
 import time
 from pathlib import Path
 
 from agent.model import Process
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
-NVIDIA_MAJOR = 195
-_GPU_MINORS = range(248)  # above are nvidiactl and its like
-_MAX_DEV_ENTRIES = 10_000
+_MAX_ANCESTORS = 64
 _EXITING = 0x4  # PF_EXITING
 _CONTAINER_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
 
@@ -76,36 +72,27 @@ def process(pid: int) -> Process | None:
         if thread is None:
             return None
         name = _read(pid, "comm").removesuffix("\n")
-        paths = cgroups(thread)
+        ids = _container_ids(thread)
     except GONE:
         return None
-    ids = _CONTAINER_ID.findall(paths.get(device_hierarchy(), ""))
-    return Process(pid, name, tuple(ids)) if _is_live(thread) else None
+    if ids:
+        ids += _ancestors_container_ids(pid)
+    return Process(pid, name, tuple(dict.fromkeys(ids))) if _is_live(thread) else None
 
 
-def gpu_minors(pid: int) -> tuple[int, ...]:
-    """The GPU nodes in the process's /dev. That tree is the container's, so follow no link."""
-    try:
-        dev = os.open(f"/proc/{pid}/root/dev", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    except NotADirectoryError:
-        return ()
-    minors = set()
-    try:
-        with os.scandir(dev) as entries:
-            for entry in itertools.islice(entries, _MAX_DEV_ENTRIES):
-                # Bind-mounted nodes are listed as plain files, so each entry needs its stat.
-                with contextlib.suppress(FileNotFoundError):
-                    minors.add(gpu_minor(entry.stat(follow_symlinks=False)))
-    finally:
-        os.close(dev)
-    return tuple(sorted(minor for minor in minors if minor is not None))
+def _container_ids(pid: int) -> list[str]:
+    return _CONTAINER_ID.findall(cgroups(pid).get(device_hierarchy(), ""))
 
 
-def gpu_minor(node: os.stat_result) -> int | None:
-    if not stat.S_ISCHR(node.st_mode) or os.major(node.st_rdev) != NVIDIA_MAJOR:
-        return None
-    minor = os.minor(node.st_rdev)
-    return minor if minor in _GPU_MINORS else None
+def _ancestors_container_ids(pid: int) -> list[str]:
+    """A Docker or kubelet that is given the host's cgroups puts its containers outside its own."""
+    ids = []
+    with contextlib.suppress(*GONE):
+        for _ in range(_MAX_ANCESTORS):
+            if (pid := parent_of(pid)) <= 1:
+                break
+            ids += _container_ids(pid)
+    return ids
 
 
 def command_line(pid: int) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent.allocation.formats import Claim
 from agent.memory import Ledger, Pause
-from agent.model import Assessment, Decision, Finding, Workload
+from agent.model import Assessment, Decision, Finding, Gpu, Workload
 
 SCHEMA = 1
 
@@ -18,10 +18,8 @@ def status_document(assessment: Assessment, decisions: Sequence[Decision] = ()) 
         "verdict": assessment.verdict,
         "node": snapshot.node,
         "resource_kind": snapshot.kind,
-        "gpus": [
-            {"uuid": gpu.uuid, "index": gpu.index, "minor": gpu.minor, "name": gpu.name}
-            for gpu in snapshot.gpus
-        ],
+        "platform": "wsl" if snapshot.wsl else "linux",
+        "gpus": list(map(_gpu, snapshot.gpus)),
         "containers": [_container(workload, assessment) for workload in assessment.workloads],
         "findings": [finding_document(finding) for finding in assessment.findings],
         "notes": list(assessment.notes),
@@ -77,6 +75,12 @@ def claim_document(claim: Claim) -> dict[str, Any]:
         "shared": claim.shared,
         "name": claim.name,
     }
+
+
+def _gpu(gpu: Gpu) -> dict[str, Any]:
+    keys = ("parent", "index", "gpu_instance", "compute_instance")
+    mig = {key: getattr(gpu.mig, key) for key in keys} if gpu.mig else {}
+    return {"uuid": gpu.uuid, "index": gpu.index, "minor": gpu.minor, "name": gpu.name, "mig": mig}
 
 
 def _ledger(ledger: Ledger | None) -> dict[str, Any]:

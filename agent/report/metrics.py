@@ -90,7 +90,7 @@ def _node(assessment: Assessment) -> Iterator[Metric]:
     sources: Samples = {(source,): source not in down for source in asked}
     yield _gauge("source_up", "Whether a source of evidence answers.", sources, "source")
     yield _gauge("paused", "Whether the agent is paused.", {(): snapshot.pause is not None})
-    gpus: Samples = {(gpu.uuid, str(gpu.index), gpu.name): 1 for gpu in snapshot.gpus}
+    gpus: Samples = {(gpu.uuid, gpu.number, gpu.name): 1 for gpu in snapshot.gpus}
     yield _gauge("gpu_info", "One series for each GPU.", gpus, "gpu", "index", "model")
 
 

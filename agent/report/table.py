@@ -16,6 +16,7 @@ from agent.phrases import counted, gpu_numbers, short_uuid
 from agent.report.remarks import remarks_on
 
 WIDTH = 100
+_NOT_OBSERVABLE = "n/a"
 _STYLES = {
     "critical": "bold red",
     "warning": "yellow",
@@ -77,7 +78,7 @@ def _gpu_table(assessment: Assessment) -> Table:
             w.container.title for w in assessment.workloads if gpu.uuid in (w.assigned or ())
         ]
         table.add_row(
-            str(gpu.index),
+            gpu.number,
             _text(short_uuid(gpu.uuid)),
             _text(gpu.name.removeprefix("NVIDIA ")),
             _text("?" if assessment.snapshot.containers is None else ", ".join(holders) or "-"),
@@ -88,6 +89,10 @@ def _gpu_table(assessment: Assessment) -> Table:
 
 def _users(gpu: Gpu, assessment: Assessment) -> Text:
     snapshot = assessment.snapshot
+    if snapshot.wsl:
+        return _text(_NOT_OBSERVABLE, "dim")
+    if gpu.mig_enabled:
+        return _text("no MIG instances", "dim")
     if gpu.uuid not in snapshot.use_known:
         return _text("?")
     offending = {pid for f in assessment.findings if gpu.uuid in f.gpus for pid in f.pids}
@@ -111,12 +116,14 @@ def _concerns_gpus(workload: Workload) -> bool:
 
 def _container_table(workloads: Sequence[Workload], assessment: Assessment) -> Table:
     table = _table("CONTAINER", "ID", "ASSIGNED", "REACHES", "USES", "STATE")
+    gpus, wsl = assessment.snapshot.gpus, assessment.snapshot.wsl
     for workload in sorted(workloads, key=lambda workload: workload.container.title):
-        answers = (workload.assigned, workload.reachable, workload.used)
         table.add_row(
             _text(workload.container.title),
             _text(workload.container.id[:12]),
-            *(_numbers(answer, assessment.snapshot.gpus) for answer in answers),
+            _numbers(workload.assigned, gpus),
+            _numbers(workload.reachable, gpus),
+            _text(_NOT_OBSERVABLE, "dim") if wsl else _numbers(workload.used, gpus),
             _state(workload, assessment),
         )
     return table
@@ -126,18 +133,18 @@ def _numbers(uuids: Sequence[str] | None, gpus: Sequence[Gpu]) -> Text:
     if uuids is None:
         return _text("?")
     numbers = gpu_numbers(uuids, gpus)
-    if len(numbers) > 3 and numbers == [str(gpu.index) for gpu in gpus]:
+    if len(numbers) > 3 and numbers == [gpu.number for gpu in gpus]:
         return _text("all")
     return _text(",".join(numbers) or "-")
 
 
 def _state(workload: Workload, assessment: Assessment) -> Text:
-    container = workload.container
+    container, assigned = workload.container, set(workload.assigned or ())
     words = [
         _text(f.code.upper() if f.severity == "critical" else f.code, _STYLES[f.severity])
         for f in assessment.findings
         if f.container == container.id
-        or (f.code in ("double-booked", "gpu-fault") and f.subject in (workload.assigned or ()))
+        or (f.code in ("double-booked", "gpu-fault") and assigned.intersection(f.gpus))
     ]
     if container.id in assessment.victims:
         words.insert(0, _text("VICTIM", "bold magenta"))
@@ -149,7 +156,8 @@ def _state(workload: Workload, assessment: Assessment) -> Text:
         words.append(_text(container.state, "dim"))
     if words:
         return Text(", ").join(words)
-    if None in (workload.assigned, workload.reachable, workload.used):
+    use_is_missing = workload.used is None and not assessment.snapshot.wsl
+    if None in (workload.assigned, workload.reachable) or use_is_missing:
         return _text("unknown", _STYLES["unknown"])
     return _text("ok", _STYLES["ok"]) if workload.assigned else _text("no reservation", "dim")
 

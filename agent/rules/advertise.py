@@ -2,17 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agent.allocation import assignment
 from agent.allocation.placement import adjacent_order
-from agent.config import Gpus
+from agent.config import Config
 from agent.errors import AgentError
-from agent.model import Gpu, Launch, NvmlReading
-from agent.phrases import listing
+from agent.model import Launch, NvmlReading
+from agent.phrases import listing, name_gpus
 from agent.rules import topology
+from agent.rules.devices import Device, devices, named_by
 
 KEY = "node-generic-resources"
 FLAG = "node-generic-resource"
@@ -51,10 +52,10 @@ def ignored_in_file(settings: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def gpu_kind(*lists: Iterable[str]) -> str | None:
-    """The kind that the first list with any GPUs uses for them."""
+    """The kind that the first list with any GPUs uses for them. MIG may have one of its own."""
     for resources in lists:
         pairs = _pairs(resources)
-        named = Counter(kind for kind, value in pairs if assignment.names_device(value))
+        named = Counter(kind for kind, value in pairs if assignment.names_gpu(value))
         likely = [*dict(named.most_common()), *(k for k, _ in pairs if _GPU_KIND.fullmatch(k))]
         if likely:
             return likely[0]
@@ -71,16 +72,17 @@ def gpu_entries(resources: Iterable[str], kind: str) -> list[str]:
 
 def gpus_in(resources: Iterable[str], uuids: Sequence[str]) -> list[str]:
     """The GPU behind each entry that names one."""
-    return [uuid for _, value in _pairs(resources) if (uuid := assignment.expand(value, uuids))]
+    return [uuid for _, value in _pairs(resources) if (uuid := named_by(value, uuids))]
 
 
 def kinds_by_gpu(resources: Iterable[str], uuids: Sequence[str]) -> dict[str, str]:
     """Also for a full UUID that is not among `uuids`."""
-    named = (
-        (assignment.expand(value, uuids) or assignment.canonical(assignment.gpu_of(value)), kind)
-        for kind, value in _pairs(resources)
-    )
-    return {uuid: kind for uuid, kind in named if assignment.is_full_uuid(uuid)}
+    kinds = {}
+    for kind, value in _pairs(resources):
+        uuid = named_by(value, uuids) or assignment.canonical(assignment.gpu_of(value))
+        if uuid in uuids or assignment.is_full_uuid(uuid):
+            kinds[uuid] = kind
+    return kinds
 
 
 def difference(before: Iterable[str], after: Iterable[str], kind: str) -> str:
@@ -90,63 +92,107 @@ def difference(before: Iterable[str], after: Iterable[str], kind: str) -> str:
     return "; ".join(f"{verb} {listing(entries, most=4)}" for verb, entries in changes if entries)
 
 
-def wanted(current: Sequence[str], kind: str, reading: NvmlReading, gpus: Gpus) -> Advertisement:
-    """Other kinds stay as they are, and so does the order of everything that stays."""
-    offered, notes = _offered(current, kind, reading.gpus, gpus)
-    present = [gpu.uuid for gpu in reading.gpus]
-    missing = dict.fromkeys(_values(offered, gpus.replicas))
+def offered(reading: NvmlReading, config: Config) -> tuple[str, ...]:
+    """The ids of the devices that Swarm should be offered, without replica numbers.
+
+    Swarm takes the first N free, so linked GPUs stand together.
+    """
+    free = [device for device in devices(reading) if _is_for_swarm(device, config)]
+    whole = [device for device in free if not device.gpus[0].mig]
+    order = adjacent_order(topology.scores(tuple(device.gpus[0] for device in whole)))
+    return (*(whole[at].id for at in order), *(d.id for d in free if d.gpus[0].mig))
+
+
+def kind_for(device_id: str, kind: str, config: Config) -> str:
+    """The kind that a device belongs under, where `kind` is that of whole GPUs."""
+    return (config.mig.resource_kind or kind) if assignment.names_mig_device(device_id) else kind
+
+
+def wanted(
+    current: Sequence[str], kind: str, reading: NvmlReading, config: Config, booting: bool = False
+) -> Advertisement:
+    """Other kinds stay as they are, and so does the order of everything that stays.
+
+    `booting`: dockerd has yet to start, so it will run with this list until its next restart.
+    """
+    ids = [device.id for device in devices(reading)]
+    ours = dict.fromkeys((kind, config.mig.resource_kind or kind))
+    listed = [(k, device) for k, value in _pairs(current) if (device := named_by(value, ids))]
+    elsewhere = {device: k for k, device in listed if k not in ours}
+    # An incomplete reading drops nothing, so what is there must not be added a second time.
+    taken = elsewhere if reading.complete else {device for _, device in listed}
+    free = [device for device in offered(reading, config) if device not in taken]
+    # A reboot takes MIG instances away, and whatever makes them may not have run yet.
+    awaits_instances = booting and any(gpu.mig_enabled for gpu in reading.gpus)
+
+    def stays(value: str) -> bool:
+        is_awaited = assignment.names_mig_device(value) and not named_by(value, ids)
+        return not reading.complete or (awaits_instances and is_awaited)
+
+    resources = tuple(current)
+    for each in ours:
+        of_kind = [device for device in free if kind_for(device, kind, config) == each]
+        resources = _settled(resources, each, _values(of_kind, config.gpus.replicas), ids, stays)
+    return Advertisement(resources, tuple(_notes(elsewhere, kind, reading, config)))
+
+
+def _is_for_swarm(device: Device, config: Config) -> bool:
+    return not (device.is_excluded(config.gpus) or device.is_leased(config.gpus))
+
+
+def _values(ids: Sequence[str], replicas: int) -> list[str]:
+    """A device's replicas stand apart, so that tasks spread."""
+    if replicas == 1:
+        return list(ids)
+    return [assignment.replica_value(each, number) for number in range(replicas) for each in ids]
+
+
+def _settled(
+    current: tuple[str, ...],
+    kind: str,
+    values: Sequence[str],
+    ids: Sequence[str],
+    stays: Callable[[str], bool],
+) -> tuple[str, ...]:
+    """The list with `values` under this kind, besides those of its entries that stay."""
+    missing = dict.fromkeys(values)
     resources = []
     end_of_kind = None
     for entry, (entry_kind, value) in zip(current, _pairs(current), strict=True):
         if entry_kind != kind:
             resources.append(entry)
             continue
-        uuid = assignment.expand(value, present) or ""
-        spelt_out = uuid + value.removeprefix(assignment.gpu_of(value))
-        if not reading.complete or assignment.names_mig_device(value):
+        spelt_out = (named_by(value, ids) or "") + value.removeprefix(assignment.gpu_of(value))
+        if stays(value):
             if assignment.is_count(value):  # a name beside a count stops dockerd
-                return Advertisement(tuple(current), notes)
+                return current
             resources.append(entry)
-            missing = {other: None for other in missing if assignment.gpu_of(other) != uuid}
         elif spelt_out in missing:
             resources.append(f"{kind}={spelt_out}")
             del missing[spelt_out]
         end_of_kind = len(resources)
     at = len(resources) if end_of_kind is None else end_of_kind
     resources[at:at] = [f"{kind}={value}" for value in missing]
-    return Advertisement(tuple(resources), notes)
+    return tuple(resources)
 
 
-def _values(offered: tuple[Gpu, ...], replicas: int) -> list[str]:
-    """Swarm takes the first N free, so linked GPUs stand together and replicas apart."""
-    uuids = [offered[at].uuid for at in adjacent_order(topology.scores(offered))]
-    if replicas == 1:
-        return uuids
-    return [assignment.replica_value(uuid, number) for number in range(replicas) for uuid in uuids]
-
-
-def _offered(
-    current: Sequence[str], kind: str, found: Sequence[Gpu], gpus: Gpus
-) -> tuple[tuple[Gpu, ...], tuple[str, ...]]:
-    """The GPUs that Swarm should get under this kind, and why any are left out unasked."""
-    present = [gpu.uuid for gpu in found]
-    other_kinds = {
-        assignment.expand(value, present): k for k, value in _pairs(current) if k != kind
-    }
-    offered, notes = [], []
-    for gpu in found:
-        if gpu.uuid in other_kinds:
-            notes.append(
-                f"GPU {gpu.index} stays under the kind {other_kinds[gpu.uuid]}, as two kinds "
-                f"would book it twice. Remove that entry to move it to {kind}."
-            )
-        elif gpu.uuid in gpus.exclude or gpus.leases(gpu.uuid):
-            continue
-        elif gpu.mig_enabled:
-            notes.append(f"GPU {gpu.index} is in MIG mode, so it is not advertised as a whole.")
-        else:
-            offered.append(gpu)
-    return tuple(offered), tuple(notes)
+def _notes(
+    elsewhere: Mapping[str, str], kind: str, reading: NvmlReading, config: Config
+) -> Iterator[str]:
+    """Why any GPU is left out unasked."""
+    moves: dict[tuple[str, str], list[str]] = {}
+    for device, other in elsewhere.items():
+        moves.setdefault((other, kind_for(device, kind, config)), []).append(device)
+    for (other, own), ids in moves.items():
+        yield (
+            f"The kind {other} keeps {name_gpus(ids, reading.gpus)}, as two kinds would book a "
+            f"GPU twice. Remove an entry there to move it to {own}."
+        )
+    for gpu in reading.gpus:
+        if gpu.mig_enabled and gpu.uuid not in config.gpus.exclude:
+            yield f"GPU {gpu.index} is in MIG mode and has no instances, so it can run nothing."
+    if reading.wsl and len(reading.gpus) > 1 and not offered(reading, config):
+        yield "WSL cannot tell GPUs apart, so to exclude or lease one keeps all from Swarm."
 
 
 def _pairs(resources: Iterable[str]) -> list[tuple[str, str]]:

@@ -43,8 +43,11 @@ def _workload(container: Container, snapshot: Snapshot, verify: Verify) -> Workl
     # Where the gate chose, its claim outranks what Docker still shows.
     claim, texts = container.claim, gpu_variables(container, snapshot.kind).values()
     values = claim.gpus if claim else [v for text in texts for v in assignment.split_values(text)]
-    assigned, invalid = _assigned(values, snapshot) if container.claim_known else (None, ())
-    reachable = _reachable(container, snapshot)
+    complete = snapshot.gpus_complete and container.id not in snapshot.newer_than_gpus
+    assigned, invalid = (
+        _assigned(values, snapshot, complete) if container.claim_known else (None, ())
+    )
+    reachable = _reachable(container, snapshot, assigned or (), complete)
     within_reach = [gpu.uuid for gpu in snapshot.gpus] if reachable is None else reachable
     relevant = {*within_reach, *(assigned or ())}
     return Workload(
@@ -61,29 +64,37 @@ def _workload(container: Container, snapshot: Snapshot, verify: Verify) -> Workl
 
 
 def _assigned(
-    values: Sequence[str], snapshot: Snapshot
+    values: Sequence[str], snapshot: Snapshot, complete: bool
 ) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
     """Its GPUs, None unless every value can be traced to one; and the values that are wrong."""
-    present = [gpu.uuid for gpu in snapshot.gpus]
+    present = [gpu.uuid for gpu in snapshot.gpus if not gpu.mig_enabled]
     gpus: list[str | None] = []
     invalid = []
     for value in values:
         uuid = assignment.canonical(assignment.gpu_of(value))
-        if assignment.names_mig_device(value):
-            gpus.append(None)
-        elif assignment.is_full_uuid(uuid) and (uuid in present or not snapshot.gpus_complete):
+        if uuid in present or (assignment.is_full_uuid(uuid) and not complete):
             gpus.append(uuid)
+        elif assignment.may_name_device(value) and not snapshot.gpus:
+            gpus.append(None)
+        elif uuid == assignment.ALL and snapshot.wsl:
+            gpus += present
         else:
-            gpus.append(assignment.expand(value, present) if snapshot.gpus_complete else None)
+            gpus.append(assignment.expand(value, present) if complete else None)
             invalid.append(value)
     traced = None if None in gpus else tuple(dict.fromkeys(filter(None, gpus)))
     return traced, tuple(invalid)
 
 
-def _reachable(container: Container, snapshot: Snapshot) -> tuple[str, ...] | None:
+def _reachable(
+    container: Container, snapshot: Snapshot, assigned: Sequence[str], complete: bool
+) -> tuple[str, ...] | None:
     allowed = container.access.allowed if container.access else None
-    if allowed is None or any(gpu.minor is None for gpu in snapshot.gpus):
+    if allowed is None or (not snapshot.wsl and any(gpu.minor is None for gpu in snapshot.gpus)):
         return None
-    reachable = tuple(gpu.uuid for gpu in snapshot.gpus if gpu.minor in allowed)
-    # With the list complete, a node that matches no GPU is a leftover and leads nowhere.
-    return reachable if snapshot.gpus_complete or len(reachable) == len(allowed) else None
+    if not complete:  # with every GPU known, a node that matches none is a leftover
+        known = {node for gpu in snapshot.gpus for node in snapshot.nodes_of(gpu) or ()}
+        unlisted = set(assigned).difference(gpu.uuid for gpu in snapshot.gpus)
+        # A new MIG instance can have the nodes of one that is gone.
+        if not known.issuperset(allowed) or any(map(assignment.names_mig_device, unlisted)):
+            return None
+    return snapshot.gpus_behind(allowed)

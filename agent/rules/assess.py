@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from agent.allocation.assignment import names_mig_device
 from agent.config import Config
 from agent.model import (
     SEVERITY_RANK,
     Assessment,
     Finding,
     Gap,
-    NvmlReading,
     Snapshot,
     Verdict,
     Workload,
@@ -17,6 +15,8 @@ from agent.model import (
 from agent.rules import advertise, answers, health, ledger, topology
 from agent.rules.diagnose import gate_is_on
 from agent.rules.drift import Drift
+
+USE_NOT_OBSERVABLE = "On WSL, use is not observable, so only assignment and reach are verified."
 
 
 def assess(snapshot: Snapshot, config: Config) -> Assessment:
@@ -84,18 +84,18 @@ def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iter
 
 def _blind_spots(workload: Workload, snapshot: Snapshot) -> Iterator[Gap]:
     container, access = workload.container, workload.container.access
-    if any(map(names_mig_device, container.resources.values())):
-        cause = f"{container.title} has a MIG device, which cannot be verified."
-        yield Gap("access", cause, "List it under verify.exempt to silence this.", container.id)
     if access is not None and access.allowed is None and workload.assigned:
         # Its nodes can still be seen. Where they are the right ones, a pause is no news.
-        visible = {gpu.uuid for gpu in snapshot.gpus if gpu.minor in access.visible}
-        if snapshot.gpus_complete and visible != set(workload.assigned):
+        visible = set(snapshot.gpus_behind(access.visible))
+        are_right = bool(visible) if snapshot.wsl else visible == set(workload.assigned)
+        if snapshot.gpus_complete and not are_right:
             cause = f"{container.title} is paused, and its device nodes are not those assigned."
             yield Gap("access", cause, "Unpause it, so that it can be checked.", container.id)
 
 
 def _notes(snapshot: Snapshot, config: Config) -> Iterator[str]:
+    if snapshot.wsl:
+        yield USE_NOT_OBSERVABLE
     if not snapshot.xids_watched and all(gap.source != "kernel-log" for gap in snapshot.gaps):
         yield f"Xids are not watched, as this system has no {config.paths.kernel_log}."
     if config.respond.action == "dry-run":
@@ -106,7 +106,7 @@ def _notes(snapshot: Snapshot, config: Config) -> Iterator[str]:
         yield "gpus.lease is set, but without the gate GPU_LEASE has no effect."
     if snapshot.configured is None:
         return
-    found = NvmlReading(snapshot.gpus, snapshot.gpus_complete)
-    wanted = advertise.wanted(snapshot.configured, snapshot.kind, found, config.gpus).resources
-    if advertise.difference(snapshot.configured, wanted, snapshot.kind):
+    booting = snapshot.engine is None
+    wanted = advertise.wanted(snapshot.configured, snapshot.kind, snapshot.reading, config, booting)
+    if advertise.difference(snapshot.configured, wanted.resources, snapshot.kind):
         yield "dockerd's config does not match these GPUs. See `swarm-gpu-agent sync --dry-run`."

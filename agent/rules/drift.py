@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import combinations
 
+from agent.allocation import assignment
 from agent.config import Config
 from agent.model import Code, Finding, GpuUse, Severity, Snapshot, Workload
 from agent.phrases import listing, name_container, name_gpus
+from agent.rules.advertise import kind_for
 from agent.rules.answers import accountable_uses
+from agent.rules.devices import is_excluded
 from agent.rules.diagnose import gate_is_on, node_cause
 
 
@@ -68,7 +71,7 @@ class Drift:
 
     def _over_exposed(self, workload: Workload, assigned: tuple[str, ...]) -> Iterator[Finding]:
         extra = [gpu for gpu in workload.reachable or () if gpu not in assigned]
-        if extra:
+        if extra and not self._snapshot.wsl:  # where one node opens all GPUs, and must
             text = f"was assigned {self._name(assigned)} but can also reach {self._name(extra)}"
             finding = self._about(workload, "over-exposed", "warning", text, extra)
             yield self._with_fix(finding, workload)
@@ -85,7 +88,7 @@ class Drift:
         if not closed:
             return
         gpus = [gpu.uuid for gpu in closed]
-        revoked = all(gpu.minor in access.visible for gpu in closed)
+        revoked = set(gpus).issubset(self._snapshot.gpus_behind(access.visible))
         why = "its device cgroup denies access" if revoked else "the device is not in its /dev"
         text = f"cannot reach its {self._name(gpus)}: {why}"
         finding = self._about(workload, "unreachable", "critical", text, gpus)
@@ -102,12 +105,22 @@ class Drift:
 
     def _invalid_assignment(self, workload: Workload) -> Finding:
         values = listing(repr(value[:50]) for value in workload.invalid)
-        text = f"was assigned {values}, which is not the full UUID of a GPU on this node"
+        text = f"was assigned {values}, which {self._what_is_wrong(workload.invalid)}"
         finding = self._about(workload, "invalid-assignment", "warning", text, workload.assigned)
         return replace(finding, fix="Run `swarm-gpu-agent sync`, then restart Docker.")
 
+    def _what_is_wrong(self, values: tuple[str, ...]) -> str:
+        split = {gpu.board for gpu in self._snapshot.gpus if gpu.mig or gpu.mig_enabled}
+        if all(assignment.expand(value, split) for value in values):
+            return "is in MIG mode, so only its instances can compute"
+        device = "MIG instance" if all(map(assignment.names_mig_device, values)) else "GPU"
+        return f"is not the full UUID of a {device} on this node"
+
     def _unreserved_use(self, uses: list[GpuUse], owner: Workload | None) -> Iterator[Finding]:
-        allow, excluded = self._config.verify.unreserved == "allow", self._config.gpus.exclude
+        if not uses:
+            return
+        allow, policy = self._config.verify.unreserved == "allow", self._config.gpus
+        excluded = {gpu.uuid for gpu in self._snapshot.gpus if is_excluded(gpu, policy)}
         uses = [u for u in uses if u.gpu in self._holders or not (allow or u.gpu in excluded)]
         if not uses:
             return
@@ -121,7 +134,7 @@ class Drift:
             remedy = "Stop it, keep its GPU from Swarm with gpus.exclude"
         else:
             finding = self._about(owner, "unreserved-use", severity, text, gpus)
-            flag = f"--generic-resource {self._snapshot.kind}=1"
+            flag = f"--generic-resource {kind_for(gpus[0], self._snapshot.kind, self._config)}=1"
             remedy = f"Run it as a service with `{flag}`, stop it"
         fix = f"{remedy}, or list it under verify.exempt."
         yield self._with_use(replace(finding, fix=fix), uses)

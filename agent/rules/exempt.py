@@ -8,8 +8,10 @@ from agent.model import Container
 # These sit on every GPU by design. They are exempt only where nothing was assigned.
 _HOUSEKEEPING_PROCESSES = (
     *("X", "Xorg", "Xorg.bin", "Xwayland", "gnome-shell", "kwin_*", "sddm-greeter*"),
-    *("weston", "sway", "nv-hostengine", "dcgm-exporter", "nvidia-cuda-mps-server"),
+    *("weston", "sway", "nv-hostengine", "dcgm-exporter"),
 )
+# Wherever it runs, it only computes for its clients, which NVML lists by themselves.
+_MPS_SERVER = "nvidia-cuda-mps-server"
 _HOUSEKEEPING_IMAGES = ("*dcgm-exporter", "*/dcgm")
 _KERNEL_NAME_LENGTH = 15
 
@@ -26,7 +28,7 @@ def is_exempt_container(container: Container, verify: Verify, *, has_assignment:
 
 
 def is_exempt_process(name: str, verify: Verify, *, has_assignment: bool) -> bool:
-    patterns = [rule.process for rule in verify.exempt if rule.process]
+    patterns = [_MPS_SERVER, *(rule.process for rule in verify.exempt if rule.process)]
     if not has_assignment:
         patterns += _HOUSEKEEPING_PROCESSES
     may_be_cut = len(name) == _KERNEL_NAME_LENGTH

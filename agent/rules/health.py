@@ -36,12 +36,13 @@ def faulty_gpus(snapshot: Snapshot) -> list[str]:
 
 def findings(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
     faulty = faulty_gpus(snapshot)
-    for gpu in snapshot.gpus:
-        if gpu.uuid in faulty:
-            on_it = [w for w in workloads if gpu.uuid in (*(w.assigned or ()), *w.seen_on)]
-            lost = gpu.index in snapshot.lost
-            finding = _fault(gpu.uuid, f"GPU {gpu.index}", lost, _xids(gpu, snapshot), on_it)
-            yield replace(finding, gpus=(gpu.uuid,))
+    # A fault is the board's, and takes all its MIG instances with it.
+    for board, gpu in {gpu.board: gpu for gpu in snapshot.gpus if gpu.uuid in faulty}.items():
+        uuids = tuple(each.uuid for each in snapshot.gpus if each.board == board)
+        on_it = [w for w in workloads if {*(w.assigned or ()), *w.seen_on}.intersection(uuids)]
+        lost = gpu.index in snapshot.lost
+        finding = _fault(board, f"GPU {gpu.index}", lost, _xids(gpu, snapshot), on_it)
+        yield replace(finding, gpus=uuids)
     # A GPU that was lost before the agent ever saw it has only an index, or only a bus id.
     known = {gpu.uuid for gpu in snapshot.gpus}
     stranded = [w for w in workloads if not known.issuperset(w.assigned or ())]

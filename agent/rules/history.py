@@ -67,7 +67,10 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
         return snapshot.engine is not None and snapshot.configured is not None
     if finding.code == "breaker-open":
         return snapshot.ledger is not None
-    use_known = set(finding.gpus).issubset(snapshot.use_known)
+    unread = set(finding.gpus).difference(snapshot.use_known)
+    if snapshot.gpus_complete:  # nobody uses a MIG instance that is gone
+        unread.intersection_update(gpu.uuid for gpu in snapshot.gpus)
+    use_known = not unread
     if finding.code == "gpu-fault":
         answers = snapshot.gpus_complete or (bool(finding.gpus) and use_known)
         return answers and all(gap.source not in ("state", "kernel-log") for gap in snapshot.gaps)

@@ -8,6 +8,7 @@ from agent.config import Config
 from agent.model import Assessment, Gpu
 from agent.rules import advertise, topology
 from agent.rules.answers import accountable_uses
+from agent.rules.devices import Device, devices
 from agent.rules.health import faulty_gpus
 
 
@@ -15,30 +16,51 @@ def inventory(assessment: Assessment, config: Config) -> Inventory:
     snapshot = assessment.snapshot
     upcoming = snapshot.configured or ()
     live = snapshot.engine.resources if snapshot.engine else upcoming
-    present = [gpu.uuid for gpu in snapshot.gpus]
-    kinds = advertise.kinds_by_gpu(live, present)
+    present = devices(snapshot.reading)
+    ids = [device.id for device in present]
+    kinds = advertise.kinds_by_gpu(live, ids)
     # Swarm goes on handing out a GPU that was lost or removed before the agent ever saw it.
-    absent = [u for u in kinds if u not in present and (snapshot.gpus_complete or snapshot.lost)]
-    gpus = (*snapshot.gpus, *(Gpu(uuid, -1, None, "") for uuid in absent))
+    # A MIG instance is left to the toolkit: its size is unknown, and it may be back by now.
+    absent = [
+        Device(uuid, (Gpu(uuid, -1, None, ""),))
+        for uuid in kinds
+        if uuid not in ids and assignment.names_gpu(uuid)
+        if snapshot.gpus_complete or snapshot.lost
+    ]
     # A restart may apply the upcoming list before anyone writes the inventory again.
-    slots = Counter(advertise.gpus_in(live, present)) | Counter(
-        advertise.gpus_in(upcoming, present)
-    )
-    faulty = {*faulty_gpus(snapshot), *absent}
+    slots = Counter(advertise.gpus_in(live, ids)) | Counter(advertise.gpus_in(upcoming, ids))
+    faulty = {*faulty_gpus(snapshot), *(device.id for device in absent)}
     claimed = {(w.container.id, gpu) for w in assessment.workloads for gpu in w.assigned or ()}
     uses = accountable_uses(snapshot, assessment.workloads, config.verify)
     busy = {use.gpu for use in uses if (use.container, use.gpu) not in claimed}
 
-    def card(gpu: Gpu) -> Card:
-        uuid = gpu.uuid
-        plain = Card(uuid, gpu.index, gpu.minor, gpu.memory_bytes, slots[uuid])
-        plain = plain._replace(faulty=uuid in faulty, busy=uuid in busy)
-        if uuid in config.gpus.exclude or gpu.mig_enabled:
+    def card(device: Device) -> Card:
+        plain = _described(device)._replace(
+            slots=slots[device.id],
+            faulty=faulty.issuperset(gpu.uuid for gpu in device.gpus),
+            busy=device.id in busy,
+        )
+        if device.is_excluded(config.gpus):
             return plain
-        if config.gpus.leases(uuid):
-            return plain._replace(lease="after-restart" if slots[uuid] else "yes")
-        variable = assignment.variable_for(kinds[uuid]) if uuid in kinds else ""
+        if device.is_leased(config.gpus):
+            return plain._replace(lease="after-restart" if plain.slots else "yes")
+        variable = assignment.variable_for(kinds[device.id]) if device.id in kinds else ""
         return plain._replace(substitute_for=variable)
 
-    variable = assignment.variable_for(snapshot.kind)
-    return Inventory(variable, config.gate.placement, tuple(map(card, gpus)), topology.scores(gpus))
+    everything = (*present, *absent)
+    return Inventory(
+        assignment.variable_for(snapshot.kind),
+        config.gate.placement,
+        tuple(map(card, everything)),
+        topology.scores(tuple(device.gpus[0] for device in everything)),
+    )
+
+
+def _described(device: Device) -> Card:
+    gpu = device.gpus[0]
+    card = Card(device.id, gpu.index, gpu.minor, gpu.memory_bytes)
+    if gpu.mig is None:
+        return card
+    # Only the name tells the compute share. An instance without one is like no other.
+    profile = gpu.name if " MIG " in gpu.name else gpu.uuid
+    return card._replace(profile=profile, mig_index=gpu.mig.index, caps=gpu.mig.caps)

@@ -99,6 +99,8 @@ def _protections(
         yield Hold("paused", "The agent is paused.", "Run `swarm-gpu-agent resume`.")
     if snapshot.driver_mismatch:  # it also blinds NVML, but this is the reason worth giving
         yield Hold(DRIVER_MISMATCH.code, "No new GPU container can start.", DRIVER_MISMATCH.fix)
+    if snapshot.wsl:
+        yield Hold("unknown", "On WSL, nothing shows whether it is at work.")
     if case.lasted is None or workload.reachable is None or workload.used is None:
         yield Hold("unknown", "Evidence about it is missing.")
     if not workload.assigned or workload.invalid:

@@ -28,7 +28,8 @@ def _score(one: Gpu, other: Gpu) -> int:
 def poor_placements(
     snapshot: Snapshot, workloads: Sequence[Workload], advertised: Sequence[str]
 ) -> Iterator[Finding]:
-    uuids = [gpu.uuid for gpu in snapshot.gpus]
+    whole = tuple(gpu for gpu in snapshot.gpus if not (gpu.mig or gpu.mig_enabled))
+    uuids = [gpu.uuid for gpu in whole]
     taken = {gpu for w in workloads for gpu in w.assigned or ()}.union(faulty_gpus(snapshot))
     free = [at for at, uuid in enumerate(uuids) if uuid in advertised and uuid not in taken]
     for workload in workloads:
@@ -39,7 +40,7 @@ def poor_placements(
             continue
         if container.claim is not None and container.claim.by_topology:
             continue
-        own, matrix = [uuids.index(gpu) for gpu in assigned], scores(snapshot.gpus)
+        own, matrix = [uuids.index(gpu) for gpu in assigned], scores(whole)
         better = _best_set(matrix, (*free, *own), len(own))
         if set_score(matrix, better) > set_score(matrix, own):
             yield Finding(

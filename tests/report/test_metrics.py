@@ -1,7 +1,7 @@
 import pytest
 
 from agent.memory import Pause
-from agent.model import Gap
+from agent.model import Access, Gap
 from agent.report.metrics import Metrics
 from tests.scenes import PILE_UP, A, B, container, judge, use
 
@@ -35,7 +35,7 @@ def test_findings_and_sources_are_there_even_at_zero(value):
 
 
 def test_every_kind_of_missing_evidence_shows_in_its_source():
-    seen = judge(container("t.1", "MIG-1"), pause=Pause(0))
+    seen = judge(container("t.1", [0], access=Access((2, 3), None)), pause=Pause(0))
     (family,) = (f for f in Metrics(seen).collect() if f.name.endswith("source_up"))
     up = {sample.labels["source"]: sample.value for sample in family.samples}
     assert (up["access"], up["docker"], "nvml" in up) == (0, 1, False)

@@ -6,7 +6,7 @@ import platform
 import shutil
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID
@@ -21,13 +21,32 @@ DEFAULT_DIRECTORY = "/etc/fake-nvml"  # Where the library looks when its variabl
 
 PROCESS_LISTS = ("compute", "graphics", "mps")
 GPU_PROPERTIES = ("uuid", "minor", "name", "memory", "pci", "mig", "topology", "nvlink")
-GPU_CALLS = ("handle", *GPU_PROPERTIES, *PROCESS_LISTS)
+GPU_CALLS = ("handle", *GPU_PROPERTIES, "instances", *PROCESS_LISTS)
 CALLS = ("init", "count", *GPU_CALLS)
 
+NOT_SUPPORTED = 3
 GPU_IS_LOST = 15
+NO_INSTANCE = 2**32 - 1
 MEMORY_NOT_AVAILABLE = 2**64 - 1
 ANY_GPU = -1
 HANG = -1
+
+
+NVIDIA_MAJOR = 195
+CONTROL_MINOR = 255
+# The real ones are dynamic. These are reserved for local use, so that no driver is behind them.
+CAPS_MAJOR, DXG_MAJOR = 120, 121
+H100_SLICES = {"3g.40gb": (2, 40), "2g.20gb": (3, 20), "1g.10gb": (9, 10)}  # first GI, and GiB
+
+
+@dataclass(frozen=True)
+class FakeInstance:
+    uuid: str
+    slot: int
+    gpu_instance: int
+    compute_instance: int = 0
+    profile: str = "1g.10gb"
+    memory: int = 10 * 2**30
 
 
 @dataclass(frozen=True)
@@ -38,10 +57,29 @@ class FakeGpu:
     memory: int = 80 * 2**30
     bus_id: str = ""  # By default it follows from the minor, so that no two are alike.
     mig: bool = False
+    instances: tuple[FakeInstance, ...] = ()
+    unsupported: tuple[str, ...] = ()  # Calls that it answers with NotSupported.
+    wsl: bool = False
 
     def __post_init__(self):
         if not self.bus_id:
             object.__setattr__(self, "bus_id", _bus_id(self.minor))
+
+    def devices(self):
+        """For the UUID of each thing that can compute, its nodes as {path: (major, minor)}."""
+        if self.wsl:
+            return {self.uuid: {"/dev/dxg": (DXG_MAJOR, 0)}}
+        if not self.mig:
+            return {self.uuid: self.own_node()}
+        return {each.uuid: self.own_node() | self._caps(each) for each in self.instances}
+
+    def own_node(self):
+        return {} if self.wsl else {f"/dev/nvidia{self.minor}": (NVIDIA_MAJOR, self.minor)}
+
+    def _caps(self, instance):
+        of_gpu_instance = 3 + 9 * (15 * self.minor + instance.gpu_instance)
+        minors = (of_gpu_instance, of_gpu_instance + 1 + instance.compute_instance)
+        return {f"/dev/nvidia-caps/nvidia-cap{minor}": (CAPS_MAJOR, minor) for minor in minors}
 
 
 class _Process(NamedTuple):
@@ -50,6 +88,7 @@ class _Process(NamedTuple):
     pid: int
     memory: int
     linger: bool
+    instance_ids: tuple[int, int]
 
 
 def make_gpus(n, minors=None):
@@ -58,14 +97,36 @@ def make_gpus(n, minors=None):
     return [FakeGpu(_uuid(index), minors[index], bus_id=_bus_id(index)) for index in range(n)]
 
 
+def split(gpu, *profiles):
+    """The GPU in MIG mode, with an instance for each profile, numbered as on a real H100."""
+    instances = []
+    for slot, profile in enumerate(profiles):
+        first, gibibytes = H100_SLICES[profile]
+        gpu_instance = first + profiles[:slot].count(profile) - 2 * (profiles.count(profile) > 4)
+        uuid = _uuid(f"{gpu.uuid} {gpu_instance}").replace("GPU", "MIG")
+        instances.append(FakeInstance(uuid, slot, gpu_instance, 0, profile, gibibytes * 2**30))
+    return replace(gpu, mig=True, instances=tuple(instances))
+
+
+def under_wsl(gpu):
+    return replace(gpu, wsl=True, unsupported=("minor", "mig", "topology", "nvlink"))
+
+
+def as_jetson(gpu):
+    unsupported = ("minor", "memory", "pci", "mig", "topology", "nvlink", *PROCESS_LISTS)
+    uuid = gpu.uuid.removeprefix("GPU-")
+    return replace(gpu, uuid=uuid, name="Orin (nvgpu)", unsupported=unsupported)
+
+
 class Driver:
     """What pynvml sees in a process started with `env`. Changes show at its next call."""
 
-    def __init__(self, directory, gpus, old=False):
-        """An `old` driver has the _v2 process lists only, as R470 does."""
+    def __init__(self, directory, gpus, old=False, early_r535=False):
+        """An `old` driver has only R470's _v2 process lists. Early R535 has 32-byte records."""
         directory = Path(directory)
         directory.mkdir(parents=True, exist_ok=True)
-        self.library = Path(shutil.copy(_build_library(old), directory))
+        self.library = directory / LIBRARY
+        self.install_library(old, early_r535)
         self._scenario = directory / "scenario"
         self._client_lock = directory / "scenario.clients"
         self._client_lock.touch()
@@ -73,6 +134,16 @@ class Driver:
         self._processes = []
         self._faults = []
         self.set_gpus(gpus)
+
+    def install_library(self, old=False, early_r535=False):
+        """As a package upgrade does: a process that has loaded the earlier one keeps it."""
+        defines = ["-DOLD_DRIVER"] * old + ["-DEARLY_R535"] * early_r535
+        draft = shutil.copy(_build_library(defines), self.library.with_suffix(".draft"))
+        Path(draft).replace(self.library)
+
+    def devices(self):
+        """What `FakeGpu.devices` gives, for the whole node."""
+        return {uuid: nodes for gpu in self.gpus for uuid, nodes in gpu.devices().items()}
 
     def set_gpus(self, gpus):
         """Swap the cards. Processes stay with their UUID; the topology starts afresh."""
@@ -84,11 +155,12 @@ class Driver:
         self._topology = list(topology_records(matrix, nvswitch, numa))
         self._publish()
 
-    def add_process(self, index, pid, kind="compute", memory=2**30, linger=False):
+    def add_process(self, index, pid, kind="compute", memory=2**30, linger=False, instance=None):
         """List `pid` on a GPU for as long as it exists, or with `linger` even if it does not."""
         assert kind in PROCESS_LISTS, f"{kind!r} is not one of {PROCESS_LISTS}"
         memory = MEMORY_NOT_AVAILABLE if memory is None else memory
-        self._processes.append(_Process(self.gpus[index].uuid, kind, pid, memory, linger))
+        ids = (instance.gpu_instance, instance.compute_instance) if instance else (NO_INSTANCE,) * 2
+        self._processes.append(_Process(self.gpus[index].uuid, kind, pid, memory, linger, ids))
         self._publish()
 
     def clear_processes(self, pid=None):
@@ -134,9 +206,14 @@ class Driver:
         for index, gpu in enumerate(self.gpus):
             name = os.fsdecode(gpu.name)
             yield f"gpu {gpu.uuid} {gpu.minor} {gpu.memory} {gpu.bus_id} {gpu.mig:d} {name}"
-            for uuid, kind, pid, memory, linger in self._processes:
+            for each in gpu.instances:
+                ids = f"{each.slot} {each.uuid} {each.gpu_instance} {each.compute_instance}"
+                yield f"instance {index} {ids} {each.memory} {name} MIG {each.profile}"
+            for call in gpu.unsupported:
+                yield f"fault {call} {index} {NOT_SUPPORTED}"
+            for uuid, kind, pid, memory, linger, (gi, ci) in self._processes:
                 if uuid == gpu.uuid:
-                    yield f"process {index} {kind} {pid} {memory} {linger:d}"
+                    yield f"process {index} {kind} {pid} {memory} {linger:d} {gi} {ci}"
         yield from self._topology
         yield from self._faults
 
@@ -159,8 +236,8 @@ def _bus_id(slot):
     return f"{domain:08X}:{0x18 + 0x12 * position:02X}:00.0"
 
 
-def _build_library(old):
-    flags = ["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", *(["-DOLD_DRIVER"] if old else [])]
+def _build_library(defines):
+    flags = ["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", *defines]
 
     def compile_into(directory):
         run_on_host("gcc", *flags, "-o", directory / LIBRARY, SOURCE)

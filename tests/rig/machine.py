@@ -7,14 +7,12 @@ import tempfile
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from tests.rig.driver import DEFAULT_DIRECTORY, Driver
+from tests.rig.driver import CONTROL_MINOR, DEFAULT_DIRECTORY, NVIDIA_MAJOR, Driver
 from tests.rig.process import checked, own_pid
 from tests.rig.product import product_layer
 from tests.rig.sandbox import Sandbox
 
 BOOT_SCRIPTS = Path(__file__).with_name("boot_scripts")
-NVIDIA_MAJOR = 195
-CONTROL_MINOR = 255
 
 
 class Machine(ABC):
@@ -84,14 +82,17 @@ class Machine(ABC):
     def set_gpus(self, gpus):
         """Swap the cards in the driver, and make the device nodes that they need."""
         self.driver.set_gpus(gpus)
-        minors = {"nvidiactl": CONTROL_MINOR} | {f"nvidia{gpu.minor}": gpu.minor for gpu in gpus}
-        script = ["mkdir -p /dev/char"]
-        for name, minor in minors.items():
-            script.append(
-                f"[ -e /dev/{name} ] || mknod -m 666 /dev/{name} c {NVIDIA_MAJOR} {minor}"
-            )
+        nodes = {}
+        if not any(gpu.wsl for gpu in gpus):
+            nodes["/dev/nvidiactl"] = (NVIDIA_MAJOR, CONTROL_MINOR)
+        for more in (*(gpu.own_node() for gpu in gpus), *self.driver.devices().values()):
+            nodes |= more
+        script = [f"mkdir -p /dev/char {' '.join({str(Path(path).parent) for path in nodes})}"]
+        for path, (major, minor) in nodes.items():
+            mode = 444 if "nvidia-caps" in path else 666
+            script.append(f"[ -e {path} ] || mknod -m {mode} {path} c {major} {minor}")
             # systemd finds a container's devices by these links, which udev makes on a real host.
-            script.append(f"ln -sf ../{name} /dev/char/{NVIDIA_MAJOR}:{minor}")
+            script.append(f"ln -sf ..{path.removeprefix('/dev')} /dev/char/{major}:{minor}")
         self.run("sh", "-ec", "\n".join(script))
 
     @property

@@ -3,7 +3,8 @@
  * driver.py writes the file, one record a line:
  *
  *   gpu UUID MINOR MEMORY BUS_ID MIG NAME     in index order; NAME runs to the end of the line
- *   process GPU LIST PID MEMORY LINGER        LIST is compute, graphics or mps
+ *   instance GPU SLOT UUID GI CI MEMORY NAME  a MIG instance; slots can have holes
+ *   process GPU LIST PID MEMORY LINGER GI CI  LIST is compute, graphics or mps
  *   ancestor GPU OTHER LEVEL
  *   link GPU PEER                             one NVLink; PEER -1 is a switch
  *   fault CALL GPU CODE                       GPU -1 is any; CODE -1 blocks the caller
@@ -28,15 +29,15 @@ enum {
     UNINITIALIZED = 1,
     INVALID_ARGUMENT = 2,
     NOT_SUPPORTED = 3,
+    NOT_FOUND = 6,
     INSUFFICIENT_SIZE = 7,
     DRIVER_NOT_LOADED = 9,
 };
-enum { MAX_GPUS = 64, MAX_LINKS = 36, MAX_PROCESSES = 4096, MAX_FAULTS = 1024 };
+enum { MAX_GPUS = 64, MAX_SLOTS = 7, MAX_LINKS = 36, MAX_PROCESSES = 4096, MAX_FAULTS = 1024 };
 enum { ANY_GPU = -1, SWITCH = -1, HANG = -1 };
 enum { REMOTE_IS_GPU = 0, REMOTE_IS_SWITCH = 2 };
 enum { HANG_POLL_MICROSECONDS = 10000 };
 
-#define NO_MIG_INSTANCE UINT_MAX
 #define SWITCH_BUS_ID "00000000:05:00.0"
 #define TRY(call)                       \
     do {                                \
@@ -46,21 +47,30 @@ enum { HANG_POLL_MICROSECONDS = 10000 };
     } while (0)
 
 /* NVML's own layouts. */
-typedef struct { unsigned pid; uint64_t memory; unsigned gpu_instance, compute_instance; } ProcessInfo;
+typedef struct {
+    unsigned pid;
+    uint64_t memory;
+    unsigned gpu_instance, compute_instance;
+#ifdef EARLY_R535
+    uint64_t protected_memory;
+#endif
+} ProcessInfo;
 typedef struct { char legacy_id[16]; unsigned domain, bus, device, ids[2]; char bus_id[32]; } PciInfo;
 typedef struct { uint64_t total, free, used; } MemoryInfo;
 
-/* The scenario's records. A handle is a pointer to a Gpu. */
-typedef struct {
+/* The scenario's records. A handle is a pointer to a Gpu, which can be a MIG instance. */
+typedef struct Gpu {
+    const struct Gpu *parent;
+    unsigned gpu_instance, compute_instance;
     char uuid[96], name[96], bus_id[32];
     unsigned minor, mig, link_count;
     unsigned long memory;
     int ancestors[MAX_GPUS], peers[MAX_LINKS];
 } Gpu;
-typedef struct { int gpu, pid, linger; char list[16]; unsigned long memory; } Process;
+typedef struct { int gpu, pid, linger; char list[16]; unsigned long memory; unsigned gi, ci; } Process;
 typedef struct { char call[16]; int gpu, code; } Fault;
 
-static Gpu gpus[MAX_GPUS];
+static Gpu gpus[MAX_GPUS], instances[MAX_GPUS][MAX_SLOTS];
 static Process processes[MAX_PROCESSES];
 static Fault faults[MAX_FAULTS];
 static unsigned gpu_count, process_count, fault_count;
@@ -84,8 +94,14 @@ static void parse_record(const char *line) {
     if (sscanf(line, "gpu %95s %u %lu %31s %u %95[^\n]", gpu.uuid, &gpu.minor, &gpu.memory,
                gpu.bus_id, &gpu.mig, gpu.name) >= 5 && gpu_count < MAX_GPUS)
         gpus[gpu_count++] = gpu;
-    else if (sscanf(line, "process %d %15s %d %lu %d", &process.gpu, process.list, &process.pid,
-                    &process.memory, &process.linger) == 5 && process_count < MAX_PROCESSES)
+    else if (sscanf(line, "instance %u %u %95s %u %u %lu %95[^\n]", &index, &other, gpu.uuid,
+                    &gpu.gpu_instance, &gpu.compute_instance, &gpu.memory, gpu.name) == 7
+             && index < gpu_count && other < MAX_SLOTS) {
+        gpu.parent = &gpus[index];
+        instances[index][other] = gpu;
+    } else if (sscanf(line, "process %d %15s %d %lu %d %u %u", &process.gpu, process.list,
+                      &process.pid, &process.memory, &process.linger, &process.gi, &process.ci) == 7
+               && process_count < MAX_PROCESSES)
         processes[process_count++] = process;
     else if (sscanf(line, "ancestor %u %u %d", &index, &other, &value) == 3
              && index < gpu_count && other < gpu_count)
@@ -115,6 +131,7 @@ static int refresh_scenario(void) {
     if (!file)
         return DRIVER_NOT_LOADED;
     gpu_count = process_count = fault_count = 0;
+    memset(instances, 0, sizeof instances);
     for (char line[512]; fgets(line, sizeof line, file);)
         parse_record(line);
     fclose(file);
@@ -147,6 +164,12 @@ static int begin_call(const char *call, int gpu) {
 static int begin_query(const char *call, const Gpu *gpu) {
     TRY(begin_call(call, gpu - gpus));
     return gpu >= gpus && gpu < gpus + gpu_count ? SUCCESS : INVALID_ARGUMENT;
+}
+
+/* For the few queries that a MIG instance answers too. It shares its parent's faults. */
+static int begin_device_query(const char *call, const Gpu *device) {
+    TRY(begin_call("", ANY_GPU)); /* The instance may be gone by now. */
+    return begin_query(call, device->parent ? device->parent : device);
 }
 
 /* ---- Start and end ---- */
@@ -209,12 +232,12 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **handle) {
 }
 
 int nvmlDeviceGetUUID(const Gpu *gpu, char *buffer, unsigned size) {
-    TRY(begin_query("uuid", gpu));
+    TRY(begin_device_query("uuid", gpu));
     return copy_string(buffer, size, gpu->uuid);
 }
 
 int nvmlDeviceGetName(const Gpu *gpu, char *buffer, unsigned size) {
-    TRY(begin_query("name", gpu));
+    TRY(begin_device_query("name", gpu));
     return copy_string(buffer, size, gpu->name);
 }
 
@@ -225,7 +248,7 @@ int nvmlDeviceGetMinorNumber(const Gpu *gpu, unsigned *minor) {
 }
 
 int nvmlDeviceGetMemoryInfo(const Gpu *gpu, MemoryInfo *info) {
-    TRY(begin_query("memory", gpu));
+    TRY(begin_device_query("memory", gpu));
     *info = (MemoryInfo){.total = gpu->memory, .free = gpu->memory};
     return SUCCESS;
 }
@@ -239,6 +262,32 @@ int nvmlDeviceGetMigMode(const Gpu *gpu, unsigned *current, unsigned *pending) {
     TRY(begin_query("mig", gpu));
     *current = *pending = gpu->mig;
     return SUCCESS;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(const Gpu *gpu, unsigned *count) {
+    TRY(begin_query("instances", gpu));
+    *count = MAX_SLOTS;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(const Gpu *gpu, unsigned slot, Gpu **handle) {
+    TRY(begin_query("instances", gpu));
+    if (slot >= MAX_SLOTS)
+        return INVALID_ARGUMENT;
+    *handle = &instances[gpu - gpus][slot];
+    return (*handle)->parent ? SUCCESS : NOT_FOUND;
+}
+
+int nvmlDeviceGetGpuInstanceId(const Gpu *instance, unsigned *id) {
+    TRY(begin_device_query("instances", instance));
+    *id = instance->gpu_instance;
+    return instance->parent ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetComputeInstanceId(const Gpu *instance, unsigned *id) {
+    TRY(begin_device_query("instances", instance));
+    *id = instance->compute_instance;
+    return instance->parent ? SUCCESS : NOT_SUPPORTED;
 }
 
 /* ---- Process lists ---- */
@@ -255,7 +304,8 @@ static int list_processes(const char *list, const Gpu *gpu, unsigned *count, Pro
         if (!is_listed(process, list, gpu))
             continue;
         if (found < capacity)
-            out[found] = (ProcessInfo){process->pid, process->memory, NO_MIG_INSTANCE, NO_MIG_INSTANCE};
+            out[found] = (ProcessInfo){.pid = process->pid, .memory = process->memory,
+                                       .gpu_instance = process->gi, .compute_instance = process->ci};
         found++;
     }
     *count = found;
@@ -274,6 +324,12 @@ EXPORT_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v2, "mps")
 EXPORT_LIST(nvmlDeviceGetComputeRunningProcesses_v3, "compute")
 EXPORT_LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, "graphics")
 EXPORT_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, "mps")
+
+/* Only their presence matters: early R535 has the first without the second. */
+int nvmlDeviceGetConfComputeMemSizeInfo(void) { return NOT_SUPPORTED; }
+#ifndef EARLY_R535
+int nvmlDeviceGetRunningProcessDetailList(void) { return NOT_SUPPORTED; }
+#endif
 #endif
 
 /* ---- Topology ---- */

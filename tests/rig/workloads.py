@@ -11,9 +11,10 @@ from tests.rig.engine import KIND, Engine
 from tests.rig.wait import wait_for
 
 QUICK_TASKS = ("--restart-delay=100ms", "--stop-grace-period=2s")
-OPEN_EACH_GPU = 'for node in /dev/nvidia[0-9]*; do echo "$node $( (: <"$node") 2>&1)"; done'
+GPU_NODES = "/dev/nvidia[0-9]* /dev/nvidia-caps/* /dev/dxg"
+OPEN_EACH_GPU = f'for node in {GPU_NODES}; do echo "$node $( (: <"$node") 2>&1)"; done'
 # With no driver behind it, a node that the cgroup permits gives ENXIO or ENODEV; else EPERM.
-PERMITTED = re.compile(r"^/dev/nvidia(\d+) (?:.*No such device.*)?$", re.MULTILINE)
+PERMITTED = re.compile(r"^(/dev/\S+) (?:.*No such device.*)?$", re.MULTILINE)
 
 
 class Workloads(Engine):
@@ -61,20 +62,24 @@ class Workloads(Engine):
         return [each for value in values for each in value.split(",") if each]
 
     def reachable(self, container):
-        """The set of UUIDs whose device node a process in the container may open."""
+        """The set of UUIDs whose device nodes a process in the container may open."""
         attempts = self.run("docker", "exec", container, "sh", "-c", OPEN_EACH_GPU).stdout
-        minors = {int(minor) for minor in PERMITTED.findall(attempts)}
-        return {gpu.uuid for gpu in self.driver.gpus if gpu.minor in minors}
+        permitted = set(PERMITTED.findall(attempts))
+        return {uuid for uuid, nodes in self.driver.devices().items() if permitted >= set(nodes)}
 
-    def compute(self, container, gpu=None, kind="compute"):
-        """Use the GPU at an index or, as CUDA does, the first in reach. Returns its UUID."""
-        uuids = [each.uuid for each in self.driver.gpus]
+    def compute(self, container, gpu=None, kind="compute", pid=None):
+        """Use a GPU, by index or UUID, or as CUDA does the first in reach. Returns its UUID."""
         if gpu is None:
             reachable = self.reachable(container)
             assert reachable, f"container {container} can reach no GPU"
-            gpu = min(map(uuids.index, reachable))
-        self.driver.add_process(gpu, self.inspect(container)["State"]["Pid"], kind)
-        return uuids[gpu]
+            gpu = next(uuid for uuid in self.driver.devices() if uuid in reachable)
+        uuid = gpu if isinstance(gpu, str) else self.driver.gpus[gpu].uuid
+        pid = pid or self.inspect(container)["State"]["Pid"]
+        for index, each in enumerate(self.driver.gpus):
+            instance = next((i for i in each.instances if i.uuid == uuid), None)
+            if instance or each.uuid == uuid:
+                self.driver.add_process(index, pid, kind, instance=instance)
+        return uuid
 
     @abstractmethod
     def revoke(self, container):

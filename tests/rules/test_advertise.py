@@ -12,7 +12,7 @@ TWO = NvmlReading(GPUS[:2], complete=True)
 
 
 def wanted(current, reading=TWO, **gpus):
-    return list(advertise.wanted(current, "gpu", reading, config(gpus=gpus).gpus).resources)
+    return list(advertise.wanted(current, "gpu", reading, config(gpus=gpus)).resources)
 
 
 CASES = {
@@ -24,7 +24,7 @@ CASES = {
     "stale": ([f"gpu={GONE}", f"gpu={B}", "x=1"], [f"gpu={B}", f"gpu={A}", "x=1"]),
     "repeated": ([f"gpu={A}", f"gpu={A.upper()}"], [f"gpu={A}", f"gpu={B}"]),
     "held by another kind": ([f"t4={A}"], [f"t4={A}", f"gpu={B}"]),
-    "a MIG device stays": (["gpu=MIG-1"], ["gpu=MIG-1", f"gpu={A}", f"gpu={B}"]),
+    "a stale MIG instance": (["gpu=MIG-1"], [f"gpu={A}", f"gpu={B}"]),
 }
 
 

@@ -111,9 +111,9 @@ CASES = {
         [container("t.1", reach=[], resources={"DOCKER_RESOURCE_GPU": B})],
         [("unreachable", "critical", "t.1", [1])],
     ),
-    "MIG is unknown, not wrong": (
+    "an unknown MIG instance": (
         [container("t.1", "MIG-1234", reach=[0]), use("t.1", 0)],
-        [("evidence-missing", "warning", "", [])],
+        [("invalid-assignment", "warning", "t.1", [])],
     ),
 }
 

@@ -66,7 +66,7 @@ def test_the_runtime_behind_the_gate():
 
 
 def advertised(current=(), gpus=GPUS, **settings):
-    policy = config(gpus=settings, gate={"enabled": True}).gpus
+    policy = config(gpus=settings, gate={"enabled": True})
     current = [f"gpu={value}" for value in current]
     wanted = advertise.wanted(current, "gpu", NvmlReading(gpus, complete=True), policy)
     return [entry.removeprefix("gpu=") for entry in wanted.resources]

@@ -6,6 +6,7 @@ A `systemctl daemon-reload` therefore takes no GPU away; tests use `revoke` for 
 """
 
 import json
+import os
 import sys
 
 CONFIG = "/etc/nvidia-container-runtime/config.toml"
@@ -13,8 +14,7 @@ VERSION = "/usr/lib/fake-toolkit/version"
 SCENARIO = "/etc/fake-nvml/scenario"
 HOOK = "nvidia-container-runtime-hook"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-NVIDIA_MAJOR = 195
-CONTROL_MINOR = 255
+DXG = "/dev/dxg"
 
 
 class CreateError(Exception):
@@ -55,11 +55,18 @@ def read_config():
     return values
 
 
-def read_gpus():
-    """The UUID and minor of each GPU, in index order."""
+def read_devices():
+    """The UUID, index and device nodes of each GPU and each MIG instance."""
     with open(SCENARIO, errors="replace") as file:
         records = [line.split() for line in file]
-    return [(record[1], int(record[2])) for record in records if record[0] == "gpu"]
+    gpus = [(record[1], int(record[2])) for record in records if record[0] == "gpu"]
+    devices = [(uuid, str(at), [f"/dev/nvidia{minor}"]) for at, (uuid, minor) in enumerate(gpus)]
+    for _, gpu, slot, uuid, gi, ci, *_ in (record for record in records if record[0] == "instance"):
+        minor = gpus[int(gpu)][1]
+        of_gi = 3 + 135 * minor + 9 * int(gi)
+        caps = [f"/dev/nvidia-caps/nvidia-cap{cap}" for cap in (of_gi, of_gi + 1 + int(ci))]
+        devices.append((uuid, f"{gpu}:{slot}", [f"/dev/nvidia{minor}", *caps]))
+    return devices
 
 
 def requested_devices(process, toolkit):
@@ -83,25 +90,27 @@ def requested_devices(process, toolkit):
     return [] if "void" in ids else ids
 
 
-def granted_minors(ids, toolkit):
-    gpus = read_gpus()
+def granted_nodes(ids, toolkit):
+    devices = read_devices()
     if "all" in ids or (ids == ["none"] and toolkit.none_means_all):
-        return {minor for _, minor in gpus}
-    if ids == ["none"] or (len(set(ids)) < len(ids) and toolkit.repeat_means_none):
-        return set()
-    return {find_minor(each, gpus, toolkit) for each in ids}
+        ids = [index for _, index, _ in devices if ":" not in index]  # No MIG instance.
+    elif ids == ["none"] or (len(set(ids)) < len(ids) and toolkit.repeat_means_none):
+        ids = []
+    nodes = {node for each in ids for node in find_nodes(each, devices, toolkit)}
+    return [DXG] if os.path.exists(DXG) else ["/dev/nvidiactl", *sorted(nodes)]
 
 
-def find_minor(device_id, gpus, toolkit):
-    for index, (uuid, minor) in enumerate(gpus):
+def find_nodes(device_id, devices, toolkit):
+    for uuid, index, nodes in devices:
         matches_in_any_case = not toolkit.uses_cdi and device_id.lower() == uuid.lower()
-        if device_id in (str(index), uuid) or matches_in_any_case:
-            return minor
+        if device_id in (index, uuid) or matches_in_any_case:
+            return nodes
     raise CreateError(f"device error: {device_id}: unknown device")
 
 
-def add_device(spec, path, minor):
-    device = {"type": "c", "major": NVIDIA_MAJOR, "minor": minor}
+def add_device(spec, path):
+    number = os.stat(path).st_rdev
+    device = {"type": "c", "major": os.major(number), "minor": os.minor(number)}
     linux = spec["linux"]
     nodes = linux.setdefault("devices", [])
     if all(node["path"] != path for node in nodes):  # --privileged and --device bring their own.
@@ -117,9 +126,8 @@ def edit(spec, toolkit):
     ids = requested_devices(spec["process"], toolkit)
     if not ids:
         return
-    add_device(spec, "/dev/nvidiactl", CONTROL_MINOR)
-    for minor in sorted(granted_minors(ids, toolkit)):
-        add_device(spec, f"/dev/nvidia{minor}", minor)
+    for path in granted_nodes(ids, toolkit):
+        add_device(spec, path)
     if toolkit.uses_cdi:
         spec["process"]["env"].append(f"{VISIBLE_DEVICES}=void")
 

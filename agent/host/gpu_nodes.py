@@ -1,0 +1,94 @@
+"""The device nodes that lead to GPUs, on the host and in a container's /dev."""
+
+import contextlib
+import itertools
+import os
+import re
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent.allocation import nodes
+from agent.allocation.nodes import Node
+
+_MAX_ENTRIES = 10_000
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def is_wsl() -> bool:
+    return os.path.exists(nodes.path(nodes.DXG))
+
+
+class GpuNodes:
+    """Knows nodes by their numbers, some of which change when the driver is loaded again."""
+
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._dev = root / "dev"
+        self._caps_major = _registered_major(root, nodes.CAPS_FOLDER) or self._major_of_caps()
+        self._dxg = None
+        with contextlib.suppress(OSError):
+            self._dxg = (self._dev / nodes.DXG).stat().st_rdev
+
+    def in_folder(self, dev: str) -> tuple[Node, ...]:
+        """That tree is a container's, so follow no link."""
+        try:
+            folder = os.open(dev, _FOLDER)
+        except NotADirectoryError:
+            return ()
+        try:
+            found = set(map(self._identify, _devices_in(folder)))
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                found.update(map(self._identify, _devices_under(nodes.CAPS_FOLDER, folder)))
+        finally:
+            os.close(folder)
+        known = (node for node in found if node is not None)
+        return tuple(sorted(known, key=lambda node: (isinstance(node, str), node)))
+
+    def host_can_open(self, node: Node) -> bool:
+        """The control: where the answer is no for everyone, a no says nothing of a container."""
+        path = nodes.path(node)
+        return os.access(path, access_mode(node)) and self._identify(os.stat(path)) == node
+
+    def _identify(self, device: os.stat_result) -> Node | None:
+        major, minor = os.major(device.st_rdev), os.minor(device.st_rdev)
+        if major == nodes.NVIDIA_MAJOR and minor in nodes.GPU_MINORS:
+            return minor
+        if major == self._caps_major and minor in nodes.MIG_CAP_MINORS:
+            return nodes.cap(minor)
+        return nodes.DXG if device.st_rdev == self._dxg else None
+
+    def _major_of_caps(self) -> int | None:
+        """For a system whose /proc/devices does not tell, such as a system container."""
+        with contextlib.suppress(OSError):
+            for device in _devices_under(str(self._dev / nodes.CAPS_FOLDER)):
+                return os.major(device.st_rdev)
+        return None
+
+
+def access_mode(node: Node) -> int:
+    """The driver only reads a capability's node."""
+    return os.R_OK if str(node).startswith(nodes.CAPS_FOLDER) else os.R_OK | os.W_OK
+
+
+def _registered_major(root: Path, driver: str) -> int | None:
+    with contextlib.suppress(OSError):
+        if match := re.search(rf"^ *(\d+) {driver}$", (root / "proc/devices").read_text(), re.M):
+            return int(match[1])
+    return None
+
+
+def _devices_under(name: str, parent: int | None = None) -> list[os.stat_result]:
+    folder = os.open(name, _FOLDER, dir_fd=parent)
+    try:
+        return list(_devices_in(folder))
+    finally:
+        os.close(folder)
+
+
+def _devices_in(folder: int) -> Iterator[os.stat_result]:
+    with os.scandir(folder) as entries:
+        for entry in itertools.islice(entries, _MAX_ENTRIES):
+            # Bind-mounted nodes are listed as plain files, so each entry needs its stat.
+            with contextlib.suppress(FileNotFoundError):
+                if stat.S_ISCHR((device := entry.stat(follow_symlinks=False)).st_mode):
+                    yield device
