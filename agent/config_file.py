@@ -11,10 +11,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from agent.config import Config
-from agent.encoding import decode_text
+from agent.encoding import decode_text, read_limited
 from agent.errors import ConfigError
 
 DEFAULT_PATH = Path("/etc/swarm-gpu-agent/config.yaml")
+_MAX_BYTES = 64 * 2**10
+_MAX_VALUES = 10_000  # with aliases spelt out
+_MAX_DEPTH = 10
 _FIX = "Correct the file, then run `swarm-gpu-agent config check`."
 _EXPECTED = {
     "tuple_type": "expected a list: write [a, b], or one `- a` a line",
@@ -34,7 +37,7 @@ def load_config(path: Path | None) -> Config:
     """The config in `path`; with no path, the default file's if there is one."""
     file = path or DEFAULT_PATH
     try:
-        text = decode_text(file.read_bytes())
+        text = decode_text(read_limited(file, _MAX_BYTES))
     except FileNotFoundError:
         if path is None:
             return Config()
@@ -77,6 +80,8 @@ def parse_config(text: str, file: str) -> Config:
         data = _plain(yaml.compose(text, yaml.SafeLoader), (), lines)
     except yaml.YAMLError as error:
         raise ConfigError(_describe_syntax(error, text, file), _FIX) from None
+    except (RecursionError, ValueError, OverflowError):
+        raise ConfigError(f"{file} is nested too deep, or has a bad escape.", _FIX) from None
     try:
         return Config.model_validate({} if data is None else data)
     except ValidationError as error:
@@ -88,7 +93,10 @@ def _plain(node: yaml.Node | None, at: Location, lines: dict[Location, int]) -> 
     """Scalars stay text for the schema to type: YAML alone reads `off` as false and 1:30 as 90."""
     if node is None or node.tag.endswith(":null"):
         return None
-    if len(at) > 10:
+    if len(lines) > _MAX_VALUES:
+        problem = f"with its aliases spelt out, the file has over {_MAX_VALUES} values"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    if len(at) > _MAX_DEPTH:
         raise yaml.MarkedYAMLError(problem="this is nested too deep", problem_mark=node.start_mark)
     if isinstance(node, yaml.SequenceNode):
         lines.update({(*at, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
@@ -97,7 +105,9 @@ def _plain(node: yaml.Node | None, at: Location, lines: dict[Location, int]) -> 
         return node.value
     mapping = {}
     for key, value in node.value:
-        name = str(key.value)
+        if not isinstance(key, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(problem="a key must be a word", problem_mark=key.start_mark)
+        name = key.value
         if name in mapping:
             problem = f"{name!r} is already set on line {lines[(*at, name)]}; merge the two"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
@@ -116,7 +126,7 @@ def _describe_syntax(error: yaml.YAMLError, text: str, file: str) -> str:
         problem = "YAML does not allow a tab here; use spaces"
     elif "\u00a0" in text:
         problem = f"{problem}; the file has non-breaking spaces, so retype them as plain ones"
-    elif "alias" in f"{error.context} {problem}":
+    elif re.search(r"alias\b", f"{error.context} {problem}"):
         problem = "a value that starts with * needs quotes around it"
     return f"{file}, line {mark.line + 1}, column {mark.column + 1}: {problem}."
 

@@ -1,6 +1,50 @@
-"""Text as editors save it, and text that is safe to show."""
+"""Text as editors save it, within limits, and text that is safe to show."""
 
 import codecs
+import errno
+import json
+from pathlib import Path
+from typing import Any, NoReturn
+
+MAX_DEPTH = 32
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    """Raises OSError for a larger file, without reading it all."""
+    with path.open("rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB"
+        raise OSError(errno.EFBIG, f"it is larger than {size}")
+    return data
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON of bounded depth. Whatever is wrong with it, the error is JSONDecodeError."""
+
+    def refuse_constant(word: str) -> NoReturn:
+        raise json.JSONDecodeError(f"{word} is not JSON", text, text.find(word))
+
+    too_deep = f"it is nested deeper than {MAX_DEPTH} levels"
+    try:
+        document = json.loads(text, parse_constant=refuse_constant)
+    except json.JSONDecodeError:
+        raise
+    except RecursionError:
+        raise json.JSONDecodeError(too_deep, text, 0) from None
+    except ValueError:
+        raise json.JSONDecodeError("a number in it is too long", text, 0) from None
+    level = [document]
+    for _ in range(MAX_DEPTH):
+        groups = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        level = [child for group in groups for child in group]
+    if level:
+        raise json.JSONDecodeError(too_deep, text, 0)
+    return document
 
 
 def decode_text(data: bytes) -> str:

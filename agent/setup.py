@@ -1,7 +1,31 @@
-"""How the node is set up: dockerd's file and flags, and the toolkit. These hold no secrets."""
+"""How the node is set up: dockerd, the toolkit, and what is wrong with them. No secrets here."""
 
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+NVIDIA_RUNTIME = "nvidia-container-runtime"
+# Keys of the toolkit's config.toml.
+SWARM_RESOURCE = "swarm-resource"
+ACCEPT_VARIABLES = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+MODE = (NVIDIA_RUNTIME, "mode")
+NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
+
+# In the order in which they are safe: Swarm's values must be right before the toolkit reads them,
+# and it must read them before it opens any GPU to a task.
+Action = Literal[
+    "check-evidence",
+    "repair-file",
+    "install-toolkit",
+    "edit-flags",
+    "edit-daemon-json",
+    "sync",
+    "apply",
+    "edit-toolkit",
+    "upgrade-toolkit",
+    "grant-access",
+    "replace-tasks",
+]
 
 
 @dataclass(frozen=True)
@@ -53,3 +77,75 @@ class Toolkit:
     misplaced: dict[str, tuple[str, ...]] = field(default_factory=dict)  # swarm-resource, by table
     lines: dict[str, int] = field(default_factory=dict)  # by dotted key
     unparsable: Unparsable | None = None
+
+
+@dataclass(frozen=True)
+class Edit:
+    path: tuple[str, ...]
+    value: Any = None  # None removes the key
+
+    def apply(self, settings: MutableMapping[str, Any]) -> None:
+        *tables, key = self.path
+        for name in tables:
+            if not isinstance(settings.get(name), MutableMapping):
+                if self.value is None:
+                    return
+                settings[name] = {}
+            settings = settings[name]
+        if self.value is not None:
+            settings[key] = self.value
+        elif key in settings:
+            del settings[key]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    action: Action
+    text: str
+    edits: tuple[Edit, ...] = ()  # to daemon.json under `edit-daemon-json`, else to config.toml
+    needs: Literal["restart", "reload", ""] = ""  # of dockerd
+    wait: str = ""  # why it is unsafe before the steps above it are done
+    otherwise: str = ""  # another way, and its price
+
+    @property
+    def is_automatic(self) -> bool:
+        return bool(self.edits) and not self.wait
+
+
+@dataclass(frozen=True)
+class Fault:
+    code: str
+    message: str
+    effect: str  # on tasks
+    places: tuple[Place, ...]
+    remedies: tuple[Remedy, ...]
+    severity: Literal["warning", "critical"] = "critical"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    node: str
+    faults: tuple[Fault, ...]  # in the order to fix them
+    steps: tuple[Remedy, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def verdict(self) -> Literal["ok", "faults", "unknown"]:
+        codes = {fault.code for fault in self.faults}
+        return "faults" if codes - {"evidence-missing"} else "unknown" if codes else "ok"
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether something hides other faults."""
+        hiding = ("evidence-missing", "driver-mismatch", "invalid-json", "invalid-toml")
+        return any(fault.code in hiding for fault in self.faults)
+
+    def steps_for(self, fault: Fault) -> dict[int, Remedy]:
+        """By their numbers, from 1."""
+        texts = {remedy.text for remedy in fault.remedies}
+        needs_dockerd = any(remedy.needs for remedy in fault.remedies)
+        return {
+            number: step
+            for number, step in enumerate(self.steps, start=1)
+            if step.text in texts or (needs_dockerd and step.action == "apply")
+        }

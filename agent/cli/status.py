@@ -1,15 +1,12 @@
 """`status` and `snapshot`: one look at the node, with no daemon."""
 
-import contextlib
 import json
 from pathlib import Path
 
+from agent.cli.look import recall_or_look
 from agent.config import Config
-from agent.daemon.machine import this_machine
-from agent.daemon.observer import Observer
 from agent.errors import Exit
 from agent.host import snapshot_file
-from agent.model import Snapshot
 from agent.report.documents import status_document
 from agent.rules.assess import assess
 from agent.rules.redact import redacted
@@ -19,7 +16,8 @@ _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 
 
 def show_status(config: Config, *, as_json: bool, source: Path | None) -> Exit:
-    assessment = assess(snapshot_file.read(source) if source else _look(config), config)
+    snapshot, config = recall_or_look(source, config)
+    assessment = assess(snapshot, config)
     decisions = preview(assessment, config.respond) if config.respond.action != "alert" else ()
     if as_json:
         print(json.dumps(status_document(assessment, decisions), indent=2))
@@ -31,9 +29,5 @@ def show_status(config: Config, *, as_json: bool, source: Path | None) -> Exit:
 
 
 def print_snapshot(config: Config) -> None:
-    print(snapshot_file.dumps(redacted(_look(config), config)))
-
-
-def _look(config: Config) -> Snapshot:
-    with contextlib.closing(this_machine(config)) as machine:
-        return Observer(machine, config).look_once()
+    snapshot, _ = recall_or_look(None, config, thorough=True)
+    print(snapshot_file.dumps(redacted(snapshot, config), config))

@@ -19,16 +19,12 @@ class DockerdConfig:
     launch: Launch
     file: daemon_json.DaemonJson
     resources: tuple[str, ...]  # for dockerd's next start
-    engine: Engine | None  # as it ran when this was read
 
     @classmethod
-    def read(
-        cls, machine: Machine, engine: Engine | None, known: "DockerdConfig | None" = None
-    ) -> "DockerdConfig":
-        """Asking systemd is costly, so `known` lends its flags while dockerd stays the same."""
-        launch = known.launch if known and known.engine == engine else machine.dockerd.launch()
+    def read(cls, machine: Machine, engine: Engine | None) -> "DockerdConfig":
+        launch = machine.dockerd.launch()
         file = daemon_json.read(Path(launch.config_file))
-        return cls(launch, file, advertise.configured(launch, file.settings), engine)
+        return cls(launch, file, advertise.configured(launch, file.settings))
 
 
 def resource_kind(config: Config, dockerd: DockerdConfig | None, engine: Engine | None) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from agent.config import Config
 from agent.daemon import wakeups
 from agent.daemon.advertiser import Advertiser
+from agent.daemon.checkup import Checkup
 from agent.daemon.inventory import keep_inventory
 from agent.daemon.machine import Connect
 from agent.daemon.notifier import Notifier
@@ -55,6 +56,7 @@ class Daemon:
         self._metrics = metrics = Metrics()
         self._responder = Responder(machine.docker, observer.stores.ledger, metrics.actions, wake)
         self._notifier = Notifier(observer.stores.alerts, metrics.deliveries)
+        self._checkup = Checkup()
         self._second_look_due = False
 
     def run(self) -> None:
@@ -142,10 +144,13 @@ class Daemon:
             observer.forget_nvml()
         before, assessment = self.assessment, self._judge()
 
+        may_have_changed = assessment is not before or Wake.RESYNC in reasons
+        if may_have_changed:
+            self._checkup.review(assessment.snapshot, observer.setup, self._config)
         with self._state_trouble:
             observer.recall.keep(assessment.snapshot.gpus, self._config.health.xids)
         with self._setup_trouble:
-            self._keep_set_up(assessment, assessment is not before or Wake.RESYNC in reasons)
+            self._keep_set_up(assessment, may_have_changed)
         self._respond(assessment, is_second_look, Wake.TICK in reasons)
         self._nvml.open_or_close(assessment, observer.reading)
 

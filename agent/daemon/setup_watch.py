@@ -1,18 +1,28 @@
 """The part of a snapshot that comes from dockerd's config and the toolkit's."""
 
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.daemon.dockerd_config import DockerdConfig, resource_kind
 from agent.daemon.machine import Machine
 from agent.errors import AgentError
-from agent.model import Engine, Gap
+from agent.host import daemon_json, dockerd
+from agent.model import Engine, Gap, Launch
+from agent.rules import advertise, redact, startup
 from agent.setup import DockerdSetup, Toolkit
 
 
 class SetupWatch:
     def __init__(self, machine: Machine, config: Config) -> None:
         self._machine = machine
-        self.config: DockerdConfig | None = None  # kept out of the snapshot, as it holds secrets
+        self._engine: Engine | None = None
+        # These three can hold secrets, so the snapshot gets `dockerd` in their place.
+        self.launch: Launch | None = None
+        self.file: daemon_json.DaemonJson | None = None
+        self.config: DockerdConfig | None = None
         self.dockerd: DockerdSetup | None = None
         self.toolkit: Toolkit | None = None
         self.kind = resource_kind(config, None, None)
@@ -20,13 +30,50 @@ class SetupWatch:
 
     def read(self, config: Config, engine: Engine | None) -> None:
         self.gaps = []
-        self.toolkit = self._machine.toolkit()
+        self.file = self.config = self.dockerd = None
+        gate_is_gone = not config.gate.path.exists()
         try:
-            self.config = DockerdConfig.read(self._machine, engine, self.config)
+            self._read_dockerd(engine, gate_is_gone)
         except AgentError as error:
-            self.config = None
             self.gaps.append(Gap("dockerd-config", error.cause, error.fix))
+        self.toolkit = self._machine.toolkit()
         self.kind = resource_kind(config, self.config, engine)
-        if engine and engine.default_runtime == RUNTIME_NAME and not config.gate.path.exists():
+        if engine and engine.default_runtime == RUNTIME_NAME and gate_is_gone:
             cause = f"The gate is gone from {config.gate.path}, so no container can start."
             self.gaps.append(Gap("dockerd-config", cause, "Run `swarm-gpu-agent sync`."))
+
+    def consult_dockerd(self) -> None:
+        """Adds what dockerd itself has against its file, which is too slow for every look."""
+        program, launch, file = self._machine.dockerd, self.launch, self.file
+        if launch is None or file is None or self.dockerd is None:
+            return
+        with contextlib.suppress(AgentError):
+            known_flags = program.known_flags(launch)
+            objection = program.objection(launch, file.text) or ""
+            if file.has_byte_order_mark and known_flags and "validate" not in known_flags:
+                objection = "it begins with a byte order mark"
+            unknown = startup.unknown_keys(file.settings, known_flags, objection)
+            objection = redact.without_values(objection, file.settings)
+            self.dockerd = replace(self.dockerd, unknown_keys=unknown, objection=objection)
+
+    def _read_dockerd(self, engine: Engine | None, gate_is_gone: bool) -> None:
+        # Asking systemd is costly, so the flags stand while dockerd stays the same.
+        if self.launch is None or engine != self._engine:
+            self.launch = None
+            self.launch, self._engine = self._machine.dockerd.launch(), engine
+        launch = self.launch
+        setup = DockerdSetup(
+            launch.config_file,
+            flags=redact.flags(launch.flags),
+            flag_places=launch.flag_places,
+            stopped=engine is None and launch.started_at is None,
+            default_cgroup_driver=dockerd.default_cgroup_driver(),
+            gate_is_gone=gate_is_gone,
+        )
+        try:
+            self.file = file = daemon_json.read(Path(launch.config_file))
+        except daemon_json.UnparsableError as error:
+            self.dockerd = replace(setup, unparsable=error.unparsable)
+            raise
+        self.dockerd = replace(setup, settings=redact.settings(file.settings), lines=file.lines)
+        self.config = DockerdConfig(launch, file, advertise.configured(launch, file.settings))

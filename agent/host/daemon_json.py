@@ -1,14 +1,18 @@
 """dockerd's config file: reading it strictly, and replacing it without losing anything."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from agent.encoding import decode_text
+from agent.encoding import decode_text, parse_json, read_limited
 from agent.errors import AgentError, NoAnswerError
 from agent.host import files, json_edit
+from agent.host.files import backup_path as backup_path
+from agent.setup import Place, Unparsable
 
+_MAX_BYTES = 2**20
 _REPAIR = "Correct it by hand; the agent leaves it untouched, and dockerd will not start with it."
 _SLIPS = {
     "/": "JSON has no comments",
@@ -17,6 +21,12 @@ _SLIPS = {
     "\u201c": "this is a typographic quote",
     "\u00a0": "this is a non-breaking space",
 }
+
+
+class UnparsableError(AgentError):
+    def __init__(self, path: Path, problem: str, line: int | None = None) -> None:
+        super().__init__(f"{path} is not valid JSON: {problem}.", _REPAIR)
+        self.unparsable = Unparsable(Place(str(path), line), problem)
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,16 @@ class DaemonJson:
     @property
     def has_byte_order_mark(self) -> bool:
         return self.raw != self.text.encode()
+
+    @property
+    def lines(self) -> dict[str, tuple[int, ...]]:
+        return json_edit.lines(self.text)
+
+    def without(self, keys: Iterable[str]) -> "DaemonJson":
+        text = self.text
+        for key in keys:
+            text = json_edit.remove_key(text, key)
+        return self if text == self.text else parse(self.path, text.encode())
 
     def with_settings(self, changes: dict[str, Any]) -> "DaemonJson":
         """The result is UTF-8 with no byte order mark, the one form that every dockerd reads."""
@@ -46,19 +66,16 @@ def read(path: Path) -> DaemonJson:
 
 
 def parse(path: Path, raw: bytes) -> DaemonJson:
-    def refuse_constant(word: str) -> NoReturn:
-        raise json.JSONDecodeError(f"{word} is not JSON", text, text.find(word))
-
     try:
         text = decode_text(raw)
-        settings = json.loads(text, parse_constant=refuse_constant) if text.strip() else {}
+        settings = parse_json(text) if text.strip() else {}
     except UnicodeDecodeError as error:
-        raise AgentError(f"{path} is not UTF-8 (byte {error.start}).", _REPAIR) from None
+        raise UnparsableError(path, f"it is not UTF-8 (byte {error.start})") from None
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise AgentError(f"{path} is not valid JSON: {place}: {_slip(error)}.", _REPAIR) from None
+        problem = f"line {error.lineno}, column {error.colno}: {_slip(error)}"
+        raise UnparsableError(path, problem, error.lineno) from None
     if not isinstance(settings, dict):
-        raise AgentError(f"{path} does not hold a JSON object.", _REPAIR)
+        raise UnparsableError(path, "it does not hold a JSON object", 1)
     return DaemonJson(path, raw, text, settings)
 
 
@@ -66,11 +83,9 @@ def _slip(error: json.JSONDecodeError) -> str:
     found = error.doc[error.pos : error.pos + 1]
     if found in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
         return "remove the comma before this"
+    if found == '"' and error.msg.startswith("Expecting ','"):
+        return "a comma is missing before this"
     return _SLIPS.get(found, error.msg)
-
-
-def backup_path(path: Path) -> Path:
-    return path.with_name(f"{path.name}.swarm-gpu-agent.bak")
 
 
 def rejected_path(path: Path) -> Path:
@@ -79,19 +94,10 @@ def rejected_path(path: Path) -> Path:
 
 
 def replace(old: DaemonJson, new: DaemonJson, keep_old_at: Path | None) -> None:
-    target = old.path.resolve()  # through a symlink, so that it stays one
-
-    def check_untouched() -> None:
-        # Other tools take no lock, and `tee` empties the file long before it fills it.
-        if files.is_open_for_writing(target) or _read_bytes(target) != old.raw:
-            raise AgentError(f"Another program is changing {old.path}.", "Try again after it.")
-
-    with files.locked(target.parent):
-        check_untouched()
-        # After a file was emptied by mistake, the backup may be the last copy of its settings.
-        if keep_old_at is not None and (old.settings or not keep_old_at.exists()):
-            files.write_atomically(keep_old_at, old.raw or b"{}\n", like=target)
-        files.write_atomically(target, new.raw, like=target, last_check=check_untouched)
+    # After a file was emptied by mistake, the backup may be the last copy of its settings.
+    if keep_old_at is not None and not old.settings and keep_old_at.exists():
+        keep_old_at = None
+    files.replace_edited(old.path, old.raw, new.raw, keep_old_at, blank=b"{}\n")
 
 
 def changed_at(path: Path) -> float:
@@ -102,7 +108,7 @@ def changed_at(path: Path) -> float:
 
 def _read_bytes(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return read_limited(path, _MAX_BYTES)
     except FileNotFoundError:
         return b""
     except OSError as error:

@@ -5,12 +5,14 @@ import os
 import re
 import signal
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from agent import config
 from agent.errors import AgentError, NoAnswerError
 from agent.host import commands, docker_socket, procfs, systemd
 from agent.model import Launch
+from agent.setup import Place
 
 _DEFAULT_FILE = "/etc/docker/daemon.json"
 _SNAP_FILE = "/var/snap/docker/current/config/daemon.json"
@@ -38,6 +40,30 @@ def parse_flags(arguments: list[str]) -> dict[str, tuple[str, ...]]:
         elif pairs and not pairs[-1][1]:
             pairs[-1] = (pairs[-1][0], word)
     return {name: tuple(v for n, v in pairs if n == name) for name, _ in pairs}
+
+
+def locate_flags(
+    flags: dict[str, tuple[str, ...]], files: Sequence[Path]
+) -> dict[str, tuple[Place, ...]]:
+    """The last line that sets each value. A flag that no file has is left out."""
+    sightings: dict[str, dict[str, Place]] = {}
+    for file in files:
+        with contextlib.suppress(OSError):
+            for number, line in enumerate(file.read_text(errors="replace").split("\n"), start=1):
+                words = re.sub(r"^\s*[#;].*|^\s*\w+=(\W*\w+=)?|[\"'\\]", " ", line).split()
+                for flag, values in parse_flags(words).items():
+                    place = Place(str(file), number)
+                    sightings.setdefault(flag, {}).update(dict.fromkeys(("", *values), place))
+    return {
+        flag: tuple(sightings[flag].get(value, sightings[flag][""]) for value in values)
+        for flag, values in flags.items()
+        if flag in sightings
+    }
+
+
+def default_cgroup_driver() -> str:
+    is_unified = procfs.device_hierarchy() == ""
+    return "systemd" if is_unified and Path("/run/systemd/system").is_dir() else "cgroupfs"
 
 
 class Dockerd:
@@ -71,7 +97,8 @@ class Dockerd:
         default = _SNAP_FILE if not lines and Path(_SNAP_FILE).exists() else _DEFAULT_FILE
         file = self._settings.daemon_json or folder / flags.get("config-file", (default,))[-1]
         program = lines[0][0] if lines else "dockerd"
-        return Launch(program, str(file), flags, service is not None, started_at)
+        places = locate_flags(flags, service.files) if service else {}
+        return Launch(program, str(file), flags, service is not None, started_at, places)
 
     def objection(self, launch: Launch, text: str) -> str | None:
         """What dockerd itself has against this daemon.json. Before 23.0 it cannot be asked."""

@@ -55,6 +55,31 @@ def write_atomically(
             draft.unlink()
 
 
+def backup_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.swarm-gpu-agent.bak")
+
+
+def replace_edited(
+    path: Path, old: bytes, new: bytes, backup: Path | None, blank: bytes = b""
+) -> None:
+    """Replaces a file that other tools write too. `blank` is the backup of one that is empty."""
+    target = path.resolve()  # through a symlink, so that it stays one
+
+    def check_untouched() -> None:
+        # Other tools take no lock, and `tee` empties the file long before it fills it.
+        if is_open_for_writing(target) or (target.read_bytes() if target.exists() else b"") != old:
+            raise AgentError(f"Another program is changing {path}.", "Try again after it.")
+
+    with locked(target.parent):
+        try:
+            check_untouched()
+        except OSError as error:
+            raise write_error(path, error) from None
+        if backup is not None and (old or blank):
+            write_atomically(backup, old or blank, like=target)
+        write_atomically(target, new, like=target, last_check=check_untouched)
+
+
 def is_open_for_writing(path: Path) -> bool:
     """The kernel refuses a read lease on such a file. False where it cannot be asked."""
     try:

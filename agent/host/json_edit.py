@@ -1,5 +1,6 @@
-"""Sets one top-level key of a JSON object, and leaves every other byte as it was typed."""
+"""Finds and edits the top-level keys of a JSON object, and leaves every other byte as typed."""
 
+import bisect
 import json
 import re
 from dataclasses import dataclass
@@ -37,6 +38,34 @@ def set_key(text: str, key: str, value: object) -> str:
             return text[: member.value_start] + rendered + text[member.value_end :]
     end = members[-1].value_end
     return f"{text[:end]},{separator}{json.dumps(key)}: {rendered}{text[end:]}"
+
+
+def remove_key(text: str, key: str) -> str:
+    members = _members(text) if text.strip() else []
+    position = next((n for n, member in enumerate(members) if member.key == key), None)
+    if position is None:
+        return text
+    start, end = members[position].key_start, members[position].value_end
+    if position + 1 < len(members):
+        end = members[position + 1].key_start
+    elif position:
+        start = members[position - 1].value_end
+    return remove_key(text[:start] + text[end:], key)
+
+
+def lines(text: str) -> dict[str, tuple[int, ...]]:
+    """The line of each top-level key and then, if it holds a list, of each item."""
+    line_starts = [0, *(newline.end() for newline in re.finditer("\n", text))]
+    found = {}
+    for member in _members(text) if text.strip() else []:
+        offsets = [member.key_start]
+        if text[member.value_start] == "[":
+            position = _skip(text, member.value_start + 1)
+            while text[position] != "]":
+                offsets.append(position)
+                position = _skip(text, _DECODER.raw_decode(text, position)[1])
+        found[member.key] = tuple(bisect.bisect(line_starts, offset) for offset in offsets)
+    return found
 
 
 def _members(text: str) -> list[_Member]:

@@ -5,27 +5,50 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from agent.encoding import decode_text
+from agent.config import Config
+from agent.encoding import decode_text, parse_json, read_limited
 from agent.errors import NoAnswerError
+from agent.memory import Ledger, Pause
 from agent.model import Snapshot
 
 _SCHEMA = 1
+_MAX_BYTES = 8 * 2**20
+_LAST_TIME = 10**11
+# Receivers hold credentials, and none of these bears on a verdict.
+_PRIVATE_SECTIONS = {"alerts", "metrics", "docker", "nvml"}
 
 
-def dumps(snapshot: Snapshot) -> str:
+def dumps(snapshot: Snapshot, config: Config) -> str:
     fields = TypeAdapter(Snapshot).dump_python(snapshot, mode="json")
-    return json.dumps({"schema": _SCHEMA, **fields}, indent=2)
+    settings = config.model_dump(mode="json", exclude=_PRIVATE_SECTIONS, exclude_defaults=True)
+    return json.dumps({"schema": _SCHEMA, "config": settings, **fields}, indent=2)
 
 
-def read(path: Path) -> Snapshot:
+def read(path: Path) -> tuple[Snapshot, Config | None]:
+    """With the config that its node had, if it tells."""
     fix = "Make one with `swarm-gpu-agent snapshot > FILE`."
     try:
-        document = json.loads(decode_text(path.read_bytes()))
+        document = parse_json(decode_text(read_limited(path, _MAX_BYTES)))
         if document["schema"] != _SCHEMA:
-            cause = f"{path} has schema {document['schema']!r}, and this release reads {_SCHEMA}."
+            cause = (
+                f"{path} has schema {document['schema']!r:.20}, and this release reads {_SCHEMA}."
+            )
             raise NoAnswerError(cause, "Upgrade the agent.")
-        return TypeAdapter(Snapshot).validate_python(document)
+        snapshot = TypeAdapter(Snapshot).validate_python(document)
+        _check_times(snapshot)
     except OSError as error:
         raise NoAnswerError(f"Cannot read {path}: {error.strerror}.", fix) from None
     except (ValueError, KeyError, TypeError):
         raise NoAnswerError(f"{path} is not a whole snapshot.", fix) from None
+    try:
+        return snapshot, Config.model_validate(document["config"]) if "config" in document else None
+    except ValueError:
+        cause = f"{path} holds a config that this release does not know."
+        raise NoAnswerError(cause, "Upgrade the agent.") from None
+
+
+def _check_times(snapshot: Snapshot) -> None:
+    pause, ledger = snapshot.pause or Pause(), snapshot.ledger or Ledger()
+    times = (snapshot.taken_at, pause.since, pause.until, *(action.at for action in ledger.actions))
+    if not all(0 <= (time or 0) < _LAST_TIME for time in times):
+        raise ValueError("a time is out of range")

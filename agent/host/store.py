@@ -8,10 +8,12 @@ from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
 
+from agent.encoding import parse_json, read_limited
 from agent.errors import NoAnswerError
 from agent.host import files
 
 T = TypeVar("T")
+_MAX_BYTES = 16 * 2**20
 
 
 class Store(Generic[T]):
@@ -46,7 +48,7 @@ class Store(Generic[T]):
 
     def _load(self) -> T:
         try:
-            document = json.loads(self.path.read_bytes())
+            document = parse_json(read_limited(self.path, _MAX_BYTES).decode())
             version = document["version"]
             if version == self._version:
                 return self._adapter.validate_python(document)

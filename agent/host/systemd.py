@@ -19,6 +19,7 @@ class Service:
     main_pid: int
     # What a restart would run; then, if the unit was edited since, what a reboot would.
     command_lines: tuple[list[str], ...]
+    files: tuple[Path, ...]  # that its command line can come from; a later one overrides
 
 
 def _show(unit: str, *names: str) -> dict[str, list[str]]:
@@ -56,20 +57,26 @@ def service(unit: str) -> Service | None:
     if loaded is None:
         return None
     variables = _assignments(shlex.split(" ".join(shown.get("Environment", ()))))
-    for entry in shown.get("EnvironmentFiles", ()):
-        variables |= read_environment_file(Path(entry.rpartition(" (")[0]))
+    listed = shown.get("EnvironmentFiles", ())
+    environment_files = [Path(entry.rpartition(" (")[0]) for entry in listed]
+    for file in environment_files:
+        variables |= read_environment_file(file)
+    unit_files = _unit_files(unit, shown)
     lines = [loaded[1].split()]
     if shown["NeedDaemonReload"] == ["yes"]:
-        lines += _command_lines_on_disk(unit, shown)[-1:]
-    return Service(int(shown["MainPID"][0]), tuple(expand(line, variables) for line in lines))
+        settings = (line.partition("=") for file in unit_files for line in _logical_lines(file))
+        lines += [_words(value) for name, _, value in settings if name.strip() == "ExecStart"][-1:]
+    return Service(
+        int(shown["MainPID"][0]),
+        tuple(expand(line, variables) for line in lines),
+        (*unit_files, *environment_files),
+    )
 
 
-def _command_lines_on_disk(unit: str, shown: dict[str, list[str]]) -> list[list[str]]:
-    drop_ins = [Path(path) for path in " ".join(shown.get("DropInPaths", ())).split()]
-    drop_ins += Path(f"/etc/systemd/system/{unit}.d").glob("*.conf")
-    files = [Path(shown["FragmentPath"][0]), *sorted(drop_ins, key=lambda path: path.name)]
-    settings = (line.partition("=") for file in files for line in _logical_lines(file))
-    return [_words(value) for name, _, value in settings if name.strip() == "ExecStart"]
+def _unit_files(unit: str, shown: dict[str, list[str]]) -> list[Path]:
+    drop_ins = {Path(path) for path in " ".join(shown.get("DropInPaths", ())).split()}
+    drop_ins.update(Path(f"/etc/systemd/system/{unit}.d").glob("*.conf"))
+    return [Path(shown["FragmentPath"][0]), *sorted(drop_ins, key=lambda path: (path.name, path))]
 
 
 def read_environment_file(path: Path) -> dict[str, str]:

@@ -10,12 +10,14 @@ from structlog.typing import EventDict, Processor
 from agent.encoding import printable
 from agent.errors import AgentError
 from agent.model import Assessment, Decision, Finding
+from agent.report.diagnosis_document import fault_document
 from agent.report.documents import (
     claim_document,
     decision_document,
     finding_document,
     pause_document,
 )
+from agent.setup import Diagnosis, Fault
 
 _SYSLOG_PRIORITY = {"critical": 2, "error": 3, "warning": 4, "info": 6}
 
@@ -52,6 +54,10 @@ def finding_regraded(finding: Finding) -> None:
 
 def finding_resolved(finding: Finding) -> None:
     log.info("finding_resolved", **finding_document(finding))
+
+
+def setup_fault_opened(fault: Fault, diagnosis: Diagnosis) -> None:
+    log.warning("setup_fault_opened", **fault_document(fault, diagnosis))
 
 
 def task_replaced(decision: Decision) -> None:

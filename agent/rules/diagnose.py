@@ -1,17 +1,21 @@
-"""Faults of the node that make every GPU task drift, however often it is replaced."""
+"""Which of doctor's faults explains a container's drift, and would meet its replacement too."""
 
-import re
-
-from agent.allocation.assignment import variable_for
+from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
 from agent.model import Cause, Container, Snapshot
-from agent.setup import Toolkit
+from agent.rules import advertise
+from agent.rules.doctor import options, toolkit
+from agent.rules.doctor.runtime import nvidia_runtimes
 
-# Outside legacy mode, these read only NVIDIA_VISIBLE_DEVICES.
-_IGNORES_SWARM = re.compile(r"1\.(\d|1[0-7])\..*|1\.18\.[012]\b.*|1\.19\.0[-~]rc\.1")
 DRIVER_MISMATCH = Cause(
     "driver-mismatch", "The driver was upgraded under its loaded module. Drain the node and reboot."
 )
+# The gate names the GPUs itself, in full, and in the one variable that every toolkit reads.
+CURED_BY_THE_GATE = (
+    *("toolkit-ignores-swarm", "truncated-uuid", "runtime-not-default"),
+    *("swarm-resource-unset", "swarm-resource-mismatch", "swarm-resource-misplaced"),
+)
+_ASK_DOCTOR = "`swarm-gpu-agent doctor` lists the steps in a safe order."
 
 
 def gate_is_on(snapshot: Snapshot) -> bool:
@@ -26,55 +30,55 @@ def next_runtime(container: Container, snapshot: Snapshot) -> str:
 
 def node_cause(container: Container, snapshot: Snapshot) -> Cause | None:
     """The first fault that its replacement would meet; None if none is known."""
-    runtime, toolkit = next_runtime(container, snapshot), snapshot.toolkit
+    runtime = next_runtime(container, snapshot)
     if runtime == "runc":
-        return Cause(
-            "runtime-not-default",
-            "It runs under runc, which gives it no GPU. Run `nvidia-ctk runtime configure "
-            "--runtime=docker --set-as-default`, then `systemctl reload docker`.",
-        )
-    if toolkit is None:
+        setup = snapshot.dockerd
+        registered = setup is None or setup.unparsable or nvidia_runtimes(setup)
+        code = "runtime-not-default" if registered else "runtime-missing"
+        return Cause(code, f"It runs under runc, which gives it no GPU. {_ASK_DOCTOR}")
+    if snapshot.toolkit is None or not snapshot.toolkit.installed:
         return None
-    if runtime == RUNTIME_NAME:  # which works whatever the toolkit makes of Swarm's variable
-        return _denies_devices(toolkit)
-    return _denies_devices(toolkit) or _ignores_swarm(toolkit, variable_for(snapshot.kind))
-
-
-def uses_legacy_hook(toolkit: Toolkit) -> bool:
-    release = re.match(r"(\d+)\.(\d+)", toolkit.version or "")
-    predates_cdi = release is not None and (int(release[1]), int(release[2])) < (1, 18)
-    return toolkit.mode == "legacy" or (toolkit.mode == "auto" and predates_cdi)
-
-
-def _denies_devices(toolkit: Toolkit) -> Cause | None:
-    if not toolkit.accepts_variables:
-        return Cause(
-            "envvar-refused",
-            "The toolkit refuses GPU requests from unprivileged containers. In "
-            f"{toolkit.config_file}, set accept-nvidia-visible-devices-envvar-when-unprivileged "
-            "= true.",
+    own = [name for name, text in container.resources.items() if assignment.names_device(text)]
+    faults = [
+        fault
+        for fault in toolkit.faults(
+            snapshot.toolkit, own or [assignment.variable_for(snapshot.kind)]
         )
-    if toolkit.no_cgroups and uses_legacy_hook(toolkit):
-        return Cause(
-            "no-cgroups",
-            f"The toolkit grants no access. In {toolkit.config_file}, set no-cgroups = false.",
-        )
-    return None
+        if runtime != RUNTIME_NAME or fault.code not in CURED_BY_THE_GATE
+    ]
+    if not faults:
+        return None
+    # On its own, one step of several can make things worse.
+    is_alone = len(faults) == 1 and _advertises_only_present_gpus(snapshot)
+    fix = " ".join(remedy.text for remedy in faults[0].remedies) if is_alone else _ASK_DOCTOR
+    return Cause(faults[0].code, f"{faults[0].message} {fix}")
 
 
-def _ignores_swarm(toolkit: Toolkit, variable: str) -> Cause | None:
-    setting = f'swarm-resource = "{variable}" at the top of {toolkit.config_file}'
-    is_set = variable in toolkit.swarm_resource
-    if _IGNORES_SWARM.fullmatch(toolkit.version or "") and not uses_legacy_hook(toolkit):
-        return Cause(
-            "toolkit-ignores-swarm",
-            f"NVIDIA Container Toolkit {toolkit.version} ignores Swarm's assignment. "
-            f"Upgrade it to 1.19.0 or later{'' if is_set else f' and set {setting}'}, "
-            "or turn on the agent's gate.",
-        )
-    if not is_set:
-        return Cause(
-            "swarm-resource-mismatch" if toolkit.swarm_resource else "swarm-resource-unset",
-            f"The toolkit does not read Swarm's assignment. Set {setting}.",
-        )
-    return None
+def assignment_cause(value: str, snapshot: Snapshot) -> Cause:
+    """For a value in an assignment that the toolkit cannot honour."""
+    is_short = assignment.expand(value, [gpu.uuid for gpu in snapshot.gpus]) is not None
+    code = "count-not-uuid" if assignment.is_count(value) else "stale-uuid"
+    fix = "Run `swarm-gpu-agent sync`, drain the node and restart dockerd; then replace the task."
+    return Cause("truncated-uuid" if is_short else code, fix)
+
+
+def reload_revokes_access(snapshot: Snapshot) -> bool | None:
+    """Whether `systemctl daemon-reload` takes the GPUs from running containers. None if unknown."""
+    installed, setup, engine = snapshot.toolkit, snapshot.dockerd, snapshot.engine
+    if installed is not None and not installed.installed and installed.mode != "legacy":
+        return False
+    legacy = toolkit.uses_legacy_hook(installed) if installed and not installed.unparsable else None
+    driver = engine.cgroup_driver if engine else None
+    if driver is None and setup is not None and not setup.unparsable:
+        driver = options.cgroup_driver(setup) or setup.default_cgroup_driver
+    if legacy is False or driver not in (None, "systemd"):
+        return False
+    return True if legacy and driver else None
+
+
+def _advertises_only_present_gpus(snapshot: Snapshot) -> bool:
+    live = advertise.gpu_entries(
+        snapshot.engine.resources if snapshot.engine else (), snapshot.kind
+    )
+    present = {gpu.uuid for gpu in snapshot.gpus}
+    return present.issuperset(assignment.gpu_of(entry.partition("=")[2]) for entry in live)

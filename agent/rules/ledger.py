@@ -79,7 +79,7 @@ def _follow_up(action: Action, assessment: Assessment, settings: Respond, now: f
 
 def _setup(snapshot: Snapshot) -> str | None:
     toolkit, engine = snapshot.toolkit, snapshot.engine
-    if toolkit is None or toolkit.version is None or engine is None:
+    if toolkit is None or toolkit.version is None or toolkit.unparsable or engine is None:
         return None
     settings = (toolkit.version, toolkit.mode, toolkit.accepts_variables, toolkit.no_cgroups)
     return " ".join(map(str, (engine.default_runtime, *settings, *toolkit.swarm_resource)))

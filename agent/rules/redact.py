@@ -1,12 +1,19 @@
 """What may leave the node in a snapshot."""
 
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from agent.config import Config
 from agent.model import Container, Snapshot
+from agent.rules import advertise
 from agent.rules.answers import gpu_variables
+from agent.rules.doctor import options
 from agent.rules.exempt import matching_labels
 from agent.rules.respond import OPT_OUT_LABEL
+
+_OPEN_FLAGS = (advertise.FLAG, options.DEFAULT_RUNTIME, options.LIVE_RESTORE, "add-runtime")
 
 
 def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
@@ -26,3 +33,58 @@ def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
         return snapshot
     engine = replace(snapshot.engine, labels=())
     return replace(snapshot, containers=tuple(map(bare, snapshot.containers)), engine=engine)
+
+
+def settings(daemon_json: Mapping[str, Any]) -> dict[str, Any]:
+    """Every top-level key, but only the values that bear on GPUs."""
+    return dict.fromkeys(daemon_json) | gpu_settings(daemon_json)
+
+
+def gpu_settings(daemon_json: Mapping[str, Any]) -> dict[str, Any]:
+    kept: dict[str, Any] = {}
+    for key, value in daemon_json.items():
+        meant = options.meant_key(key)
+        if meant == options.RUNTIMES and isinstance(value, dict):
+            kept[key] = _nested(value, "path")
+        elif meant == options.EXEC_OPTS and isinstance(value, list):
+            kept[key] = list(filter(options.names_cgroup_driver, value))
+        elif meant in (advertise.KEY, options.DEFAULT_RUNTIME, options.LIVE_RESTORE):
+            kept[key] = value
+        elif isinstance(value, dict) and (inside := _nested(value)):
+            kept[key] = inside
+    return kept
+
+
+def flags(given: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    return {
+        flag: tuple(
+            v if flag in _OPEN_FLAGS or options.names_cgroup_driver(v) else "" for v in values
+        )
+        for flag, values in given.items()
+    }
+
+
+def without_values(message: str, daemon_json: Mapping[str, Any]) -> str:
+    """dockerd quotes the value that it objects to, or a part of it."""
+    message = re.sub(r"\S*(://|@)\S*", "...", message)
+    for value in sorted(_strings(daemon_json), key=len, reverse=True):
+        message = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "...", message)
+    return message
+
+
+def _nested(table: Mapping[str, Any], *also: str) -> dict[str, Any]:
+    kept = {}
+    for key, value in table.items():
+        if key in (*options.OFTEN_NESTED, *also):
+            kept[key] = value
+        elif isinstance(value, dict) and ((inside := _nested(value, *also)) or also):
+            kept[key] = inside
+    return kept
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and value:
+        yield value
+    elif isinstance(value, Mapping | list):
+        for child in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(child)

@@ -1,13 +1,15 @@
 """Why dockerd would not start with a given daemon.json: what `dockerd --validate` misses."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from agent.allocation.assignment import is_count
 from agent.model import Launch
 from agent.rules import advertise
 
-_KEY_FOR_FLAG = (
+KEY_FOR_FLAG = (
     {"add-runtime": "runtimes"}
     | {
         flag: f"{flag}s"
@@ -26,53 +28,69 @@ _UNLISTED_KEYS = {
     *("disable-legacy-registry", "features", "graph", "network-diagnostic-port", "restart"),
 }
 
+Flags = Mapping[str, tuple[str, ...]]
+
 
 def blockers(
     settings: Mapping[str, Any], launch: Launch, *, in_swarm: bool, known_flags: frozenset[str]
 ) -> list[str]:
     """Each is a cause and its fix."""
+    resources = advertise.in_file(settings, launch.config_file)
     found = [
-        *_flag_conflicts(settings, launch),
-        *_bad_resources(advertise.in_file(settings, launch.config_file)),
+        *(
+            f"{key!r} is in the file and dockerd also gets --{flag}; remove one of them."
+            for flag, key in conflicts(settings, launch.flags)
+        ),
+        *(f"{problem}; correct that." for _, problem in bad_resources(resources)),
         *_unregistered_runtime(settings, launch),
-    ]
-    if in_swarm and (settings.get("live-restore") or _is_on(launch, "live-restore")):
-        found.append("live-restore is on, which Swarm mode refuses; turn it off.")
-    if known_flags and "validate" not in known_flags:
-        known = {*known_flags, *_KEY_FOR_FLAG.values(), *_UNLISTED_KEYS}
-        found += [
+        *(
             f"This dockerd does not know the key {key!r}; correct or remove it."
-            for key, value in settings.items()
-            if key not in known and not isinstance(value, dict)  # it reads those keys' contents
-        ]
-    return found
+            for key in unknown_keys(settings, known_flags)
+        ),
+    ]
+    if in_swarm and (settings.get("live-restore") or is_on(launch.flags, "live-restore")):
+        found.append("live-restore is on, which Swarm mode refuses; turn it off.")
+    return list(dict.fromkeys(found))
 
 
-def _is_on(launch: Launch, flag: str) -> bool:
-    return launch.flags.get(flag, ("false",))[-1].lower() not in ("false", "f", "0")
+def is_on(flags: Flags, flag: str) -> bool:
+    return (flags.get(flag) or ("false",))[-1].lower() not in ("false", "f", "0")
 
 
-def _flag_conflicts(settings: Mapping[str, Any], launch: Launch) -> Iterator[str]:
-    for flag in launch.flags:
-        for key in {flag, _KEY_FOR_FLAG.get(flag, flag)}.intersection(settings):
+def conflicts(settings: Mapping[str, Any], flags: Flags) -> Iterator[tuple[str, str]]:
+    """Each flag that is in the file too, and its key there."""
+    for flag in filter(flags.get, flags):
+        for key in sorted({flag, KEY_FOR_FLAG.get(flag, flag)}.intersection(settings)):
             if key != advertise.FLAG:
-                yield f"{key!r} is in the file and dockerd also gets --{flag}; remove one of them."
+                yield flag, key
 
 
-def _bad_resources(resources: tuple[str, ...]) -> Iterator[str]:
-    values: dict[str, list[str]] = {}
-    for entry in resources:
-        if entry.count("=") != 1:
-            yield f"The resource {entry!r} is not KIND=value; correct or remove it."
-        else:
-            kind, value = map(str.strip, entry.split("="))
-            values.setdefault(kind, []).append(value)
-    for kind, entries in values.items():
-        counts = list(filter(is_count, entries))
-        if counts and len(entries) > 1:
-            yield f"The kind {kind!r} has a number beside other entries; keep one number, or names."
-        elif counts and counts[0].startswith("-"):
-            yield f"The kind {kind!r} has a negative count; correct it."
+def unknown_keys(
+    settings: Mapping[str, Any], known_flags: frozenset[str], objection: str = ""
+) -> tuple[str, ...]:
+    """By dockerd's `objection`; before 23.0, which cannot be asked, by the flags it lists."""
+    if named := re.search(r"don't match any configuration option: (.*)", objection):
+        return tuple(key for key in named[1].split(", ") if key in settings)
+    if not known_flags or "validate" in known_flags:
+        return ()
+    known = {*known_flags, *KEY_FOR_FLAG.values(), *_UNLISTED_KEYS}
+    # Of a key that holds an object, it reads the contents.
+    return tuple(
+        k for k, value in settings.items() if k not in known and not isinstance(value, dict)
+    )
+
+
+def bad_resources(resources: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The position of each entry that dockerd rejects, and why."""
+    pairs = [tuple(map(str.strip, entry.split("="))) for entry in resources]
+    per_kind = Counter(pair[0] for pair in pairs if len(pair) == 2)
+    for position, pair in enumerate(pairs):
+        if len(pair) != 2:
+            yield position, f"The resource {resources[position]!r} is not KIND=value"
+        elif is_count(pair[1]) and per_kind[pair[0]] > 1:
+            yield position, f"The kind {pair[0]!r} has a number beside other entries"
+        elif is_count(pair[1]) and pair[1].startswith("-"):
+            yield position, f"The kind {pair[0]!r} has a negative count"
 
 
 def _unregistered_runtime(settings: Mapping[str, Any], launch: Launch) -> Iterator[str]:

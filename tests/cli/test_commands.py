@@ -97,8 +97,8 @@ def test_status_says_what_it_cannot_see(agent, driver):
 
 def test_a_snapshot_is_judged_again_elsewhere(agent, tmp_path):
     saved = tmp_path / "node.json"
-    saved.write_text(snapshot_file.dumps(snapshot(*PILE_UP)))
-    assert snapshot_file.read(saved) == snapshot(*PILE_UP)
+    saved.write_text(snapshot_file.dumps(snapshot(*PILE_UP), config()))
+    assert snapshot_file.read(saved) == (snapshot(*PILE_UP), config())
     result = agent("status", "--json", "--from", saved)
     assert (result.returncode, json.loads(result.stdout)["findings"][0]["code"]) == (1, "wrong-gpu")
     saved.write_text(saved.read_text()[:-50])
@@ -110,7 +110,7 @@ def test_a_snapshot_keeps_only_what_the_rules_read():
     resources = {VARIABLE: A, "DOCKER_RESOURCE_TOKEN": "hunter2"}
     labels = {"auth": "hunter2", "team": "hunter2"}
     bare = redacted(snapshot(container("t.1", resources=resources, labels=labels)), settings)
-    assert "hunter2" not in snapshot_file.dumps(bare)
+    assert "hunter2" not in snapshot_file.dumps(bare, settings)
     (workload,) = assess(bare, settings).workloads
     assert (workload.assigned, workload.exempt) == ((A,), True)
 

@@ -35,7 +35,7 @@ def test_state_files(store):
 
 def test_a_snapshot():
     path = V1 / "snapshot.json"
-    assert_kept(json.loads(path.read_text()), asdict(snapshot_file.read(path)))
+    assert_kept(json.loads(path.read_text()), asdict(snapshot_file.read(path)[0]))
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_an_edit_changes_one_key_and_keeps_the_order(settings, indent, value):
 @pytest.mark.parametrize(
     ("raw", "message"),
     [
-        (b'{\n  "a": 1\n  "b": 2\n}', "line 3, column 3: Expecting ','"),
+        (b'{\n  "a": 1\n  "b": 2\n}', "line 3, column 3: a comma is missing"),
         (b'{\n  // note\n  "a": 1\n}', "line 2, column 3: JSON has no comments"),
         (b'{"a": [1,]}', "comma"),
         (b"{'a': 1}", "double quotes"),

@@ -49,7 +49,7 @@ def test_notify_reaches_an_abstract_socket(monkeypatch):
 def test_the_toolkit_is_read_again_when_it_changes(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     reader = ToolkitReader(tmp_path / "config.toml")
-    assert reader.read() is None
+    assert not reader.read().installed
     program = tmp_path / "nvidia-container-runtime"
     program.write_text("#!/bin/sh\necho NVIDIA Container Runtime version 1.18.1\necho runc 1.2\n")
     program.chmod(0o755)
@@ -59,7 +59,7 @@ def test_the_toolkit_is_read_again_when_it_changes(tmp_path, monkeypatch):
     (tmp_path / "config.toml").write_text(settings)
     assert (reader.read().mode, reader.read().swarm_resource) == ("legacy", ("A", "B"))
     (tmp_path / "config.toml").write_text("not toml")
-    assert reader.read() is None
+    assert reader.read().unparsable.place.line == 1
 
 
 def test_a_zombie_is_gone():

@@ -1,0 +1,75 @@
+"""`doctor`: what is wrong with the node's set-up, and the fixes in a safe order."""
+
+import contextlib
+import difflib
+import json
+from pathlib import Path
+
+import click
+
+from agent.cli.look import recall_or_look, thorough_look
+from agent.config import Config
+from agent.daemon import repair
+from agent.daemon.machine import this_machine
+from agent.daemon.observer import Observer
+from agent.encoding import decode_text, printable
+from agent.errors import Exit
+from agent.host import files
+from agent.report.diagnosis import print_diagnosis
+from agent.report.diagnosis_document import diagnosis_document
+from agent.rules import redact
+from agent.rules.doctor.examine import examine
+
+_EXITS = {"ok": Exit.OK, "faults": Exit.FAILED, "unknown": Exit.UNKNOWN}
+
+
+def run_doctor(
+    config: Config,
+    *,
+    as_json: bool = False,
+    fix: bool = False,
+    dry_run: bool = False,
+    source: Path | None = None,
+) -> Exit:
+    if fix:
+        _fix(config, dry_run, to_stderr=as_json)
+    diagnosis = examine(*recall_or_look(source, config, thorough=True))
+    if as_json:
+        click.echo(json.dumps(diagnosis_document(diagnosis), indent=2))
+    else:
+        print_diagnosis(diagnosis)
+    return _EXITS[diagnosis.verdict]
+
+
+def _fix(config: Config, dry_run: bool, to_stderr: bool) -> None:
+    def say(text: str) -> None:
+        click.echo(printable(text), err=to_stderr)
+
+    with contextlib.closing(this_machine(config)) as machine:
+        observer = Observer(machine, config)
+        steps = examine(thorough_look(observer), config).steps
+        rewrites = repair.rewrites(steps, observer.setup, machine.dockerd)
+    for rewrite in rewrites:
+        for line in _diff(rewrite):
+            say(line)
+        if not dry_run:
+            rewrite.write()
+            backup = f" The backup is {files.backup_path(rewrite.path)}." * bool(rewrite.before)
+            say(f"Wrote {rewrite.path}.{backup}")
+        say("")
+    if steps and not rewrites:
+        say("No edit is safe to make yet, so nothing was changed.")
+        say("")
+
+
+def _diff(rewrite: repair.Rewrite) -> list[str]:
+    before, after = map(decode_text, (rewrite.before, rewrite.after))
+    if rewrite.path.suffix != ".toml":  # daemon.json can hold a proxy's password
+        before, after = (
+            json.dumps(redact.gpu_settings(json.loads(text.strip() or "{}")), indent=2)
+            for text in (before, after)
+        )
+    names = (str(rewrite.path), f"{rewrite.path} (fixed)")
+    return list(
+        difflib.unified_diff(before.splitlines(), after.splitlines(), *names, n=2, lineterm="")
+    )

@@ -1,0 +1,46 @@
+"""The daemon's own `doctor`: it notices when another tool rewrites a file, and what that broke."""
+
+from agent.config import Config
+from agent.daemon.setup_watch import SetupWatch
+from agent.model import Snapshot
+from agent.report import log as report
+from agent.rules.doctor.examine import examine
+from agent.setup import Fault
+
+_ALREADY_FINDINGS = ("evidence-missing", "restart-pending", "driver-mismatch")
+
+
+class Checkup:
+    def __init__(self) -> None:
+        self.faults: dict[str, Fault] = {}
+        self._files: dict[str, object] = {}
+        self._situation: object = None
+
+    def review(self, snapshot: Snapshot, setup: SetupWatch, config: Config) -> None:
+        self._notice_rewrites(setup)
+        situation = (
+            *(snapshot.dockerd, snapshot.toolkit, snapshot.engine),
+            *(snapshot.gpus, snapshot.gpus_complete, config),
+        )
+        if situation == self._situation:
+            return
+        self._situation, diagnosis = situation, examine(snapshot, config)
+        found = {f.code: f for f in diagnosis.faults if f.code not in _ALREADY_FINDINGS}
+        for code in found.keys() - self.faults.keys():
+            report.setup_fault_opened(found[code], diagnosis)
+        if diagnosis.is_partial:  # a fault that cannot be seen has not ended
+            found = self.faults | found
+        for code in self.faults.keys() - found.keys():
+            report.log.info("setup_fault_resolved", code=code)
+        self.faults = found
+
+    def _notice_rewrites(self, setup: SetupWatch) -> None:
+        files: dict[str, object] = {}
+        if setup.dockerd is not None:
+            files[setup.dockerd.file] = setup.file.raw if setup.file else setup.dockerd.unparsable
+        if setup.toolkit is not None:
+            files[setup.toolkit.config_file] = setup.toolkit
+        for file, content in files.items():
+            if self._files.get(file, content) != content:
+                report.log.info("setup_changed", file=file)
+        self._files = files

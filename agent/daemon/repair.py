@@ -1,0 +1,67 @@
+"""`doctor --fix`: turns the steps that are safe now into new files, and writes them."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.daemon.machine import Dockerd
+from agent.daemon.setup_watch import SetupWatch
+from agent.errors import AgentError
+from agent.host import files, toolkit
+from agent.host.daemon_json import DaemonJson
+from agent.model import Launch
+from agent.rules import startup
+from agent.setup import Edit, Remedy
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    path: Path
+    before: bytes
+    after: bytes
+
+    def write(self) -> None:
+        files.replace_edited(self.path, self.before, self.after, files.backup_path(self.path))
+
+
+def rewrites(steps: Sequence[Remedy], setup: SetupWatch, dockerd: Dockerd) -> list[Rewrite]:
+    """daemon.json comes first, as the toolkit's edits may be safe only once it is written."""
+    ready = [step for step in steps if step.is_automatic]
+    for_dockerd = [e for step in ready if step.action == "edit-daemon-json" for e in step.edits]
+    for_toolkit = [e for step in ready if step.action != "edit-daemon-json" for e in step.edits]
+    planned = []
+    if for_dockerd and setup.file and setup.launch:
+        after = edited(setup.file, for_dockerd)
+        _check(setup.file, after, setup.launch, dockerd)
+        planned.append(Rewrite(after.path, setup.file.raw, after.raw))
+    if for_toolkit and setup.toolkit:
+        path = Path(setup.toolkit.config_file)
+        raw = toolkit.read_config(path)
+        planned.append(Rewrite(path, raw, toolkit.edited(raw, for_toolkit)))
+    return [rewrite for rewrite in planned if rewrite.after != rewrite.before]
+
+
+def edited(file: DaemonJson, edits: Sequence[Edit]) -> DaemonJson:
+    settings = copy.deepcopy(file.settings)
+    for edit in edits:
+        edit.apply(settings)
+    return file.with_settings(settings).without(file.settings.keys() - settings.keys())
+
+
+def _check(before: DaemonJson, after: DaemonJson, launch: Launch, dockerd: Dockerd) -> None:
+    """The file may have faults left for a person to mend, but it must gain none."""
+
+    def blockers(file: DaemonJson) -> set[str]:
+        try:
+            found = startup.blockers(file.settings, launch, in_swarm=True, known_flags=frozenset())
+        except AgentError as error:
+            return {error.cause}
+        return set(found)
+
+    had, gained = blockers(before), blockers(after) - blockers(before)
+    if not (had or dockerd.objection(launch, before.text)):
+        gained.update(filter(None, [dockerd.objection(launch, after.text)]))
+    if gained:
+        cause = f"dockerd would not start with the edited {after.path}: {' '.join(sorted(gained))}"
+        raise AgentError(cause, "Nothing was changed. Follow doctor's steps by hand.")

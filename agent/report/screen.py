@@ -1,0 +1,50 @@
+"""What the screens share. They get pasted into chats, so colour never carries meaning."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TextIO
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from agent.encoding import printable
+
+WIDTH = 100
+STYLES = {
+    "critical": "bold red",
+    "warning": "yellow",
+    "info": "cyan",
+    "drift": "bold red",
+    "faults": "bold red",
+    "unknown": "bold yellow",
+    "ok": "green",
+}
+
+
+def show(blocks: Iterable[RenderableType], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    coloured = stream.isatty() and not os.environ.get("NO_COLOR")
+    console = Console(file=stream, color_system="auto" if coloured else None)
+    console.width = min(console.width, WIDTH) if stream.isatty() else WIDTH
+    with console.capture() as capture:
+        for block in blocks:
+            console.print(block)
+            console.print()
+    lines = (line.rstrip() for line in capture.get().rstrip().split("\n"))
+    print("\n".join(lines), file=stream, flush=True)
+
+
+def labelled(rows: Iterable[tuple[Text, Text]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def text(words: str, style: str = "") -> Text:
+    """Unlike a plain string, a Text is never read as markup."""
+    return Text(printable(words), style)

@@ -1,0 +1,95 @@
+"""dockerd's options, each of which can come from its file or from a flag."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from agent.rules import advertise
+from agent.rules.startup import KEY_FOR_FLAG
+from agent.setup import DockerdSetup, Place
+
+DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS = (
+    "default-runtime",
+    "runtimes",
+    "live-restore",
+    "exec-opts",
+)
+GPU_KEYS = (advertise.KEY, DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS)
+# A brace in the wrong place puts these inside another key, where dockerd does not look.
+OFTEN_NESTED = (advertise.KEY, advertise.FLAG, DEFAULT_RUNTIME)
+_CGROUP_DRIVER = "native.cgroupdriver="
+
+
+class Value(NamedTuple):
+    text: str
+    place: Place
+
+
+class Stray(NamedTuple):
+    """A key that is not spelt, or not placed, as dockerd expects."""
+
+    path: tuple[str, ...]
+    meant: str
+    value: Any
+
+
+def meant_key(key: str) -> str | None:
+    """The key that this one is, or is a slip for. None if it is nothing that doctor knows."""
+    spelt = key.strip("- ").lower().replace("_", "-")
+    if spelt in KEY_FOR_FLAG:
+        return KEY_FOR_FLAG[spelt]
+    return next(iter(difflib.get_close_matches(spelt[:64], GPU_KEYS, 1, cutoff=0.85)), None)
+
+
+def strays(settings: Mapping[str, Any], at: tuple[str, ...] = ()) -> Iterator[Stray]:
+    for key, value in settings.items():
+        meant = meant_key(key) if not at or key in OFTEN_NESTED else None
+        if meant is not None and (at or key != meant):
+            yield Stray((*at, key), meant, value)
+        elif isinstance(value, dict):
+            yield from strays(value, (*at, key))
+
+
+def place_of(setup: DockerdSetup, key: str, item: int | None = None) -> Place:
+    lines = setup.lines.get(key, ())
+    position = 0 if item is None or item + 1 >= len(lines) else item + 1
+    return Place(setup.file, lines[position] if lines else None)
+
+
+def flag_values(setup: DockerdSetup, flag: str) -> list[Value]:
+    places = dict(enumerate(setup.flag_places.get(flag, ())))
+    return [
+        Value(text, places.get(number, Place("dockerd's command line")))
+        for number, text in enumerate(setup.flags.get(flag, ()))
+    ]
+
+
+def file_values(setup: DockerdSetup, key: str, value: Any) -> list[Value]:
+    items = value if isinstance(value, list) else [] if value is None else [value]
+    return [Value(str(item), place_of(setup, key, number)) for number, item in enumerate(items)]
+
+
+def default_runtime(setup: DockerdSetup) -> Value:
+    in_file = file_values(setup, DEFAULT_RUNTIME, setup.settings.get(DEFAULT_RUNTIME) or None)
+    return [Value("runc", Place(setup.file)), *in_file, *flag_values(setup, DEFAULT_RUNTIME)][-1]
+
+
+def runtime_programs(setup: DockerdSetup) -> dict[str, str]:
+    """By the name that each runtime is registered under."""
+    in_file = setup.settings.get(RUNTIMES)
+    entries = in_file.items() if isinstance(in_file, dict) else ()
+    programs = {name: str(e.get("path") or "") for name, e in entries if isinstance(e, dict)}
+    pairs = (text.partition("=") for text in setup.flags.get("add-runtime", ()))
+    return programs | {name: program for name, _, program in pairs}
+
+
+def names_cgroup_driver(option: object) -> bool:
+    return str(option).replace(" ", "").lower().startswith(_CGROUP_DRIVER)
+
+
+def cgroup_driver(setup: DockerdSetup) -> str | None:
+    """None if it is left to the default."""
+    in_file = file_values(setup, EXEC_OPTS, setup.settings.get(EXEC_OPTS))
+    options = [value.text for value in (*in_file, *flag_values(setup, "exec-opt"))]
+    chosen = [option.partition("=")[2].strip() for option in filter(names_cgroup_driver, options)]
+    return chosen[-1] if chosen else None

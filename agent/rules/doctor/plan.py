@@ -1,0 +1,69 @@
+"""Puts the fixes in an order in which no step breaks a task that could start before it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import get_args
+
+from agent.setup import Action, Fault, Remedy
+
+_ORDER: tuple[Action, ...] = get_args(Action)
+_MAX_SENTENCES = 4
+_FOR_NEW_CONTAINERS = ("edit-toolkit", "upgrade-toolkit", "grant-access", "sync")
+_UNIT_RELOAD = (
+    "`systemctl daemon-reload`, which can take the GPUs from running containers, and then "
+)
+
+
+def merged(faults: Iterable[Fault]) -> list[Fault]:
+    """One for each code, in the order to fix them."""
+    by_code: dict[str, list[Fault]] = {}
+    for fault in faults:
+        by_code.setdefault(fault.code, []).append(fault)
+    return sorted(map(_merge, by_code.values()), key=_first_step)
+
+
+def steps(faults: Sequence[Fault], *, stopped: bool, has_tasks: bool) -> tuple[Remedy, ...]:
+    remedies = _distinct(remedy for fault in faults for remedy in fault.remedies)
+    actions = {remedy.action for remedy in remedies}
+    planned = [remedy for remedy in remedies if remedy.action != "apply"]
+    if any(remedy.needs for remedy in remedies):
+        planned.append(_apply(remedies, stopped))
+    if has_tasks and actions.intersection(_FOR_NEW_CONTAINERS):
+        text = (
+            "Running tasks keep what they have. When their jobs allow, replace those that "
+            "`swarm-gpu-agent status` flags: `docker service update --force SERVICE`."
+        )
+        planned.append(Remedy("replace-tasks", text))
+    return tuple(sorted(planned, key=lambda remedy: _ORDER.index(remedy.action)))
+
+
+def _apply(remedies: Sequence[Remedy], stopped: bool) -> Remedy:
+    first = _UNIT_RELOAD if any(remedy.action == "edit-flags" for remedy in remedies) else ""
+    if stopped:
+        command = "`systemctl reset-failed docker; systemctl start docker`"
+        return Remedy("apply", f"Start dockerd: run {first}{command}.", needs="restart")
+    if all(remedy.needs != "restart" for remedy in remedies):
+        return Remedy("apply", "Run `systemctl reload docker`.", needs="reload")
+    text = f"Drain the node, as a restart stops every container. Run {first}"
+    return Remedy("apply", f"{text}`systemctl restart docker`.", needs="restart")
+
+
+def _merge(alike: list[Fault]) -> Fault:
+    gravest = min(alike, key=lambda fault: fault.severity != "critical")
+    sentences = list(dict.fromkeys(fault.message for fault in alike))
+    if len(sentences) > _MAX_SENTENCES:
+        sentences[_MAX_SENTENCES - 1 :] = [f"So do {len(sentences) - _MAX_SENTENCES + 1} more."]
+    return replace(
+        gravest,
+        message=" ".join(sentences),
+        places=tuple(dict.fromkeys(place for fault in alike for place in fault.places)),
+        remedies=_distinct(remedy for fault in alike for remedy in fault.remedies),
+    )
+
+
+def _distinct(remedies: Iterable[Remedy]) -> tuple[Remedy, ...]:
+    return tuple({(remedy.text, remedy.needs): remedy for remedy in remedies}.values())
+
+
+def _first_step(fault: Fault) -> int:
+    return min((_ORDER.index(remedy.action) for remedy in fault.remedies), default=len(_ORDER))

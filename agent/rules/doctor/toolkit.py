@@ -1,0 +1,147 @@
+"""Whether the NVIDIA Container Toolkit gives each task the GPUs that Swarm assigned to it."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from agent.allocation.assignment import VARIABLE_PREFIX
+from agent.phrases import listing
+from agent.rules.doctor.startup import unparsable
+from agent.setup import (
+    ACCEPT_VARIABLES,
+    MODE,
+    NO_CGROUPS,
+    SWARM_RESOURCE,
+    Edit,
+    Fault,
+    Place,
+    Remedy,
+    Toolkit,
+)
+
+# Outside legacy mode, these read only NVIDIA_VISIBLE_DEVICES.
+_IGNORES_SWARM = re.compile(r"1\.(\d|1[0-7])\..*|1\.18\.[012]\b.*|1\.19\.0[-~]rc\.1")
+_EVERY_GPU = "A task from a CUDA image gets every GPU, so replicas pile up on the first."
+
+
+def faults(toolkit: Toolkit, variables: Sequence[str], wait: str = "") -> Iterator[Fault]:
+    """`variables` are Swarm's, if known. `wait` is why honouring them now would break tasks."""
+    if toolkit.unparsable:
+        yield unparsable("invalid-toml", toolkit.unparsable, "No container can start under it.")
+        return
+    yield from _denies_devices(toolkit, wait)
+    if ignores_swarm(toolkit):
+        text = "Upgrade it to 1.19.0 or later, or turn on the agent's gate."
+        otherwise = (
+            'mode = "legacy" works too, but under the systemd cgroup driver any '
+            "`systemctl daemon-reload` then takes the GPUs from running jobs."
+        )
+        yield Fault(
+            "toolkit-ignores-swarm",
+            f"NVIDIA Container Toolkit {toolkit.version} ignores Swarm's assignment.",
+            _EVERY_GPU,
+            (_place(toolkit, *MODE),),
+            (Remedy("upgrade-toolkit", text, wait=wait, otherwise=otherwise),),
+        )
+    yield from _swarm_resource(toolkit, variables, wait)
+
+
+def uses_legacy_hook(toolkit: Toolkit) -> bool | None:
+    if toolkit.mode != "auto":
+        return toolkit.mode == "legacy"
+    release = re.match(r"(\d{1,4})\.(\d{1,4})", toolkit.version or "")
+    return None if release is None else (int(release[1]), int(release[2])) < (1, 18)
+
+
+def ignores_swarm(toolkit: Toolkit) -> bool:
+    return _needs_legacy_mode(toolkit) and not uses_legacy_hook(toolkit)
+
+
+def reload_hazard(toolkit: Toolkit, gated: bool) -> Fault:
+    """For a node in legacy mode with the systemd cgroup driver."""
+    cdi_works = bool(toolkit.version) and not _needs_legacy_mode(toolkit)
+    cdi_works |= gated and (toolkit.version or "").startswith("1.18.")
+    remedies = []
+    if not cdi_works:
+        text = "Drain the node, then upgrade the toolkit to 1.19.0 or later."
+        otherwise = (
+            'Or set "exec-opts": ["native.cgroupdriver=cgroupfs"] in daemon.json, which does need '
+            "a dockerd restart."
+        )
+        remedies.append(Remedy("upgrade-toolkit", text, otherwise=otherwise))
+    if toolkit.mode == "legacy":
+        wait = "" if cdi_works else "Not before the upgrade: 1.18 would then ignore Swarm."
+        remedies.append(_setting(toolkit, MODE, "auto", wait))
+    return Fault(
+        "reload-revokes-access",
+        "The toolkit runs in legacy mode, and dockerd uses the systemd cgroup driver.",
+        "Any `systemctl daemon-reload`, as package upgrades run it, takes the GPUs from running "
+        'containers: "Failed to initialize NVML: Unknown Error".',
+        (_place(toolkit, *MODE),),
+        tuple(remedies),
+        "warning",
+    )
+
+
+def name_variables(toolkit: Toolkit, variables: Sequence[str], wait: str) -> Remedy:
+    value = ",".join(variables)
+    text = f'Set {SWARM_RESOURCE} = "{value}" at the top of {toolkit.config_file}'
+    strays = [Edit((*table.split("."), SWARM_RESOURCE)) for table in toolkit.misplaced]
+    text += ", above the first [table], and remove the other." if strays else "."
+    return Remedy("edit-toolkit", text, (*strays, Edit((SWARM_RESOURCE,), value)), wait=wait)
+
+
+def _needs_legacy_mode(toolkit: Toolkit) -> bool:
+    return _IGNORES_SWARM.fullmatch(toolkit.version or "") is not None
+
+
+def _denies_devices(toolkit: Toolkit, wait: str) -> Iterator[Fault]:
+    if not toolkit.accepts_variables:
+        yield Fault(
+            "envvar-refused",
+            "The toolkit refuses GPU requests from unprivileged containers.",
+            "Tasks start with their UUID in the environment, but with no GPU.",
+            (_place(toolkit, ACCEPT_VARIABLES),),
+            (_setting(toolkit, (ACCEPT_VARIABLES,), True, wait),),
+        )
+    if toolkit.no_cgroups and uses_legacy_hook(toolkit):
+        yield Fault(
+            "no-cgroups",
+            "no-cgroups is on, a setting for rootless Docker, so the toolkit grants no access.",
+            'Tasks see their GPU but cannot open it: "Failed to initialize NVML: Unknown Error".',
+            (_place(toolkit, *NO_CGROUPS),),
+            (_setting(toolkit, NO_CGROUPS, False, ""),),
+        )
+
+
+def _swarm_resource(toolkit: Toolkit, variables: Sequence[str], wait: str) -> Iterator[Fault]:
+    named, place = toolkit.swarm_resource, _place(toolkit, SWARM_RESOURCE)
+    remedies = (name_variables(toolkit, variables, wait),) if variables else ()
+    if not named and toolkit.misplaced:
+        table, named = next(iter(toolkit.misplaced.items()))
+        place = _place(toolkit, table, SWARM_RESOURCE)
+        message = f"{SWARM_RESOURCE} is under [{table}], where the toolkit ignores it."
+        yield Fault("swarm-resource-misplaced", message, _EVERY_GPU, (place,), remedies)
+    elif not named:
+        message = f"{SWARM_RESOURCE} is not set, so the toolkit does not read Swarm's assignment."
+        yield Fault("swarm-resource-unset", message, _EVERY_GPU, (place,), remedies)
+        return
+    unread = [variable for variable in variables if variable not in named]
+    if not variables and not any(_could_be_swarms(name) for name in named):
+        unread = [f"{VARIABLE_PREFIX} and the kind in upper case"]
+    if unread:
+        message = f"{SWARM_RESOURCE} names {listing(named)}, but Swarm sets {listing(unread)}."
+        yield Fault("swarm-resource-mismatch", message, _EVERY_GPU, (place,), remedies)
+
+
+def _could_be_swarms(name: str) -> bool:
+    return name.startswith(VARIABLE_PREFIX) and name == name.upper()
+
+
+def _setting(toolkit: Toolkit, path: tuple[str, ...], value: str | bool, wait: str) -> Remedy:
+    spelt = f'"{value}"' if isinstance(value, str) else str(value).lower()
+    text = f"Set {path[-1]} = {spelt} in {toolkit.config_file}."
+    return Remedy("grant-access", text, (Edit(path, value),), wait=wait)
+
+
+def _place(toolkit: Toolkit, *path: str) -> Place:
+    return Place(toolkit.config_file, toolkit.lines.get(".".join(path)))

@@ -1,0 +1,122 @@
+"""A node that exists only as files, read by the real readers."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+from agent.daemon import repair
+from agent.daemon.setup_watch import SetupWatch
+from agent.host import toolkit
+from agent.host.dockerd import parse_flags
+from agent.model import Engine, Gpu, Launch, Snapshot
+from agent.rules import startup
+from agent.rules.doctor import options
+from agent.rules.doctor.examine import examine
+from tests.scenes import VARIABLE, A, B, config
+
+CASES = Path(__file__).with_name("field_cases")
+KEY = "node-generic-resources"
+RUNTIMES = {"nvidia": {"path": "nvidia-container-runtime"}}
+HEALTHY = {
+    "default-runtime": "nvidia",
+    "runtimes": RUNTIMES,
+    KEY: [f"NVIDIA-GPU={A}", f"NVIDIA-GPU={B}"],
+}
+HEALTHY_TOML = f'swarm-resource = "{VARIABLE}"\n'
+
+
+class PaperNode:
+    def __init__(
+        self,
+        folder,
+        settings=HEALTHY,
+        toml=HEALTHY_TOML,
+        flags="",
+        version="1.19.0",
+        driver="cgroupfs",
+        gpus=(A, B),
+        **sections,
+    ):
+        """`settings` may be the file's text. None stands for a missing file, or toolkit."""
+        self.json_file, self.toml_file = folder / "daemon.json", folder / "config.toml"
+        text = settings if isinstance(settings, str | None) else json.dumps(settings, indent=2)
+        for file, content in ((self.json_file, text), (self.toml_file, toml)):
+            if content is not None:
+                file.write_bytes(content.encode())
+        self.flags = parse_flags(flags.split())
+        self.version, self.driver = version, driver
+        self.gpus = tuple(Gpu(uuid, index, index, "H100") for index, uuid in enumerate(gpus))
+        (folder / "gate").touch()
+        gate = {"path": folder / "gate"} | sections.pop("gate", {})
+        self.config = config(paths={"state": folder}, gate=gate, **sections)
+        self.engine = None
+        self.start()
+
+    @classmethod
+    def from_case(cls, folder, name):
+        case = json.loads((CASES / name / "case.json").read_text())
+        files = {file.name: file.read_text() for file in (CASES / name).iterdir()}
+        node = cls(
+            folder,
+            files.get("daemon.json"),
+            files.get("config.toml"),
+            files.get("dockerd-args", ""),
+            case["toolkit_version"],
+            case["cgroup_driver"],
+            [gpu["uuid"] for gpu in case["gpus"]],
+        )
+        return node, case["causes"]
+
+    def launch(self):
+        return Launch("dockerd", str(self.json_file), self.flags, True, self.engine and 1.0)
+
+    def objection(self, launch, text):
+        return None
+
+    def start(self):
+        """As dockerd does, it stays down if its settings are bad."""
+        self.engine = None
+        watch = self._watch()
+        if watch.config is None or startup.blockers(
+            watch.file.settings, watch.launch, in_swarm=False, known_flags=frozenset()
+        ):
+            return
+        default = options.default_runtime(watch.dockerd).text
+        driver = options.cgroup_driver(watch.dockerd) or self.driver
+        self.engine = Engine("28", watch.config.resources, default, cgroup_driver=driver)
+
+    def snapshot(self, **fields):
+        watch = self._watch()
+        seen = {
+            "gpus": self.gpus,
+            "gpus_complete": True,
+            "engine": self.engine,
+            "configured": watch.config and watch.config.resources,
+            "dockerd": watch.dockerd,
+            "toolkit": watch.toolkit,
+        }
+        return Snapshot("node-1", watch.kind, **seen | fields)
+
+    def examine(self, **fields):
+        return examine(self.snapshot(**fields), self.config)
+
+    def codes(self, **fields):
+        return sorted(fault.code for fault in self.examine(**fields).faults)
+
+    def fix(self, steps=None):
+        for rewrite in repair.rewrites(steps or self.examine().steps, self._watch(), self):
+            rewrite.write()
+
+    def settings(self):
+        return json.loads(self.json_file.read_text())
+
+    def _watch(self):
+        def read_toolkit(*_):
+            raw = toolkit.read_config(self.toml_file)
+            return toolkit.parse(raw, str(self.toml_file), self.version, bool(self.version))
+
+        watch = SetupWatch(SimpleNamespace(dockerd=self, toolkit=read_toolkit), self.config)
+        watch.read(self.config, self.engine)
+        watch.dockerd = watch.dockerd and replace(watch.dockerd, default_cgroup_driver=self.driver)
+        return watch

@@ -1,0 +1,161 @@
+# ruff: noqa: E501 - one case a line
+import json
+from dataclasses import replace
+
+import pytest
+
+from agent.model import Gap
+from tests.doctor.paper_node import CASES, HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
+from tests.scenes import GONE, VARIABLE, A, B
+
+GATED = {
+    "default-runtime": "swarm-gpu-gate",
+    "runtimes": RUNTIMES | {"swarm-gpu-gate": {"path": "/gate"}},
+}
+LEGACY = HEALTHY_TOML + '[nvidia-container-runtime]\nmode = "legacy"\n'
+
+
+def settings(changes=None, without=()):
+    return {k: v for k, v in (HEALTHY | (changes or {})).items() if k not in without}
+
+
+def listing(*entries):
+    return {"settings": settings({KEY: [e if "=" in e else f"NVIDIA-GPU={e}" for e in entries]})}
+
+
+@pytest.mark.parametrize("name", sorted(case.name for case in CASES.iterdir() if case.is_dir()))
+def test_field_cases(tmp_path, name):
+    node, causes = PaperNode.from_case(tmp_path, name)
+    assert node.codes() == sorted(causes)
+    diagnosis = node.examine()
+    assert all(diagnosis.steps_for(fault) for fault in diagnosis.faults)
+
+
+# fmt: off
+KINDS_OF_FAULT = [
+    ({}, ""),
+    (listing(A.upper(), f" NVIDIA-GPU = {B} "), ""),
+    (listing(A, B, "GPU_MEMORY=80", "AMD-GPU=2", "fpga=GPUish"), ""),
+    (listing(A), "missing-gpu"),
+    (listing(A) | {"gpus": (A,)}, ""),
+    (listing(GONE), "stale-uuid"),
+    (listing("all"), "stale-uuid"),
+    (listing(A[4:], B), "missing-gpu stale-uuid"),
+    (listing(A[:12], A, B), "duplicate-uuid truncated-uuid"),
+    (listing(A[:12].upper()), "missing-gpu truncated-uuid"),
+    (listing(f"{A}::0", f"{A}::1", B), "stale-uuid"),
+    (listing(A, B, f"gpu={A}"), "duplicate-uuid swarm-resource-mismatch"),
+    (listing(A, "1"), "count-not-uuid missing-gpu unparsable-resources"),
+    (listing(A, B, "VRAM=1", "VRAM=2"), "unparsable-resources"),
+    (listing(A, B, "a=b=c"), "unparsable-resources"),
+    (listing("VRAM=80"), "not-advertised"),
+    (listing("cuda=2") | {"toml": 'swarm-resource = "DOCKER_RESOURCE_CUDA"'}, "count-not-uuid"),
+    (listing(f"a={A}", f"b={B}") | {"toml": 'swarm-resource="DOCKER_RESOURCE_A, DOCKER_RESOURCE_B"'}, ""),
+    ({"settings": settings({KEY: [A, B]})}, "unparsable-resources"),
+    ({"settings": settings({KEY: f"NVIDIA-GPU={A}"})}, "missing-gpu unparsable-resources"),
+    ({"settings": settings({KEY: {"NVIDIA-GPU": 2}})}, "unparsable-resources"),
+    ({"settings": settings({KEY: []})}, "not-advertised"),
+    ({"settings": None, "toml": None, "version": None}, "not-advertised runtime-missing swarm-resource-unset"),
+    ({"settings": settings({"node_generic_resources": [f"gpu={A[:12]}"]}, [KEY])},
+     "missing-gpu misspelled-key not-advertised swarm-resource-mismatch truncated-uuid"),
+    ({"settings": settings({"node-generic-resource": HEALTHY[KEY]})}, "misspelled-key"),
+    ({"settings": settings({"defaultRuntime": "nvidia"}, ["default-runtime"])}, "misspelled-key runtime-not-default"),
+    ({"settings": settings({"runtime": RUNTIMES}, ["runtimes"])}, "misspelled-key runtime-missing"),
+    ({"settings": settings({"runtimes": {"nvidia": RUNTIMES["nvidia"] | {KEY: HEALTHY[KEY]}}}, [KEY])},
+     "misspelled-key not-advertised"),
+    ({"settings": settings({"exec-opt": ["native.cgroupdriver=cgroupfs"]})}, "misspelled-key"),
+    ({"settings": settings({"exec-root": "/x", "default-ulimits": {}, "log-opts": {}, "dns": []})}, ""),
+    ({"settings": settings({"default-runtime": "nvida"})}, "runtime-not-default"),
+    ({"settings": settings({"default-runtime": "gpu", "runtimes": {"gpu": RUNTIMES["nvidia"]}})}, ""),
+    ({"settings": settings({"runtimes": {"nvidia": {"path": "nvidia-container-runtime-hook"}}})}, "runtime-missing"),
+    ({"settings": settings({"live-restore": False})}, ""),
+    ({"flags": "--live-restore"}, "live-restore"),
+    ({"flags": "--live-restore=false"}, ""),
+    ({"flags": "-H fd://", "settings": settings({"hosts": ["tcp://127.0.0.1:2375"]})}, "flag-file-conflict"),
+    ({"flags": "--add-runtime=x=/x"}, "flag-file-conflict"),
+    ({"settings": "{,}", "toml": ""}, "invalid-json swarm-resource-unset"),
+    ({"settings": "[" * 5000}, "invalid-json"),
+    ({"version": None}, "toolkit-missing"),
+    ({"toml": "swarm-resource = DOCKER_RESOURCE_GPU"}, "invalid-toml"),
+    ({"toml": "\ufeff" + HEALTHY_TOML.replace("\n", "\r\n")}, ""),
+    ({"toml": 'swarm-resource = ""'}, "swarm-resource-unset"),
+    ({"toml": f'swarm_resource = "{VARIABLE}"'}, "swarm-resource-unset"),
+    ({"toml": f'swarm-resource = "{VARIABLE.lower()}"'}, "swarm-resource-mismatch"),
+    ({"toml": 'swarm-resource = "gpu"', "settings": settings(None, [KEY])}, "not-advertised swarm-resource-mismatch"),
+    ({"toml": '[a.b]\nswarm-resource = "X"'}, "swarm-resource-mismatch swarm-resource-misplaced"),
+    ({"toml": HEALTHY_TOML + '[a]\nswarm-resource = "X"'}, ""),
+    ({"toml": HEALTHY_TOML + "[nvidia-container-cli]\nno-cgroups = true"}, ""),
+    ({"toml": LEGACY + "[nvidia-container-cli]\nno-cgroups = true", "driver": "systemd"}, "no-cgroups reload-revokes-access"),
+    ({"toml": LEGACY, "driver": "systemd", "flags": "--exec-opt native.cgroupdriver=cgroupfs"}, ""),
+    ({"version": "1.19.0~rc.1"}, "toolkit-ignores-swarm"),
+    ({"version": "1.18.2", "toml": ""}, "swarm-resource-unset toolkit-ignores-swarm"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("node", "codes"), KINDS_OF_FAULT)
+def test_each_kind_of_fault(tmp_path, node, codes):
+    node = PaperNode(tmp_path, **node)
+    assert node.codes() == sorted(codes.split())
+    diagnosis = node.examine()
+    assert all(diagnosis.steps_for(fault) for fault in diagnosis.faults)
+
+
+def test_what_the_gate_cures_is_no_fault_behind_it(tmp_path):
+    short = settings(GATED | {KEY: [f"gpu={A[:12]}::0", f"gpu={A[:12]}::1", f"gpu={B}"]})
+    diagnosis = PaperNode(tmp_path, short, toml="", version="1.18.1").examine()
+    assert diagnosis.faults == ()
+    assert "toolkit-ignores-swarm" in diagnosis.notes[0]
+    node = PaperNode(tmp_path, settings(GATED | {KEY: ["gpu=2"]}), LEGACY, driver="systemd")
+    assert node.codes() == ["count-not-uuid", "reload-revokes-access"]
+
+
+def test_a_gate_that_is_only_configured_cures_nothing_yet(tmp_path):
+    diagnosis = PaperNode(tmp_path, version="1.18.1", gate={"enabled": True}).examine()
+    assert [fault.code for fault in diagnosis.faults] == ["toolkit-ignores-swarm"]
+    assert [step.action for step in diagnosis.steps] == ["sync"]
+
+
+def test_the_advice_for_toolkit_1_18(tmp_path):
+    (step,) = PaperNode(tmp_path, version="1.18.1").examine().steps
+    assert all(
+        words in step.text + step.otherwise
+        for words in ("1.19.0", "gate", '"legacy"', "daemon-reload")
+    )
+
+
+def test_gpus_that_are_kept_from_swarm_are_not_missing(tmp_path):
+    node = PaperNode(tmp_path, **listing(A))
+    node.config = node.config.model_copy(update={"gpus": type(node.config.gpus)(exclude=[B])})
+    assert node.codes() == []
+
+
+def test_faults_have_their_file_and_line(tmp_path):
+    toml = '# a comment\n\n[nvidia-ctk]\n"swarm-resource" = "X"\n'
+    node = PaperNode(tmp_path, settings({KEY: [f"x={A}", f"x={GONE}"], "live-restore": True}), toml)
+    places = {fault.code: fault.places[0] for fault in node.examine().faults}
+    lines = {file: file.read_text().split("\n") for file in (node.json_file, node.toml_file)}
+    for code, file, words in (
+        ("stale-uuid", node.json_file, GONE),
+        ("live-restore", node.json_file, "live-restore"),
+        ("swarm-resource-misplaced", node.toml_file, "swarm-resource"),
+    ):
+        assert places[code].file == str(file)
+        assert words in lines[file][places[code].line - 1]
+
+
+def test_without_nvml_no_uuid_is_called_stale_or_dropped(tmp_path):
+    node = PaperNode(tmp_path, **listing(GONE))
+    blind = {"gpus": (), "gpus_complete": False, "gaps": (Gap("nvml", "It hung.", "Look."),)}
+    diagnosis = node.examine(**blind)
+    assert (node.codes(**blind), diagnosis.verdict) == (["evidence-missing"], "unknown")
+    node = PaperNode(tmp_path, **listing("2"), toml="")
+    assert not any(step.is_automatic for step in node.examine(**blind).steps)
+
+
+def test_a_file_that_dockerd_has_not_loaded_is_not_yet_a_cure(tmp_path):
+    node = PaperNode(tmp_path, settings({"default-runtime": "runc"}))
+    node.json_file.write_text(json.dumps(HEALTHY))
+    assert (node.codes(), node.examine().steps[0].needs) == (["runtime-not-default"], "reload")
+    node.engine = replace(node.engine, resources=(), default_runtime="nvidia")
+    assert (node.codes(), node.examine().steps[0].needs) == (["restart-pending"], "restart")
