@@ -171,7 +171,7 @@ class Resources:
             yield self._fault("missing-gpu", message, "No task is given it.", place, "warning")
 
     def _offered(self) -> list[str]:
-        wanted = advertise.wanted((), self._kind, self._reading, self._config.gpus).resources
+        wanted = advertise.wanted((), self._kind, self._reading, self._config).resources
         entries = self._gpu_entries(self._values(wanted))
         return list(dict.fromkeys(entry.gpu for entry in entries if entry.gpu))
 
@@ -187,7 +187,7 @@ class Resources:
                 if entry.gpu and _identity(entry) not in seen:
                     seen.add(_identity(entry))
                     kept.append(f"{entry.kind}={''.join(_identity(entry))}")
-        return advertise.wanted(kept, self._kind, self._reading, self._config.gpus).resources
+        return advertise.wanted(kept, self._kind, self._reading, self._config).resources
 
     def _gpu_entries(self, values: Sequence[Value]) -> list[Entry]:
         toolkit = self._snapshot.toolkit
