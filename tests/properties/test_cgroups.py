@@ -1,0 +1,52 @@
+"""/proc/PID/cgroup and stat. A process chooses its own name, and may name its own sub-cgroups."""
+
+import io
+from unittest import mock
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent.host import procfs
+from tests.properties.texts import hex_ids, made_of
+
+# The kernel refuses only these in the name of a cgroup.
+folders = made_of("docker", ".scope", ":", "0::", "a" * 63, "b" * 65).map(
+    lambda text: text.translate(dict.fromkeys(map(ord, "\n/\0")))
+)
+names = st.one_of(st.binary(max_size=15), st.sampled_from([b") R 1 1 1 1 1 4", b"a\nb", b"\xff)"]))
+LAYOUTS = ("/docker/{}", "/system.slice/docker-{}.scope", "/a.slice:docker:{}", "/../../{}")
+
+
+def proc(cgroup, name=b"job", hierarchy=""):
+    files = {
+        "cgroup": cgroup,
+        "comm": name + b"\n",
+        "stat": b"7 (" + name + b") S 3 7 7 0 -1 4194560" + b" 0" * 43 + b"\n",
+    }
+
+    def open_file(path, *_arguments, **_options):
+        if not str(path).startswith("/proc/7/"):
+            raise FileNotFoundError(path)
+        return io.BytesIO(files[str(path).rpartition("/")[2]])
+
+    return mock.patch.multiple(
+        procfs, create=True, open=open_file, device_hierarchy=lambda: hierarchy
+    )
+
+
+@given(
+    st.lists(hex_ids, max_size=2, unique=True),
+    st.sampled_from(LAYOUTS),
+    folders,
+    names,
+    st.booleans(),
+)
+def test_the_ids_are_found_outermost_first_in_every_layout(ids, layout, folder, name, is_v2):
+    path = "".join(map(layout.format, ids)) + f"/x{folder}x"
+    lines = [f"0::{path}"] if is_v2 else ["9:name=systemd:/", f"4:cpu,devices:{path}", "0::/"]
+    with proc("\n".join([*lines, ""]).encode(), name, "" if is_v2 else "devices"):
+        process = procfs.process(7)
+        assert procfs.parent_of(7) == 3
+    assert process.container_ids[: len(ids)] == tuple(ids)
+    assert all(len(each) == 64 for each in process.container_ids)
+    assert process.name.encode() == name or not name.isascii()

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent.config import Config, split_address
+from agent.config_file import parse_config
+from agent.errors import ConfigError
+from tests.properties.texts import damaged, json_values, made_of
+
+EXAMPLE = (Path(__file__).parents[2] / "config.example.yaml").read_text()
+SECTIONS = {name: list(keys or ()) for name, keys in yaml.safe_load(EXAMPLE).items()}
+KEYS = [(section, key) for section, keys in SECTIONS.items() for key in keys]
+scalars = made_of("30s", "all", "off", "true", "/run", "http://", "GPU-", "a:1", max_size=3)
+entries = st.dictionaries(st.sampled_from(["url", "name", "headers", "service", "typo"]), scalars)
+
+
+def check(text):
+    try:
+        outcome = parse_config(text, "config.yaml")
+    except ConfigError as error:
+        outcome = error
+    if not isinstance(outcome, Config):
+        assert outcome.cause.startswith("config.yaml")
+        assert "config check" in outcome.fix
+        return
+    if outcome.metrics.listen:
+        assert 0 < split_address(outcome.metrics.listen)[1] < 2**16
+
+
+@settings(max_examples=40)
+@given(damaged(st.just(EXAMPLE)))
+def test_the_example_with_any_slip_is_a_config_or_an_error_that_names_the_file(text):
+    check(text)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(KEYS), st.one_of(scalars, json_values, st.lists(entries | scalars)))
+def test_so_is_any_value_under_any_key(place, value):
+    section, key = place
+    check(yaml.safe_dump({section: {key: value}}))
