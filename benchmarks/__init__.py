@@ -1,0 +1,1 @@
+"""Benchmarks and the soak test. docs/benchmarks.md gives the method."""

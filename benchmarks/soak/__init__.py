@@ -1,0 +1,1 @@
+"""Churns tasks while it injects faults, and holds the agent's log against what it planted."""
