@@ -1,0 +1,68 @@
+"""How long `status` takes, and how much the gate adds to a call of the runtime."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from benchmarks import peers
+from benchmarks.results import Result, medians
+from benchmarks.scene import CONTAINERS, Scene
+from tests.rig.node import Node
+from tests.rig.product import COMMAND
+from tests.rig.toolkit import SWARM_RESOURCE
+
+_LOOP, _NVITOP = "a loop of `docker inspect`", "`nvitop -1`"
+_STUB, _NEXT_RUNTIME = "/usr/local/lib/swarm-gpu-agent/gate", "/bin/true"
+_BUNDLES = "/run/containerd/io.containerd.runtime.v2.task/moby"
+
+
+def status(scene: Scene) -> Iterator[Result]:
+    scene.install_peers()
+    screen = scene.node.run(peers.NVITOP, "-1").stdout
+    unlisted = [pid for pid in scene.gpu_pids() if not re.search(rf"\b{pid}\b", screen)]
+    assert not unlisted, f"nvitop does not list {unlisted}:\n{screen}"
+    commands = {
+        "status": f"{COMMAND} status",
+        _LOOP: 'for id in $(docker ps --quiet); do docker inspect "$id"; done',
+        _NVITOP: f"{peers.NVITOP} -1",
+    }
+    times = _timed(scene.node, commands, rounds=9)
+    own, measure = times.pop("status"), f"`status`, {CONTAINERS} containers, median"
+    yield Result("status", measure, own, "ms", times[_LOOP] / 3, "a third of the loop", times)
+
+
+def gate(scene: Scene) -> Iterator[Result]:
+    """Calls the stub as containerd does, beside real bundles. It leaves the node changed."""
+    node, agent = scene.node, scene.agent
+    node.docker("service", "scale", "train=4")
+    agent.configure(gate={"enabled": True, "placement": "topology", "next_runtime": _NEXT_RUNTIME})
+    agent.run("sync")
+    spec = json.loads(node.read(f"{_BUNDLES}/{node.tasks('train')[0]}/config.json"))
+    pair = ",".join(gpu.uuid for gpu in node.driver.gpus[:2])
+    bundle = f"{_BUNDLES}/new"
+    for name, what, verb, env, limit in (
+        ("gate-other-verb", "a verb other than create", "state", [], 3),
+        ("gate-no-gpu", "a create with no GPU", "create", [], 3),
+        ("gate-gpu", "a create with 2 GPUs", "create", [f"{SWARM_RESOURCE}={pair}"], 40),
+    ):
+        node.write("/run/spec.json", json.dumps(spec | {"process": spec["process"] | {"env": env}}))
+        setup = f"rm -rf {bundle}; mkdir {bundle}; cp /run/spec.json {bundle}/config.json"
+        arguments = f"--log /run/log {verb} --bundle {bundle} new"
+        commands = {runtime: f"{runtime} {arguments}" for runtime in (_NEXT_RUNTIME, _STUB)}
+        times = _timed(node, commands, rounds=41, setup=setup)
+        assert node.path(f"{bundle}/gpu-claim.json").exists() == bool(env)
+        added, beside = times[_STUB] - times[_NEXT_RUNTIME], times[_NEXT_RUNTIME]
+        measure = f"Added by the gate to {what}, median"
+        yield Result(name, measure, added, "ms", limit, beside={"the next runtime alone": beside})
+
+
+def _timed(node: Node, commands: dict[str, str], rounds: int, setup: str = ":") -> dict[str, float]:
+    """Medians in ms. Timed inside the node, and by turns, so that all meet the same noise."""
+    turns = "".join(
+        f"{setup}; start=$EPOCHREALTIME; {command} >/dev/null; echo $start $EPOCHREALTIME; "
+        for command in commands.values()
+    )
+    script = f"for round in $(seq {rounds}); do {turns} done"
+    lines = node.run("bash", "-ec", script, timeout=600).stdout.splitlines()
+    times = [(float(end) - float(start)) * 1e3 for start, end in map(str.split, lines)]
+    return medians({name: times[at :: len(commands)] for at, name in enumerate(commands)})

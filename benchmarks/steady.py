@@ -1,0 +1,66 @@
+"""What the daemon costs while nothing happens, beside nvitop-exporter over the same minute."""
+
+import contextlib
+import subprocess
+import time
+from collections.abc import Iterator
+
+from benchmarks import peers, usage
+from benchmarks.results import Result
+from benchmarks.scene import CONTAINERS, INTERVAL, Scene
+from tests.rig.process import CommandError
+from tests.rig.prometheus import fetch
+from tests.rig.wait import wait_for
+
+_WINDOW, _WARM_UP = 60, 3
+_PEER, _PORT = "nvitop-exporter", 5050
+_MEMORY_SAMPLES = 5
+
+
+def steady(scene: Scene) -> Iterator[Result]:
+    """Processes share the pages of Python itself, so each one's PSS is read while it is alone."""
+    scene.install_peers()
+    options = ("--bind-address=127.0.0.1", f"--port={_PORT}", "--hostname=node")
+    exporter = scene.node.popen(
+        peers.EXPORTER, *options, f"--interval={INTERVAL}", stderr=subprocess.DEVNULL
+    )
+    pids = scene.gpu_pids()
+    wait_for(lambda: _lists(scene, pids), f"{_PEER} to list every GPU process", 60)
+    peer_memory = _pss(exporter.pid)
+    with scene.daemon() as agent:
+        time.sleep(_WARM_UP)
+        cpu, peer_cpu = _percent_of_a_core(agent.process.pid, exporter.pid)
+        assert _lists(scene, pids), f"{_PEER} has stopped working"
+        exporter.kill()
+        exporter.wait()
+        memory = _pss(agent.process.pid)
+        assert scene.node.driver.clients(), "the agent does not have NVML open"
+
+    measure = f"Steady CPU, {CONTAINERS} containers, of one core"
+    target = f"half of {_PEER}, and 0.5% at most"
+    yield Result("cpu", measure, cpu, "%", min(peer_cpu / 2, 0.5), target, {_PEER: peer_cpu})
+    beside = {_PEER: peer_memory, "node-problem-detector's limit": 80}
+    yield Result("memory", "Memory, PSS", memory, "MiB", 60, beside=beside)
+
+
+def _lists(scene: Scene, pids: list[int]) -> bool:
+    with contextlib.suppress(CommandError):
+        metrics = fetch(scene.node, f"http://127.0.0.1:{_PORT}/metrics")
+        return all(f'pid="{pid}"' in metrics for pid in pids)
+    return False
+
+
+def _percent_of_a_core(*pids: int) -> list[float]:
+    before = [usage.family_cpu_seconds(pid) for pid in pids]
+    time.sleep(_WINDOW)
+    after = [usage.family_cpu_seconds(pid) for pid in pids]
+    return [(end - start) / _WINDOW * 100 for start, end in zip(before, after, strict=True)]
+
+
+def _pss(pid: int) -> float:
+    """The median of a few, as a child may be there for a moment."""
+    samples = []
+    for _ in range(_MEMORY_SAMPLES):
+        samples.append(usage.family_pss(pid))
+        time.sleep(0.2)
+    return sorted(samples)[_MEMORY_SAMPLES // 2]
