@@ -1,9 +1,11 @@
 """Short ways to write down a node. GPUs are given by index; their minors run the other way."""
 
 import hashlib
+from dataclasses import replace
 
+from agent.allocation.nodes import cap
 from agent.config import Config
-from agent.model import Access, Container, Engine, Gpu, GpuUse, Snapshot
+from agent.model import Access, Container, Engine, Gpu, GpuUse, Mig, Snapshot
 from agent.rules.assess import assess
 from agent.setup import Toolkit
 
@@ -80,6 +82,40 @@ def snapshot(*things, **fields):
 
 def judge(*things, settings=None, **fields):
     return assess(snapshot(*things, **fields), config(**settings or {}))
+
+
+def _instance(slot, profile, gibibytes):
+    uuid = "MIG-" + A[4:].replace("a", str(slot))
+    mig = Mig(A, slot, slot + 1, 0, caps=(10 * slot + 10, 10 * slot + 11))
+    name = f"{GPUS[0].name} MIG {profile}"
+    return replace(GPUS[0], uuid=uuid, name=name, memory_bytes=gibibytes * 2**30, mig=mig)
+
+
+# GPU 0 split three ways, beside GPU 1.
+BIG, SMALL, SPARE = INSTANCES = tuple(
+    _instance(slot, *shape)
+    for slot, shape in enumerate([("3g.40gb", 40), ("1g.10gb", 10), ("1g.10gb", 10)])
+)
+SPLIT = (*INSTANCES, GPUS[1])
+UNSPLIT = (replace(GPUS[0], mig_enabled=True), GPUS[1])  # in MIG mode, with no instances
+UNDER_WSL = tuple(replace(gpu, minor=None) for gpu in GPUS[:2])
+
+
+def having(gpus, values=None, **fields):
+    """The fields of a snapshot with other GPUs, which advertises `values` or else all of them."""
+    uuids = tuple(gpu.uuid for gpu in gpus)
+    resources = tuple(f"{KIND}={value}" for value in values or uuids)
+    engine = replace(ENGINE, resources=resources)
+    return {"gpus": gpus, "use_known": uuids, "engine": engine, "configured": resources} | fields
+
+
+def nodes_of(*instances):
+    nodes = (GPUS[0].minor, *(cap(minor) for each in instances for minor in each.mig.caps))
+    return Access(nodes, nodes)
+
+
+def use_of(who, gpu, process="python"):
+    return replace(use(who, 0, process), gpu=gpu.uuid)
 
 
 # Two replicas that can both reach GPUs 0 and 1, and both compute on GPU 0.

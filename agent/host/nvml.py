@@ -198,7 +198,7 @@ def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlRea
         gpus=gpus,
         complete=bool(gpus) and all(_only_lists_no_processes(error) for error in errors),
         pids={uuid: tuple(pids) for uuid, pids in reply.get("pids", {}).items()},
-        gap=_gap(errors, gpus) or (None if wsl else _unnumbered(gpus)),
+        gap=_gap(errors, gpus, wsl),
         lost=tuple(error["index"] for error in errors if _means_lost(error)),
         driver_mismatch=any(error["code"] == _DRIVER_MISMATCH for error in errors),
     )
@@ -211,28 +211,22 @@ def _means_lost(error: dict[str, Any]) -> bool:
 
 
 def _only_lists_no_processes(error: dict[str, Any]) -> bool:
-    """Some GPUs never list processes, which says nothing against the enumeration."""
-    not_offered = error["step"] == "processes" and error["code"] in (_NOT_SUPPORTED, _NO_FUNCTION)
-    return not_offered or error["step"] == "attribute"
+    """Some GPUs list no processes, or garble them, which says nothing against the enumeration."""
+    return error["step"] == "processes" and error["code"] in (_NOT_SUPPORTED, _NO_FUNCTION, None)
 
 
-def _gap(errors: list[dict[str, Any]], gpus: tuple[Gpu, ...]) -> Gap | None:
+def _gap(errors: list[dict[str, Any]], gpus: tuple[Gpu, ...], wsl: bool) -> Gap | None:
     steps = {
         "init": "NVML did not start",
         "count": "NVML did not count the GPUs",
         "identify": "GPU {index} did not answer",
         "instances": "GPU {index} did not list its MIG instances",
         "processes": "GPU {index} did not list its processes",
-        "attribute": "The processes on GPU {index} cannot be traced",
     }
-    if errors:
-        cause = " ".join(f"{steps[e['step']].format(**e)}: {e['text']}." for e in errors)
-        return Gap("nvml", cause, _FIXES.get(errors[0]["code"], _CHECK_DRIVER))
-    return None if gpus else Gap("nvml", "NVML found no GPU.", _CHECK_DRIVER)
-
-
-def _unnumbered(gpus: tuple[Gpu, ...]) -> Gap | None:
-    if all(gpu.minor is not None for gpu in gpus):
-        return None
-    cause = "NVML gives no device numbers here, so reach is unknown."
-    return Gap("nvml", cause, _FIXES[_NOT_SUPPORTED])
+    causes = [f"{steps[error['step']].format(**error)}: {error['text']}." for error in errors]
+    if not wsl and any(gpu.minor is None for gpu in gpus):
+        causes.append("NVML gives no device numbers here, so reach is unknown.")
+    if not causes:
+        return None if gpus else Gap("nvml", "NVML found no GPU.", _CHECK_DRIVER)
+    code = errors[0]["code"] if errors else _NOT_SUPPORTED
+    return Gap("nvml", " ".join(causes), _FIXES.get(code, _CHECK_DRIVER))

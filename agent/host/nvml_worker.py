@@ -9,6 +9,7 @@ import ctypes
 import functools
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -20,15 +21,15 @@ _NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_
 _PID_LIMIT = 2**22
 _NVSWITCH = 2
 _PCIE_LEVELS = {0: "BOARD", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
-
 _EMPTY_SLOT = (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT)
 _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
+_UUID_LIKE = re.compile(r"\w+-[\w/-]+", re.ASCII)
 
 Record = dict[str, Any]
 
 
-class _UnusableListError(Exception):
-    """A process list came back, but does not say who is where."""
+class _UnusableError(Exception):
+    """A call succeeded, but its answer makes no sense."""
 
 
 class _WideProcessInfo(ctypes.Structure):
@@ -54,6 +55,14 @@ def _optional(query: Callable[[], Any]) -> Any:
         if error.value in _NOT_OFFERED:
             return None
         raise
+
+
+def _uuid(handle: Any) -> str:
+    """It goes into daemon.json, where a blank, a number or a comma would do harm."""
+    uuid: str = pynvml.nvmlDeviceGetUUID(handle)
+    if not _UUID_LIKE.fullmatch(uuid):
+        raise _UnusableError(f"{uuid!r} is no UUID")
+    return uuid
 
 
 def _describe(handle: Any) -> Record:
@@ -164,7 +173,7 @@ def _processes(handle: Any) -> list[Any]:
     processes += _optional(lambda: _listed("Graphics", handle)) or []
     processes += _optional(lambda: _listed("MPSCompute", handle)) or []
     if not all(0 < process.pid <= _PID_LIMIT for process in processes):
-        raise _UnusableListError("the list is garbled")
+        raise _UnusableError("the list is garbled")
     return processes
 
 
@@ -178,7 +187,7 @@ def _pids(handle: Any, devices: list[Record]) -> dict[str, list[int]]:
     for process in processes:
         uuid = uuids.get((process.gpuInstanceId, process.computeInstanceId))
         if uuid is None:
-            raise _UnusableListError(f"PID {process.pid} is on none of its MIG instances")
+            raise _UnusableError(f"PID {process.pid} is on none of its MIG instances")
         pids[uuid].add(process.pid)
     return {uuid: sorted(each) for uuid, each in pids.items()}
 
@@ -216,10 +225,8 @@ class Reader:
                 found += [(device, handle) for device in devices]
                 step = "processes"
                 reading["pids"] |= {} if self._wsl else _pids(handle, devices)
-            except (pynvml.NVMLError, UnicodeDecodeError) as error:
+            except (pynvml.NVMLError, UnicodeDecodeError, _UnusableError) as error:
                 reading["errors"].append(_failure(step, error, index))
-            except _UnusableListError as error:
-                reading["errors"].append(_failure("attribute", error, index))
         self._described, self._still_there = self._still_there, {}
         if (gpus := [gpu for gpu, _ in found]) != self._reported:
             self._reported = gpus
@@ -227,7 +234,7 @@ class Reader:
         return reading
 
     def _gpu(self, handle: Any, index: int) -> Record:
-        uuid = pynvml.nvmlDeviceGetUUID(handle)
+        uuid = _uuid(handle)
         split = not self._wsl and bool(_optional(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0]))
         identity = {"uuid": uuid, "index": index, "mig_enabled": split}
         return self._once(tuple(identity.values()), lambda: identity | _describe(handle))
@@ -235,7 +242,7 @@ class Reader:
     def _instances(self, parent_handle: Any, parent: Record) -> Iterator[Record]:
         """An instance can come back under its old UUID in another place, so both are asked."""
         for index, handle in _mig_handles(parent_handle) if parent["mig_enabled"] else ():
-            uuid = pynvml.nvmlDeviceGetUUID(handle)
+            uuid = _uuid(handle)
             mig = {
                 "parent": parent["uuid"],
                 "index": index,

@@ -16,7 +16,7 @@ from agent.errors import AgentError
 from agent.host.gate import install_stub
 from agent.model import Stub
 from tests.rig.wait import wait_for
-from tests.scenes import VARIABLE, A, B, C
+from tests.scenes import BIG, VARIABLE, A, B, C
 
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 
@@ -110,6 +110,41 @@ def test_deny_gives_void(runtime, entry):
 def test_deny_takes_out_the_nodes_that_docker_added_itself(runtime):
     runtime.install(deny=True)
     assert runtime.create(linux={"devices": [node(0)]})["linux"] == {"devices": []}
+
+
+def test_a_mig_task_keeps_only_its_own_caps(runtime):
+    def cap(minor):
+        return {"type": "c", "major": 236, "minor": minor}
+
+    def named(minor):
+        return cap(minor) | {"path": f"/dev/nvidia-caps/nvidia-cap{minor}"}
+
+    runtime.publish([formats.Card(BIG.uuid, 0, 1, profile="3g", mig_index=0, caps=(12, 13))])
+    rules = [cap(minor) | {"allow": True} for minor in (12, 21)]
+    linux = {"devices": [node(0), node(1), *map(named, (2, 12, 13, 21))]}
+    spec = runtime.create(f"{VARIABLE}={BIG.uuid}", linux=linux | {"resources": {"devices": rules}})
+    assert visible(spec) == BIG.uuid
+    assert spec["linux"]["devices"] == [node(1), *map(named, (2, 12, 13))]
+    assert spec["linux"]["resources"]["devices"] == rules[:1]
+
+
+def test_a_task_with_two_kinds_names_no_device_twice(runtime):
+    spec = runtime.create(f"{VARIABLE}={A}", f"DOCKER_RESOURCE_MIG={BIG.uuid}")
+    assert spec["process"]["env"] == [f"{VISIBLE}={A},{BIG.uuid}"]
+
+
+@pytest.mark.parametrize(
+    "entry", [f"{VARIABLE}=all", f"{VARIABLE}=all::1", f"{VARIABLE}={A}", "GPU_LEASE=1"]
+)
+def test_on_wsl_every_request_gives_all(runtime, entry):
+    runtime.publish([formats.Card("all", 0, slots=2, lease="yes")])
+    assert visible(runtime.create(entry)) == "all"
+
+
+@pytest.mark.parametrize("value", ["all", A[4:]])
+def test_another_resource_with_a_value_like_a_gpus_is_left_alone(runtime, value):
+    entry = f"DOCKER_RESOURCE_FPGA={value}"
+    assert runtime.create(entry)["process"]["env"] == [entry]
 
 
 @pytest.mark.parametrize("damage", ["", "{", '{"version": 2}', '{"version": 1, "cards": 1}'])

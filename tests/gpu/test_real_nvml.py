@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import math
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -32,30 +33,47 @@ def read():
 def test_the_same_gpus_in_the_same_order():
     reading = read()
     assert (reading.complete, reading.gap) == (True, None)
-    assert [[str(gpu.index), gpu.uuid, gpu.name] for gpu in reading.gpus] == smi(
-        "--query-gpu=index,uuid,name"
-    )
+    rows = smi("--query-gpu=index,uuid,name")
+    assert list({gpu.board: str(gpu.index) for gpu in reading.gpus}.items()) == [
+        (uuid, index) for index, uuid, _ in rows
+    ]
+    assert all(gpu.name == rows[gpu.index][2] for gpu in reading.gpus if not gpu.mig)
+
+
+def test_the_same_mig_instances():
+    listing = subprocess.check_output(["nvidia-smi", "-L"], text=True)
+    theirs = re.findall(r"Device +(\d+): \(UUID: (MIG-[^)]+)\)", listing)
+    assert [(str(gpu.mig.index), gpu.uuid) for gpu in read().gpus if gpu.mig] == theirs
 
 
 def test_bus_ids_and_memory():
     rows = smi("--query-gpu=pci.bus_id,memory.total")
-    for gpu, (bus_id, mebibytes) in zip(read().gpus, rows, strict=True):
+    for gpu in read().gpus:
+        bus_id, mebibytes = rows[gpu.index]
         assert bus_id.lower().endswith(gpu.bus_id)
-        if mebibytes.isdigit():
+        if mebibytes.isdigit() and not gpu.mig:
             assert gpu.memory_bytes / 2**20 == pytest.approx(int(mebibytes), abs=1)
 
 
+@pytest.mark.skipif(Path("/dev/dxg").exists(), reason="WSL has no minors")
 def test_each_minor_names_a_device_node():
     for gpu in read().gpus:
         assert Path(f"/dev/nvidia{gpu.minor}").stat().st_rdev == os.makedev(195, gpu.minor)
+        if mig := gpu.mig:
+            live = Path(f"/proc/driver/nvidia/capabilities/gpu{gpu.minor}/mig/gi{mig.gpu_instance}")
+            files = (live / "access", live / f"ci{mig.compute_instance}/access")
+            for file, minor in zip(files, mig.caps, strict=True):
+                assert f"DeviceFileMinor: {minor}\n" in file.read_text()
 
 
+@pytest.mark.skipif(Path("/dev/dxg").exists(), reason="WSL does not show use")
 def test_a_cuda_context_is_listed_as_nvidia_smi_lists_it():
     cuda = ctypes.CDLL("libcuda.so.1")
     assert cuda.cuInit(0) == 0
     assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0
     try:
-        ours = {(uuid, str(pid)) for uuid, pids in read().pids.items() for pid in pids}
+        reading = read()
+        ours = {(gpu.board, str(pid)) for gpu in reading.gpus for pid in reading.pids[gpu.uuid]}
         theirs = set(map(tuple, smi("--query-compute-apps=gpu_uuid,pid")))
     finally:
         cuda.cuDevicePrimaryCtxRelease(0)

@@ -3,14 +3,17 @@
 import math
 import os
 import signal
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
+from agent.host import gpu_nodes, nvml_worker
 from agent.host.nvml import NvmlClient
+from agent.model import Mig
 from agent.rules.topology import scores
 from tests.allocation.hosts import HOSTS, scores_of
-from tests.rig.driver import make_gpus
+from tests.rig.driver import HANG, as_jetson, make_gpus, split, under_wsl
 from tests.rig.wait import wait_for
 
 
@@ -26,9 +29,9 @@ def read(client):
     return client.take(math.inf)
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["v3", "v2"])
-def test_gpus_and_all_three_process_lists(install_driver, client, old):
-    driver = install_driver(make_gpus(2, minors=[1, 0]), old=old)
+@pytest.mark.parametrize("library", [{}, {"old": True}, {"early_r535": True}], ids=str)
+def test_gpus_and_all_three_process_lists(install_driver, client, library):
+    driver = install_driver(make_gpus(2, minors=[1, 0]), **library)
     for pid, kind in ((11, "compute"), (11, "graphics"), (12, "graphics"), (13, "mps")):
         driver.add_process(1, pid, kind, linger=True)
     reading = read(client)
@@ -62,6 +65,7 @@ def test_what_a_gpu_does_not_offer_is_no_error(install_driver, client):
         ("compute", 999, 0, 2, False, "nvidia-smi"),
         ("graphics", 999, 0, 2, False, "nvidia-smi"),
         ("compute", 3, 0, 2, True, "cannot be verified"),
+        ("compute", 13, 0, 2, True, "too old"),
     ],
 )
 def test_errors_are_gaps_and_never_empty_lists(
@@ -83,6 +87,103 @@ def test_no_gpu_at_all_is_not_a_complete_answer(install_driver, client):
 def test_a_garbled_process_list_is_unknown(driver, client):
     driver.add_process(0, 2**31 - 1, linger=True)
     assert list(read(client).pids) == [driver.gpus[1].uuid]
+
+
+@pytest.mark.parametrize("kind", ["compute", "graphics", "mps"])
+def test_a_long_list_of_early_r535s_records_is_read_whole(install_driver, client, kind):
+    driver = install_driver(make_gpus(1), early_r535=True)
+    for pid in range(100, 140):
+        driver.add_process(0, pid, kind, linger=True)
+    assert read(client).pids == {driver.gpus[0].uuid: tuple(range(100, 140))}
+
+
+@pytest.mark.parametrize("uuid", ["0", "GPU-a,b", "GPU-????????"])
+def test_what_is_no_uuid_is_never_advertised(install_driver, client, uuid):
+    install_driver([replace(make_gpus(1)[0], uuid=uuid)])
+    reading = read(client)
+    assert (reading.gpus, reading.complete, reading.lost) == ((), False, ())
+    assert "is no UUID" in reading.gap.cause
+
+
+def test_a_jetson_is_listed_and_the_rest_is_unknown(install_driver, client):
+    (jetson,) = install_driver([as_jetson(make_gpus(1)[0])]).gpus
+    reading = read(client)
+    assert ([gpu.uuid for gpu in reading.gpus], reading.complete) == ([jetson.uuid], True)
+    assert (reading.pids, "reach is unknown" in reading.gap.cause) == ({}, True)
+
+
+def test_wsl_has_no_minors_and_no_use_and_neither_is_a_gap(install_driver, monkeypatch):
+    monkeypatch.setattr(gpu_nodes, "is_wsl", lambda: True)
+    driver = install_driver([under_wsl(make_gpus(1)[0])])
+    driver.add_process(0, 7, linger=True)
+    with closing(NvmlClient(timeout=30, open_timeout=30)) as client:
+        reading = read(client)
+        assert (reading.wsl, reading.complete, reading.gap, reading.pids) == (True, True, None, {})
+        client.close()
+        driver.fail("init", 17)
+        reading = read(client)
+        assert (reading.wsl, "from Windows" in reading.gap.fix) == (True, True)
+
+
+@pytest.fixture
+def parent():
+    """On minor 1, with a hole in its slots, and two compute instances in one GPU instance."""
+    gpu = split(make_gpus(1, minors=[1])[0], "3g.40gb", "1g.10gb")
+    big, small = gpu.instances
+    twin = replace(big, uuid=big.uuid[:-4] + "0000", slot=3, compute_instance=1)
+    return replace(gpu, instances=(big, small, twin))
+
+
+def test_mig_instances_stand_in_for_their_parent(install_driver, client, parent):
+    driver = install_driver([parent])
+    big, small, twin = parent.instances
+    driver.add_process(0, 11, linger=True, instance=big)
+    driver.add_process(0, 12, "mps", linger=True, instance=twin)
+    reading = read(client)
+    assert [(gpu.uuid, gpu.minor, gpu.mig) for gpu in reading.gpus] == [
+        (big.uuid, 1, Mig(parent.uuid, 0, 2, 0, (156, 157))),
+        (small.uuid, 1, Mig(parent.uuid, 1, 9, 0, (219, 220))),
+        (twin.uuid, 1, Mig(parent.uuid, 3, 2, 1, (156, 158))),
+    ]
+    assert (reading.gpus[1].name[-11:], reading.gpus[1].memory_bytes) == ("MIG 1g.10gb", 10 * 2**30)
+    assert reading.pids == {big.uuid: (11,), small.uuid: (), twin.uuid: (12,)}
+
+    driver.add_process(0, 13, linger=True)
+    reading = read(client)
+    assert (reading.complete, reading.pids) == (True, {})
+    assert "PID 13 is on none of its MIG instances" in reading.gap.cause
+
+
+def test_instances_are_followed_but_described_only_once(install_driver, client, parent):
+    driver = install_driver([parent])
+    first = read(client).gpus
+    driver.fail("name", 999)
+    assert read(client).gpus is first
+    driver.heal()
+
+    driver.set_gpus([replace(parent, instances=())])
+    assert [(gpu.uuid, gpu.mig_enabled) for gpu in read(client).gpus] == [(parent.uuid, True)]
+    moved = replace(parent.instances[0], gpu_instance=1)
+    driver.set_gpus([replace(parent, instances=(moved,))])
+    assert [(gpu.uuid, gpu.mig.caps) for gpu in read(client).gpus] == [(moved.uuid, (147, 148))]
+    driver.fail("instances", 999)
+    reading = read(client)
+    assert (reading.gpus, reading.complete, reading.lost) == ((), False, ())
+
+
+def test_the_drivers_table_of_caps_outranks_the_formula(tmp_path):
+    table = tmp_path / "mig-minors"
+    table.write_text("config 1\nmonitor 2\ngpu1/gi2/access 70\ngpu1/gi2/ci0/access 90\n")
+    assert nvml_worker.caps(1, 2, 0, str(table)) == [70, 90]
+    assert nvml_worker.caps(0, 0, 0, str(tmp_path / "absent")) == [3, 4]
+
+
+def test_a_cold_start_may_take_longer_than_a_reading(driver, client):
+    driver.fail("handle", HANG)
+    client.request()
+    assert client.take(wait=1.2) is None
+    driver.heal()
+    assert client.take(math.inf).complete
 
 
 def test_a_hang_times_out_and_a_new_process_recovers(driver, client):

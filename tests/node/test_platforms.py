@@ -182,6 +182,14 @@ def test_mps_and_every_odd_driver(boot):
         assert answers(agent, *tasks) == [([uuid], [uuid], [uuid]) for uuid in uuids], library
         assert "Up to date" in agent.run("sync").stdout
         assert agent.codes() == []
+
+    node.driver.hang("init")  # As GPUs do that take long to wake.
+    agent.start()
+    assert agent.logged("ready")[0]["gpus"] == 0
+    node.driver.heal()
+    wait_for(node.driver.clients, "NVML to start")
+    assert agent.settle() == []
+    agent.stop()
     remove_service(node, "train")
 
     for code, timeout, fix in ((HANG, "1s", "nvidia-persistenced"), (MISMATCH, "30s", "reboot")):

@@ -88,6 +88,14 @@ CASES = {
         [TASK, use(None, 0, "Xorg"), use(None, 0, "nvidia-cuda-mps")],
         [],
     ),
+    "an MPS server in a task, which serves its neighbour too": (
+        [TASK, container("u.1", [1]), use("t.1", 1, "nvidia-cuda-mps"), use("u.1", 1)],
+        [],
+    ),
+    "an MPS client on the wrong GPU": (
+        [TASK, use(None, 1, "nvidia-cuda-mps"), use("t.1", 1)],
+        [("wrong-gpu", "critical", "t.1", [1])],
+    ),
     "the DCGM exporter": (
         [TASK, container("x", image="nvidia/dcgm-exporter:4@sha256:0", reach=[0]), use("x", 0)],
         [],
