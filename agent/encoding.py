@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 MAX_DEPTH = 32
+_MAX_DIGITS = 20
 
 
 def read_limited(path: Path, limit: int) -> bytes:
@@ -27,7 +28,7 @@ def parse_json(text: str) -> Any:
 
     too_deep = f"it is nested deeper than {MAX_DEPTH} levels"
     try:
-        document = json.loads(text, parse_constant=refuse_constant)
+        document = json.loads(text, parse_constant=refuse_constant, parse_int=_short_int)
     except json.JSONDecodeError:
         raise
     except RecursionError:
@@ -45,6 +46,12 @@ def parse_json(text: str) -> Any:
     if level:
         raise json.JSONDecodeError(too_deep, text, 0)
     return document
+
+
+def _short_int(digits: str) -> int:
+    if len(digits) > _MAX_DIGITS:
+        raise ValueError(digits)
+    return int(digits)
 
 
 def decode_text(data: bytes) -> str:

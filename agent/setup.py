@@ -8,6 +8,7 @@ NVIDIA_RUNTIME = "nvidia-container-runtime"
 # Keys of the toolkit's config.toml.
 SWARM_RESOURCE = "swarm-resource"
 ACCEPT_VARIABLES = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+ACCEPT_MOUNTS = "accept-nvidia-visible-devices-as-volume-mounts"
 MODE = (NVIDIA_RUNTIME, "mode")
 NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
 
@@ -46,6 +47,16 @@ class Unparsable:
 
 
 @dataclass(frozen=True)
+class UnitState:
+    """What systemd makes of dockerd's unit."""
+
+    name: str = "docker.service"
+    is_edited: bool = False  # its flags on disk are not those that systemd has loaded
+    has_failed: bool = False
+    unparsable: Unparsable | None = None
+
+
+@dataclass(frozen=True)
 class DockerdSetup:
     """What dockerd will start with next. Values that do not bear on GPUs are None, or empty."""
 
@@ -58,7 +69,9 @@ class DockerdSetup:
     stopped: bool = False  # as opposed to running, or not answering
     default_cgroup_driver: str | None = None
     gate_is_gone: bool = False  # its stub
-    # These two take a run of dockerd to find out, so only `doctor` and `snapshot` have them.
+    missing_programs: tuple[str, ...] = ()  # of its runtimes
+    # These are slow to find out, so only `doctor` and `snapshot` have them.
+    unit: UnitState = field(default_factory=UnitState)
     unknown_keys: tuple[str, ...] = ()
     objection: str = ""
 
@@ -73,6 +86,7 @@ class Toolkit:
     swarm_resource: tuple[str, ...] = ()
     accepts_variables: bool = True
     no_cgroups: bool = False
+    accepts_mounts: bool = False
     installed: bool = True
     misplaced: dict[str, tuple[str, ...]] = field(default_factory=dict)  # swarm-resource, by table
     lines: dict[str, int] = field(default_factory=dict)  # by dotted key
@@ -106,10 +120,11 @@ class Remedy:
     needs: Literal["restart", "reload", ""] = ""  # of dockerd
     wait: str = ""  # why it is unsafe before the steps above it are done
     otherwise: str = ""  # another way, and its price
+    by_hand: bool = False  # it gives something up, which is for a person to weigh
 
     @property
     def is_automatic(self) -> bool:
-        return bool(self.edits) and not self.wait
+        return bool(self.edits) and not (self.wait or self.by_hand)
 
 
 @dataclass(frozen=True)
@@ -120,6 +135,7 @@ class Fault:
     places: tuple[Place, ...]
     remedies: tuple[Remedy, ...]
     severity: Literal["warning", "critical"] = "critical"
+    stops_dockerd: bool = False
 
 
 @dataclass(frozen=True)

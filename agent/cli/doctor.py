@@ -14,7 +14,6 @@ from agent.daemon.machine import this_machine
 from agent.daemon.observer import Observer
 from agent.encoding import decode_text, printable
 from agent.errors import Exit
-from agent.host import files
 from agent.report.diagnosis import print_diagnosis
 from agent.report.diagnosis_document import diagnosis_document
 from agent.rules import redact
@@ -53,23 +52,24 @@ def _fix(config: Config, dry_run: bool, to_stderr: bool) -> None:
         for line in _diff(rewrite):
             say(line)
         if not dry_run:
-            rewrite.write()
-            backup = f" The backup is {files.backup_path(rewrite.path)}." * bool(rewrite.before)
-            say(f"Wrote {rewrite.path}.{backup}")
+            backup = rewrite.write()
+            say(f"Wrote {rewrite.path}." + f" The backup is {backup}." * bool(rewrite.before))
         say("")
     if steps and not rewrites:
-        say("No edit is safe to make yet, so nothing was changed.")
+        say("Nothing was changed: the next step is yours.")
         say("")
 
 
 def _diff(rewrite: repair.Rewrite) -> list[str]:
     before, after = map(decode_text, (rewrite.before, rewrite.after))
+    name = str(rewrite.path)
     if rewrite.path.suffix != ".toml":  # daemon.json can hold a proxy's password
+        name += " (its GPU keys)"
         before, after = (
             json.dumps(redact.gpu_settings(json.loads(text.strip() or "{}")), indent=2)
             for text in (before, after)
         )
-    names = (str(rewrite.path), f"{rewrite.path} (fixed)")
+    names = (name, f"{name} (fixed)")
     return list(
         difflib.unified_diff(before.splitlines(), after.splitlines(), *names, n=2, lineterm="")
     )

@@ -25,5 +25,5 @@ def recall_or_look(
 
 def thorough_look(observer: Observer) -> Snapshot:
     snapshot = observer.look_once()
-    observer.setup.consult_dockerd()
+    observer.setup.consult(observer.config)
     return replace(snapshot, dockerd=observer.setup.dockerd)

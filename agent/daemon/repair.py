@@ -1,6 +1,7 @@
 """`doctor --fix`: turns the steps that are safe now into new files, and writes them."""
 
 import copy
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +22,13 @@ class Rewrite:
     before: bytes
     after: bytes
 
-    def write(self) -> None:
-        files.replace_edited(self.path, self.before, self.after, files.backup_path(self.path))
+    def write(self) -> Path:
+        """Returns the backup, which never takes the place of an earlier one."""
+        first = files.backup_path(self.path)
+        numbered = (first.with_name(f"{first.name}.{number}") for number in itertools.count(1))
+        backup = next(path for path in itertools.chain([first], numbered) if not path.exists())
+        files.replace_edited(self.path, self.before, self.after, backup)
+        return backup
 
 
 def rewrites(steps: Sequence[Remedy], setup: SetupWatch, dockerd: Dockerd) -> list[Rewrite]:

@@ -9,9 +9,10 @@ from agent.config import Config
 from agent.daemon.dockerd_config import DockerdConfig, resource_kind
 from agent.daemon.machine import Machine
 from agent.errors import AgentError
-from agent.host import daemon_json, dockerd
+from agent.host import daemon_json, dockerd, json_edit
 from agent.model import Engine, Gap, Launch
 from agent.rules import advertise, redact, startup
+from agent.rules.doctor import options
 from agent.setup import DockerdSetup, Toolkit
 
 
@@ -42,10 +43,17 @@ class SetupWatch:
             cause = f"The gate is gone from {config.gate.path}, so no container can start."
             self.gaps.append(Gap("dockerd-config", cause, "Run `swarm-gpu-agent sync`."))
 
-    def consult_dockerd(self) -> None:
-        """Adds what dockerd itself has against its file, which is too slow for every look."""
+    def consult(self, config: Config) -> None:
+        """Adds what systemd and dockerd have to say of it, which is too slow for every look."""
+        if self.dockerd is None:
+            return
+        with contextlib.suppress(AgentError):
+            unit, flags, places = dockerd.unit_on_disk(config.docker.unit)
+            self.dockerd = replace(self.dockerd, unit=unit)
+            if unit.is_edited:
+                self.dockerd = replace(self.dockerd, flags=redact.flags(flags), flag_places=places)
         program, launch, file = self._machine.dockerd, self.launch, self.file
-        if launch is None or file is None or self.dockerd is None:
+        if launch is None or file is None:
             return
         with contextlib.suppress(AgentError):
             known_flags = program.known_flags(launch)
@@ -75,5 +83,8 @@ class SetupWatch:
         except daemon_json.UnparsableError as error:
             self.dockerd = replace(setup, unparsable=error.unparsable)
             raise
-        self.dockerd = replace(setup, settings=redact.settings(file.settings), lines=file.lines)
+        lines = json_edit.lines(file.text, options.OFTEN_NESTED)
+        setup = replace(setup, settings=redact.settings(file.settings), lines=lines)
+        programs = options.runtime_programs(setup).values()
+        self.dockerd = replace(setup, missing_programs=dockerd.missing(programs))
         self.config = DockerdConfig(launch, file, advertise.configured(launch, file.settings))

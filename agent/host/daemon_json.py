@@ -40,10 +40,6 @@ class DaemonJson:
     def has_byte_order_mark(self) -> bool:
         return self.raw != self.text.encode()
 
-    @property
-    def lines(self) -> dict[str, tuple[int, ...]]:
-        return json_edit.lines(self.text)
-
     def without(self, keys: Iterable[str]) -> "DaemonJson":
         text = self.text
         for key in keys:

@@ -5,14 +5,14 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from agent import config
 from agent.errors import AgentError, NoAnswerError
 from agent.host import commands, docker_socket, procfs, systemd
 from agent.model import Launch
-from agent.setup import Place
+from agent.setup import Place, UnitState
 
 _DEFAULT_FILE = "/etc/docker/daemon.json"
 _SNAP_FILE = "/var/snap/docker/current/config/daemon.json"
@@ -59,6 +59,23 @@ def locate_flags(
         for flag, values in flags.items()
         if flag in sightings
     }
+
+
+def unit_on_disk(
+    unit: str,
+) -> tuple[UnitState, dict[str, tuple[str, ...]], dict[str, tuple[Place, ...]]]:
+    """With the flags that systemd would load now, and their places."""
+    service = systemd.service(unit)
+    lines = service.command_lines if service else ([],)
+    flags = parse_flags(lines[-1][1:])
+    is_edited = _is_dockerd(lines[-1]) and flags != parse_flags(lines[0][1:])
+    state = UnitState(unit, is_edited, *systemd.condition(unit))
+    return state, flags, locate_flags(flags, service.files if service else ())
+
+
+def missing(programs: Iterable[str]) -> tuple[str, ...]:
+    """Of those given by their whole path; dockerd's PATH is its own."""
+    return tuple(p for p in programs if os.path.isabs(p) and not os.path.exists(p))
 
 
 def default_cgroup_driver() -> str:

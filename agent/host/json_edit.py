@@ -3,6 +3,7 @@
 import bisect
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 _GAP = re.compile(r"[\s,:]*")
@@ -53,8 +54,11 @@ def remove_key(text: str, key: str) -> str:
     return remove_key(text[:start] + text[end:], key)
 
 
-def lines(text: str) -> dict[str, tuple[int, ...]]:
-    """The line of each top-level key and then, if it holds a list, of each item."""
+def lines(text: str, nested: Iterable[str] = ()) -> dict[str, tuple[int, ...]]:
+    """The line of each top-level key and then, if it holds a list, of each item.
+
+    A `nested` key, at any depth, is under `top-level key.its name`.
+    """
     line_starts = [0, *(newline.end() for newline in re.finditer("\n", text))]
     found = {}
     for member in _members(text) if text.strip() else []:
@@ -65,6 +69,9 @@ def lines(text: str) -> dict[str, tuple[int, ...]]:
                 offsets.append(position)
                 position = _skip(text, _DECODER.raw_decode(text, position)[1])
         found[member.key] = tuple(bisect.bisect(line_starts, offset) for offset in offsets)
+        for name in nested:
+            if (offset := text.find(f'"{name}"', member.value_start, member.value_end)) >= 0:
+                found[f"{member.key}.{name}"] = (bisect.bisect(line_starts, offset),)
     return found
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from agent.errors import AgentError
 from agent.host import commands
+from agent.setup import Place, Unparsable
 
 _RESTART_TIMEOUT = 300.0
 
@@ -22,7 +23,7 @@ class Service:
     files: tuple[Path, ...]  # that its command line can come from; a later one overrides
 
 
-def _show(unit: str, *names: str) -> dict[str, list[str]]:
+def _show(unit: str, *names: str, states: tuple[str, ...] = ("loaded",)) -> dict[str, list[str]]:
     """Empty where there is no systemd, or no such unit."""
     if not Path("/run/systemd/system").is_dir():
         return {}
@@ -31,7 +32,7 @@ def _show(unit: str, *names: str) -> dict[str, list[str]]:
     for line in output.stdout.splitlines():
         name, _, value = line.partition("=")
         properties.setdefault(name, []).append(value)
-    return properties if properties.get("LoadState") == ["loaded"] else {}
+    return properties if properties.get("LoadState", [""])[0] in states else {}
 
 
 def connecting_would_start(unit: str, socket_path: Path) -> bool:
@@ -71,6 +72,27 @@ def service(unit: str) -> Service | None:
         tuple(expand(line, variables) for line in lines),
         (*unit_files, *environment_files),
     )
+
+
+def condition(unit: str) -> tuple[bool, Unparsable | None]:
+    """Whether the unit has failed, and what systemd has, or will have, against its files."""
+    names = ("ActiveState", "SubState", "FragmentPath", "DropInPaths")
+    shown = _show(unit, *names, states=("loaded", "bad-setting", "error"))
+    if not shown:
+        return False, None
+    has_failed = shown["ActiveState"] == ["failed"] or shown["SubState"] == ["auto-restart"]
+    files, starts = _unit_files(unit, shown), list[Place]()
+    for file in files:
+        with contextlib.suppress(OSError):
+            for number, line in enumerate(file.read_text(errors="replace").split("\n"), start=1):
+                if setting := re.match(r"\s*ExecStart\s*=\s*(\S?)", line):
+                    starts = [*starts, Place(str(file), number)] if setting[1] else []
+    if len(starts) > 1:
+        return has_failed, Unparsable(starts[-1], "this needs an empty `ExecStart=` line before it")
+    if shown["LoadState"] != ["loaded"]:
+        problem = f"`systemctl status {unit}` says why"
+        return has_failed, Unparsable(Place(str(files[-1])), problem)
+    return has_failed, None
 
 
 def _unit_files(unit: str, shown: dict[str, list[str]]) -> list[Path]:

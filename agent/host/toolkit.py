@@ -13,6 +13,7 @@ from agent.encoding import decode_text, read_limited
 from agent.errors import AgentError, NoAnswerError
 from agent.host import commands, files
 from agent.setup import (
+    ACCEPT_MOUNTS,
     ACCEPT_VARIABLES,
     MODE,
     NO_CGROUPS,
@@ -68,8 +69,13 @@ def parse(raw: bytes, file: str, version: str | None, installed: bool = True) ->
         text = raw.decode("utf-8-sig")
         settings = tomlkit.parse(text).unwrap()
     except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
-        problem = Unparsable(Place(file, getattr(error, "line", None)), _problem(error))
-        return Toolkit(version, file, installed=installed, unparsable=problem)
+        syntax = Unparsable(Place(file, getattr(error, "line", None)), _problem(error))
+        return Toolkit(version, file, installed=installed, unparsable=syntax)
+    lines, problem = _lines(text), None
+    for path in ((ACCEPT_VARIABLES,), NO_CGROUPS):
+        if not isinstance(_lookup(settings, path), bool | None):
+            place = Place(file, lines.get(".".join(path)))
+            problem = Unparsable(place, f"{path[-1]} takes true or false, with no quotes")
     return Toolkit(
         version,
         file,
@@ -79,7 +85,9 @@ def parse(raw: bytes, file: str, version: str | None, installed: bool = True) ->
         no_cgroups=_lookup(settings, NO_CGROUPS) is True,
         installed=installed,
         misplaced=dict(_misplaced(settings, ())),
-        lines=_lines(text),
+        accepts_mounts=settings.get(ACCEPT_MOUNTS) is True,
+        lines=lines,
+        unparsable=problem,
     )
 
 

@@ -53,5 +53,6 @@ def _step(step: Remedy) -> Text:
     needs = _RESTART_NEEDS[step.needs]
     if step.action == "apply":
         needs = "" if step.needs == "restart" else "That restarts nothing."
-    lines = (text(step.text), text(step.wait, "yellow"), text(needs, "dim"), text(step.otherwise))
+    wait = step.wait or "--fix leaves this to you." * step.by_hand
+    lines = (text(step.text), text(wait, "yellow"), text(needs, "dim"), text(step.otherwise))
     return Text("\n").join(line for line in lines if line)

@@ -80,5 +80,5 @@ def _advertises_only_present_gpus(snapshot: Snapshot) -> bool:
     live = advertise.gpu_entries(
         snapshot.engine.resources if snapshot.engine else (), snapshot.kind
     )
-    present = {gpu.uuid for gpu in snapshot.gpus}
+    present = {*(gpu.uuid for gpu in snapshot.gpus), *[assignment.ALL] * snapshot.wsl}
     return present.issuperset(assignment.gpu_of(entry.partition("=")[2]) for entry in live)

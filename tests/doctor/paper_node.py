@@ -118,5 +118,11 @@ class PaperNode:
 
         watch = SetupWatch(SimpleNamespace(dockerd=self, toolkit=read_toolkit), self.config)
         watch.read(self.config, self.engine)
-        watch.dockerd = watch.dockerd and replace(watch.dockerd, default_cgroup_driver=self.driver)
+        watch.dockerd = watch.dockerd and replace(
+            watch.dockerd,
+            default_cgroup_driver=self.driver,
+            missing_programs=tuple(
+                p for p in watch.dockerd.missing_programs if not p.startswith("/usr/bin/")
+            ),
+        )
         return watch

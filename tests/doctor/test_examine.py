@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.model import Gap
+from agent.model import Gap, Gpu, Mig
 from tests.doctor.paper_node import CASES, HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
 from tests.scenes import GONE, VARIABLE, A, B
 
@@ -53,7 +53,19 @@ KINDS_OF_FAULT = [
     (listing(f"a={A}", f"b={B}") | {"toml": 'swarm-resource="DOCKER_RESOURCE_A, DOCKER_RESOURCE_B"'}, ""),
     ({"settings": settings({KEY: [A, B]})}, "unparsable-resources"),
     ({"settings": settings({KEY: f"NVIDIA-GPU={A}"})}, "missing-gpu unparsable-resources"),
-    ({"settings": settings({KEY: {"NVIDIA-GPU": 2}})}, "unparsable-resources"),
+    ({"settings": settings({KEY: {"NVIDIA-GPU": [A, B]}})}, "unparsable-resources"),
+    ({"settings": settings({KEY: [{"NVIDIA-GPU": A}]})}, "unparsable-resources"),
+    (listing("NVIDIA-A100=2") | {"toml": ""}, "count-not-uuid swarm-resource-unset"),
+    (listing("GPU0=1", "GPU1=1"), "count-not-uuid swarm-resource-mismatch"),
+    (listing(f"cuda={A[4:]}"), "stale-uuid swarm-resource-mismatch"),
+    (listing(A, B, "GPU0=1"), ""),
+    ({"settings": settings({"host-gateway-ip": "192.0.2.1"})}, ""),
+    ({"settings": settings({"runtimes": {"nvidia": {"path": "/gone/nvidia-container-runtime"}}})}, "runtime-missing"),
+    ({"flags": "--default-runtim=nvidia --exec-root=/x --containerd=/y"}, "misspelled-key"),
+    ({"toml": LEGACY.replace("legacy", "Legacy")}, "invalid-toml"),
+    ({"toml": LEGACY.replace("legacy", "jit-cdi"), "version": "1.17.9"}, "invalid-toml"),
+    ({"toml": LEGACY.replace("legacy", "jit-cdi")}, ""),
+    ({"toml": HEALTHY_TOML + '[nvidia-container-cli]\nno-cgroups = "false"'}, "invalid-toml"),
     ({"settings": settings({KEY: []})}, "not-advertised"),
     ({"settings": None, "toml": None, "version": None}, "not-advertised runtime-missing swarm-resource-unset"),
     ({"settings": settings({"node_generic_resources": [f"gpu={A[:12]}"]}, [KEY])},
@@ -159,3 +171,28 @@ def test_a_file_that_dockerd_has_not_loaded_is_not_yet_a_cure(tmp_path):
     assert (node.codes(), node.examine().steps[0].needs) == (["runtime-not-default"], "reload")
     node.engine = replace(node.engine, resources=(), default_runtime="nvidia")
     assert (node.codes(), node.examine().steps[0].needs) == (["restart-pending"], "restart")
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [(["all"], []), ([A, B], []), ([A[:12]], ["truncated-uuid"]), (["2"], ["count-not-uuid"])],
+)
+def test_on_wsl_all_is_right_and_so_is_a_uuid(tmp_path, values, codes):
+    assert PaperNode(tmp_path, **listing(*values)).codes(wsl=True) == codes
+
+
+def test_mig_instances_are_wanted_and_their_parent_is_not(tmp_path):
+    first, second = (uuid.replace("GPU", "MIG") for uuid in (B, GONE))
+    gpus = tuple(
+        Gpu(uuid, 0, 0, "H100", mig=Mig(A, n, n, 0)) for n, uuid in enumerate((first, second))
+    )
+    assert PaperNode(tmp_path, **listing(first, second)).codes(gpus=gpus) == []
+    assert PaperNode(tmp_path, **listing(first)).codes(gpus=gpus) == ["missing-gpu"]
+    node = PaperNode(tmp_path, **listing(A), mig={"resource_kind": "MIG"})
+    assert node.codes(gpus=gpus) == ["stale-uuid"]
+    assert 'swarm-resource = "DOCKER_RESOURCE_MIG"' in node.examine(gpus=gpus).steps[-1].text
+
+
+def test_replicas_that_await_the_gate_need_only_a_sync(tmp_path):
+    node = PaperNode(tmp_path, **listing(f"{A}::0", f"{B}::0"), gate={"enabled": True})
+    assert [step.action for step in node.examine().steps] == ["sync"]

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.host import files
-from tests.doctor.paper_node import CASES, HEALTHY, KEY, RUNTIMES, PaperNode
+from tests.doctor.paper_node import CASES, HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
 from tests.scenes import GONE, VARIABLE, A, B
 
 MISSING_COMMA = ('{\n  "', '{\n  "debug": false\n  "')
@@ -35,7 +35,7 @@ def tasks_fail_to_start(node):
 
 def follow(node, step):
     if step.edits:
-        node.fix([replace(step, wait="")])
+        node.fix([replace(step, wait="", by_hand=False)])
     elif step.action == "apply" and step.needs == "reload":
         resources = node.engine.resources
         node.start()
@@ -63,7 +63,7 @@ def edit_flags(node, text):
         node.flags[flag] = (re.search(r" to (\S+)", text)[1],)
     else:
         node.flags[flag] = (
-            *node.flags[flag] * text.startswith("Add"),
+            *node.flags[flag] * text.startswith("Have"),
             *re.findall(r"\S+=[\w-]+", text),
         )
 
@@ -175,15 +175,52 @@ def test_swarm_resource_waits_for_the_restart_and_comments_stay(tmp_path):
     assert (node.toml_file.stat().st_mode & 0o777, node.codes()) == (0o640, [])
 
 
-def test_fix_leaves_a_file_that_another_tool_owns(tmp_path):
-    broken = {KEY: ["gpu=2"], "live-restore": True}
-    node = PaperNode(tmp_path, broken, advertise={"write": False})
-    node.fix()
-    assert node.settings() == broken
+REFUSES = "accept-nvidia-visible-devices-envvar-when-unprivileged = false\n"
 
 
-def test_fix_does_not_take_containers_from_another_runtime(tmp_path):
-    other = HEALTHY | {"default-runtime": "kata", "runtimes": RUNTIMES | {"kata": {"path": "/k"}}}
-    node = PaperNode(tmp_path, other)
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"settings": {KEY: ["gpu=2"], "live-restore": True}, "advertise": {"write": False}},
+        {
+            "settings": HEALTHY
+            | {"default-runtime": "kata", "runtimes": RUNTIMES | {"kata": {"path": "k"}}}
+        },
+        {"settings": HEALTHY | {KEY: [*HEALTHY[KEY], "gpu=2"]}},
+        {"settings": HEALTHY | {KEY: [{"fpga": "1"}]}},
+        {"settings": HEALTHY | {"node-generic-resource": ["fpga=3"]}},
+        {"settings": HEALTHY | {"default-runtime": "runc"}, "version": None},
+        {"toml": f"{HEALTHY_TOML}{REFUSES}accept-nvidia-visible-devices-as-volume-mounts = true"},
+        {"toml": HEALTHY_TOML + REFUSES, "version": "1.18.1"},
+    ],
+    ids=["owner", "other-runtime", "kind", "objects", "stray", "no-toolkit", "hardened", "1.18"],
+)
+def test_fix_gives_nothing_up_unasked(tmp_path, arguments):
+    node = PaperNode(tmp_path, **arguments)
+    before = node.json_file.read_text(), node.toml_file.read_text()
     node.fix()
-    assert (node.settings(), node.codes()) == (other, ["runtime-not-default"])
+    assert node.codes()
+    assert (node.json_file.read_text(), node.toml_file.read_text()) == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags"),
+    [
+        (
+            {"runtimes": {"runsc": {"path": "runsc"}}},
+            "--add-runtime nvidia=nvidia-container-runtime",
+        ),
+        ({KEY: HEALTHY[KEY][:1]}, f"--node-generic-resource NVIDIA-GPU={B}"),
+        ({"default-runtime": "runc"}, "--default-runtime nvidia"),
+        ({"default-runtime": "runc", "runtimes": {"nvidia": {"path": "/gone/nvidia"}}}, ""),
+    ],
+)
+def test_one_round_of_steps_is_enough(tmp_path, changes, flags):
+    mend(PaperNode(tmp_path, HEALTHY | changes, flags=flags))
+
+
+def test_a_later_fix_keeps_the_earlier_backup(tmp_path):
+    for text in ("# first\n", "# second\n"):
+        PaperNode(tmp_path, toml=text).fix()
+    backups = sorted(tmp_path.glob("config.toml.*"))
+    assert [backup.read_text() for backup in backups] == ["# first\n", "# second\n"]

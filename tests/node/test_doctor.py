@@ -103,3 +103,23 @@ def test_the_daemon_notices_a_rewrite_of_either_file(boot):
     agent.wait_for("setup_changed", file=node.daemon_json)
     agent.wait_for("setup_fault_opened", code="runtime-missing")
     wait_for(lambda: "GPU-" in node.read(node.daemon_json), "the GPUs to be put back")
+
+
+def test_a_drop_in_counts_before_systemd_has_loaded_it(boot):
+    node = boot(1, toolkit="1.19.0")
+    agent = Agent(node)
+    entry = f"NVIDIA-GPU={node.driver.gpus[0].uuid}"
+    start = f"ExecStart=/usr/sbin/dockerd -H fd:// --node-generic-resource {entry}"
+    node.write(DROP_IN, f"[Service]\nExecStart=\n{start}\n")
+    (pending,) = examine(agent).values()
+    assert (pending["code"], pending["file"]) == ("restart-pending", DROP_IN)
+    assert "daemon-reload" in pending["fix"]
+
+    node.write(DROP_IN, f"[Service]\n{start}\n")
+    for _ in range(2):
+        assert examine(agent)["invalid-setting"]["line"] == 2
+        node.run("systemctl", "daemon-reload")
+
+    node.write(DROP_IN, f"[Service]\nRestart=no\nExecStart=\n{start} --no-such-flag\n")
+    node.run("sh", "-c", "systemctl daemon-reload; ! systemctl restart docker")
+    assert "journalctl" in examine(agent)["evidence-missing"]["fix"]

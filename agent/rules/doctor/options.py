@@ -26,19 +26,26 @@ class Value(NamedTuple):
 
 
 class Stray(NamedTuple):
-    """A key that is not spelt, or not placed, as dockerd expects."""
+    """A key that is not plain, or not placed, as dockerd expects."""
 
     path: tuple[str, ...]
     meant: str
     value: Any
 
+    @property
+    def key(self) -> str:
+        """Among the file's `lines`."""
+        return self.path[0] if len(self.path) == 1 else f"{self.path[0]}.{self.path[-1]}"
+
 
 def meant_key(key: str) -> str | None:
     """The key that this one is, or is a slip for. None if it is nothing that doctor knows."""
-    spelt = key.strip("- ").lower().replace("_", "-")
-    if spelt in KEY_FOR_FLAG:
-        return KEY_FOR_FLAG[spelt]
-    return next(iter(difflib.get_close_matches(spelt[:64], GPU_KEYS, 1, cutoff=0.85)), None)
+    plain = key.strip("- ").lower().replace("_", "-")
+    if plain == "host-gateway-ip":  # a key in its own right, before Docker 28
+        return None
+    if plain in KEY_FOR_FLAG:
+        return KEY_FOR_FLAG[plain]
+    return next(iter(difflib.get_close_matches(plain[:64], GPU_KEYS, 1, cutoff=0.85)), None)
 
 
 def strays(settings: Mapping[str, Any], at: tuple[str, ...] = ()) -> Iterator[Stray]:
@@ -65,8 +72,24 @@ def flag_values(setup: DockerdSetup, flag: str) -> list[Value]:
 
 
 def file_values(setup: DockerdSetup, key: str, value: Any) -> list[Value]:
-    items = value if isinstance(value, list) else [] if value is None else [value]
-    return [Value(str(item), place_of(setup, key, number)) for number, item in enumerate(items)]
+    """As much of a list of strings as can be made out, whatever is there."""
+    if isinstance(value, dict):
+        value = [
+            f"{k}={v}"
+            for k, each in value.items()
+            for v in (each if isinstance(each, list) else [each])
+        ]
+    items = value if isinstance(value, list) else [value]
+    return [
+        Value(str(item), place_of(setup, key, number))
+        for number, item in enumerate(items)
+        if isinstance(item, str | int)
+    ]
+
+
+def spelt(value: str | bool) -> str:
+    """As JSON and TOML both write it."""
+    return f'"{value}"' if isinstance(value, str) else str(value).lower()
 
 
 def default_runtime(setup: DockerdSetup) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from agent.setup import Action, Fault, Remedy
+from agent.setup import Action, DockerdSetup, Fault, Remedy
 
 _ORDER: tuple[Action, ...] = get_args(Action)
 _MAX_SENTENCES = 4
@@ -22,12 +22,12 @@ def merged(faults: Iterable[Fault]) -> list[Fault]:
     return sorted(map(_merge, by_code.values()), key=_first_step)
 
 
-def steps(faults: Sequence[Fault], *, stopped: bool, has_tasks: bool) -> tuple[Remedy, ...]:
+def steps(faults: Sequence[Fault], setup: DockerdSetup, has_tasks: bool) -> tuple[Remedy, ...]:
     remedies = _distinct(remedy for fault in faults for remedy in fault.remedies)
     actions = {remedy.action for remedy in remedies}
     planned = [remedy for remedy in remedies if remedy.action != "apply"]
     if any(remedy.needs for remedy in remedies):
-        planned.append(_apply(remedies, stopped))
+        planned.append(_apply(remedies, setup))
     if has_tasks and actions.intersection(_FOR_NEW_CONTAINERS):
         text = (
             "Running tasks keep what they have. When their jobs allow, replace those that "
@@ -37,22 +37,24 @@ def steps(faults: Sequence[Fault], *, stopped: bool, has_tasks: bool) -> tuple[R
     return tuple(sorted(planned, key=lambda remedy: _ORDER.index(remedy.action)))
 
 
-def _apply(remedies: Sequence[Remedy], stopped: bool) -> Remedy:
-    first = _UNIT_RELOAD if any(remedy.action == "edit-flags" for remedy in remedies) else ""
-    if stopped:
-        command = "`systemctl reset-failed docker; systemctl start docker`"
+def _apply(remedies: Sequence[Remedy], setup: DockerdSetup) -> Remedy:
+    unit = setup.unit.name.removesuffix(".service")
+    edits_unit = setup.unit.is_edited or any(r.action == "edit-flags" for r in remedies)
+    first = _UNIT_RELOAD if edits_unit else ""
+    if setup.stopped:
+        command = f"`systemctl reset-failed {unit}; systemctl start {unit}`"
         return Remedy("apply", f"Start dockerd: run {first}{command}.", needs="restart")
     if all(remedy.needs != "restart" for remedy in remedies):
-        return Remedy("apply", "Run `systemctl reload docker`.", needs="reload")
+        return Remedy("apply", f"Run `systemctl reload {unit}`.", needs="reload")
     text = f"Drain the node, as a restart stops every container. Run {first}"
-    return Remedy("apply", f"{text}`systemctl restart docker`.", needs="restart")
+    return Remedy("apply", f"{text}`systemctl restart {unit}`.", needs="restart")
 
 
 def _merge(alike: list[Fault]) -> Fault:
     gravest = min(alike, key=lambda fault: fault.severity != "critical")
     sentences = list(dict.fromkeys(fault.message for fault in alike))
     if len(sentences) > _MAX_SENTENCES:
-        sentences[_MAX_SENTENCES - 1 :] = [f"So do {len(sentences) - _MAX_SENTENCES + 1} more."]
+        sentences[_MAX_SENTENCES:] = ["There are more like these."]
     return replace(
         gravest,
         message=" ".join(sentences),

@@ -2,233 +2,214 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from functools import cached_property
 
 from agent.allocation import assignment
 from agent.config import Config
-from agent.model import NvmlReading, Snapshot
+from agent.model import Snapshot
 from agent.phrases import listing, name_gpus
 from agent.rules import advertise, startup
-from agent.rules.doctor import options
-from agent.rules.doctor.options import Value
+from agent.rules.doctor import entries, options
+from agent.rules.doctor.entries import Entry
 from agent.rules.doctor.startup import WILL_NOT_START
 from agent.setup import DockerdSetup, Edit, Fault, Place, Remedy
 
-Form = Literal["right", "count", "short", "stale", "unknown"]
-
+TURN_GATE_ON = Remedy("sync", "Run `swarm-gpu-agent sync`, which turns the gate on.")
 _MOST_SPELT_OUT = 4
 _REJECTED = 'Once the toolkit reads it, a task that gets it fails to start: "unknown device".'
-_BAD_VALUES = (
+_BAD_FORMS = (
     (
-        "count-not-uuid",
         "count",
-        "{} is a count, not a UUID.",
+        "count-not-uuid",
+        "A count stands in place of UUIDs",
         "Tasks are not told which GPU is theirs, and the toolkit takes the number for an index.",
     ),
-    ("truncated-uuid", "short", "{} has only the start of a UUID.", _REJECTED),
-    ("stale-uuid", "stale", "{} names no GPU on this node.", _REJECTED),
+    ("short", "truncated-uuid", "Only the start of the UUID is there", _REJECTED),
+    ("stale", "stale-uuid", "This node has no such GPU to offer", _REJECTED),
+    ("replica", "stale-uuid", "Only the gate understands replicas, and it is off", _REJECTED),
 )
-
-
-class Entry(NamedTuple):
-    kind: str
-    value: str
-    form: Form
-    gpu: str | None  # the one on this node that it means
-    place: Place
 
 
 class Resources:
     """The lists in dockerd's flags and file, and any that a slip keeps dockerd from reading."""
 
-    def __init__(self, snapshot: Snapshot, setup: DockerdSetup, config: Config, gated: bool):
+    def __init__(
+        self, snapshot: Snapshot, setup: DockerdSetup, config: Config, gated: bool
+    ) -> None:
         self._snapshot, self._setup, self._config, self._gated = snapshot, setup, config, gated
-        self._reading = NvmlReading(snapshot.gpus, snapshot.gpus_complete)
         self._strays = [s for s in options.strays(setup.settings) if s.meant == advertise.KEY]
         self._in_flags = options.flag_values(setup, advertise.FLAG)
         self._in_file = options.file_values(setup, advertise.KEY, setup.settings.get(advertise.KEY))
-        ignored = [v for s in self._strays for v in options.file_values(setup, s.path[0], s.value)]
+        ignored = [v for s in self._strays for v in options.file_values(setup, s.key, s.value)]
         self._lists = (self._in_flags, self._in_file, ignored)
-        # Where file and flags conflict, the flags are to go.
-        self._base = self._in_file or self._in_flags or ignored
-        self._flags_rule = bool(self._in_flags) and advertise.KEY not in setup.settings
-        kinds = [entry.kind for entry in self._gpu_entries(self._base)]
-        keeps_kind = config.resource_kind or snapshot.kind in kinds
-        self._kind = snapshot.kind if keeps_kind else next(iter(kinds), snapshot.kind)
-        self._mended = self._mend()
+        # Where file and flags conflict, the flags are to go, and the file takes over what they had.
+        in_effect = [*self._in_file, *self._in_flags]
+        self._base = in_effect or ignored
+        self._reader = entries.Reader(snapshot, [*in_effect, *ignored], gated)
+        self._entries = self._reader.read(self._base)
+        self.variables = entries.variables(self._entries)  # that Swarm sets, or was meant to
 
-    @property
-    def variables(self) -> list[str]:
-        """Those that Swarm sets, or was meant to."""
-        return _variables(self._gpu_entries(self._base))
-
-    @property
+    @cached_property
     def mended_variables(self) -> list[str]:
         """Those that Swarm sets once the list is right."""
-        return _variables(self._gpu_entries(self._values(self._mended)))
+        return entries.variables(self._reader.read_texts(self._mended))
 
-    @property
+    @cached_property
     def wait(self) -> str:
         """Why it would break tasks to have the toolkit honour their assignments now."""
         engine, setup = self._snapshot.engine, self._setup
-        if setup.unparsable or not (engine or setup.stopped):
+        if setup.unparsable or setup.unit.is_edited or not (engine or setup.stopped):
             return "Not before dockerd is known to advertise full UUIDs: tasks could fail to start."
-        may_edit = self._config.advertise.write
-        upcoming = self._values(self._mended) if self.remedy.edits and may_edit else self._base
-        live = self._gpu_entries(self._values(engine.resources if engine else ()))
-        keeps_kinds = set(_variables(live)).issubset(self.mended_variables)
+        gets_mended = self.remedy.is_automatic and self._config.advertise.write
+        upcoming = self._reader.read_texts(self._mended) if gets_mended else self._entries
+        live = self._reader.read_texts(engine.resources if engine else ())
         usable = ("right", "short") if self._gated else ("right",)
-        if keeps_kinds and all(e.form in usable for e in (*live, *self._gpu_entries(upcoming))):
+        keeps_kinds = set(entries.variables(live)).issubset(self.mended_variables)
+        if keeps_kinds and all(entry.form in usable for entry in (*live, *upcoming)):
             return ""
-        return "Not before dockerd runs with full UUIDs: until then, it would break every task."
+        return "Not before dockerd runs with the right UUIDs: until then, it would break tasks."
 
-    @property
+    @cached_property
     def remedy(self) -> Remedy:
         setup = self._setup
-        if not self._reading.complete:
+        if not self._snapshot.gpus_complete:
             text = "Put the GPU list right; run doctor again for that once NVML lists every GPU."
             return Remedy("edit-daemon-json", text, needs="restart")
-        entries = advertise.gpu_entries(self._mended, self._kind)
-        wanted = listing(entries, most=_MOST_SPELT_OUT) or "no GPU"
-        if len(entries) > _MOST_SPELT_OUT:
-            wanted += " (`swarm-gpu-agent sync --print` has them all)"
-        if self._flags_rule:
-            file = self._in_flags[0].place.file
-            text = f"In {file}, make the --{advertise.FLAG} flags list {wanted}."
-            return Remedy("edit-flags", text, needs="restart")
         if setup.unparsable:
             return Remedy("repair-file", f"Run doctor again once {setup.file} parses.")
-        text = f'In {setup.file}, make "{advertise.KEY}" list {wanted}.'
-        edits = (*(Edit(s.path) for s in self._strays), Edit((advertise.KEY,), list(self._mended)))
-        return Remedy("edit-daemon-json", text, edits, "restart")
+        mended = self._reader.read_texts(self._mended)
+        wanted = listing((entry.text for entry in mended), most=_MOST_SPELT_OUT) or "no GPU"
+        if len(mended) > _MOST_SPELT_OUT:
+            wanted += " (`swarm-gpu-agent sync --print` has them all)"
+        wanted += ", and no other GPU entry." if self._entries else "."
+        kept_kinds = {entry.kind for entry in mended}
+        lost_kinds = dict.fromkeys(e.kind for e in self._entries if e.kind not in kept_kinds)
+        if lost_kinds:
+            wanted += (
+                f" That drops the kind {listing(lost_kinds)}: see that no service reserves it."
+            )
+        if self._in_flags and advertise.KEY not in setup.settings:
+            file = self._in_flags[0].place.file
+            text = f"In {file}, make the --{advertise.FLAG} flags list {wanted}"
+            return Remedy("edit-flags", text, needs="restart")
+        edits = [Edit((advertise.KEY,), list(self._mended))]
+        if not (self._in_file or self._in_flags):
+            edits += [Edit(stray.path) for stray in self._strays]
+        text = f'In {setup.file}, make "{advertise.KEY}" list {wanted}'
+        by_hand = bool(lost_kinds) or not self._is_list_of_strings
+        return Remedy("edit-daemon-json", text, tuple(edits), "restart", by_hand=by_hand)
 
     def faults(self) -> Iterator[Fault]:
         unparsable = list(self._unparsable())
         yield from unparsable
         for values in self._lists:
-            yield from self._bad_values(self._gpu_entries(values))
+            yield from self._bad_values(self._reader.read(values))
+            yield from self._duplicates(self._reader.read(values))
         if self._setup.unparsable:
             return
         yield from self._missing()
-        is_empty = not self._gpu_entries((*self._in_flags, *self._in_file)) and not unparsable
-        if is_empty and (self._offered() or not self._reading.complete):
+        is_empty = not self._reader.read((*self._in_flags, *self._in_file)) and not unparsable
+        if is_empty and (self._offered or not self._snapshot.gpus_complete):
             yield self._fault(
                 "not-advertised",
                 "dockerd advertises no GPU.",
                 'A service that reserves one stays pending: "insufficient resources".',
-                options.place_of(self._setup, advertise.KEY),
+                [options.place_of(self._setup, advertise.KEY)],
             )
 
     def stray_remedies(self) -> Iterator[Remedy]:
         for stray in self._strays:
-            if self._in_file or self._in_flags:
-                text = f'Remove "{stray.path[-1]}" from {self._setup.file}.'
-                yield Remedy("edit-daemon-json", text, (Edit(stray.path),))
-            else:
+            values = options.file_values(self._setup, stray.key, stray.value)
+            if not (self._in_file or self._in_flags):
                 yield self.remedy
+            else:
+                has_more = len(self._reader.read(values)) < len(values)
+                text = f'Remove "{stray.path[-1]}" from {self._setup.file}'
+                text += ", but keep any entry that you still want." if has_more else "."
+                yield Remedy("edit-daemon-json", text, (Edit(stray.path),), by_hand=has_more)
+
+    def takeover_remedies(self) -> Iterator[Remedy]:
+        """For the flags' entries, when those flags are removed."""
+        if self._in_flags and list(self._mended) != [value.text for value in self._in_file]:
+            yield self.remedy
+
+    @property
+    def _is_list_of_strings(self) -> bool:
+        listed = self._setup.settings.get(advertise.KEY)
+        return listed is None or (
+            isinstance(listed, list) and all(isinstance(i, str) for i in listed)
+        )
+
+    @cached_property
+    def _offered(self) -> tuple[str, ...]:
+        return advertise.offered(self._snapshot.reading, self._config)
+
+    @cached_property
+    def _mended(self) -> tuple[str, ...]:
+        """`sync` looks after its own kinds; this clears the others of wrong GPUs, too."""
+        kept: dict[object, str] = {}
+        for value in self._base:
+            found = self._reader.read([value])
+            is_bare_gpu = "=" not in value.text and ("GPU-" in value.text or value.text.isdigit())
+            if not found and not is_bare_gpu:
+                kept.setdefault(value.text, value.text)
+            for entry in found:
+                if entry.device or entry.form == "unknown":
+                    identity = self._reader.identity(entry)
+                    kept.setdefault(identity, f"{entry.kind}={identity}")
+        kinds = [e.kind for e in self._entries if not assignment.names_mig_device(e.value)]
+        kind = self._snapshot.kind
+        if kinds and kind not in kinds and not self._config.resource_kind:
+            kind = kinds[0]
+        current, reading = list(kept.values()), self._snapshot.reading
+        return advertise.wanted(current, kind, reading, self._config, self._setup.stopped).resources
 
     def _unparsable(self) -> Iterator[Fault]:
-        code, setup = "unparsable-resources", self._setup
-        listed = setup.settings.get(advertise.KEY)
-        is_list = isinstance(listed, list) and all(isinstance(item, str) for item in listed)
-        if listed is not None and not is_list:
-            place = options.place_of(setup, advertise.KEY)
-            yield self._fault(code, "It is not a list of strings.", WILL_NOT_START, place)
+        code = "unparsable-resources"
+        if not self._is_list_of_strings:
+            message = f'"{advertise.KEY}" is not a list of strings.'
+            place = options.place_of(self._setup, advertise.KEY)
+            yield replace(self._fault(code, message, WILL_NOT_START, [place]), stops_dockerd=True)
         for values in self._lists:
-            texts = [value.text for value in values]
-            for position, problem in startup.bad_resources(texts):
-                place = values[position].place
-                fault = self._fault(code, f"{problem}.", WILL_NOT_START, place)
-                if texts[position] in self._mended:  # not about GPUs, so not the agent's to judge
+            for position, problem in startup.bad_resources([value.text for value in values]):
+                text, place = values[position]
+                fault = self._fault(code, f"{problem}.", WILL_NOT_START, [place])
+                if text in self._mended:  # not about GPUs, so not the agent's to judge
                     remedy = Remedy(
                         "repair-file", f"Correct the entry at {place}.", needs="restart"
                     )
-                    fault = Fault(code, fault.message, fault.effect, (place,), (remedy,))
-                yield fault
+                    fault = replace(fault, remedies=(remedy,))
+                yield replace(fault, stops_dockerd=True)
 
-    def _bad_values(self, entries: list[Entry]) -> Iterator[Fault]:
-        for code, form, message, effect in _BAD_VALUES:
-            for entry in entries:
-                if entry.form == form:
-                    text = message.format(f'"{entry.kind}={entry.value}"')
-                    yield self._fault(code, text, effect, entry.place)
-        repeats = Counter(map(_identity, entries))
-        for entry in entries:
-            if repeats[_identity(entry)] > 1 and entry.form != "count":
-                name = name_gpus([entry.gpu or entry.value], self._snapshot.gpus)
-                effect = (
-                    "Under one kind Swarm takes every copy at once, so nothing is shared; under "
-                    "two it books the GPU twice. To share a GPU, use gpus.replicas."
-                )
-                message = f"{name} is listed more than once."
-                yield self._fault("duplicate-uuid", message, effect, entry.place, "warning")
+    def _bad_values(self, listed: Sequence[Entry]) -> Iterator[Fault]:
+        for form, code, problem, effect in _BAD_FORMS:
+            if bad := [entry for entry in listed if entry.form == form]:
+                message = f"{problem}: {listing((e.text[:80] for e in bad), most=_MOST_SPELT_OUT)}."
+                fault = self._fault(code, message, effect, [entry.place for entry in bad])
+                awaits_gate = form == "replica" and self._config.gate.enabled
+                yield replace(fault, remedies=(TURN_GATE_ON,)) if awaits_gate else fault
+
+    def _duplicates(self, listed: Sequence[Entry]) -> Iterator[Fault]:
+        counts = Counter(self._reader.identity(e) for e in listed if e.form != "count")
+        if repeats := [entry for entry in listed if counts[self._reader.identity(entry)] > 1]:
+            names = name_gpus((e.device or e.value for e in repeats), self._snapshot.gpus)
+            effect = (
+                "Under one kind Swarm takes every copy at once, so nothing is shared; under two "
+                "it books the GPU twice. To share a GPU, use gpus.replicas."
+            )
+            message, places = f"The list repeats {names}.", [entry.place for entry in repeats]
+            yield replace(
+                self._fault("duplicate-uuid", message, effect, places), severity="warning"
+            )
 
     def _missing(self) -> Iterator[Fault]:
-        listed = {e.gpu: e for values in self._lists for e in self._gpu_entries(values) if e.gpu}
-        if listed and (missing := [gpu for gpu in self._offered() if gpu not in listed]):
+        listed = {e.device: e for each in self._lists for e in self._reader.read(each) if e.device}
+        if listed and (missing := [device for device in self._offered if device not in listed]):
             message = f"There is no entry for {name_gpus(missing, self._snapshot.gpus)}."
             place = next(iter(listed.values())).place
-            yield self._fault("missing-gpu", message, "No task is given it.", place, "warning")
+            fault = self._fault("missing-gpu", message, "No task is given it.", [place])
+            yield replace(fault, severity="warning")
 
-    def _offered(self) -> list[str]:
-        wanted = advertise.wanted((), self._kind, self._reading, self._config).resources
-        entries = self._gpu_entries(self._values(wanted))
-        return list(dict.fromkeys(entry.gpu for entry in entries if entry.gpu))
-
-    def _mend(self) -> tuple[str, ...]:
-        """`sync` looks after one kind; this clears the others of GPUs that are wrong, too."""
-        kept: list[str] = []
-        seen = set()
-        for value in self._base:
-            entries = self._gpu_entries([value])
-            if not entries and not (assignment.names_device(value.text) or value.text.isdigit()):
-                kept.append(value.text)
-            for entry in entries:
-                if entry.gpu and _identity(entry) not in seen:
-                    seen.add(_identity(entry))
-                    kept.append(f"{entry.kind}={''.join(_identity(entry))}")
-        return advertise.wanted(kept, self._kind, self._reading, self._config).resources
-
-    def _gpu_entries(self, values: Sequence[Value]) -> list[Entry]:
-        toolkit = self._snapshot.toolkit
-        named = toolkit.swarm_resource if toolkit else ()
-        entries = []
-        for text, place in values:
-            kind, equals, value = map(str.strip, text.partition("="))
-            is_gpu_kind = kind == self._snapshot.kind or assignment.variable_for(kind) in named
-            if equals and (is_gpu_kind or advertise.gpu_kind([text])):
-                entries.append(Entry(kind, value, *self._trace(value), place))
-        return entries
-
-    def _trace(self, value: str) -> tuple[Form, str | None]:
-        if assignment.is_count(value):
-            return "count", None
-        gpu = assignment.expand(value, [gpu.uuid for gpu in self._snapshot.gpus])
-        if gpu is None:
-            return "stale" if self._reading.complete else "unknown", None
-        if assignment.is_replica(value) and not self._gated:  # which only the gate understands
-            return "stale", gpu
-        return "right" if assignment.canonical(assignment.gpu_of(value)) == gpu else "short", gpu
-
-    def _values(self, texts: Sequence[str]) -> list[Value]:
-        return [Value(text, Place(self._setup.file)) for text in texts]
-
-    def _fault(
-        self,
-        code: str,
-        message: str,
-        effect: str,
-        place: Place,
-        severity: Literal["warning", "critical"] = "critical",
-    ) -> Fault:
-        return Fault(code, message, effect, (place,), (self.remedy,), severity)
-
-
-def _identity(entry: Entry) -> tuple[str, str]:
-    """The GPU, and the suffix that tells its replicas apart."""
-    gpu = assignment.gpu_of(entry.value)
-    return entry.gpu or assignment.canonical(gpu), entry.value.removeprefix(gpu)
-
-
-def _variables(entries: Sequence[Entry]) -> list[str]:
-    return list(dict.fromkeys(assignment.variable_for(entry.kind) for entry in entries))
+    def _fault(self, code: str, message: str, effect: str, places: Sequence[Place]) -> Fault:
+        return Fault(code, message, effect, tuple(places), (self.remedy,))

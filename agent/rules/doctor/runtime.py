@@ -1,18 +1,19 @@
 """Whether tasks go through NVIDIA's runtime. A service cannot choose one, so it must be default."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import PurePath
 
 from agent.allocation.formats import RUNTIME_NAME
 from agent.model import Engine
 from agent.rules.doctor import options
-from agent.rules.doctor.startup import WILL_NOT_START, remove_flag
-from agent.setup import NVIDIA_RUNTIME, DockerdSetup, Edit, Fault, Place, Remedy, Toolkit
+from agent.rules.doctor.startup import WILL_NOT_START, edit_flags, set_key
+from agent.rules.doctor.toolkit import rejected_setting
+from agent.setup import NVIDIA_RUNTIME, DockerdSetup, Fault, Remedy, Toolkit
 
-INSTALL_TOOLKIT = Remedy(
-    "install-toolkit", "Install the NVIDIA Container Toolkit, 1.19.0 or later."
-)
+_INSTALL = Remedy("install-toolkit", "Install the NVIDIA Container Toolkit, 1.19.0 or later.")
 _NO_GPU = "Tasks start, but with no GPU."
+_NO_CONTAINER = "No container can start under it."
 _NOT_NVIDIA_RUNTIMES = ("", "runc", "crun", "nvidia-ctk", "nvidia-container-toolkit")
 
 
@@ -39,74 +40,68 @@ def nvidia_runtimes(setup: DockerdSetup) -> dict[str, str]:
 
 
 def faults(setup: DockerdSetup, engine: Engine | None, toolkit: Toolkit | None) -> Iterator[Fault]:
-    default, registered = options.default_runtime(setup), options.runtime_programs(setup)
-    nvidia = nvidia_runtimes(setup)
-    missing = toolkit is not None and not toolkit.installed
+    default, nvidia = options.default_runtime(setup), nvidia_runtimes(setup)
+    is_absent = toolkit is not None and not toolkit.installed
     # A dotted name is a containerd shim, which needs no registration.
-    starts = default.text in ("runc", *registered) or "." in default.text
+    starts = default.text in ("runc", *options.runtime_programs(setup)) or "." in default.text
     effect = _NO_GPU if starts else f'{WILL_NOT_START[:-1]}, as "{default.text}" is not registered.'
+    name, at_runtimes = next(iter(nvidia), "nvidia"), (options.place_of(setup, options.RUNTIMES),)
+
+    def fault(code: str, message: str, *remedies: Remedy) -> Fault:
+        places = (default.place,) if code == "runtime-not-default" else at_runtimes
+        return Fault(code, message, effect, places, remedies, stops_dockerd=not starts)
+
     if default.text == RUNTIME_NAME:
-        yield from _gate(setup, default.place, starts)
+        if setup.gate_is_gone or not starts:
+            lack = "its file is gone" if starts else "it is not registered"
+            remedy = Remedy("sync", "Run `swarm-gpu-agent sync`, which puts the gate right.")
+            missing = fault("runtime-missing", f"The gate is the default, but {lack}.", remedy)
+            yield replace(missing, effect=_NO_CONTAINER) if starts else missing
     elif not nvidia:
-        remedies = (*[INSTALL_TOOLKIT] * missing, _register(setup, toolkit))
-        if default.text != "nvidia":
-            remedies += (_make_default("nvidia", setup, toolkit),)
-        place = options.place_of(setup, options.RUNTIMES)
-        yield Fault(
-            "runtime-missing", "No NVIDIA runtime is registered.", effect, (place,), remedies
-        )
+        remedies = [*[_INSTALL] * is_absent, _register(name, setup, toolkit)]
+        remedies += [_make_default(name, setup, toolkit)] * (default.text != name)
+        yield fault("runtime-missing", "No NVIDIA runtime is registered.", *remedies)
         return
-    elif default.text not in nvidia:
-        name = next(iter(nvidia))
+    elif default.text != name:
         message = f'The default runtime is "{default.text}", and a service cannot choose "{name}".'
-        remedy = _make_default(name, setup, toolkit)
-        yield Fault("runtime-not-default", message, effect, (default.place,), (remedy,))
-    if missing:
+        yield fault("runtime-not-default", message, _make_default(name, setup, toolkit))
+    if is_absent:
         message = f"{NVIDIA_RUNTIME} is not installed."
-        place = options.place_of(setup, options.RUNTIMES)
-        effect = "No container can start under NVIDIA's runtime."
-        yield Fault("toolkit-missing", message, effect, (place,), (INSTALL_TOOLKIT,))
+        yield Fault("toolkit-missing", message, _NO_CONTAINER, at_runtimes, (_INSTALL,))
+    elif nvidia.get(name) in setup.missing_programs:
+        message = f'The runtime "{name}" is {nvidia[name]}, which does not exist.'
+        missing = fault("runtime-missing", message, _register(name, setup, toolkit))
+        yield replace(missing, effect=_NO_CONTAINER)
     usable = (*nvidia, RUNTIME_NAME)
     if engine and default.text in usable and engine.default_runtime not in usable:
         message = f'dockerd has not loaded this; its default runtime is "{engine.default_runtime}".'
-        remedy = Remedy(
-            "apply", "", needs="restart" if setup.flags.get("default-runtime") else "reload"
-        )
-        yield Fault("runtime-not-default", message, _NO_GPU, (default.place,), (remedy,))
+        by_flag = options.DEFAULT_RUNTIME in setup.flags
+        remedy = Remedy("apply", "", needs="restart" if by_flag else "reload")
+        yield fault("runtime-not-default", message, remedy)
 
 
-def _gate(setup: DockerdSetup, place: Place, is_registered: bool) -> Iterator[Fault]:
-    if is_registered and not setup.gate_is_gone:
-        return
-    lack = "its file is gone" if is_registered else "it is not registered"
-    effect = "No container can start." if is_registered else WILL_NOT_START
-    remedy = Remedy("sync", "Run `swarm-gpu-agent sync`, which puts the gate right.")
-    message = f"The gate is the default runtime, but {lack}."
-    yield Fault("runtime-missing", message, effect, (place,), (remedy,))
-
-
-def _register(setup: DockerdSetup, toolkit: Toolkit | None) -> Remedy:
-    if flags := options.flag_values(setup, "add-runtime"):
-        text = f"Add --add-runtime nvidia={NVIDIA_RUNTIME} in {flags[0].place.file}."
-        return Remedy("edit-flags", text, needs="restart")
-    text = f'Add "nvidia": {{"path": "{NVIDIA_RUNTIME}"}} under "runtimes" in {setup.file}.'
-    edit = Edit((options.RUNTIMES, "nvidia", "path"), NVIDIA_RUNTIME)
-    return Remedy("edit-daemon-json", text, (edit,), "reload", _wait_for(toolkit))
+def _register(name: str, setup: DockerdSetup, toolkit: Toolkit | None) -> Remedy:
+    flags = options.flag_values(setup, "add-runtime")
+    if flags and options.RUNTIMES not in setup.settings:
+        return edit_flags(f"Have --add-runtime {name}={NVIDIA_RUNTIME}", flags[0].place)
+    remedy = set_key(setup, (options.RUNTIMES, name, "path"), NVIDIA_RUNTIME)
+    return replace(remedy, wait=_wait_for(toolkit))
 
 
 def _make_default(name: str, setup: DockerdSetup, toolkit: Toolkit | None) -> Remedy:
     key, default = options.DEFAULT_RUNTIME, options.default_runtime(setup)
     if key in setup.flags and key not in setup.settings:
-        return remove_flag(key, default.place, instead=name)
-    text, wait = f'Set "{key}" to "{name}" in {setup.file}.', _wait_for(toolkit)
+        return edit_flags(f"Change --{key} to {name}", default.place)
+    remedy = replace(set_key(setup, (key,), name), wait=_wait_for(toolkit))
+    program = nvidia_runtimes(setup).get(name)
+    if (program is None or program in setup.missing_programs) and "add-runtime" in setup.flags:
+        return replace(remedy, wait="Not before the runtime is registered: nothing could start.")
     if default.text != "runc" and default.text in options.runtime_programs(setup):
-        text += f' That takes new containers away from "{default.text}", so --fix leaves it to you.'
-        return Remedy("edit-daemon-json", text, needs="reload", wait=wait)
-    if not nvidia_runtimes(setup) and "add-runtime" in setup.flags:
-        wait = "Not before the runtime is registered: dockerd would not start."
-    return Remedy("edit-daemon-json", text, (Edit((key,), name),), "reload", wait)
+        text = f'{remedy.text} That takes new containers away from "{default.text}".'
+        return replace(remedy, text=text, by_hand=True)
+    return remedy
 
 
 def _wait_for(toolkit: Toolkit | None) -> str:
-    works = toolkit is not None and toolkit.installed and not toolkit.unparsable
+    works = toolkit is not None and toolkit.installed and not rejected_setting(toolkit)
     return "" if works else "Not before the toolkit works: no container could start."

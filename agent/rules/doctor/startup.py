@@ -1,94 +1,121 @@
 """Faults that keep dockerd from starting, from joining a swarm, or from reading a setting."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from agent.rules import advertise, startup
 from agent.rules.doctor import options
-from agent.setup import DockerdSetup, Edit, Fault, Place, Remedy, Unparsable
+from agent.setup import DockerdSetup, Edit, Fault, Place, Remedy
 
 WILL_NOT_START = "dockerd will not start."
+_FLAG_FOR_KEY = {key: flag for flag, key in startup.KEY_FOR_FLAG.items()}
 
 
 def faults(setup: DockerdSetup) -> Iterator[Fault]:
-    if setup.unparsable:
-        yield unparsable("invalid-json", setup.unparsable, WILL_NOT_START)
+    if file := setup.unparsable:
+        text = f"Correct {file.place}, then run doctor again, as it cannot see past this."
+        remedy = Remedy("repair-file", text, needs="restart")
+        yield _fatal(
+            "invalid-json", f"The file does not parse: {file.problem}.", file.place, remedy
+        )
+    if unit := setup.unit.unparsable:
+        remedy = Remedy("edit-flags", f"Correct {unit.place}.", needs="restart")
+        yield _fatal(
+            "invalid-setting", f"systemd rejects the unit: {unit.problem}.", unit.place, remedy
+        )
     yield from _misspelled_keys(setup)
+    yield from _misspelled_flags(setup)
     yield from _conflicts(setup)
     yield from _live_restore(setup)
-
-
-def unparsable(code: str, file: Unparsable, effect: str) -> Fault:
-    text = f"Correct {file.place}, then run doctor again, as it cannot see past this."
-    remedy = Remedy("repair-file", text, needs="restart" if code == "invalid-json" else "")
-    return Fault(
-        code, f"The file does not parse: {file.problem}.", effect, (file.place,), (remedy,)
-    )
 
 
 def objection(setup: DockerdSetup) -> Fault:
     """For what only dockerd itself finds."""
     remedy = Remedy("repair-file", f"Correct that in {setup.file}.", needs="restart")
     message = f"dockerd rejects the file: {setup.objection}."
-    return Fault("invalid-setting", message, WILL_NOT_START, (Place(setup.file),), (remedy,))
+    return _fatal("invalid-setting", message, Place(setup.file), remedy)
 
 
-def remove_flag(flag: str, place: Place, instead: str = "") -> Remedy:
-    change = f"Change --{flag} to {instead}" if instead else f"Remove --{flag}"
+def edit_flags(change: str, place: Place) -> Remedy:
     return Remedy("edit-flags", f"{change} in {place.file}.", needs="restart")
 
 
+def _fatal(code: str, message: str, place: Place, *remedies: Remedy) -> Fault:
+    return Fault(code, message, WILL_NOT_START, (place,), remedies, stops_dockerd=True)
+
+
 def _misspelled_keys(setup: DockerdSetup) -> Iterator[Fault]:
-    found = {stray.path: stray.meant for stray in options.strays(setup.settings)}
-    for path, meant in (dict.fromkeys(((key,) for key in setup.unknown_keys), "") | found).items():
-        key, place = path[-1], options.place_of(setup, path[0])
-        if len(path) > 1:
-            message = f'"{key}" is inside "{path[-2]}", not at the top level.'
+    unknown = {(key,): options.Stray((key,), "", None) for key in setup.unknown_keys}
+    for stray in (unknown | {s.path: s for s in options.strays(setup.settings)}).values():
+        key, meant, place = stray.path[-1], stray.meant, options.place_of(setup, stray.key)
+        if len(stray.path) > 1:
+            message = f'"{key}" is inside "{stray.path[-2]}", not at the top level.'
         else:
-            message = f'"{key}" is not a key of daemon.json' + (
-                f'; the key is "{meant}".' if meant else "."
-            )
-        ignored = len(path) > 2 or key in startup.KEY_FOR_FLAG
+            message = f'dockerd has no key "{key}"' + (f'; it is "{meant}".' if meant else ".")
         if meant == advertise.KEY:
-            remedies: tuple[Remedy, ...] = ()  # it goes when the list is put right
+            remedies = []  # they depend on the other lists
         elif meant in (options.DEFAULT_RUNTIME, options.LIVE_RESTORE):
-            remedies = (Remedy("edit-daemon-json", f'Remove "{key}" at {place}.', (Edit(path),)),)
+            text = f'Remove "{key}" at {place}.'
+            remedies = [Remedy("edit-daemon-json", text, (Edit(stray.path),))]
         else:
-            how = f'Merge it into "{meant}"' if meant else "Correct it"
-            text = f'{how}, or remove it: "{key}" at {place}.'
-            remedies = (Remedy("repair-file", text, needs="restart"),)
-        effect = "dockerd ignores it, silently." if ignored else WILL_NOT_START
-        yield Fault(
-            "misspelled-key",
-            message,
-            effect,
-            (place,),
-            remedies,
-            "warning" if ignored else "critical",
-        )
+            how = f'Merge "{key}" into "{meant}"' if meant else f'Correct "{key}"'
+            remedies = [Remedy("repair-file", f"{how}, or remove it, at {place}.", needs="restart")]
+        fault = _fatal("misspelled-key", message, place, *remedies)
+        if len(stray.path) > 2 or key in startup.KEY_FOR_FLAG:
+            effect = "dockerd ignores it, silently."
+            fault = replace(fault, effect=effect, severity="warning", stops_dockerd=False)
+        yield fault
+
+
+def _misspelled_flags(setup: DockerdSetup) -> Iterator[Fault]:
+    for flag in filter(setup.flags.get, setup.flags):
+        key = options.meant_key(flag)
+        if key in options.GPU_KEYS and flag != (meant := _FLAG_FOR_KEY.get(key, key)):
+            place = options.flag_values(setup, flag)[0].place
+            text = f"Change --{flag} to --{meant} in {place.file}, then run doctor again."
+            remedy = Remedy("edit-flags", text, needs="restart")
+            yield _fatal("misspelled-key", f"dockerd has no flag --{flag}.", place, remedy)
 
 
 def _conflicts(setup: DockerdSetup) -> Iterator[Fault]:
     for flag, key in startup.conflicts(setup.settings, setup.flags):
         at = options.flag_values(setup, flag)[0].place
-        places = (at, options.place_of(setup, key))
-        remedy = remove_flag(flag, at)
+        remedies = [edit_flags(f"Remove --{flag}", at), *_takeover(setup, key)]
         if key not in options.GPU_KEYS:  # such as the -H in Docker's own unit
             text = f'Remove either "{key}" from {setup.file}, or --{flag} from {at.file}.'
-            remedy = Remedy("edit-flags", text, needs="restart")
+            remedies = [Remedy("edit-flags", text, needs="restart")]
         message = f'"{key}" is in the file, and dockerd also gets --{flag}.'
-        yield Fault("flag-file-conflict", message, WILL_NOT_START, places, (remedy,))
+        fault = _fatal("flag-file-conflict", message, at, *remedies)
+        yield replace(fault, places=(at, options.place_of(setup, key)))
+
+
+def _takeover(setup: DockerdSetup, key: str) -> Iterator[Remedy]:
+    """Puts into the file what would be lost with the flag."""
+    default = options.default_runtime(setup).text
+    if key == options.DEFAULT_RUNTIME and default not in ("runc", setup.settings[key]):
+        yield set_key(setup, (key,), default)
+    if key == options.RUNTIMES:
+        for entry in setup.flags["add-runtime"]:
+            name, _, program = entry.partition("=")
+            yield set_key(setup, (key, name, "path"), program)
+    if key == options.EXEC_OPTS:
+        text = f'Move any --exec-opt that you still want into "{key}" in {setup.file}.'
+        yield Remedy("edit-flags", text, needs="restart")
+
+
+def set_key(setup: DockerdSetup, path: tuple[str, ...], value: str | bool) -> Remedy:
+    text = f"Set {'.'.join(path)} to {options.spelt(value)} in {setup.file}."
+    return Remedy("edit-daemon-json", text, (Edit(path, value),), "reload")
 
 
 def _live_restore(setup: DockerdSetup) -> Iterator[Fault]:
     key = options.LIVE_RESTORE
-    effect = (
-        "Swarm mode refuses it: the node cannot join a swarm, and in one dockerd will not start."
-    )
+    effect = "Swarm refuses it: the node cannot join a swarm, and in one dockerd will not start."
     if startup.is_on(setup.flags, key):
         place = options.flag_values(setup, key)[-1].place
-        yield Fault(key, f"dockerd gets --{key}.", effect, (place,), (remove_flag(key, place),))
+        remedy = edit_flags(f"Remove --{key}", place)
+        yield Fault(key, f"dockerd gets --{key}.", effect, (place,), (remedy,))
     if setup.settings.get(key):
         # Not removed, since a reload does not notice a key that is gone.
-        text, edit = f'Set "{key}" to false in {setup.file}.', Edit((key,), False)
-        remedy = Remedy("edit-daemon-json", text, (edit,), "reload")
+        remedy = set_key(setup, (key,), False)
         yield Fault(key, "Live restore is on.", effect, (options.place_of(setup, key),), (remedy,))

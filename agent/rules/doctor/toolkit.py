@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.phrases import listing
-from agent.rules.doctor.startup import unparsable
+from agent.rules.doctor.options import spelt
 from agent.setup import (
     ACCEPT_VARIABLES,
     MODE,
@@ -16,6 +17,7 @@ from agent.setup import (
     Place,
     Remedy,
     Toolkit,
+    Unparsable,
 )
 
 # Outside legacy mode, these read only NVIDIA_VISIBLE_DEVICES.
@@ -23,12 +25,23 @@ _IGNORES_SWARM = re.compile(r"1\.(\d|1[0-7])\..*|1\.18\.[012]\b.*|1\.19\.0[-~]rc
 _EVERY_GPU = "A task from a CUDA image gets every GPU, so replicas pile up on the first."
 
 
-def faults(toolkit: Toolkit, variables: Sequence[str], wait: str = "") -> Iterator[Fault]:
-    """`variables` are Swarm's, if known. `wait` is why honouring them now would break tasks."""
-    if toolkit.unparsable:
-        yield unparsable("invalid-toml", toolkit.unparsable, "No container can start under it.")
+def faults(
+    toolkit: Toolkit, variables: Sequence[str], upcoming: Sequence[str] = (), wait: str = ""
+) -> Iterator[Fault]:
+    """`variables` are those that Swarm sets, and `upcoming` those it will once dockerd is mended.
+
+    `wait` says why honouring them now would break tasks.
+    """
+    if bad := rejected_setting(toolkit):
+        text = f"Correct {bad.place}, then run doctor again, as it cannot see past this."
+        message, effect = (
+            f"The toolkit rejects its file: {bad.problem}.",
+            "No container can start under it.",
+        )
+        yield Fault("invalid-toml", message, effect, (bad.place,), (Remedy("repair-file", text),))
         return
-    yield from _denies_devices(toolkit, wait)
+    too_early = "Not before the toolkit reads Swarm's assignment: tasks would get every GPU."
+    yield from _denies_devices(toolkit, wait or too_early * ignores_swarm(toolkit))
     if ignores_swarm(toolkit):
         text = "Upgrade it to 1.19.0 or later, or turn on the agent's gate."
         otherwise = (
@@ -42,14 +55,23 @@ def faults(toolkit: Toolkit, variables: Sequence[str], wait: str = "") -> Iterat
             (_place(toolkit, *MODE),),
             (Remedy("upgrade-toolkit", text, wait=wait, otherwise=otherwise),),
         )
-    yield from _swarm_resource(toolkit, variables, wait)
+    remedies = (
+        (name_variables(toolkit, upcoming or variables, wait),) if upcoming or variables else ()
+    )
+    yield from _swarm_resource(toolkit, variables, remedies)
+
+
+def rejected_setting(toolkit: Toolkit) -> Unparsable | None:
+    has_jit = not _is_before_1_18(toolkit)
+    modes = ("auto", "legacy", "cdi", "csv", *["jit-cdi"] * has_jit)
+    if toolkit.mode in modes:
+        return toolkit.unparsable
+    problem = f"its mode is {toolkit.mode!r}, and this version has {listing(modes)}"
+    return Unparsable(_place(toolkit, *MODE), problem)
 
 
 def uses_legacy_hook(toolkit: Toolkit) -> bool | None:
-    if toolkit.mode != "auto":
-        return toolkit.mode == "legacy"
-    release = re.match(r"(\d{1,4})\.(\d{1,4})", toolkit.version or "")
-    return None if release is None else (int(release[1]), int(release[2])) < (1, 18)
+    return _is_before_1_18(toolkit) if toolkit.mode == "auto" else toolkit.mode == "legacy"
 
 
 def ignores_swarm(toolkit: Toolkit) -> bool:
@@ -90,32 +112,44 @@ def name_variables(toolkit: Toolkit, variables: Sequence[str], wait: str) -> Rem
     return Remedy("edit-toolkit", text, (*strays, Edit((SWARM_RESOURCE,), value)), wait=wait)
 
 
+def _is_before_1_18(toolkit: Toolkit) -> bool | None:
+    release = re.match(r"(\d{1,4})\.(\d{1,4})", toolkit.version or "")
+    return None if release is None else (int(release[1]), int(release[2])) < (1, 18)
+
+
 def _needs_legacy_mode(toolkit: Toolkit) -> bool:
     return _IGNORES_SWARM.fullmatch(toolkit.version or "") is not None
 
 
 def _denies_devices(toolkit: Toolkit, wait: str) -> Iterator[Fault]:
     if not toolkit.accepts_variables:
+        remedy = _setting(toolkit, (ACCEPT_VARIABLES,), True, wait)
+        price = "Any container can then ask for GPUs by a variable, as by default."
+        # Beside mounts, it is the hardening that Kubernetes nodes choose on purpose.
+        remedy = replace(remedy, text=f"{remedy.text} {price}", by_hand=toolkit.accepts_mounts)
         yield Fault(
             "envvar-refused",
             "The toolkit refuses GPU requests from unprivileged containers.",
             "Tasks start with their UUID in the environment, but with no GPU.",
             (_place(toolkit, ACCEPT_VARIABLES),),
-            (_setting(toolkit, (ACCEPT_VARIABLES,), True, wait),),
+            (remedy,),
         )
     if toolkit.no_cgroups and uses_legacy_hook(toolkit):
+        remedy = _setting(toolkit, NO_CGROUPS, False, wait)
+        price = "Rootless containers on this node will then need the toolkit's CDI mode."
         yield Fault(
             "no-cgroups",
             "no-cgroups is on, a setting for rootless Docker, so the toolkit grants no access.",
             'Tasks see their GPU but cannot open it: "Failed to initialize NVML: Unknown Error".',
             (_place(toolkit, *NO_CGROUPS),),
-            (_setting(toolkit, NO_CGROUPS, False, ""),),
+            (replace(remedy, text=f"{remedy.text} {price}"),),
         )
 
 
-def _swarm_resource(toolkit: Toolkit, variables: Sequence[str], wait: str) -> Iterator[Fault]:
+def _swarm_resource(
+    toolkit: Toolkit, variables: Sequence[str], remedies: tuple[Remedy, ...]
+) -> Iterator[Fault]:
     named, place = toolkit.swarm_resource, _place(toolkit, SWARM_RESOURCE)
-    remedies = (name_variables(toolkit, variables, wait),) if variables else ()
     if not named and toolkit.misplaced:
         table, named = next(iter(toolkit.misplaced.items()))
         place = _place(toolkit, table, SWARM_RESOURCE)
@@ -138,8 +172,7 @@ def _could_be_swarms(name: str) -> bool:
 
 
 def _setting(toolkit: Toolkit, path: tuple[str, ...], value: str | bool, wait: str) -> Remedy:
-    spelt = f'"{value}"' if isinstance(value, str) else str(value).lower()
-    text = f"Set {path[-1]} = {spelt} in {toolkit.config_file}."
+    text = f"Set {path[-1]} = {spelt(value)} in {toolkit.config_file}."
     return Remedy("grant-access", text, (Edit(path, value),), wait=wait)
 
 
