@@ -155,6 +155,7 @@ class Engine:
     manager: bool = False
     labels: tuple[str, ...] = ()
     cgroup_driver: str | None = None
+    live_restore: bool = False
 
 
 @dataclass(frozen=True)

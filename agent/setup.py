@@ -151,6 +151,12 @@ class Diagnosis:
         return "faults" if codes - {"evidence-missing"} else "unknown" if codes else "ok"
 
     @property
+    def beyond_findings(self) -> tuple[Fault, ...]:
+        """Those that `status` and the daemon do not report as findings already."""
+        also_findings = ("evidence-missing", "restart-pending", "driver-mismatch")
+        return tuple(fault for fault in self.faults if fault.code not in also_findings)
+
+    @property
     def is_partial(self) -> bool:
         """Whether something hides other faults."""
         hiding = ("evidence-missing", "driver-mismatch", "invalid-json", "invalid-toml")

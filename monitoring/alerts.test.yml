@@ -152,3 +152,16 @@ tests:
           - *dropped
           - &failing {labels: '{alertname="SwarmGpuDeliveryFailing", receiver="dead"}', value: 1}
       - {expr: *by_receiver, eval_time: 40m, exp_samples: [*failing]}
+
+  - name: a fault in the set-up fires once it has lasted
+    interval: 1m
+    input_series:
+      - *healthy
+      - series: swarm_gpu_agent_setup_faults{node="rewritten", code="runtime-missing"}
+        values: 1x20
+    promql_expr_test:
+      - {expr: *by_node, eval_time: 14m}
+      - expr: *by_node
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="SwarmGpuSetupFault", node="rewritten"}', value: 1}

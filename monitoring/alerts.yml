@@ -41,6 +41,17 @@ groups:
           summary: dockerd on {{ $labels.node }} advertises other GPUs than its config lists.
           description: Drain the node, then run `swarm-gpu-agent sync --restart-docker`.
 
+  - name: swarm-gpu-setup
+    rules:
+      - alert: SwarmGpuSetupFault
+        expr: swarm_gpu_agent_setup_faults > 0
+        for: 15m  # outlasts a rollout
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} is set up wrongly: {{ $labels.code }}."
+          description: Run `swarm-gpu-agent doctor` there for the steps.
+
   # What an agent cannot say about itself.
   - name: swarm-gpu-agent
     rules:

@@ -10,6 +10,7 @@ ALL = "all"  # the one device of a WSL node
 _DIGITS = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # The last is a MIG instance before R470.
 _FULL_UUID = re.compile(rf"(GPU|MIG)-{_DIGITS}|MIG-GPU-{_DIGITS}/[0-9]+/[0-9]+")
+_AMD_ID = re.compile(r"GPU-[0-9a-f]{16}")  # NVIDIA's have a hyphen after eight digits
 _UNMARKED = re.compile(rf"{ALL}|{_DIGITS}")
 
 
@@ -23,7 +24,7 @@ def split_values(text: str) -> list[str]:
 
 def names_gpu(value: str) -> bool:
     """Whether the value is meant as a UUID, be it whole, cut short or stale."""
-    return value[:4].upper() == "GPU-"
+    return value[:4].upper() == "GPU-" and not _AMD_ID.fullmatch(value)
 
 
 def names_mig_device(value: str) -> bool:

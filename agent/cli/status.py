@@ -1,14 +1,17 @@
 """`status` and `snapshot`: one look at the node, with no daemon."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from agent.cli.look import recall_or_look
 from agent.config import Config
 from agent.errors import Exit
 from agent.host import snapshot_file
+from agent.phrases import listing
 from agent.report.documents import status_document
 from agent.rules.assess import assess
+from agent.rules.doctor.examine import examine
 from agent.rules.redact import redacted
 from agent.rules.respond import preview
 
@@ -18,6 +21,11 @@ _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 def show_status(config: Config, *, as_json: bool, source: Path | None) -> Exit:
     snapshot, config = recall_or_look(source, config)
     assessment = assess(snapshot, config)
+    explained = {finding.cause for finding in assessment.findings}
+    faults = examine(snapshot, config).beyond_findings
+    if codes := [fault.code for fault in faults if fault.code not in explained]:
+        note = f"The set-up has faults: {listing(codes)}. See `swarm-gpu-agent doctor`."
+        assessment = replace(assessment, notes=(*assessment.notes, note))
     decisions = preview(assessment, config.respond) if config.respond.action != "alert" else ()
     if as_json:
         print(json.dumps(status_document(assessment, decisions), indent=2))

@@ -15,7 +15,7 @@ from agent.daemon.observer import Observer
 from agent.daemon.sync import Plan, Sync
 from agent.encoding import printable
 from agent.errors import AgentError, Exit, NoAnswerError
-from agent.host.daemon_json import backup_path
+from agent.host.files import backup_path
 from agent.host.instance import nudge_daemon
 from agent.phrases import counted, listing
 from agent.rules.advertise import gpu_entries

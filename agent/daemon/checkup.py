@@ -7,8 +7,6 @@ from agent.report import log as report
 from agent.rules.doctor.examine import examine
 from agent.setup import Fault
 
-_ALREADY_FINDINGS = ("evidence-missing", "restart-pending", "driver-mismatch")
-
 
 class Checkup:
     def __init__(self) -> None:
@@ -25,7 +23,7 @@ class Checkup:
         if situation == self._situation:
             return
         self._situation, diagnosis = situation, examine(snapshot, config)
-        found = {f.code: f for f in diagnosis.faults if f.code not in _ALREADY_FINDINGS}
+        found = {fault.code: fault for fault in diagnosis.beyond_findings}
         for code in found.keys() - self.faults.keys():
             report.setup_fault_opened(found[code], diagnosis)
         if diagnosis.is_partial:  # a fault that cannot be seen has not ended

@@ -21,7 +21,7 @@ class DockerdConfig:
     resources: tuple[str, ...]  # for dockerd's next start
 
     @classmethod
-    def read(cls, machine: Machine, engine: Engine | None) -> "DockerdConfig":
+    def read(cls, machine: Machine) -> "DockerdConfig":
         launch = machine.dockerd.launch()
         file = daemon_json.read(Path(launch.config_file))
         return cls(launch, file, advertise.configured(launch, file.settings))

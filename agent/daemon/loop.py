@@ -147,6 +147,7 @@ class Daemon:
         may_have_changed = assessment is not before or Wake.RESYNC in reasons
         if may_have_changed:
             self._checkup.review(assessment.snapshot, observer.setup, self._config)
+            self._metrics.setup_faults = tuple(self._checkup.faults)
         with self._state_trouble:
             observer.recall.keep(assessment.snapshot.gpus, self._config.health.xids)
         with self._setup_trouble:

@@ -61,7 +61,7 @@ class Machine:
     docker: Docker
     dockerd: Dockerd
     kernel: Kernel
-    toolkit: Callable[[], Toolkit | None]
+    toolkit: Callable[[str], Toolkit | None]  # takes its runtime's program
     install_stub: Callable[[Stub, bool], bool]  # the flag asks for a dry run
 
     def close(self) -> None:

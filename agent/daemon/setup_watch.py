@@ -12,7 +12,7 @@ from agent.errors import AgentError
 from agent.host import daemon_json, dockerd, json_edit
 from agent.model import Engine, Gap, Launch
 from agent.rules import advertise, redact, startup
-from agent.rules.doctor import options
+from agent.rules.doctor import options, runtime
 from agent.setup import DockerdSetup, Toolkit
 
 
@@ -37,7 +37,7 @@ class SetupWatch:
             self._read_dockerd(engine, gate_is_gone)
         except AgentError as error:
             self.gaps.append(Gap("dockerd-config", error.cause, error.fix))
-        self.toolkit = self._machine.toolkit()
+        self.toolkit = self._machine.toolkit(runtime.toolkit_program(self.dockerd))
         self.kind = resource_kind(config, self.config, engine)
         if engine and engine.default_runtime == RUNTIME_NAME and gate_is_gone:
             cause = f"The gate is gone from {config.gate.path}, so no container can start."

@@ -13,7 +13,7 @@ from agent.daemon.dockerd_config import DockerdConfig, resource_kind
 from agent.daemon.machine import Machine
 from agent.daemon.stores import Stores
 from agent.errors import AgentError, DockerStoppedError, NoAnswerError
-from agent.host import daemon_json
+from agent.host import daemon_json, files
 from agent.host.daemon_json import DaemonJson
 from agent.model import Container, Engine, Launch, NvmlReading
 from agent.rules import advertise, gate, startup
@@ -96,7 +96,7 @@ class Sync:
         except NoAnswerError as error:
             stopped = isinstance(error, DockerStoppedError)
         config = self._config
-        dockerd = DockerdConfig.read(self._machine, engine)
+        dockerd = DockerdConfig.read(self._machine)
         kind = resource_kind(config, dockerd, engine)
         wanted = advertise.wanted(dockerd.resources, kind, reading, config, booting=stopped)
         owner = None
@@ -172,7 +172,7 @@ class Sync:
         earlier = self._earlier_default() if default == RUNTIME_NAME else default
         self.note_running_settings(plan)
         self._written.update(lambda old: replace(old, kind=plan.kind, default_runtime=earlier))
-        backup = daemon_json.backup_path(plan.before.path)
+        backup = files.backup_path(plan.before.path)
         daemon_json.replace(plan.before, plan.after, None if self._keeps_backup(plan) else backup)
 
     def reload(self, plan: Plan) -> None:
@@ -242,7 +242,7 @@ class Sync:
 
     def _backup_of(self, file: DaemonJson) -> DaemonJson | None:
         """None if restoring it would also undo what people have changed, such as the data root."""
-        saved = daemon_json.read(daemon_json.backup_path(file.path))
+        saved = daemon_json.read(files.backup_path(file.path))
         empty = daemon_json.parse(file.path, b"{}\n")  # an empty file gets no backup of its own
         for backup in (saved, empty):
             if backup.raw and gate.differ_only_in_agent_keys(backup.settings, file.settings):

@@ -20,7 +20,8 @@ from agent.demo.node import GPUS, SimulatedNode
 from agent.errors import AgentError
 from agent.model import Assessment
 from agent.report import log
-from agent.report.table import WIDTH, print_status
+from agent.report.screen import WIDTH
+from agent.report.table import print_status
 from agent.rules.respond import preview
 
 
@@ -116,6 +117,8 @@ class _Stage:
     def _print_log(self) -> None:
         lines = self._log.getvalue().splitlines()
         for entry in map(json.loads, lines[self._lines_shown :]):
+            if entry["event"].startswith("setup_"):  # doctor's side of the story
+                continue
             about = " ".join(entry[key] for key in ("code", "task") if entry.get(key))
             detail = ": ".join(filter(None, (about, entry.get("reason") or entry.get("outcome"))))
             start = f"  log  {entry['event']:<18} "

@@ -9,7 +9,6 @@ from typing import Any
 from agent.encoding import decode_text, parse_json, read_limited
 from agent.errors import AgentError, NoAnswerError
 from agent.host import files, json_edit
-from agent.host.files import backup_path as backup_path
 from agent.setup import Place, Unparsable
 
 _MAX_BYTES = 2**20

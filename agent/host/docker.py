@@ -38,6 +38,7 @@ class DockerClient:
             resources=tuple(map(_resource, info.get("GenericResources") or ())),
             default_runtime=info.get("DefaultRuntime", ""),
             in_swarm=swarm.get("LocalNodeState", "inactive") != "inactive",
+            live_restore=bool(info.get("LiveRestoreEnabled")),
             cgroup_driver=info.get("CgroupDriver"),
             labels=tuple(info.get("Labels") or ()),
             # A locked or starting node does not tell its role, so it may be a manager.

@@ -41,7 +41,7 @@ class ToolkitReader:
 
     def read(self, registered: str = NVIDIA_RUNTIME) -> Toolkit | None:
         """None where its config cannot be read. `registered` is the program that dockerd runs."""
-        program = shutil.which(registered)
+        program = shutil.which(registered) or shutil.which(NVIDIA_RUNTIME)
         stamps = files.stamp(Path(program)) if program else None, files.stamp(self._config_file)
         known = self._toolkit
         if stamps != self._stamps or known is None or (program and known.version is None):

@@ -28,6 +28,7 @@ class Metrics:
 
     assessment: Assessment | None = None
     open_findings: tuple[Finding, ...] = ()
+    setup_faults: tuple[str, ...] = ()
     last_good_sweep: float = 0.0
     actions: Counter[str] = field(default_factory=Counter)
     deliveries: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -56,6 +57,8 @@ class Metrics:
             {(): self.last_good_sweep},
         )
         yield _findings(self.open_findings)
+        faults: Samples = {(code,): 1 for code in self.setup_faults}
+        yield _gauge("setup_faults", "Faults that doctor finds in the set-up.", faults, "code")
         actions: Samples = {(action,): self.actions[action] for action in _ACTIONS}
         yield _counter("actions", "Decisions of the restart policy.", actions, "action")
         for outcome, name, text in (

@@ -62,6 +62,16 @@ def assignment_cause(value: str, snapshot: Snapshot) -> Cause:
     return Cause("truncated-uuid" if is_short else code, fix)
 
 
+def revocation_cause(snapshot: Snapshot) -> Cause:
+    """For a container whose device cgroup no longer allows its GPU."""
+    if snapshot.toolkit is not None and reload_revokes_access(snapshot):
+        fault = toolkit.reload_hazard(snapshot.toolkit, gate_is_on(snapshot))
+        steps = " ".join(remedy.text for remedy in fault.remedies)
+        return Cause(fault.code, f"`systemctl daemon-reload` does this in legacy mode. {steps}")
+    fix = "A `docker update` does this in the toolkit's legacy mode; its CDI modes are safe."
+    return Cause("access-revoked", fix)
+
+
 def reload_revokes_access(snapshot: Snapshot) -> bool | None:
     """Whether `systemctl daemon-reload` takes the GPUs from running containers. None if unknown."""
     installed, setup, engine = snapshot.toolkit, snapshot.dockerd, snapshot.engine

@@ -11,7 +11,7 @@ from agent.phrases import listing, name_container, name_gpus
 from agent.rules.advertise import kind_for
 from agent.rules.answers import accountable_uses
 from agent.rules.devices import is_excluded
-from agent.rules.diagnose import gate_is_on, node_cause
+from agent.rules.diagnose import assignment_cause, gate_is_on, node_cause, revocation_cause
 
 
 class Drift:
@@ -94,12 +94,9 @@ class Drift:
         finding = self._about(workload, "unreachable", "critical", text, gpus)
         cause = node_cause(workload.container, self._snapshot)
         if revoked and (cause is None or cause.code != "no-cgroups"):
-            fix = (
-                "A `systemctl daemon-reload` or `docker update` does this under the toolkit's "
-                "legacy mode; its CDI modes are safe. A running job keeps what it has open. "
-                f"{_replace_step(workload)}"
-            )
-            yield replace(finding, fix=fix, cause="access-revoked")
+            cause = revocation_cause(self._snapshot)
+            fix = f"{cause.fix} A running job keeps what it has open. {_replace_step(workload)}"
+            yield replace(finding, fix=fix, cause=cause.code)
         else:
             yield self._with_fix(finding, workload)
 
@@ -107,7 +104,8 @@ class Drift:
         values = listing(repr(value[:50]) for value in workload.invalid)
         text = f"was assigned {values}, which {self._what_is_wrong(workload.invalid)}"
         finding = self._about(workload, "invalid-assignment", "warning", text, workload.assigned)
-        return replace(finding, fix="Run `swarm-gpu-agent sync`, then restart Docker.")
+        cause = assignment_cause(workload.invalid[0], self._snapshot)
+        return replace(finding, fix=cause.fix, cause=cause.code)
 
     def _what_is_wrong(self, values: tuple[str, ...]) -> str:
         split = {gpu.board for gpu in self._snapshot.gpus if gpu.mig or gpu.mig_enabled}

@@ -35,7 +35,7 @@ def test_field_cases(tmp_path, name):
 KINDS_OF_FAULT = [
     ({}, ""),
     (listing(A.upper(), f" NVIDIA-GPU = {B} "), ""),
-    (listing(A, B, "GPU_MEMORY=80", "AMD-GPU=2", "fpga=GPUish"), ""),
+    (listing(A, B, "GPU_MEMORY=80", "AMD-GPU=2", "fpga=GPUish", "AMD_GPU=GPU-378041e1ada60155"), ""),
     (listing(A), "missing-gpu"),
     (listing(A) | {"gpus": (A,)}, ""),
     (listing(GONE), "stale-uuid"),
@@ -169,6 +169,8 @@ def test_a_file_that_dockerd_has_not_loaded_is_not_yet_a_cure(tmp_path):
     node = PaperNode(tmp_path, settings({"default-runtime": "runc"}))
     node.json_file.write_text(json.dumps(HEALTHY))
     assert (node.codes(), node.examine().steps[0].needs) == (["runtime-not-default"], "reload")
+    lingering = replace(node.engine, default_runtime="nvidia", live_restore=True)
+    assert node.codes(engine=lingering) == ["restart-pending"]
     node.engine = replace(node.engine, resources=(), default_runtime="nvidia")
     assert (node.codes(), node.examine().steps[0].needs) == (["restart-pending"], "restart")
 

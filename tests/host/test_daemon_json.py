@@ -63,7 +63,7 @@ def test_a_byte_order_mark_is_read_but_not_written(tmp_path, encoding):
 
 def edit(path):
     old = daemon_json.read(path)
-    daemon_json.replace(old, old.with_settings({"b": 2}), daemon_json.backup_path(path))
+    daemon_json.replace(old, old.with_settings({"b": 2}), files.backup_path(path))
 
 
 def test_a_write_keeps_the_symlink_mode_owner_and_a_backup(tmp_path):
@@ -75,7 +75,7 @@ def test_a_write_keeps_the_symlink_mode_owner_and_a_backup(tmp_path):
     link.symlink_to(target.name)
     edit(link)
     assert link.is_symlink()
-    for file, text in ((target, '{"a": 1, "b": 2}'), (daemon_json.backup_path(link), '{"a": 1}')):
+    for file, text in ((target, '{"a": 1, "b": 2}'), (files.backup_path(link), '{"a": 1}')):
         status = file.stat()
         assert (file.read_text(), status.st_mode & 0o777) == (text, 0o640)
         assert (status.st_uid, status.st_gid) == owner
@@ -91,7 +91,7 @@ def test_a_change_by_another_tool_is_not_overwritten(tmp_path):
     old = daemon_json.read(path)
     path.write_text('{"theirs": 1}')
     with pytest.raises(AgentError, match="Another program"):
-        daemon_json.replace(old, old.with_settings({"b": 2}), daemon_json.backup_path(path))
+        daemon_json.replace(old, old.with_settings({"b": 2}), files.backup_path(path))
     assert path.read_text() == '{"theirs": 1}'
 
 
@@ -127,4 +127,4 @@ def test_an_emptied_file_does_not_cost_the_backup(tmp_path):
     for text in ('{"data-root": "/big"}', ""):
         path.write_text(text)
         edit(path)
-    assert daemon_json.backup_path(path).read_text() == '{"data-root": "/big"}'
+    assert files.backup_path(path).read_text() == '{"data-root": "/big"}'

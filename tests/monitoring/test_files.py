@@ -26,7 +26,9 @@ def metrics_in(file):
 
 def exported():
     deliveries = Counter(("chat", outcome) for outcome in ("sent", "failed", "dropped"))
-    families = Metrics(judge(*PILE_UP), deliveries=deliveries).collect()
+    families = Metrics(
+        judge(*PILE_UP), setup_faults=("stale-uuid",), deliveries=deliveries
+    ).collect()
     return {sample.name for family in families for sample in family.samples}
 
 

@@ -27,7 +27,7 @@ def test_fix_keeps_to_the_safe_order_and_tasks_end_up_with_their_own_gpus(boot):
     assert list(examine(agent)) == ["truncated-uuid", "swarm-resource-mismatch"]
     causes = {finding["code"]: finding["cause"] for finding in agent.status()["findings"]}
     assert causes == {
-        "invalid-assignment": "",
+        "invalid-assignment": "truncated-uuid",
         "over-exposed": "swarm-resource-mismatch",
     }
 

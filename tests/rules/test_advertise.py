@@ -110,3 +110,7 @@ def test_what_keeps_dockerd_from_starting(settings, flags, cause):
     launch = Launch("dockerd", "/daemon.json", flags)
     found = startup.blockers(settings, launch, in_swarm=True, known_flags=known)
     assert [cause in text for text in found] == ([True] if cause else [])
+
+
+def test_an_amd_card_is_not_taken_for_one_of_ours():
+    assert advertise.gpu_kind(["AMD_GPU=GPU-378041e1ada60155"]) is None

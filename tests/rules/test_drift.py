@@ -140,7 +140,7 @@ def test_a_finding_names_everyone_and_the_real_fix():
         f"train.2 ({id_of('train.2')[:12]}) was assigned GPU 1 but uses GPU 0 "
         f"(PID {pid_of('train.2')}). Victim: train.1 ({id_of('train.1')[:12]})."
     )
-    assert "Upgrade it to 1.19.0" in finding.fix
+    assert "Upgrade the toolkit to 1.19.0" in finding.fix
     assert assessment.victims == {id_of("train.1")}
 
 

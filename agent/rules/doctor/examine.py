@@ -102,6 +102,10 @@ def _restart_pending(snapshot: Snapshot, setup: DockerdSetup) -> Iterator[Fault]
         changes.append(advertise.difference(engine.resources, snapshot.configured, snapshot.kind))
         if driver and engine.cgroup_driver and driver != engine.cgroup_driver:
             changes.append(f"sets the cgroup driver to {driver}")
+        if engine.live_restore and not any(
+            fault.code == "live-restore" for fault in startup.faults(setup)
+        ):
+            changes.append("turns live restore off")
     if change := "; ".join(filter(None, changes)):
         message = f"dockerd's config has been changed: it {change}."
         effect, remedy = "Tasks still get the old settings.", Remedy("apply", "", needs="restart")

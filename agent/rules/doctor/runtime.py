@@ -39,6 +39,12 @@ def nvidia_runtimes(setup: DockerdSetup) -> dict[str, str]:
     return {name: program for name, program in programs if is_nvidia(name, program)}
 
 
+def toolkit_program(setup: DockerdSetup | None) -> str:
+    """It may lie outside the PATH, as where Kubernetes' GPU Operator has put it."""
+    programs = nvidia_runtimes(setup).values() if setup else ()
+    return next((p for p in programs if PurePath(p).name == NVIDIA_RUNTIME), NVIDIA_RUNTIME)
+
+
 def faults(setup: DockerdSetup, engine: Engine | None, toolkit: Toolkit | None) -> Iterator[Fault]:
     default, nvidia = options.default_runtime(setup), nvidia_runtimes(setup)
     is_absent = toolkit is not None and not toolkit.installed

@@ -43,7 +43,7 @@ def faults(
     too_early = "Not before the toolkit reads Swarm's assignment: tasks would get every GPU."
     yield from _denies_devices(toolkit, wait or too_early * ignores_swarm(toolkit))
     if ignores_swarm(toolkit):
-        text = "Upgrade it to 1.19.0 or later, or turn on the agent's gate."
+        text = "Upgrade the toolkit to 1.19.0 or later, or turn on the agent's gate."
         otherwise = (
             'mode = "legacy" works too, but under the systemd cgroup driver any '
             "`systemctl daemon-reload` then takes the GPUs from running jobs."
