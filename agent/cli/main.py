@@ -155,6 +155,33 @@ def faults(config_file: Path | None, gpu: str | None) -> None:
     maintenance.reset_faults(_load(config_file), gpu)
 
 
+@cli.command()
+@click.option("--dry-run", is_flag=True, help="Show the steps, and change nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of doctor's verdict.")
+@click.option(
+    "--allow-daemon-reload",
+    "allow_reload",
+    is_flag=True,
+    help="Reload systemd for changed units, even if containers would lose their GPUs.",
+)
+@click.pass_obj
+def install(config_file: Path | None, dry_run: bool, as_json: bool, allow_reload: bool) -> None:
+    """Set up the systemd units, sync, and start the daemon."""
+    from agent.cli.install import run_install
+
+    sys.exit(run_install(config_file, dry_run=dry_run, as_json=as_json, allow_reload=allow_reload))
+
+
+@cli.command()
+@click.option("--dry-run", is_flag=True, help="Show the steps, and change nothing.")
+@click.pass_obj
+def uninstall(config_file: Path | None, dry_run: bool) -> None:
+    """Remove the units and turn the gate off. Containers keep running."""
+    from agent.cli.uninstall import run_uninstall
+
+    sys.exit(run_uninstall(_load(config_file), dry_run=dry_run))
+
+
 @cli.group("config")
 def config_commands() -> None:
     """Work with the config file."""

@@ -35,9 +35,9 @@ def boot(require_host):
     """Boots a fresh node on each call, and removes them all when the test ends."""
     with ExitStack() as nodes:
 
-        def boot_one(gpus=2, toolkit="1.18.1", old=False):
+        def boot_one(gpus=2, toolkit="1.18.1", old=False, bare=False):
             require_host(old)
-            return nodes.enter_context(boot_node(gpus, toolkit, old))
+            return nodes.enter_context(boot_node(gpus, toolkit, old, bare))
 
         yield boot_one
 

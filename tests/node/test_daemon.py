@@ -1,8 +1,6 @@
 """The daemon as a long-lived process."""
 
-import json
-
-from tests.rig.agent import CONFIG, UNIT, Agent, swarm_with_agent
+from tests.rig.agent import CONFIG, Agent, swarm_with_agent
 from tests.rig.wait import wait_for
 
 
@@ -69,28 +67,3 @@ def test_reload_and_one_daemon_a_node(node):
     agent.configure(verify={"exempt": [{"service": "train"}]})
     agent.signal("HUP")
     agent.wait_for("finding_resolved", code="over-exposed")
-
-
-def test_under_systemd_as_the_readme_installs_it(node):
-    Agent(node).install_units()
-    node.run("systemctl", "enable", "--no-reload", UNIT, "swarm-gpu-agent-sync.service")
-    node.run("systemctl", "start", UNIT)  # returns only after READY=1
-    wait_for(lambda: "GPU-" in node.read(node.daemon_json), "the GPUs to be advertised")
-    node.run("systemctl", "start", "swarm-gpu-agent-sync.service")
-    node.restart_docker()
-    node.init_swarm()
-    node.create_service("train")
-
-    def journal(*options):
-        lines = node.run("journalctl", f"_SYSTEMD_UNIT={UNIT}", "--output=cat", *options).stdout
-        return [json.loads(line) for line in lines.splitlines()]
-
-    wait_for(
-        lambda: "over-exposed" in [entry.get("code") for entry in journal("--priority=warning")],
-        "the finding to reach the journal as a warning",
-    )
-    node.run("systemctl", "reload", UNIT)
-    wait_for(lambda: "config_reloaded" in [entry["event"] for entry in journal()], "the reload")
-    node.run("systemctl", "stop", UNIT, timeout=10)
-    outcome = node.run("systemctl", "show", "--property=Result,NRestarts", UNIT).stdout
-    assert sorted(outcome.split()) == ["NRestarts=0", "Result=success"]

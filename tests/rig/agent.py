@@ -55,6 +55,11 @@ class Agent:
         for unit in (REPOSITORY / "systemd").glob("*.service"):
             self.node.write(f"/etc/systemd/system/{unit.name}", unit.read_text())
 
+    def journal(self, *options):
+        """What the daemon has logged under its unit. Every line must be JSON."""
+        lines = self.node.run("journalctl", f"_SYSTEMD_UNIT={UNIT}", "--output=cat", *options)
+        return [json.loads(line) for line in lines.stdout.splitlines()]
+
     def logged(self, event=None, **keys):
         """Every line must be JSON, and none may tell of a crash."""
         lines = self._log.read_text().split("\n")[:-1] if self._log.exists() else []

@@ -70,6 +70,16 @@ class Sandbox:
                 process.kill()
                 process.wait()
 
+    @contextmanager
+    def kept_mounts(self):
+        """Yields the start of a command line that finds the launcher's mounts after its end."""
+        with open(f"/proc/{self._launcher.pid}/ns/mnt") as namespace:
+            yield ["nsenter", f"--mount=/proc/{os.getpid()}/fd/{namespace.fileno()}"]
+
+    def wait_for_end(self):
+        wait_for(lambda: self._launcher.poll() is not None, "the node to power off", timeout=60)
+        self.stop()
+
     def _thaw(self):
         """Under cgroup v1, a paused container outlives SIGKILL until it is thawed."""
         for cgroup in self.cgroups.values():

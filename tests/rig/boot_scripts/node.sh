@@ -7,10 +7,12 @@ name=$2
 
 # nspawn keeps state under /run, which a kill would leave on the host.
 mount -t tmpfs tmpfs /run
-mount -t tmpfs tmpfs scratch
-mkdir scratch/root scratch/upper scratch/work scratch/docker scratch/containerd
-mount -t overlay overlay scratch/root \
-    -o lowerdir=files:product:system,upperdir=scratch/upper,workdir=scratch/work
+if [ ! -d scratch/root ]; then # A reboot finds the disk in place.
+    mount -t tmpfs tmpfs scratch
+    mkdir scratch/root scratch/upper scratch/work scratch/docker scratch/containerd
+    mount -t overlay overlay scratch/root \
+        -o lowerdir=files:product:system,upperdir=scratch/upper,workdir=scratch/work
+fi
 
 # Docker's own overlays cannot sit on an overlay, hence the two binds under /var/lib.
 export SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1

@@ -1,0 +1,45 @@
+"""This installation of the agent: its command, and the files that come with it."""
+
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+from agent.errors import AgentError
+from agent.host import procfs
+
+PACKAGE = Path(__file__).parents[1]
+_COMMAND = "swarm-gpu-agent"
+
+
+def shipped(name: str) -> str:
+    """A wheel holds these in the package, and a clone at its top."""
+    in_wheel = PACKAGE / "shipped" / name
+    return (in_wheel if in_wheel.exists() else PACKAGE.parent / name).read_text()
+
+
+def command(*preferred: str | None) -> Path:
+    """By the first of those names that leads to it, else as it was called.
+
+    A link is not followed, so that an upgrade can switch it without changing the units.
+    """
+    called = Path(os.path.abspath(sys.argv[0]))
+    if called.suffix == ".py":  # python -m agent
+        called = Path(sysconfig.get_path("scripts"), _COMMAND)
+    if not called.is_file():
+        raise AgentError(
+            f"There is no {called}.", f"Install the agent with pip, and run {_COMMAND}."
+        )
+    names = (Path(name) for name in preferred if name)
+    return next((name for name in names if name.resolve() == called.resolve()), called)
+
+
+def is_run_by(pid: int, config_file: Path) -> bool:
+    """Whether that process has this very code, and started after the config last changed."""
+    inputs = [path for path in (Path(__file__), config_file) if path.exists()]
+    try:
+        python, started_at = procfs.command_line(pid)[0], procfs.started_at(pid)
+    except procfs.GONE:
+        return False
+    same_environment = Path(python).parent == Path(sys.executable).parent
+    return same_environment and all(path.stat().st_ctime < started_at for path in inputs)

@@ -1,0 +1,111 @@
+"""The systemd units as one node needs them, and whether systemd must reload to learn of them."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from agent.errors import AgentError
+from agent.model import Snapshot
+from agent.phrases import listing
+from agent.rules.diagnose import reload_revokes_access
+
+DAEMON = "swarm-gpu-agent.service"
+SYNC = "swarm-gpu-agent-sync.service"
+# systemd shows a loaded unit's variables, so this one tells which version it has in memory.
+DIGEST = "SWARM_GPU_AGENT_UNIT"
+USUAL_COMMAND = "/usr/local/bin/swarm-gpu-agent"
+
+_READ_ONLY = ("/boot", "/efi", "/home", "/root", "/run/user", "/usr")
+_WRITABLE = ("/usr/local",)
+_HIDDEN = ("/tmp", "/var/tmp")
+
+
+@dataclass(frozen=True)
+class Site:
+    """All that the units need to know of a node."""
+
+    command: str
+    config_file: str | None = None
+    docker_unit: str = "docker.service"
+    writes: tuple[str, ...] = ()  # folders, with their links resolved
+    reads: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Installed:
+    """A unit as it is now."""
+
+    text: str | None = None  # None: there is no file
+    loaded_digest: str | None = None  # None: systemd does not have it in memory
+
+
+def render(shipped: str, site: Site) -> str:
+    words = [site.command, *(("--config", site.config_file) if site.config_file else ())]
+    text = shipped.replace(USUAL_COMMAND, " ".join(map(_quoted, words)))
+    text = text.replace("Before=docker.service", f"Before={_quoted(site.docker_unit)}")
+    opened = "".join(f" {_quoted(f'-{folder}')}" for folder in closed_folders(site))
+    text = re.sub(r"(?m)^ReadWritePaths=.*", lambda line: line[0] + opened, text)
+    if any(_is_under(path, _HIDDEN) for path in (*words, *site.reads, *site.writes)):
+        text = text.replace("PrivateTmp=yes", "PrivateTmp=no")
+    return text.replace("[Service]\n", f"[Service]\nEnvironment={DIGEST}={digest(text)}\n")
+
+
+def closed_folders(site: Site) -> list[str]:
+    """Those that the agent writes in, and the shipped units would make read-only."""
+    return sorted(
+        {f for f in site.writes if _is_under(f, _READ_ONLY) and not _is_under(f, _WRITABLE)}
+    )
+
+
+def command_in(text: str) -> str | None:
+    match = re.search(r'^ExecStart=(?:"([^"]+)"|(\S+))', text, re.MULTILINE)
+    return (match[1] or match[2]).replace("%%", "%") if match else None
+
+
+def digest(text: str) -> str:
+    """Of the settings alone, so that a new comment costs no reload."""
+    ignored = ("#", f"Environment={DIGEST}=")
+    settings = [line for line in text.splitlines() if line and not line.startswith(ignored)]
+    return hashlib.sha256("\n".join(settings).encode()).hexdigest()[:12]
+
+
+def was_edited(text: str) -> bool:
+    """Whether it holds settings that `install` did not write."""
+    return f"{DIGEST}={digest(text)}\n" not in text
+
+
+def needs_reload(installed: Installed, wanted: str) -> bool:
+    """systemd reads a unit that is new to it by itself, and any other only at a reload."""
+    if installed.loaded_digest is None:
+        return False
+    on_disk = digest(wanted if installed.text is None else installed.text)
+    return {installed.loaded_digest, on_disk} != {digest(wanted)}
+
+
+def reload_risk(snapshot: Snapshot) -> str | None:
+    """What a daemon-reload would put at risk now. None if it is known to be safe."""
+    revokes = reload_revokes_access(snapshot)
+    if revokes is False:
+        return None
+    if snapshot.containers is None:
+        return "may take GPUs from running containers, which Docker did not list"
+    exposed = [c.title for c in snapshot.containers if c.access is None or c.access.visible]
+    if not exposed:
+        return None
+    return f"{'would' if revokes else 'may'} take the GPUs from {listing(exposed)}"
+
+
+def _is_under(path: str, roots: Iterable[str]) -> bool:
+    return any(PurePosixPath(path).is_relative_to(root) for root in roots)
+
+
+def _quoted(word: str) -> str:
+    if re.search(r"""["'\\$]""", word) or not word.isprintable():
+        raise AgentError(
+            f"{word!r} cannot be written in a systemd unit.",
+            "Use a path without quotes, backslashes, dollar signs or control characters.",
+        )
+    word = word.replace("%", "%%")
+    return f'"{word}"' if " " in word else word

@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import pytest
+
+from agent.cli.install import starter_config
+from agent.config import Config
+from agent.config_file import parse_config
+from agent.errors import AgentError
+from agent.host.installation import shipped
+from agent.rules import units
+from agent.rules.units import DAEMON, SYNC, Installed, Site
+from agent.setup import Toolkit
+from tests.scenes import ENGINE, container, snapshot
+
+USUAL = Site(units.USUAL_COMMAND, writes=("/etc/docker", "/usr/local/lib/swarm-gpu-agent"))
+
+
+def render(unit=DAEMON, **changes):
+    return units.render(shipped(f"systemd/{unit}"), replace(USUAL, **changes))
+
+
+@pytest.mark.parametrize(
+    ("unit", "changes", "line"),
+    [
+        (DAEMON, {}, "ExecStart=/usr/local/bin/swarm-gpu-agent run"),
+        (DAEMON, {}, "ReadWritePaths=-/usr/local"),
+        (DAEMON, {}, "PrivateTmp=yes"),
+        (SYNC, {"command": "/srv/my tools/100%/a"}, 'ExecStart="/srv/my tools/100%%/a" sync'),
+        (SYNC, {"command": "/a", "config_file": "/b.yaml"}, "ExecStart=/a --config /b.yaml sync"),
+        (
+            SYNC,
+            {"docker_unit": "snap.docker.dockerd.service"},
+            "Before=snap.docker.dockerd.service",
+        ),
+        (
+            SYNC,
+            {"writes": ("/home/a b", "/usr/libexec", "/usrx", "/usr/libexec")},
+            'ReadWritePaths=-/usr/local "-/home/a b" -/usr/libexec',
+        ),
+        (DAEMON, {"reads": ("/var/tmp/venv",)}, "PrivateTmp=no"),
+        (DAEMON, {"writes": ("/tmp",)}, "PrivateTmp=no"),
+    ],
+)
+def test_units_follow_the_node(unit, changes, line):
+    text = render(unit, **changes)
+    assert line in text.splitlines()
+    assert units.command_in(text) == changes.get("command", units.USUAL_COMMAND)
+    assert not units.was_edited(text)
+
+
+@pytest.mark.parametrize("command", ["/a\nb", '/a"b', "/a\\b", "/$HOME/a"])
+def test_a_path_that_systemd_would_misread_is_refused(command):
+    with pytest.raises(AgentError, match="cannot be written in a systemd unit"):
+        render(command=command)
+
+
+NEW, OLD = render(), render(command="/old")
+EDITED = NEW.replace("RestartSec=5", "RestartSec=9")
+
+
+@pytest.mark.parametrize(
+    ("on_disk", "loaded", "expected"),
+    [
+        pytest.param(None, None, False, id="first install"),
+        pytest.param(NEW, NEW, False, id="unchanged"),
+        pytest.param(f"# older words\n{NEW}", NEW, False, id="only a comment differs"),
+        pytest.param(OLD, OLD, True, id="upgrade"),
+        pytest.param(NEW, OLD, True, id="cut off before the reload"),
+        pytest.param(EDITED, NEW, True, id="edited by hand"),
+        pytest.param(None, NEW, False, id="uninstalled but still in memory"),
+        pytest.param(None, OLD, True, id="an older one is still in memory"),
+    ],
+)
+def test_systemd_reloads_only_for_settings_that_it_holds_wrong(on_disk, loaded, expected):
+    assert units.needs_reload(Installed(on_disk, loaded and units.digest(loaded)), NEW) is expected
+
+
+def test_an_edit_by_hand_is_noticed():
+    assert units.was_edited(EDITED)
+    assert units.was_edited(shipped(f"systemd/{DAEMON}"))
+
+
+JOB, WEB = container("train.1", [0]), container("web.1")
+AT_RISK = {"toolkit": Toolkit("1.17.9"), "engine": replace(ENGINE, cgroup_driver="systemd")}
+
+
+@pytest.mark.parametrize(
+    ("containers", "changes", "risk"),
+    [
+        ((JOB, WEB), {}, "would take the GPUs from train.1"),
+        ((WEB,), {}, None),
+        ((container("odd", reach=None),), {}, "would take the GPUs from odd"),
+        ((JOB,), {"toolkit": Toolkit("1.19.0")}, None),
+        ((JOB,), {"engine": replace(ENGINE, cgroup_driver="cgroupfs")}, None),
+        ((JOB,), {"toolkit": None}, "may take the GPUs from train.1"),
+        (None, {}, "may take GPUs from running containers, which Docker did not list"),
+    ],
+)
+def test_the_risk_of_a_reload(containers, changes, risk):
+    assert units.reload_risk(snapshot(containers=containers, **AT_RISK | changes)) == risk
+
+
+def test_the_starter_config_sets_nothing_and_takes_one_uncommented_line():
+    starter = starter_config()
+    assert parse_config(starter, "starter") == Config()
+    live = [line.partition("#")[0].strip() for line in starter.splitlines()]
+    assert all(line.endswith(":") for line in live if line)
+    assert parse_config(starter.replace("# enabled: false", "enabled: true"), "f").gate.enabled
