@@ -13,6 +13,7 @@ lint: .venv/ready
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
+	cd ansible && PATH="$(CURDIR)/.venv/bin:$$PATH" ansible-lint --offline --profile=production
 
 bench: .venv/ready
 	.venv/bin/python -m benchmarks $(ARGS)

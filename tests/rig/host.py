@@ -11,6 +11,7 @@ from tests.rig.sandbox import ENVIRONMENT
 COMMON_NEEDS = {"busybox": "busybox-static", "gcc": "gcc", "ip": "iproute2", "pgrep": "procps"}
 NODE_NEEDS = {
     "debootstrap": "debootstrap",
+    "ssh": "openssh-client",
     "systemd-nspawn": "systemd-container",
     str(KEYRING): "debian-archive-keyring",
 }

@@ -34,17 +34,37 @@ def product_layer(root):
     return layer
 
 
+def wheelhouse(root):
+    """All that pip needs to build the agent here and to install it at `root`, with no index."""
+    project = _pyproject()
+    requirements, tools = project["project"]["dependencies"], project["build-system"]["requires"]
+    python = _python_of(root)
+
+    def build(directory):
+        _download_for(python, directory, ["pip", *requirements])
+        _pip("download", f"--dest={directory}", *tools)
+
+    inputs = (requirements, tools, CONSTRAINTS.read_text(), python, sys.version, platform.machine())
+    return cached("wheelhouse", inputs, build)
+
+
+def _python_of(root):
+    return (root / "usr/bin/python3").resolve().name
+
+
+def _download_for(python, directory, requirements):
+    target = [f"--python-version={python.removeprefix('python')}", "--only-binary=:all:"]
+    _pip("download", f"--dest={directory}", *target, f"--constraint={CONSTRAINTS}", *requirements)
+
+
 def _dependencies(root):
     """An /opt whose virtual environment has all that the agent needs, for the Python at `root`."""
     requirements = _pyproject()["project"]["dependencies"]
-    pins = CONSTRAINTS.read_text() if CONSTRAINTS.exists() else ""
-    python = (root / "usr/bin/python3").resolve().name
+    pins, python = CONSTRAINTS.read_text(), _python_of(root)
 
     def build(opt):
         wheels = _temporary_directory()
-        target = [f"--python-version={python.removeprefix('python')}", "--only-binary=:all:"]
-        constraints = [f"--constraint={CONSTRAINTS}"] if pins else []
-        _pip("download", f"--dest={wheels}", *target, *constraints, *requirements)
+        _download_for(python, wheels, requirements)
         _run_in(root, opt, "/usr/bin/python3", "-m", "venv", VENV)
         _install(root, opt, wheels)
 

@@ -1,0 +1,55 @@
+"""On a node: the two ends of a dockerd restart.
+
+obstacle COMMAND          prints, as JSON, the work that a restart would end
+restart COMMAND SECONDS   waits for a drain to finish, then has the agent restart dockerd
+"""
+
+import json
+import subprocess
+import sys
+import time
+from typing import Any
+
+
+def obstacle(status: dict[str, Any]) -> str:
+    """Empty if every container is a task without GPU work, which Swarm can move."""
+    if any(finding["code"] == "evidence-missing" for finding in status["findings"]):
+        return "dockerd must restart, but the agent cannot tell what runs there."
+    containers = status["containers"]
+    kinds = {
+        "GPU work": [c["task"] for c in containers if c["service"] and _may_compute(c)],
+        "plain containers": [c["name"] for c in containers if not c["service"]],
+    }
+    found = [f"{kind} ({', '.join(sorted(names))})" for kind, names in kinds.items() if names]
+    if not found:
+        return ""
+    return (
+        f"dockerd must restart, which would end {' and '.join(found)}. Roll out again later, or "
+        "set swarm_gpu_agent_allow_interruption."
+    )
+
+
+def _may_compute(container: dict[str, Any]) -> bool:
+    """Null is unknown, and counts. An exporter only watches."""
+    if container["claim"].get("kind") == "monitor":
+        return False
+    answers = ("assigned", "used") if container["exempt"] else ("assigned", "used", "reachable")
+    return any(container[answer] != [] for answer in answers)
+
+
+def restart(command: str, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    listing = ["docker", "ps", "--filter=is-task=true", "--format={{.Names}}"]
+    while tasks := subprocess.check_output(listing, text=True).split():
+        if time.monotonic() > deadline:
+            sys.exit(f"dockerd was not restarted, as these have not left: {', '.join(tasks)}.")
+        time.sleep(0.5)
+    sys.exit(subprocess.run([command, "sync", "--restart-docker"]).returncode)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "obstacle":
+        look = subprocess.run([sys.argv[2], "status", "--json"], stdout=subprocess.PIPE)
+        print(json.dumps({"obstacle": obstacle(json.loads(look.stdout))}))
+    else:
+        restart(sys.argv[2], float(sys.argv[3]))

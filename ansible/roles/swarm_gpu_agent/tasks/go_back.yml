@@ -1,0 +1,59 @@
+---
+- name: Note the failure
+  ansible.builtin.set_fact:
+    swarm_gpu_agent_failure:
+      task: "{{ ansible_failed_task.name }}"
+      result: "{{ ansible_failed_result }}"
+
+- name: Restore the earlier release and config
+  when:
+    - not ansible_check_mode
+    - swarm_gpu_agent_node.command_target is truthy
+    - swarm_gpu_agent_config_write | default({}) is changed or swarm_gpu_agent_switch | default({}) is changed
+  block:
+    - name: Restore the config
+      ansible.builtin.command:
+        argv:
+          - mv
+          - "{{ swarm_gpu_agent_config_write.backup_file }}"
+          - "{{ swarm_gpu_agent_config_file }}"
+      changed_when: true
+      when: swarm_gpu_agent_config_write.backup_file is defined
+
+    - name: Delete a config where there was none
+      ansible.builtin.file:
+        path: "{{ swarm_gpu_agent_config_file }}"
+        state: absent
+      when:
+        - swarm_gpu_agent_config_write is changed
+        - swarm_gpu_agent_config_write.backup_file is not defined
+
+    - name: Switch back
+      ansible.builtin.file:
+        path: "{{ swarm_gpu_agent_command }}"
+        src: "{{ swarm_gpu_agent_node.command_target }}"
+        state: link
+        force: true
+        follow: false
+
+    - name: Start the earlier release
+      ansible.builtin.command: "{{ swarm_gpu_agent_install_command }}"
+      register: swarm_gpu_agent_reinstall
+      changed_when: true
+      failed_when: false
+
+- name: Look at the node again
+  ansible.builtin.script:
+    cmd: survey.py {{ swarm_gpu_agent_command }} {{ swarm_gpu_agent_home }}
+    executable: "{{ swarm_gpu_agent_python }}"
+  register: swarm_gpu_agent_resurvey
+  check_mode: false
+  changed_when: false
+
+- name: Ask a manager for the node's availability
+  ansible.builtin.command: docker node inspect {{ swarm_gpu_agent_node.id }}
+  delegate_to: "{{ swarm_gpu_agent_manager }}"
+  register: swarm_gpu_agent_view
+  check_mode: false
+  changed_when: false
+  failed_when: false

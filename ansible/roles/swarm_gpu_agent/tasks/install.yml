@@ -1,0 +1,45 @@
+---
+- name: Put the release beside the one in use
+  when: not swarm_gpu_agent_is_staged
+  block:
+    - name: Make the agent's folders
+      ansible.builtin.file:
+        path: "{{ item }}"
+        state: directory
+        mode: "0755"
+      loop:
+        - "{{ swarm_gpu_agent_release | dirname }}"
+        - "{{ swarm_gpu_agent_config_file | dirname }}"
+
+    - name: Copy the wheels
+      ansible.builtin.copy:
+        src: "{{ swarm_gpu_agent_bundle.archive }}"
+        dest: "{{ swarm_gpu_agent_release }}.zip"
+        mode: "0644"
+      diff: false
+
+    - name: Install them in a virtual environment of their own
+      ansible.builtin.script:
+        cmd: releases.py stage {{ swarm_gpu_agent_release }}
+        executable: "{{ swarm_gpu_agent_python }}"
+      changed_when: true
+
+- name: Write the config, if the new release accepts it
+  ansible.builtin.template:
+    src: config.yaml.j2
+    dest: "{{ swarm_gpu_agent_config_file }}"
+    mode: "0600"
+    backup: true
+    validate: "{{ swarm_gpu_agent_release_command }} --config %s config check"
+  register: swarm_gpu_agent_config_write
+
+# One rename. The units name this link, so they need no change, and systemd no reload.
+- name: Switch to the release
+  ansible.builtin.file:
+    path: "{{ swarm_gpu_agent_command }}"
+    src: "{{ swarm_gpu_agent_release_command }}"
+    state: link
+    force: true
+    follow: false
+  register: swarm_gpu_agent_switch
+  when: swarm_gpu_agent_node.command_target != swarm_gpu_agent_release_command

@@ -1,0 +1,134 @@
+"""The decisions that the Ansible role leaves to its scripts, and its description of itself."""
+
+import json
+import re
+import runpy
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from prometheus_client import CollectorRegistry, generate_latest
+
+from agent.config_file import parse_config
+from agent.memory import Pause
+from agent.model import Gap
+from agent.report.documents import status_document
+from agent.report.metrics import Metrics
+from tests.scenes import PILE_UP, container, judge, use
+
+ROOT = Path(__file__).parents[2]
+ROLE = ROOT / "ansible/roles/swarm_gpu_agent"
+gather, manager, readiness, restart = (
+    SimpleNamespace(**runpy.run_path(str(ROLE / f"files/{name}.py")))
+    for name in ("gather", "manager", "readiness", "restart")
+)
+NO_NVML = (Gap("nvml", "It hangs.", "Reboot."),)
+
+
+@pytest.mark.parametrize(
+    ("managers", "batch", "may_restart"),
+    [
+        ("a", "w", True),
+        ("a", "a", False),
+        ("ab", "a", False),
+        ("abc", "a", True),
+        ("abc", "aw", True),
+        ("abc", "ab", False),
+        ("abC", "a", False),
+        ("abcd", "a", True),
+        ("abcde", "ab", True),
+        ("abcdE", "ab", False),
+    ],
+)
+def test_quorum(managers, batch, may_restart):
+    """A capital is a manager that cannot be reached. The batch's first node is the one asked."""
+    views = [
+        {"ID": m, "ManagerStatus": {"Reachability": "unreachable" if m.isupper() else "reachable"}}
+        for m in managers
+    ]
+    assert (manager.quorum_obstacle(batch[0], list(batch), views) == "") is may_restart
+
+
+@pytest.mark.parametrize(
+    ("state", "role", "offered", "words"),
+    [
+        ("ready", "worker", ["a", "b"], ""),
+        ("ready", "worker", ["a"], "The manager does not see gpu=b."),
+        ("down", "worker", ["a", "b"], "The manager sees the node as down."),
+        ("ready", "manager", ["a", "b"], "The other managers cannot reach it."),
+    ],
+)
+def test_the_managers_view(state, role, offered, words):
+    resources = [{"NamedResourceSpec": {"Kind": "gpu", "Value": value}} for value in offered]
+    view = {
+        "Status": {"State": state},
+        "Spec": {"Role": role},
+        "Description": {"Resources": {"GenericResources": resources}},
+    }
+    assert manager.mismatch(view, ["gpu=a", "gpu=b"]) == words
+
+
+@pytest.mark.parametrize(
+    ("things", "fields", "words"),
+    [
+        ((), {}, None),
+        ((container("web.1"),), {}, None),
+        ((container("exporter.1", reach=[0, 1]),), {}, None),
+        ((container("train.1", [0]),), {}, "GPU work (train.1)."),
+        ((container("sly.1", reach=[0]), use("sly.1", 0)), {}, "GPU work (sly.1)."),
+        ((container("db"),), {}, "plain containers (db)."),
+        ((container("web.1", reach=None),), {}, "dockerd must restart"),
+        ((), {"gaps": NO_NVML}, "cannot tell"),
+    ],
+)
+def test_what_stands_in_the_way_of_a_restart(things, fields, words):
+    settings = {"verify": {"exempt": [{"service": "exporter"}]}}
+    obstacle = restart.obstacle(status_document(judge(*things, settings=settings, **fields)))
+    assert words in obstacle if words else obstacle == ""
+
+
+@pytest.mark.parametrize(
+    ("fields", "swept_at", "is_ready"),
+    [
+        ({}, 1.0, True),
+        ({}, 0.0, False),
+        ({"gaps": NO_NVML}, 1.0, False),
+        ({"pause": Pause(1.0)}, 0.0, True),
+    ],
+)
+def test_a_daemon_is_ready_in_spite_of_drift_but_not_of_blindness(fields, swept_at, is_ready):
+    assessment, registry = judge(*PILE_UP, **fields), CollectorRegistry()
+    registry.register(Metrics(assessment, assessment.findings, last_good_sweep=swept_at))
+    assert (readiness.daemon_trouble(generate_latest(registry).decode()) is None) is is_ready
+
+
+@pytest.mark.parametrize(("python", "unmet"), [("3.10", ["backport>=1"]), ("3.12", [])])
+def test_requirements_are_judged_by_the_nodes_python(tmp_path, python, unmet):
+    needs = ["backport>=1; python_version < '3.11'", "lint; extra == 'dev'", "Has.It"]
+    wheels = {"top": needs, "has_it": ["colorama; sys_platform == 'win32'"]}
+    for name, lines in wheels.items():
+        with zipfile.ZipFile(tmp_path / f"{name}-1-py3-none-any.whl", "w") as wheel:
+            metadata = "".join(f"Requires-Dist: {line}\n" for line in lines)
+            wheel.writestr(f"{name}-1.dist-info/METADATA", metadata)
+    assert gather.unmet(list(tmp_path.iterdir()), gather.Target(python, "x86_64", "2.35")) == unmet
+
+
+def test_a_change_to_anything_in_the_wheel_makes_a_new_release():
+    wheel = (ROOT / "pyproject.toml").read_text().partition("force-include]\n")[2]
+    included = re.findall(r'^"(.+?)" =', wheel.partition("\n\n")[0], re.MULTILINE)
+    assert {*included, "agent", "pyproject.toml", "README.md"} == set(gather.SOURCES)
+
+
+def test_every_variable_is_specified_and_in_the_manual():
+    defaults = set(yaml.safe_load((ROLE / "defaults/main.yml").read_text()))
+    specs = yaml.safe_load((ROLE / "meta/argument_specs.yml").read_text())["argument_specs"]
+    manual = re.findall(r"^\| `(swarm_gpu_agent_\w+)`", (ROOT / "docs/fleet.md").read_text(), re.M)
+    assert defaults == set(specs["main"]["options"]) == set(manual) - {"swarm_gpu_agent_batch"}
+
+
+def test_the_example_inventory_holds_a_valid_config():
+    inventory = yaml.safe_load((ROOT / "ansible/inventory.example.yml").read_text())
+    config = inventory["gpu_nodes"]["vars"]["swarm_gpu_agent_config"]
+    assert parse_config(json.dumps(config), "inventory").gate.enabled
