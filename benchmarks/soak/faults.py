@@ -19,6 +19,7 @@ from benchmarks.soak.cast import Cast
 from benchmarks.soak.daemon_json import KEY
 from benchmarks.soak.stage import DISKS, SETTINGS, STATE, TEMPORARY, Stage
 from benchmarks.soak.truth import Subject
+from tests.rig.driver import FakeGpu
 from tests.rig.pids import process_in
 
 NO_DOCKER, NO_NVML = "evidence-missing:docker", "evidence-missing:nvml"
@@ -75,7 +76,7 @@ def stop_dockerd(cast: Cast, _chance: random.Random) -> None:
 
 
 def cut_events(cast: Cast, _chance: random.Random) -> None:
-    """Shuts down the agent's connections to dockerd under it, and keeps doing so for a start."""
+    """Shuts down the agent's connections to dockerd; the second time, a start falls in the gap."""
     stage = cast.stage
     stage.demand(lambda: _cut_connections(stage.agent.pid), "a connection to cut")
     with _stopped(stage.agent):
@@ -198,18 +199,22 @@ def crash_nvml(cast: Cast, _chance: random.Random) -> None:
 
 
 def garble_nvml(cast: Cast, chance: random.Random) -> None:
-    """Impossible PIDs, a PID that nobody has, a code that NVML lacks, and a mangled UUID."""
+    """Impossible PIDs, a PID that nobody has, a code that NVML lacks, and mangled UUIDs."""
     stage, gpus = cast.stage, cast.stage.node.driver.gpus
     task = stray(cast)
     cast.expect(task)
     index = stage.gpus.index(*task.assigned)
-    mangled = dataclasses.replace(gpus[index], uuid=chance.choice(["GPU-", "\x01\x7f?", "0" * 40]))
     impossible, unused = chance.choice([-1, 2**31 - 1]), 2**22 - 1
+
+    def with_uuid(uuid: str) -> list[FakeGpu]:
+        return [*gpus[:index], dataclasses.replace(gpus[index], uuid=uuid), *gpus[index + 1 :]]
+
     for garble in (
         lambda driver: driver.add_process(index, impossible, linger=True),
         lambda driver: driver.add_process(index, unused, linger=True),
         lambda driver: driver.fail("compute", 31337, index),
-        lambda driver: driver.set_gpus([*gpus[:index], mangled, *gpus[index + 1 :]]),
+        lambda driver: driver.set_gpus(with_uuid(chance.choice(["\x01\x7f?", "0" * 40]))),
+        lambda driver: driver.set_gpus(with_uuid(gpus[index].uuid[:20])),
     ):
         with stage.driver() as driver:
             garble(driver)
