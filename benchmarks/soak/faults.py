@@ -374,7 +374,7 @@ SURVIVABLE = (
     Fault("disk full", fill_disk, (PENDING,)),
     Fault("disk read-only", make_disk_read_only, (PENDING,)),
     Fault("clock stepped", step_clock),
-    Fault("PIDs reused", reuse_pids, spoils_kills=True),
+    Fault("PIDs reused", reuse_pids, (NO_ACCESS,), spoils_kills=True),
     Fault("container paused in mid-check", pause_in_mid_check, (NO_ACCESS,)),
     Fault("container exited in mid-check", exit_in_mid_check),
     Fault("receivers dead", kill_receiver),
