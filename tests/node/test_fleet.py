@@ -66,11 +66,13 @@ def the_first_rollout_interrupts_nothing(fleet):
         ]
 
     before = at_stake()
+    worker.write(CONFIG, "# by hand\n")
     run = fleet.play("rollout.yml")
     assert (at_stake(), manager.daemon_reloads(), worker.daemon_reloads()) == (before, 0, 0)
     assert "PENDING worker: dockerd must restart, which would end GPU work (train.1)." in run.text
     assert "PENDING manager: dockerd must restart, which would lose quorum" in run.text
     assert "DOCTOR worker:" in run.text
+    assert worker.run("sh", "-c", f"cat {CONFIG}.*").stdout == "# by hand\n"
     assert Agent(worker).codes() == ["over-exposed", "restart-pending"]  # drift failed nothing
     scrape = f"import urllib.request as r; print(r.urlopen('http://{WORKER_ADDRESS}:29835').read())"
     assert worker.driver.gpus[1].uuid in manager.run("python3", "-c", scrape).stdout
@@ -103,6 +105,7 @@ def a_free_node_is_drained_and_restarted_with_its_new_config(fleet):
     assert "swarm-gpu-gate" not in worker.read(worker.daemon_json)
     run = fleet.play("rollout.yml", config=GATED)
     assert "PENDING worker" not in run.text
+    assert worker.run("sh", "-c", f"cat {CONFIG}.*").stdout == "# by hand\n"  # and no other
     assert fleet.seen_by_manager() == ("active", {gpu.uuid for gpu in worker.driver.gpus})
     window = ("--since=1h", "--until=0s")
     events = manager.docker("events", *window, "--filter=type=node", "--format={{json .}}")

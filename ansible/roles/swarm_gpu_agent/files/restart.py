@@ -1,7 +1,7 @@
 """On a node: the two ends of a dockerd restart.
 
-obstacle COMMAND          prints, as JSON, the work that a restart would end
-restart COMMAND SECONDS   waits for a drain to finish, then has the agent restart dockerd
+obstacle COMMAND                   prints, as JSON, the work that a restart would end
+restart COMMAND SECONDS tasks|all  has the agent restart dockerd, once those containers have left
 """
 
 import json
@@ -37,12 +37,20 @@ def _may_compute(container: dict[str, Any]) -> bool:
     return any(container[answer] != [] for answer in answers)
 
 
-def restart(command: str, seconds: float) -> None:
+def remaining(which: str) -> str:
+    only_tasks = ["--filter=is-task=true"] if which == "tasks" else []
+    argv = ["docker", "ps", "--format={{.Names}}", *only_tasks]
+    listing = subprocess.run(argv, capture_output=True, text=True)
+    if listing.returncode:
+        return "Docker does not answer"
+    return f"these still run: {', '.join(listing.stdout.split())}" if listing.stdout else ""
+
+
+def restart(command: str, seconds: float, which: str) -> None:
     deadline = time.monotonic() + seconds
-    listing = ["docker", "ps", "--filter=is-task=true", "--format={{.Names}}"]
-    while tasks := subprocess.check_output(listing, text=True).split():
+    while cause := remaining(which):
         if time.monotonic() > deadline:
-            sys.exit(f"dockerd was not restarted, as these have not left: {', '.join(tasks)}.")
+            sys.exit(f"dockerd was not restarted, as {cause}.")
         time.sleep(0.5)
     sys.exit(subprocess.run([command, "sync", "--restart-docker"]).returncode)
 
@@ -52,4 +60,4 @@ if __name__ == "__main__":
         look = subprocess.run([sys.argv[2], "status", "--json"], stdout=subprocess.PIPE)
         print(json.dumps({"obstacle": obstacle(json.loads(look.stdout))}))
     else:
-        restart(sys.argv[2], float(sys.argv[3]))
+        restart(sys.argv[2], float(sys.argv[3]), sys.argv[4])

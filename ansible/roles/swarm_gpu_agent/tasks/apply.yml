@@ -41,8 +41,18 @@
     - swarm_gpu_agent_switch is changed
     - swarm_gpu_agent_node.releases != []
 
-- name: Delete the old config
-  ansible.builtin.file:
-    path: "{{ swarm_gpu_agent_config_write.backup_file }}"
-    state: absent
+- name: Tidy the backups of the config
   when: swarm_gpu_agent_config_write.backup_file is defined
+  block:
+    - name: Find those that no person wrote
+      ansible.builtin.find:
+        paths: "{{ swarm_gpu_agent_config_file | dirname }}"
+        patterns: "{{ swarm_gpu_agent_config_file | basename }}.*~"
+        contains: "# Written by Ansible"
+      register: swarm_gpu_agent_backups
+
+    - name: Delete them
+      ansible.builtin.file:
+        path: "{{ item }}"
+        state: absent
+      loop: "{{ swarm_gpu_agent_backups.files | map(attribute='path') | list }}"

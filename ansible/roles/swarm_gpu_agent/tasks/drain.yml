@@ -28,7 +28,9 @@
 
         - name: Restart dockerd once the tasks have left
           ansible.builtin.script:
-            cmd: restart.py restart {{ swarm_gpu_agent_command }} {{ swarm_gpu_agent_timeout }}
+            cmd: >-
+              restart.py restart {{ swarm_gpu_agent_command }} {{ swarm_gpu_agent_timeout }}
+              {{ 'tasks' if swarm_gpu_agent_allow_interruption | bool else 'all' }}
             executable: "{{ swarm_gpu_agent_python }}"
           changed_when: true
 

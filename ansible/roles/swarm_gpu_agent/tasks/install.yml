@@ -2,14 +2,11 @@
 - name: Put the release beside the one in use
   when: not swarm_gpu_agent_is_staged
   block:
-    - name: Make the agent's folders
+    - name: Make the agent's folder
       ansible.builtin.file:
-        path: "{{ item }}"
+        path: "{{ swarm_gpu_agent_release | dirname }}"
         state: directory
         mode: "0755"
-      loop:
-        - "{{ swarm_gpu_agent_release | dirname }}"
-        - "{{ swarm_gpu_agent_config_file | dirname }}"
 
     - name: Copy the wheels
       ansible.builtin.copy:
@@ -23,6 +20,12 @@
         cmd: releases.py stage {{ swarm_gpu_agent_release }}
         executable: "{{ swarm_gpu_agent_python }}"
       changed_when: true
+
+- name: Make the config's folder
+  ansible.builtin.file:
+    path: "{{ swarm_gpu_agent_config_file | dirname }}"
+    state: directory
+    mode: u+rwx  # Someone may have closed it to others.
 
 - name: Write the config, if the new release accepts it
   ansible.builtin.template:
