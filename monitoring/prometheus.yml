@@ -1,4 +1,4 @@
-# For a Prometheus on a Swarm manager. Each agent needs `metrics.listen: 0.0.0.0:29835`.
+# For a Prometheus on a Swarm manager. Each agent must listen on its Swarm address, port 29835.
 # docs/alerts.md has the rest.
 
 global:

@@ -24,6 +24,13 @@ def _load(config_file: Path | None) -> "Config":
     return load_config(config_file)
 
 
+def _load_unless_saved(config_file: Path | None, source: Path | None) -> "Config":
+    """A snapshot brings its own config, so this machine's must not stand in the way."""
+    from agent.config import Config
+
+    return Config() if source and not config_file else _load(config_file)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.option(
     "--config",
@@ -74,7 +81,7 @@ def status(config_file: Path | None, as_json: bool, source: Path | None) -> None
     """Show who was assigned, can reach and uses each GPU."""
     from agent.cli.status import show_status
 
-    sys.exit(show_status(_load(config_file), as_json=as_json, source=source))
+    sys.exit(show_status(_load_unless_saved(config_file, source), as_json=as_json, source=source))
 
 
 @cli.command()
@@ -93,7 +100,7 @@ def doctor(
         raise click.UsageError("--fix edits this node, so it cannot go with --from.")
     if dry_run and not fix:
         raise click.UsageError("--dry-run goes with --fix; without that, nothing is changed.")
-    config = _load(config_file)
+    config = _load_unless_saved(config_file, source)
     sys.exit(run_doctor(config, as_json=as_json, fix=fix, dry_run=dry_run, source=source))
 
 

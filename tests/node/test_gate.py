@@ -323,13 +323,10 @@ def test_where_another_tool_owns_the_file(node):
 
 
 def test_a_lease_comes_back_at_boot(node):
-    """As near to a reboot as the node allows: Docker stops, /run is lost, and the units start."""
     agent = gate_on(Agent(node), gpus={"lease": "all"})
-    agent.install_units()
+    agent.run("install")
     job = node.run_container("--restart=always", "-eGPU_LEASE=2")
-    node.run("systemctl", "stop", "docker.service")
-    node.run("rm", "-r", "/run/swarm-gpu-agent")
-    node.run("systemctl", "start", "docker.service", "swarm-gpu-agent-sync.service")
+    node.reboot()
     assert reach(node, job) == [0, 1]
 
 
