@@ -68,16 +68,19 @@ class Daemon:
             self._start()
             patience = systemd.watchdog_interval() or _IDLE_POLL
             reload_due = False
-            while Wake.STOP not in (reasons := self.inbox.wait(patience)):
+            while Wake.STOP not in (reasons := self._wait(patience)):
                 reload_due |= Wake.RELOAD in reasons
                 if reload_due and not self._advertiser.is_busy:  # it may be restarting dockerd
                     reload_due = False
                     self._reload()
-                # Timers follow the wall clock, and fall silent when it is set back.
-                self._cycle(reasons or {Wake.TICK, Wake.RESYNC, Wake.IDLE_POLL})
+                self._cycle(reasons)
                 systemd.notify("WATCHDOG=1")
             systemd.notify("STOPPING=1")
         log.info("stopped")
+
+    def _wait(self, patience: float) -> set[Reason]:
+        self._timers.follow_clock()
+        return self.inbox.wait(min(patience, self._timers.longest_silence))
 
     def _start(self) -> None:
         self._apply_config()
@@ -98,7 +101,8 @@ class Daemon:
             Wake.RESYNC: config.verify.resync,
             Wake.IDLE_POLL: _IDLE_POLL,
         }
-        self._configured.enter_context(wakeups.timers(self.inbox, periods))
+        self._timers = wakeups.Timers(self.inbox, periods)
+        self._configured.callback(self._timers.close)
         if config.metrics.listen:
             with Once("metrics_failed"):  # watching the node matters more than being watched
                 self._configured.enter_context(self._metrics.serving(config.metrics.listen))

@@ -5,12 +5,13 @@ import enum
 import os
 import select
 import threading
-from collections.abc import Iterator, Mapping
-from datetime import timezone
+from collections.abc import Mapping
+from datetime import datetime, timedelta, timezone
 
 import tenacity
 from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.interval import IntervalTrigger
 
 from agent.daemon.machine import Docker
 from agent.errors import NoAnswerError
@@ -52,21 +53,39 @@ class Inbox:
         return {self._pending.pop() for _ in range(len(self._pending))}
 
 
-@contextlib.contextmanager
-def timers(inbox: Inbox, periods: Mapping[Wake, float]) -> Iterator[None]:
-    # A job only posts, so it runs on the scheduler's own thread and is never too late to run.
-    scheduler = BackgroundScheduler(
-        timezone=timezone.utc,
-        executors={"default": DebugExecutor()},
-        job_defaults={"coalesce": True, "misfire_grace_time": None},
-    )
-    for wake, seconds in periods.items():
-        scheduler.add_job(inbox.post, "interval", args=[wake], seconds=seconds)
-    scheduler.start()
-    try:
-        yield
-    finally:
-        scheduler.shutdown(wait=False)
+class _Every(IntervalTrigger):  # type: ignore[misc]
+    """Leaves out the runs that a jump of the clock has skipped, which may be millions."""
+
+    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime:
+        period: timedelta = self.interval
+        return previous + period if previous and previous + period > now else now + period
+
+
+class Timers:
+    """APScheduler goes by the wall clock, so these need help when that is stepped."""
+
+    def __init__(self, inbox: Inbox, periods: Mapping[Wake, float]) -> None:
+        # A job only posts, so it runs on the scheduler's own thread and is never too late to run.
+        self._scheduler = BackgroundScheduler(
+            timezone=timezone.utc,
+            executors={"default": DebugExecutor()},
+            job_defaults={"misfire_grace_time": None},
+        )
+        for wake, seconds in periods.items():
+            trigger = _Every(seconds=seconds, timezone=timezone.utc)
+            self._scheduler.add_job(inbox.post, trigger, args=[wake])
+        self._scheduler.start()
+        self.longest_silence = 2 * min(periods.values())
+
+    def follow_clock(self) -> None:
+        """Once the clock has been set back, they would wait for it to catch up."""
+        jobs, now = self._scheduler.get_jobs(), datetime.now(timezone.utc)
+        for job in jobs:
+            if job.next_run_time > now + 2 * job.trigger.interval:
+                job.modify(next_run_time=now)
+
+    def close(self) -> None:
+        self._scheduler.shutdown(wait=False)
 
 
 def follow_events(docker: Docker, inbox: Inbox) -> None:

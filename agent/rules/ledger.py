@@ -66,14 +66,15 @@ def _follow_up(action: Action, assessment: Assessment, settings: Respond, now: f
         codes = {f.code for f in assessment.findings if f.container == container.id}
         if codes.intersection((*_DRIFT, *settings.codes)):
             return replace(action, outcome="drifted")
-        if action.replacement_seen_at is None:
+        if action.replacement_seen_at is None or action.replacement_seen_at > now:
             return replace(action, replacement_seen_at=now)
         verified = workload.reachable is not None and workload.used is not None
         if verified and now - action.replacement_seen_at >= settings.grace:
             return replace(action, outcome="healthy")
         return action
     # Swarm may have put it on another node, or not replaced it at all.
-    overdue = now - action.at >= settings.replacement_timeout
+    # abs(): a clock that was set back must not keep every other replacement waiting.
+    overdue = abs(now - action.at) >= settings.replacement_timeout
     return replace(action, outcome="not-seen") if overdue else action
 
 

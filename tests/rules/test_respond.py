@@ -151,6 +151,14 @@ def test_the_verdict_on_a_replacement(things, fields, outcomes):
         assert (ledger.actions[0].outcome, bool(ledger.breaker)) == (outcome, outcome == "drifted")
 
 
+@pytest.mark.parametrize(("things", "outcome"), [([successor()], "healthy"), ([], "not-seen")])
+def test_a_clock_that_is_set_back_does_not_put_off_the_verdict(things, outcome):
+    ledger = Ledger((action("t.1", NOW, "pending"),))
+    for now in (NOW + 1, NOW - 3600, NOW - 3600 + 31):
+        ledger = review(ledger, *things, now=now)
+    assert ledger.actions[0].outcome == outcome
+
+
 def test_the_breaker_alerts_until_the_node_changes():
     tripped = review(Ledger((action("t.1", NOW, "pending"),)), successor(reach=[]))
     assert [finding.code for finding in judge(ledger=tripped).findings] == ["breaker-open"]
