@@ -1,5 +1,6 @@
 """The records that every layer shares. `None` always means unknown, never "none"."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -96,6 +97,7 @@ class NvmlReading:
     lost: tuple[int, ...] = ()  # by index, since a lost GPU tells nothing else
     driver_mismatch: bool = False
     wsl: bool = False  # the GPUs share one node, and list no processes
+    asked_at: float = field(default=math.inf, compare=False)  # in seconds since boot
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class Process:
     pid: int
     name: str
     container_ids: tuple[str, ...]  # those in its cgroup path, outermost first; then its ancestors'
+    born: float = 0.0  # in seconds since boot; it tells the holders of one PID apart
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Traces the PIDs that NVML lists to their containers."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 from agent.daemon.containers import Containers
@@ -16,6 +17,8 @@ class GpuUsers:
         self._kernel = kernel
         self._containers = containers
         self._pids: Pids = {}
+        self._asked_at = math.inf
+        self._newborn: set[int] = set()  # younger than the reading, which may mean another
         self._processes: dict[int, Process] = {}
         self._foreign_ids: set[str] = set()  # of containers that are not this engine's
         self._found: set[int] = set()
@@ -28,7 +31,8 @@ class GpuUsers:
 
     @property
     def fully_traced(self) -> tuple[str, ...]:
-        return tuple(gpu for gpu, pids in self._pids.items() if self._hidden.isdisjoint(pids))
+        untraced = self._hidden | self._newborn
+        return tuple(gpu for gpu, pids in self._pids.items() if untraced.isdisjoint(pids))
 
     @property
     def gap(self) -> Gap | None:
@@ -41,8 +45,10 @@ class GpuUsers:
             "context to a child: find that with `fuser -v /dev/nvidia*`.",
         )
 
-    def take_reading(self, pids: Pids) -> None:
-        self._pids = pids
+    def take_reading(self, pids: Pids, asked_at: float = math.inf) -> None:
+        self._pids, self._asked_at, self._newborn = pids, asked_at, set()
+        is_same = self._kernel.still_has_its_pid
+        self._processes = {pid: known for pid, known in self._processes.items() if is_same(known)}
         listed = {pid for each in pids.values() for pid in each}
         self._found = {pid for pid in listed if pid in self._found or self._kernel.exists(pid)}
         self._hidden = (listed - self._found) & self._missing
@@ -65,6 +71,9 @@ class GpuUsers:
             return known
         with contextlib.suppress(PermissionError):  # hidepid; the lack of root is reported
             process = self._kernel.process(pid)
+            if process is not None and process.born > self._asked_at:
+                self._newborn.add(pid)
+                return None
             if process is None or self._owner(process) or self._containers.engine is None:
                 return process
             if self._foreign_ids.issuperset(process.container_ids):

@@ -54,7 +54,7 @@ class Observer:
             return False
         self.reading, self._lost, self._wsl = reading, reading.lost, reading.wsl
         self._as_old_as_gpus = set(self.containers.by_id)
-        self._users.take_reading(reading.pids)
+        self._users.take_reading(reading.pids, reading.asked_at)
         # A GPU that stops answering keeps its number, so reach can still be judged.
         remembered = () if reading.complete else self._gpus
         if reading.lost:

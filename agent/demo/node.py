@@ -173,6 +173,9 @@ class SimulatedNode:
         owners = [c.id for c in self._containers.values() if c.pid == pid]
         return Process(pid, "python", tuple(owners)) if owners else None
 
+    def still_has_its_pid(self, process: Process) -> bool:
+        return self.is_alive(process.pid)
+
     def claim(self, container: Container) -> Claim | None:
         return container.claim
 

@@ -56,6 +56,12 @@ class LinuxKernel:
     def process(self, pid: int) -> Process | None:
         return procfs.process(pid)
 
+    def still_has_its_pid(self, process: Process) -> bool:
+        try:
+            return procfs.born(process.pid) == process.born
+        except OSError:
+            return False
+
     def check_access(self, containers: Sequence[Container]) -> dict[str, cgroup.Answer]:
         return cgroup.check_access(containers)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.durations import format_duration
-from agent.host import gpu_nodes
+from agent.host import gpu_nodes, procfs
 from agent.model import Gap, Gpu, Link, Mig, NvmlReading
 
 _WORKER = Path(__file__).with_name("nvml_worker.py")
@@ -111,6 +111,7 @@ class NvmlClient:
         self._retired: list[_Worker] = []
         self._failure: NvmlReading | None = None
         self._allowed = 0.0
+        self._asked_at = 0.0
         self._deadline: float | None = None  # set while a request is open
 
     @property
@@ -123,6 +124,7 @@ class NvmlClient:
             return
         self._allowed = self._timeout if self._worker else self._open_timeout
         self._deadline = time.monotonic() + self._allowed
+        self._asked_at = procfs.uptime()
         self._retired = [worker for worker in self._retired if worker.process.poll() is None]
         if self._worker is None and len(self._retired) >= _MAX_STUCK_WORKERS:
             self._failure = _failed("Earlier NVML calls are still stuck in the driver.")
@@ -161,7 +163,7 @@ class NvmlClient:
         reading = self._worker.parse(line) if line.endswith(b"\n") else _failed("NVML crashed.")
         if not reading.gpus:  # only a new process picks up a new driver
             self.close()
-        return reading
+        return replace(reading, asked_at=self._asked_at)
 
     def release(self) -> None:
         """Closes NVML, unless an answer is still due."""

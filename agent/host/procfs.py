@@ -47,9 +47,17 @@ def parent_of(pid: int) -> int:
     return int(_stat_fields(pid)[1])
 
 
+def uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def born(pid: int) -> float:
+    """In seconds since boot."""
+    return int(_stat_fields(pid)[19]) / os.sysconf("SC_CLK_TCK")
+
+
 def started_at(pid: int) -> float:
-    since_boot = int(_stat_fields(pid)[19]) / os.sysconf("SC_CLK_TCK")
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot
+    return time.time() - uptime() + born(pid)
 
 
 def cgroups(pid: int) -> dict[str, str]:
@@ -73,11 +81,12 @@ def process(pid: int) -> Process | None:
             return None
         name = _read(pid, "comm").removesuffix("\n")
         ids = _container_ids(thread)
+        birth = born(pid)  # last, so that it is never that of an earlier holder of the PID
     except GONE:
         return None
     if ids:
         ids += _ancestors_container_ids(pid)
-    return Process(pid, name, tuple(dict.fromkeys(ids))) if _is_live(thread) else None
+    return Process(pid, name, tuple(dict.fromkeys(ids)), birth) if _is_live(thread) else None
 
 
 def _container_ids(pid: int) -> list[str]:
