@@ -23,7 +23,8 @@ _NVSWITCH = 2
 _PCIE_LEVELS = {0: "BOARD", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
 _EMPTY_SLOT = (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT)
 _MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
-_UUID_LIKE = re.compile(r"\w+-[\w/-]+", re.ASCII)
+# Jetson gives no prefix, and before R470 an instance is MIG-GPU-<its parent's digits>/<GI>/<CI>.
+_UUID = re.compile(r"(MIG-)?(GPU-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(/\d+/\d+)?")
 
 Record = dict[str, Any]
 
@@ -58,9 +59,9 @@ def _optional(query: Callable[[], Any]) -> Any:
 
 
 def _uuid(handle: Any) -> str:
-    """It goes into daemon.json, where a blank, a number or a comma would do harm."""
+    """It goes into daemon.json, where a garbled one would take the real one's place."""
     uuid: str = pynvml.nvmlDeviceGetUUID(handle)
-    if not _UUID_LIKE.fullmatch(uuid):
+    if not _UUID.fullmatch(uuid):
         raise _UnusableError(f"{uuid!r} is no UUID")
     return uuid
 

@@ -45,6 +45,14 @@ def test_gpus_and_all_three_process_lists(install_driver, client, library):
     assert (reading.complete, reading.gap) == (True, None)
 
 
+def test_a_uuid_that_is_cut_short_leaves_the_list_incomplete(install_driver, client):
+    first, second = make_gpus(2)
+    install_driver([replace(first, uuid=first.uuid[:20]), second])
+    reading = read(client)
+    assert [gpu.uuid for gpu in reading.gpus] == [second.uuid]
+    assert (reading.complete, reading.lost) == (False, ())
+
+
 def test_what_a_gpu_does_not_offer_is_no_error(install_driver, client):
     driver = install_driver([replace(make_gpus(1)[0], name=b"\xf8bad")])
     for call in ("memory", "pci", "mig", "graphics", "mps"):
