@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent import config
 from agent.errors import AgentError, NoAnswerError
-from agent.host import commands, docker_socket, procfs, systemd
+from agent.host import commands, docker_socket, files, procfs, systemd
 from agent.model import Launch
 from agent.setup import Place, UnitState
 
@@ -121,10 +121,13 @@ class Dockerd:
         """What dockerd itself has against this daemon.json. Before 23.0 it cannot be asked."""
         if "validate" not in self.known_flags(launch):
             return None
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".json") as draft:
-            draft.write(text)
-            draft.flush()
-            result = commands.run(launch.program, "--validate", "--config-file", draft.name)
+        try:
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".json") as draft:
+                draft.write(text)
+                draft.flush()
+                result = commands.run(launch.program, "--validate", "--config-file", draft.name)
+        except OSError as error:
+            raise files.write_error(Path(tempfile.tempdir or "/tmp"), error) from None
         if result.returncode == 0:
             return None
         return result.stderr.strip().rpartition(f"{draft.name}: ")[2] or "dockerd rejects it"

@@ -31,8 +31,11 @@ def sole_daemon(run_folder: Path) -> Iterator[None]:
                 f"The agent is already running on this node, as PID {lock.read().strip()}.",
                 "Stop it first, or use `swarm-gpu-agent status` for a look.",
             )
-        lock.truncate()
-        print(os.getpid(), file=lock, flush=True)
+        # Over the old PID, which needs no room. On a full disk, watching matters more than nudges.
+        try:
+            os.pwrite(lock.fileno(), f"{os.getpid():<10}\n".encode(), 0)
+        except OSError:
+            lock.truncate(0)
         yield
 
 

@@ -3,15 +3,18 @@
 import os
 import socket
 import subprocess
+import tempfile
 from dataclasses import dataclass, replace
 
 import pytest
 
-from agent.errors import NoAnswerError
+from agent.config import Docker
+from agent.errors import AgentError, NoAnswerError
 from agent.host import procfs, systemd
-from agent.host.dockerd import parse_flags
+from agent.host.dockerd import Dockerd, parse_flags
 from agent.host.store import Store
 from agent.host.toolkit import ToolkitReader
+from agent.model import Launch
 from tests.rig.wait import wait_for
 
 
@@ -28,6 +31,13 @@ from tests.rig.wait import wait_for
 )
 def test_dockerd_flags(line, flags):
     assert parse_flags(line.split()) == flags
+
+
+def test_no_room_for_the_draft_that_dockerd_checks_is_a_plain_error(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    monkeypatch.setattr(Dockerd, "known_flags", lambda *_: {"validate"})
+    with pytest.raises(AgentError, match=r"Cannot write .*/gone"):
+        Dockerd(Docker()).objection(Launch("dockerd", "daemon.json"), "{}")
 
 
 def test_variables_in_a_unit(tmp_path):
