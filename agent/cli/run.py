@@ -1,5 +1,7 @@
 """`run`: the daemon as a process, with its signals and its lock."""
 
+import contextlib
+import ctypes
 import gc
 import signal
 import sys
@@ -8,6 +10,16 @@ from pathlib import Path
 
 from agent.config_file import WatchedConfig
 from agent.errors import AgentError, Exit
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+
+
+def _keep_the_heap_small() -> None:
+    """Left alone, glibc keeps the largest message's worth of memory for each thread, for good."""
+    with contextlib.suppress(AttributeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 64 * 2**10)
 
 
 def run_daemon(config_file: Path | None) -> Exit:
@@ -22,6 +34,7 @@ def run_daemon(config_file: Path | None) -> Exit:
     from agent.host.instance import NUDGE, sole_daemon
     from agent.report.log import configure, log
 
+    _keep_the_heap_small()
     gc.collect()
     gc.set_threshold(2000)  # a process that lasts should not let garbage pile up
     configure()
