@@ -43,7 +43,7 @@ def _kind(value: str) -> str:
 
 
 def _absolute(path: Path) -> Path:
-    if not path.is_absolute():
+    if not path.is_absolute() or "\0" in str(path):
         raise ValueError(f"{str(path)!r} is not an absolute path")
     return path
 

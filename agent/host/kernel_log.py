@@ -7,8 +7,8 @@ from pathlib import Path
 from agent.memory import Xid
 
 _RECORD = re.compile(
-    rb"^\d+,(\d+),[^;\n]*;NVRM: Xid \((?:PCI:)?([0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
-    rb"[^)\n]*\): (\d+)",
+    rb"^\d+,(\d{1,20}),[^;\n]*;NVRM: Xid \((?:PCI:)?([0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
+    rb"[^)\n]*\): (\d{1,9})\b",
     re.MULTILINE,
 )
 _MAX_READS = 50_000  # a kernel that logs without end must not hold up the loop

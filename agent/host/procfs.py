@@ -62,7 +62,7 @@ def started_at(pid: int) -> float:
 
 def cgroups(pid: int) -> dict[str, str]:
     """Its cgroup path by controller. The unified hierarchy is under the empty name."""
-    rows = (line.split(":", 2) for line in _read(pid, "cgroup").split("\n") if line)
+    rows = (line.split(":", 2) for line in _read(pid, "cgroup").split("\n") if line.count(":") > 1)
     return {name: path for _, names, path in rows for name in names.split(",")}
 
 

@@ -29,7 +29,7 @@ def _show(unit: str, *names: str, states: tuple[str, ...] = ("loaded",)) -> dict
         return {}
     output = commands.run("systemctl", "show", "-p", ",".join(("LoadState", *names)), "--", unit)
     properties: dict[str, list[str]] = {}
-    for line in output.stdout.splitlines():
+    for line in output.stdout.split("\n"):  # splitlines() would break inside a value too
         name, _, value = line.partition("=")
         properties.setdefault(name, []).append(value)
     return properties if properties.get("LoadState", [""])[0] in states else {}
@@ -57,7 +57,7 @@ def service(unit: str) -> Service | None:
     loaded = re.search(r"argv\[\]=(.*?) ; ignore_errors=", "".join(shown.get("ExecStart", ())))
     if loaded is None:
         return None
-    variables = _assignments(shlex.split(" ".join(shown.get("Environment", ()))))
+    variables = _assignments(_words(" ".join(shown.get("Environment", ()))))
     listed = shown.get("EnvironmentFiles", ())
     environment_files = [Path(entry.rpartition(" (")[0]) for entry in listed]
     for file in environment_files:
@@ -112,7 +112,7 @@ def _logical_lines(path: Path) -> list[str]:
         text = path.read_text(errors="replace")
     except OSError:
         return []
-    lines = (line.strip() for line in text.replace("\\\n", " ").splitlines())
+    lines = (line.strip() for line in text.replace("\\\n", " ").split("\n"))
     return [line for line in lines if not line.startswith(("#", ";"))]
 
 

@@ -50,3 +50,10 @@ def test_the_ids_are_found_outermost_first_in_every_layout(ids, layout, folder, 
     assert process.container_ids[: len(ids)] == tuple(ids)
     assert all(len(each) == 64 for each in process.container_ids)
     assert process.name.encode() == name or not name.isascii()
+
+
+@given(st.one_of(st.binary(), made_of("0::", "/", "\n", ":", "devices").map(str.encode)))
+def test_any_bytes_give_paths_that_were_in_them(content):
+    with proc(content):
+        paths = procfs.cgroups(7)
+    assert all(path in content.decode(errors="backslashreplace") for path in paths.values())

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from agent.host.kernel_log import KernelLog
@@ -43,6 +43,7 @@ def test_the_latest_of_each_xid_is_found_wherever_the_reads_fall(path, entries, 
 
 
 @given(st.one_of(st.binary(), damaged(records).map(str.encode)))
+@example(XID.format(sequence=1, bus=1, code="9" * 5000, name="").encode())
 def test_any_bytes_give_only_xids_that_they_mention(path, content):
     for _bus, code in read(path, content + b"\n"):
         assert b"NVRM: Xid" in content

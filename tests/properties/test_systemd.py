@@ -64,6 +64,16 @@ def service(file, command, environment):
         return systemd.service("no-such.service")
 
 
+one_line = lines.map(lambda text: text.replace("\n", " ").replace("\r", " "))
+
+
+@given(one_line, one_line, lines)
+def test_any_unit_gives_its_command_lines(file, command, environment, unit_file):
+    file.write_text(f"[Service]\nExecStart={unit_file}", encoding="utf-8")
+    found = service(file, command, environment)
+    assert (found.main_pid, found.command_lines[0][0]) == (7, "/d")
+
+
 @given(st.lists(words, max_size=3))
 def test_options_reach_the_command_line_from_the_unit(file, options):
     file.write_text("")
