@@ -88,7 +88,9 @@ def _devices_under(name: str, parent: int | None = None) -> list[os.stat_result]
 def _devices_in(folder: int) -> Iterator[os.stat_result]:
     with os.scandir(folder) as entries:
         for entry in itertools.islice(entries, _MAX_ENTRIES):
-            # Bind-mounted nodes are listed as plain files, so each entry needs its stat.
+            if entry.is_symlink() or entry.is_dir():  # the listing itself tells these
+                continue
+            # Bind-mounted nodes are listed as plain files, so any other entry needs its stat.
             with contextlib.suppress(FileNotFoundError):
                 if stat.S_ISCHR((device := entry.stat(follow_symlinks=False)).st_mode):
                     yield device

@@ -18,8 +18,14 @@ GONE = (FileNotFoundError, ProcessLookupError)
 
 
 def _read(pid: int, name: str) -> str:
-    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-        return file.read().decode(errors="backslashreplace")
+    """Without a file object, which would double the cost of most of what a tick does."""
+    descriptor, data = os.open(f"/proc/{pid}/{name}", os.O_RDONLY), b""
+    try:
+        while chunk := os.read(descriptor, 4096):
+            data += chunk
+    finally:
+        os.close(descriptor)
+    return data.decode(errors="backslashreplace")
 
 
 def live_thread(pid: int) -> int | None:

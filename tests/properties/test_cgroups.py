@@ -1,6 +1,7 @@
 """/proc/PID/cgroup and stat. A process chooses its own name, and may name its own sub-cgroups."""
 
-import io
+import os
+from contextlib import contextmanager
 from unittest import mock
 
 from hypothesis import given
@@ -17,6 +18,7 @@ names = st.one_of(st.binary(max_size=15), st.sampled_from([b") R 1 1 1 1 1 4", b
 LAYOUTS = ("/docker/{}", "/system.slice/docker-{}.scope", "/a.slice:docker:{}", "/../../{}")
 
 
+@contextmanager
 def proc(cgroup, name=b"job", hierarchy=""):
     files = {
         "cgroup": cgroup,
@@ -27,11 +29,15 @@ def proc(cgroup, name=b"job", hierarchy=""):
     def open_file(path, *_arguments, **_options):
         if not str(path).startswith("/proc/7/"):
             raise FileNotFoundError(path)
-        return io.BytesIO(files[str(path).rpartition("/")[2]])
+        descriptor = os.memfd_create("proc")
+        os.pwrite(descriptor, files[str(path).rpartition("/")[2]], 0)
+        return descriptor
 
-    return mock.patch.multiple(
-        procfs, create=True, open=open_file, device_hierarchy=lambda: hierarchy
-    )
+    with (
+        mock.patch.object(os, "open", open_file),
+        mock.patch.object(procfs, "device_hierarchy", return_value=hierarchy),
+    ):
+        yield
 
 
 @given(
