@@ -1,25 +1,15 @@
 """The Docker API. A container's environment stops here, but for its resource variables."""
 
-import contextlib
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import docker
-import requests
-import urllib3
-
 from agent import config
 from agent.allocation.assignment import VARIABLE_PREFIX
-from agent.errors import NoAnswerError
 from agent.host import docker_socket
 from agent.model import Container, Engine
 
-_EVENTS = ["start", "die", "pause", "unpause", "update", "rename"]
-_ANY_API_VERSION = "1.41"
-_ACTION_TIMEOUT = 60
 _TASK_ID = "com.docker.swarm.task.id"
-# docker-py lets the errors of the layers below it through.
-_ERRORS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError, ValueError)
 
 
 class DockerClient:
@@ -27,11 +17,10 @@ class DockerClient:
 
     def __init__(self, settings: config.Docker) -> None:
         self._settings = settings
-        self._api: docker.APIClient | None = None
+        self._queries = docker_socket.Queries(settings)
 
     def engine(self) -> Engine:
-        with self._session() as api:
-            info = api.info()
+        info = self._queries.get("/info")
         swarm = info.get("Swarm") or {}
         return Engine(
             version=info.get("ServerVersion", ""),
@@ -48,94 +37,40 @@ class DockerClient:
 
     def states(self) -> dict[str, str]:
         """The state of each live container, by id."""
-        with self._session() as api:
-            return {row["Id"]: row["State"] for row in api.containers()}
+        return {row["Id"]: row["State"] for row in self._queries.get("/containers/json")}
 
     def inspect(self, container_ids: Sequence[str]) -> dict[str, Container]:
         """Those of them that are running or paused."""
-        live = []
-        with self._session() as api:
-            for container_id in container_ids:
-                with contextlib.suppress(docker.errors.NotFound):
-                    details = api.inspect_container(container_id)
-                    if details["State"]["Status"] in ("running", "paused"):
-                        live.append(details)
-            # Any container can copy Swarm's labels; only this filter is reliable.
-            labelled = [d["Id"] for d in live if _TASK_ID in (d["Config"]["Labels"] or ())]
-            filters: dict[str, Any] = {"id": labelled, "is-task": "true"}
-            rows = api.containers(all=True, filters=filters) if labelled else []
+        get = self._queries.get
+        found = (get(f"/containers/{key}/json", may_be_gone=True) for key in container_ids)
+        live = [d for d in found if d and d["State"]["Status"] in ("running", "paused")]
+        # Any container can copy Swarm's labels; only this filter is reliable.
+        labelled = [d["Id"] for d in live if _TASK_ID in (d["Config"]["Labels"] or ())]
+        filters = json.dumps({"id": labelled, "is-task": ["true"]})
+        rows = get("/containers/json", all="1", filters=filters) if labelled else []
         tasks = {row["Id"] for row in rows}
         return {details["Id"]: _container(details, details["Id"] in tasks) for details in live}
 
     def events(self) -> Iterator[str]:
         """Subscribes at once, then yields the id of each container that changes."""
-        with self._translated_errors():
-            api = self._connect()
-            stream = api.events(decode=True, filters={"type": "container", "event": _EVENTS})
+        from agent.host import docker_sdk
 
-        def ids() -> Iterator[str]:
-            with contextlib.closing(api), self._translated_errors():
-                yield from (event["Actor"]["ID"] for event in stream)
-
-        return ids()
+        return docker_sdk.events(self._settings)
 
     def kill(self, container_id: str) -> None:
-        with self._patient_session() as api:
+        from agent.host import docker_sdk
+
+        with docker_sdk.patient_session(self._settings) as api:
             api.kill(container_id, "SIGKILL")
 
     def restart_container(self, container_id: str) -> None:
-        with self._patient_session() as api:
+        from agent.host import docker_sdk
+
+        with docker_sdk.patient_session(self._settings) as api:
             api.restart(container_id)
 
     def close(self) -> None:
-        if self._api is not None:
-            self._api.close()
-        self._api = None
-
-    @contextlib.contextmanager
-    def _session(self) -> Iterator[docker.APIClient]:
-        try:
-            with self._translated_errors():
-                self._api = self._api or self._connect()
-                yield self._api
-        except NoAnswerError:
-            self.close()  # the next dockerd may speak another API version
-            raise
-
-    @contextlib.contextmanager
-    def _patient_session(self) -> Iterator[docker.APIClient]:
-        with self._translated_errors(), contextlib.closing(self._connect()) as api:
-            api.timeout = _ACTION_TIMEOUT
-            yield api
-
-    def _connect(self) -> docker.APIClient:
-        adapter = docker_socket.Adapter(self._settings)
-        try:
-            version = self._client(_ANY_API_VERSION, adapter).version(api_version=False)
-        except BaseException:
-            adapter.close()
-            raise
-        return self._client(version["ApiVersion"], adapter)
-
-    def _client(self, version: str, adapter: docker_socket.Adapter) -> docker.APIClient:
-        url = f"unix://{self._settings.socket}"
-        api = docker.APIClient(url, version, timeout=max(1, round(self._settings.timeout)))
-        api.trust_env = False  # a proxy is no way to a local socket
-        api.mount("http+docker://", adapter)
-        return api
-
-    @contextlib.contextmanager
-    def _translated_errors(self) -> Iterator[None]:
-        fix = f"See `journalctl -u {self._settings.unit}`."
-        try:
-            yield
-        except docker.errors.APIError as error:
-            raise NoAnswerError(f"Docker refused: {error.explanation}.", fix) from None
-        except requests.Timeout:
-            raise NoAnswerError("Docker did not answer in time.", fix) from None
-        except _ERRORS as error:
-            cause = f"The connection to Docker failed ({type(error).__name__})."
-            raise NoAnswerError(cause, fix) from None
+        self._queries.close()
 
 
 def _resource(entry: dict[str, Any]) -> str:

@@ -1,11 +1,13 @@
 """Connections to dockerd's socket that never start a dockerd which someone has stopped."""
 
+import contextlib
+import http.client
+import json
 import socket
 import struct
+from collections.abc import Iterator
 from typing import Any
-
-import requests
-import urllib3
+from urllib.parse import urlencode
 
 from agent import config
 from agent.errors import DockerStoppedError, NoAnswerError
@@ -50,24 +52,60 @@ def _not_running(settings: config.Docker) -> NoAnswerError:
     )
 
 
-class Adapter(requests.adapters.HTTPAdapter):
-    """Replaces docker-py's own, which opens an unguarded connection for each URL."""
+def refusal(settings: config.Docker, explanation: object) -> NoAnswerError:
+    return NoAnswerError(f"Docker refused: {explanation}.", _see_journal(settings))
+
+
+def failure(settings: config.Docker, error: Exception, *, timed_out: bool) -> NoAnswerError:
+    cause = f"The connection to Docker failed ({type(error).__name__})."
+    return NoAnswerError(
+        "Docker did not answer in time." if timed_out else cause, _see_journal(settings)
+    )
+
+
+def _see_journal(settings: config.Docker) -> str:
+    return f"See `journalctl -u {settings.unit}`."
+
+
+class Queries(http.client.HTTPConnection):
+    """Plain GETs. To import docker-py and ask through it would take a quarter of `status`."""
 
     def __init__(self, settings: config.Docker) -> None:
-        super().__init__()
+        super().__init__("localhost")
+        self._settings = settings
+        self._prefix = ""
 
-        class Connection(urllib3.connection.HTTPConnection):
-            def connect(self) -> None:
-                self.sock = connect(settings)
+    def connect(self) -> None:
+        self.sock = connect(self._settings)
 
-        class Pool(urllib3.HTTPConnectionPool):
-            ConnectionCls = Connection
+    def get(self, path: str, *, may_be_gone: bool = False, **query: str) -> Any:
+        if self.sock is not None:
+            with self._translated_errors(), contextlib.suppress(ConnectionError):
+                return self._get(path, query, may_be_gone)
+            self.close()  # dockerd has closed it since the last call
+        with self._translated_errors():
+            self._prefix = ""  # this dockerd may speak another API version than the last
+            self._prefix = f"/v{self._get('/version', {})['ApiVersion']}"
+            return self._get(path, query, may_be_gone)
 
-        self._pool = Pool("localhost")
+    def _get(self, path: str, query: dict[str, str], may_be_gone: bool = False) -> Any:
+        self.request("GET", f"{self._prefix}{path}?{urlencode(query)}")
+        response = self.getresponse()
+        document = json.loads(response.read())
+        if response.status == 404 and may_be_gone:
+            return None
+        if response.status != 200:
+            raise refusal(self._settings, document["message"])
+        return document
 
-    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
-        return self._pool
-
-    def close(self) -> None:
-        self._pool.close()
-        super().close()
+    @contextlib.contextmanager
+    def _translated_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except NoAnswerError:
+            self.close()
+            raise
+        except (http.client.HTTPException, OSError, ValueError, KeyError, TypeError) as error:
+            self.close()
+            timed_out = isinstance(error, TimeoutError)
+            raise failure(self._settings, error, timed_out=timed_out) from None
