@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -223,6 +224,7 @@ def main() -> None:
     # Imports make next to no garbage, yet collecting it takes a fifth of a command's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # or it searches every installed package
     try:
         cli(prog_name="swarm-gpu-agent")
     except AgentError as error:

@@ -1,6 +1,8 @@
 """`status` and `snapshot`: one look at the node, with no daemon."""
 
+import importlib
 import json
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +21,8 @@ _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 
 
 def show_status(config: Config, *, as_json: bool, source: Path | None) -> Exit:
+    if not as_json:  # rich loads while Docker is being waited for
+        threading.Thread(target=importlib.import_module, args=["agent.report.table"]).start()
     snapshot, config = recall_or_look(source, config)
     assessment = assess(snapshot, config)
     explained = {finding.cause for finding in assessment.findings}

@@ -1,12 +1,20 @@
 """The node's live containers and what each can reach, kept current between full listings."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
 from agent.allocation.formats import RUNTIME_NAME
 from agent.daemon.machine import Machine
 from agent.errors import NoAnswerError
-from agent.model import Container, Engine, Gap
+from agent.model import Access, Container, Engine, Gap
+
+_BYSTANDERS_EVERY = 4  # listings
+
+
+def _is_bystander(container: Container) -> bool:
+    """With no GPU and no promise of one, its reach cannot drift, so it is looked at less often."""
+    return container.access == Access() and not (container.resources or container.claim)
 
 
 class Containers:
@@ -15,6 +23,7 @@ class Containers:
         self._access_gaps: dict[str, Gap] = {}
         self._claim_gaps: dict[str, Gap] = {}
         self._docker_gap: Gap | None = None
+        self._listings = itertools.count()
         self.by_id: dict[str, Container] = {}
         self.engine: Engine | None = None  # None while Docker gives no answer
 
@@ -37,7 +46,8 @@ class Containers:
             self._lose_docker(error)
             return
         self._docker_gap = None
-        self._check_access(self.by_id)
+        everyone = next(self._listings) % _BYSTANDERS_EVERY == 0
+        self._check_access([k for k, c in self.by_id.items() if everyone or not _is_bystander(c)])
 
     def update(self, container_ids: Iterable[str]) -> None:
         if self.engine is None:

@@ -25,9 +25,9 @@ class GpuUsers:
         self._missing: set[int] = set()  # once, it may just have ended
         self._hidden: set[int] = set()  # twice, it is there but out of sight
 
-    @property
     def needs_second_reading(self) -> bool:
-        return self._missing != self._hidden
+        self._trace()
+        return self._missing != self._hidden or bool(self._newborn)
 
     @property
     def fully_traced(self) -> tuple[str, ...]:
@@ -59,10 +59,13 @@ class GpuUsers:
         self._foreign_ids.clear()
 
     def uses(self) -> Iterator[GpuUse]:
-        self._processes = {pid: known for pid in self._found if (known := self._identify(pid))}
+        self._trace()
         for gpu, pids in self._pids.items():
             for process in filter(None, map(self._processes.get, pids)):
                 yield GpuUse(gpu, process.pid, process.name, self._owner(process))
+
+    def _trace(self) -> None:
+        self._processes = {pid: known for pid in self._found if (known := self._identify(pid))}
 
     def _identify(self, pid: int) -> Process | None:
         """None for a process that has ended since NVML listed it."""

@@ -152,8 +152,8 @@ class Daemon:
         if may_have_changed:
             self._checkup.review(assessment.snapshot, observer.setup, self._config)
             self._metrics.setup_faults = tuple(self._checkup.faults)
-        with self._state_trouble:
-            observer.recall.keep(assessment.snapshot.gpus, self._config.health.xids)
+            with self._state_trouble:
+                observer.recall.keep(assessment.snapshot.gpus, self._config.health.xids)
         with self._setup_trouble:
             self._keep_set_up(assessment, may_have_changed)
         self._respond(assessment, is_second_look, Wake.TICK in reasons)

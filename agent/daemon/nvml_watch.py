@@ -16,6 +16,7 @@ class NvmlWatch:
         self._marker = marker
         self._is_paused = is_paused
         self._in_use = False
+        self._judged: Assessment | None = None
         self._told_of_wsl = False
 
     def ask_if_due(self, reading: NvmlReading, reasons: set[Reason]) -> bool:
@@ -30,8 +31,10 @@ class NvmlWatch:
         if wsl and not self._told_of_wsl:
             self._told_of_wsl = True
             log.info("use_not_observable", message=USE_NOT_OBSERVABLE)
-        worth_reading = not wsl and any(map(_may_compute, assessment.workloads))
-        was_in_use, self._in_use = self._in_use, worth_reading
+        was_in_use = self._in_use
+        if assessment is not self._judged:
+            self._judged = assessment
+            self._in_use = not wsl and any(map(_may_compute, assessment.workloads))
         if assessment.snapshot.pause is not None:
             self._nvml.close()
             if not self._nvml.is_open:

@@ -35,15 +35,20 @@ class Observer:
 
     def look_once(self) -> Snapshot:
         self._machine.nvml.request()  # NVML starts up while Docker is being read
-        self.resync()
+        with self.setup.reading_ahead():
+            self.containers.relist()
+        self._follow_listing()
         self.collect_nvml(wait=math.inf)
-        if self._users.needs_second_reading:
+        if self._users.needs_second_reading():
             self._machine.nvml.request()
             self.collect_nvml(wait=math.inf)
         return self.snapshot()
 
     def resync(self) -> None:
         self.containers.relist()
+        self._follow_listing()
+
+    def _follow_listing(self) -> None:
         self._users.forget_owners()
         self.setup.read(self.config, self.containers.engine)
 

@@ -5,6 +5,7 @@ import enum
 import os
 import select
 import threading
+import time
 from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 
@@ -17,6 +18,7 @@ from agent.daemon.machine import Docker
 from agent.errors import NoAnswerError
 
 _MAX_PENDING = 256
+_CLOCK_JITTER = 0.05
 
 
 class Wake(enum.Enum):
@@ -61,6 +63,10 @@ class _Every(IntervalTrigger):  # type: ignore[misc]
         return previous + period if previous and previous + period > now else now + period
 
 
+def _clock_offset() -> float:
+    return datetime.now(timezone.utc).timestamp() - time.monotonic()
+
+
 class Timers:
     """APScheduler goes by the wall clock, so these need help when that is stepped."""
 
@@ -74,11 +80,15 @@ class Timers:
         for wake, seconds in periods.items():
             trigger = _Every(seconds=seconds, timezone=timezone.utc)
             self._scheduler.add_job(inbox.post, trigger, args=[wake])
+        self._offset = _clock_offset()
         self._scheduler.start()
         self.longest_silence = 2 * min(periods.values())
 
     def follow_clock(self) -> None:
         """Once the clock has been set back, they would wait for it to catch up."""
+        offset, self._offset = self._offset, _clock_offset()
+        if self._offset > offset - _CLOCK_JITTER:
+            return
         jobs, now = self._scheduler.get_jobs(), datetime.now(timezone.utc)
         for job in jobs:
             if job.next_run_time > now + 2 * job.trigger.interval:

@@ -14,7 +14,7 @@ from agent.model import Access, Container, Gap
 
 _PROBE = Path(__file__).with_name("cgroup_probe.py")
 _DEADLINE = 2.0
-_MAX_PROBES = 3
+_MAX_PROBES = 4
 _NEEDS_HOST = "Run the agent as root on the host, without PrivateDevices= or ProtectControlGroups=."
 
 # None: the container is gone, so there is nothing to ask.
@@ -68,15 +68,20 @@ def _look(container: Container, gpu_nodes: GpuNodes) -> _Visit | Answer:
 
 
 def _probe_all(visits: list[_Visit]) -> dict[str, Answer]:
-    answers: dict[str, Answer] = {
-        visit.container.id: _gap("The access check did not finish.") for visit in visits
-    }
+    unfinished = Gap("access", "The access check did not finish.", "It is tried again shortly.")
+    answers: dict[str, Answer] = {visit.container.id: unfinished for visit in visits}
+    stalled_at = None
     for _ in range(_MAX_PROBES):
         if not visits:
             break
         lines = _probe(visits)
         answers |= {v.container.id: _parse(line, v) for v, line in zip(visits, lines, strict=False)}
-        visits = visits[len(lines) + 1 :]  # past the one that froze or killed the child
+        visits = visits[len(lines) :]
+        # One that paused or ended under the child says so at a second try. There is no third.
+        if visits and visits[0] is stalled_at:
+            visits = visits[1:]
+        elif visits:
+            stalled_at = visits[0]
     return answers
 
 
@@ -84,7 +89,10 @@ def _probe(visits: list[_Visit]) -> list[str]:
     stops = (f"{','.join(map(_question, visit.visible))}:{visit.cgroup}" for visit in visits)
     argv = [sys.executable, "-I", "-S", str(_PROBE), str(os.getpid()), *stops]
     try:
-        output = subprocess.run(argv, capture_output=True, timeout=_DEADLINE, check=False).stdout
+        lifeline, held = os.pipe()
+        with open(lifeline) as stdin, open(held, "w"):
+            result = subprocess.run(argv, stdin=stdin, capture_output=True, timeout=_DEADLINE)
+        output = result.stdout
     except subprocess.TimeoutExpired as expired:
         output = expired.stdout or b""
     except OSError:

@@ -2,13 +2,13 @@
 
 Arguments: its parent's PID, then `NODE=MODE,NODE=MODE:CGROUP_FOLDER` for each visit.
 It prints a line a visit: `ok NODE ...`, `frozen`, or `errno N`. It opens no device.
+Its stdin is a pipe that only its parent holds open.
 """
 
-import ctypes
-import os
+import fcntl
+import posix as os  # `os` itself, or ctypes for prctl, would cost half as much again to start
 import sys
 
-_PR_SET_PDEATHSIG = 1
 _SIGKILL = 9
 
 
@@ -35,7 +35,10 @@ def _visit(cgroup: str, questions: list[str]) -> str:
 
 def main() -> None:
     # A container that pauses during the visit freezes this process, and only SIGKILL ends it.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, _SIGKILL)
+    # So the kernel is to send that when the pipe closes, as it does at its parent's end.
+    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETSIG, _SIGKILL)
+    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
     if os.getppid() != int(sys.argv[1]):
         return
     # Should a container run out of memory during the visit, the visitor goes first.

@@ -44,7 +44,8 @@ _FIXES = {  # by NVML's error code
 class _Worker:
     def __init__(self, on_reply: Callable[[], None], wsl: bool) -> None:
         self._wsl = wsl
-        self.replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._is_awaited = False  # then a reply need wake nobody
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._gpus: tuple[Gpu, ...] = ()
         # Not run by path, which would let this folder's modules shadow the standard library.
         start = f"import runpy; runpy.run_path({str(_WORKER)!r}, run_name='__main__')"
@@ -68,6 +69,17 @@ class _Worker:
             self.process.stdin.write(b"\n")
             self.process.stdin.flush()
 
+    def reply(self, timeout: float) -> bytes:
+        """Raises queue.Empty."""
+        self._is_awaited = timeout > 0
+        try:
+            return self._replies.get(timeout=timeout)
+        except queue.Empty:
+            self._is_awaited = False
+            return self._replies.get_nowait()  # it may have come just now, and woken nobody
+        finally:
+            self._is_awaited = False
+
     def parse(self, line: bytes) -> NvmlReading:
         reply = json.loads(line)
         if "gpus" in reply:
@@ -90,10 +102,11 @@ class _Worker:
         assert self.process.stdout is not None
         with self.process.stdout as lines:
             for line in lines:
-                self.replies.put(line)
-                on_reply()
+                self._replies.put(line)
+                if not self._is_awaited:
+                    on_reply()
         self.process.wait()
-        self.replies.put(b"")
+        self._replies.put(b"")
         on_reply()
 
 
@@ -152,7 +165,7 @@ class NvmlClient:
             return failure
         left = self._deadline - time.monotonic()
         try:
-            line = self._worker.replies.get(timeout=max(0.0, min(wait, left)))
+            line = self._worker.reply(max(0.0, min(wait, left)))
         except queue.Empty:
             if wait < left:
                 return None

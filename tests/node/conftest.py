@@ -15,6 +15,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.node)
+    # The slow ones first, so that no worker is left with one of them at the end.
+    items.sort(key=lambda item: item.get_closest_marker("node") is None)
 
 
 @pytest.fixture

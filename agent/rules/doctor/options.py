@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agent.rules import advertise
@@ -38,6 +39,7 @@ class Stray(NamedTuple):
         return self.path[0] if len(self.path) == 1 else f"{self.path[0]}.{self.path[-1]}"
 
 
+@lru_cache(maxsize=256)
 def meant_key(key: str) -> str | None:
     """The key that this one is, or is a slip for. None if it is nothing that doctor knows."""
     plain = key.strip("- ").lower().replace("_", "-")
