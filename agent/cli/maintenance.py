@@ -45,7 +45,9 @@ def reset_breaker(config: Config) -> None:
     was_open = store.read().breaker is not None
     store.update(lambda ledger: replace(ledger, breaker=None))
     nudge_daemon(config.paths.run)
-    click.echo("Closed the breaker; the budgets stand." if was_open else "The breaker was closed.")
+    click.echo(
+        "Closed the breaker; the budgets stand." if was_open else "The breaker was not open."
+    )
 
 
 def reset_faults(config: Config, name: str | None) -> None:

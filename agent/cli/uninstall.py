@@ -13,7 +13,8 @@ from agent.daemon.observer import Observer
 from agent.daemon.stores import Stores
 from agent.daemon.sync import Plan, Sync
 from agent.errors import AgentError, Exit
-from agent.host import retired_gate, units
+from agent.host import gate as gate_files
+from agent.host import units
 from agent.host.instance import sole_daemon
 from agent.model import NvmlReading, Snapshot
 from agent.phrases import listing
@@ -74,10 +75,11 @@ def _refuse_replicas(plan: Plan) -> None:
 
 def _gate_steps(config: Config, sync: Sync, plan: Plan) -> Iterator[Step]:
     """The stub goes first: after that, containers work whatever becomes of the rest."""
-    path, text = _stub_path(config, plan), retired_gate.render(_next_runtime(config, plan))
-    if not retired_gate.is_in_place(path, text):
+    path = _stub_path(config, plan)
+    text = gate_files.render_retired_stub(_next_runtime(config, plan)).encode()
+    if not gate_files.holds(path, text):
         what = f"replace {path} with a stub that only passes calls on"
-        yield Step(what, partial(retired_gate.write, path, text))
+        yield Step(what, partial(gate_files.write, path, text, 0o755))
     if plan.writes:
         yield Step(f"write {plan.before.path}: it {plan.change}", partial(sync.write, plan))
     if plan.reload_pending and config.advertise.write:

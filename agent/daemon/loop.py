@@ -133,36 +133,29 @@ class Daemon:
         systemd.notify("READY=1")
 
     def _cycle(self, reasons: set[Reason]) -> None:
+        answered = self._observe(reasons)
+        if reasons == {Wake.NVML_REPLY} and not answered and self._machine.nvml.is_open:
+            return  # that reply was taken in the cycle before
+        is_second_look = answered and self._second_look_due
+        before, assessment = self.assessment, self._judge()
+        self._look_after_node(assessment, assessment is not before or Wake.RESYNC in reasons)
+        self._respond(assessment, is_second_look, Wake.TICK in reasons)
+        self._nvml.open_or_close(assessment, self._observer.reading)
+        self._report(assessment)
+
+    def _observe(self, reasons: set[Reason]) -> bool:
+        """Whether NVML has answered."""
         observer = self._observer
         if changed := [reason for reason in reasons if isinstance(reason, str)]:
             observer.containers.update(changed)
         # A warm NVML answers within the wait, which saves judging the node twice a tick.
         asked = self._nvml.ask_if_due(observer.reading, reasons)
         answered = observer.collect_nvml(_BRIEF_WAIT if asked and not changed else 0)
-        if reasons == {Wake.NVML_REPLY} and not answered and self._machine.nvml.is_open:
-            return
-        is_second_look = answered and self._second_look_due
-        if Wake.RESYNC in reasons or is_second_look:
+        if Wake.RESYNC in reasons or (answered and self._second_look_due):
             observer.resync()
         if observer.recall.pause():
             observer.forget_nvml()
-        before, assessment = self.assessment, self._judge()
-
-        may_have_changed = assessment is not before or Wake.RESYNC in reasons
-        if may_have_changed:
-            self._checkup.review(assessment.snapshot, observer.setup, self._config)
-            self._metrics.setup_faults = tuple(self._checkup.faults)
-            with self._state_trouble:
-                observer.recall.keep(assessment.snapshot.gpus, self._config.health.xids)
-        with self._setup_trouble:
-            self._keep_set_up(assessment, may_have_changed)
-        self._respond(assessment, is_second_look, Wake.TICK in reasons)
-        self._nvml.open_or_close(assessment, observer.reading)
-
-        self._notifier.update(assessment, self._responder.finished())
-        blind = any(finding.code == "evidence-missing" for finding in assessment.findings)
-        if assessment.snapshot.gpus_complete and not blind:
-            self._metrics.last_good_sweep = time.time()
+        return answered
 
     def _judge(self) -> Assessment:
         snapshot = self._observer.snapshot()
@@ -183,18 +176,26 @@ class Daemon:
         self.assessment = self._metrics.assessment = assessment
         return assessment
 
-    def _keep_set_up(self, assessment: Assessment, may_have_changed: bool) -> None:
+    def _look_after_node(self, assessment: Assessment, may_have_changed: bool) -> None:
+        observer, snapshot = self._observer, assessment.snapshot
+        if may_have_changed:
+            with self._state_trouble:
+                observer.recall.keep(snapshot.gpus, self._config.health.xids)
+        with self._setup_trouble:
+            self._require_current_config()
+            if may_have_changed or self._setup_trouble.cause:
+                self._checkup.review(snapshot, observer.setup, self._config)
+                keep_inventory(assessment, self._config)
+            self._advertiser.consider(snapshot, observer.reading, observer.daemon_json)
+
+    def _require_current_config(self) -> None:
+        """By the old one, it would find fault with a `sync` that used the new, and undo it."""
         with contextlib.suppress(ConfigError):
-            # Writing on would undo a `sync` that has already used the new file.
             if self._load_config().node_setup != self._config.node_setup:
                 raise AgentError(
                     "The config file has changed, so daemon.json and the gate are left alone.",
                     "Run `swarm-gpu-agent sync`, or reload the agent.",
                 )
-        if may_have_changed or self._setup_trouble.cause:
-            keep_inventory(assessment, self._config)
-        observer = self._observer
-        self._advertiser.consider(assessment.snapshot, observer.reading, observer.daemon_json)
 
     def _respond(self, assessment: Assessment, is_second_look: bool, is_tick: bool) -> None:
         """Acts only on evidence that was all gathered after the decision to act."""
@@ -208,3 +209,10 @@ class Daemon:
         elif is_tick and not self._second_look_due:  # the tick sets the pace of any retries
             self._second_look_due = True
             self._nvml.request_from_new_process()
+
+    def _report(self, assessment: Assessment) -> None:
+        self._notifier.update(assessment, self._responder.finished())
+        self._metrics.setup_faults = tuple(self._checkup.faults)
+        blind = any(finding.code == "evidence-missing" for finding in assessment.findings)
+        if assessment.snapshot.gpus_complete and not blind:
+            self._metrics.last_good_sweep = time.time()

@@ -11,9 +11,9 @@ from agent.allocation import formats
 from agent.errors import AgentError
 from agent.gate import REFUSED
 from agent.host import commands, files, procfs
+from agent.host.installation import PACKAGE
 from agent.model import Container, Stub
 
-_PACKAGE = Path(__file__).parents[1]
 _ASKS = ('"DOCKER_RESOURCE_[^"=]*=([Gg][Pp][Uu]|[Mm][Ii][Gg])-', '"GPU_LEASE[A-Z_]*=[^"]')
 _ASKS_WITHOUT_CLAIM = (
     *('"NVIDIA_VISIBLE_DEVICES=[^"v]', '"CUDA_VERSION='),
@@ -41,14 +41,12 @@ def render_stub(stub: Stub) -> str:
         )
     asks = _ASKS + _ASKS_WITHOUT_CLAIM * stub.deny
     # Without `site`, Python starts in half the time. Appending keeps the standard library first.
-    root = str(_PACKAGE.parent)
+    root = str(PACKAGE.parent)
     start = (
         f"import sys; sys.path.append({json.dumps(root)}); "
         "from agent.gate.main import main; sys.exit(main(*sys.argv[1:]))"
     )
     fields = {
-        "NEXT_RUNTIME": [found, *arguments],
-        "NEXT_PROGRAM": [found],
         "ASKS_FOR_GPU": ["|".join(asks)],
         "MIGHT_GET_GPU": ["|".join(asks + _MAY_ASK + _HAS_NODES * stub.deny)],
         "PYTHON": [sys.executable, "-I", "-S", "-c", start],
@@ -56,14 +54,25 @@ def render_stub(stub: Stub) -> str:
         "REFUSED": [str(REFUSED)],
         "BROKEN": [json.dumps({"level": "error", "msg": _BROKEN})],
     }
-    template = (_PACKAGE / "gate/stub.sh").read_text()
+    return _script("stub.sh", [found, *arguments], fields)
+
+
+def render_retired_stub(next_runtime: tuple[str, ...]) -> str:
+    """What takes the stub's place when the agent leaves a node. It needs no Python."""
+    program, *arguments = next_runtime
+    return _script("retired.sh", [shutil.which(program) or program, *arguments], {})
+
+
+def _script(name: str, next_runtime: list[str], fields: dict[str, list[str]]) -> str:
+    fields = fields | {"NEXT_RUNTIME": next_runtime, "NEXT_PROGRAM": next_runtime[:1]}
+    template = (PACKAGE / "gate" / name).read_text()
     return re.sub(r"@(\w+)@", lambda match: shlex.join(fields[match[1]]), template)
 
 
 def install_stub(stub: Stub, dry_run: bool = False) -> bool:
     """Tries a new stub before it takes the old one's place, as every container depends on it."""
     path, text = Path(stub.path), render_stub(stub).encode()
-    outdated = _content(path) != text
+    outdated = not holds(path, text)
     if dry_run or not outdated:
         return outdated
     trial = path.with_name(f"{path.name}.trial")
@@ -81,9 +90,8 @@ def install_stub(stub: Stub, dry_run: bool = False) -> bool:
 
 def publish_inventory(path: Path, inventory: formats.Inventory) -> None:
     data = formats.dump_inventory(inventory)
-    if _content(path) != data:
-        with files.locked(path.parent):
-            files.write_atomically(path, data)
+    if not holds(path, data):
+        write(path, data)
 
 
 def read_claim(container: Container) -> formats.Claim | None:
@@ -97,8 +105,13 @@ def read_claim(container: Container) -> formats.Claim | None:
         return None
 
 
-def _content(path: Path) -> bytes | None:
+def holds(path: Path, data: bytes) -> bool:
     try:
-        return path.read_bytes()
+        return path.read_bytes() == data
     except OSError:
-        return None
+        return False
+
+
+def write(path: Path, data: bytes, mode: int = 0o644) -> None:
+    with files.locked(path.parent):
+        files.write_atomically(path, data, mode)

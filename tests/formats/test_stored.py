@@ -33,9 +33,11 @@ def test_state_files(store):
     assert_kept(json.loads(store.path.read_text()), asdict(store.read()))
 
 
-def test_a_snapshot():
-    path = V1 / "snapshot.json"
-    assert_kept(json.loads(path.read_text()), asdict(snapshot_file.read(path)[0]))
+@pytest.mark.parametrize("name", ["snapshot.json", "snapshot-with-setup.json"])
+def test_a_snapshot(name):
+    snapshot, its_config = snapshot_file.read(V1 / name)
+    loaded = asdict(snapshot) | {"config": its_config and its_config.model_dump(mode="json")}
+    assert_kept(json.loads((V1 / name).read_text()), loaded)
 
 
 @pytest.mark.parametrize(
@@ -43,6 +45,7 @@ def test_a_snapshot():
     [
         (formats.CLAIM_FILE, formats.load_claim, formats.dump_claim),
         (formats.INVENTORY_FILE, formats.load_inventory, formats.dump_inventory),
+        ("inventory-with-mig.json", formats.load_inventory, formats.dump_inventory),
     ],
 )
 def test_the_gates_files(name, load, dump):

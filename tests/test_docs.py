@@ -1,0 +1,45 @@
+"""The manual's commands, links and config keys are those of the product."""
+
+import re
+import shlex
+
+import click
+import pytest
+import yaml
+
+from agent.cli.main import cli
+from tests.rig.product import REPOSITORY
+
+PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]
+each_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_command_exists_with_its_options():
+    text = "\n".join(page.read_text() for page in PAGES)
+    lines = re.findall(r"(?:^|`|\$ |sudo )swarm-gpu-agent ([a-z][^`#>\n\[]*)", text, re.MULTILINE)
+    assert len(lines) > 20
+    for line in lines:
+        command, words = cli, shlex.split(line)
+        while isinstance(command, click.Group):
+            command = command.commands[words.pop(0)]
+        command.make_context(command.name, words)
+
+
+@each_page
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_every_section_of_the_example_config_is_documented():
+    page = (REPOSITORY / "docs/configuration.md").read_text()
+    example = yaml.safe_load((REPOSITORY / "config.example.yaml").read_text())
+    keys = [f"{section}.{key}" for section, keys in example.items() for key in keys or ()]
+    assert [key for key in keys if f"`{key}" not in page] == []
