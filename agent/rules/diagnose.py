@@ -35,7 +35,9 @@ def node_cause(container: Container, snapshot: Snapshot) -> Cause | None:
         setup = snapshot.dockerd
         registered = setup is None or setup.unparsable or nvidia_runtimes(setup)
         code = "runtime-not-default" if registered else "runtime-missing"
-        return Cause(code, f"It runs under runc, which gives it no GPU. {_ASK_DOCTOR}")
+        is_default = snapshot.engine is None or snapshot.engine.default_runtime == runtime
+        fix = _ASK_DOCTOR if is_default else "Leave the runtime to dockerd's default."
+        return Cause(code, f"It runs under runc, which gives it no GPU. {fix}")
     if snapshot.toolkit is None or not snapshot.toolkit.installed:
         return None
     own = [name for name, text in container.resources.items() if assignment.names_device(text)]

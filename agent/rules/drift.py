@@ -215,8 +215,8 @@ def _replace_step(workload: Workload) -> str:
     container = workload.container
     if container.service:
         how = f"run `docker service update --force {container.service}` on a manager"
+    elif workload.bypasses_gate or container.runtime == "runc":  # a restart keeps the runtime
+        how = "create it anew"
     else:
-        how = (
-            "create it anew" if workload.bypasses_gate else f"run `docker restart {container.name}`"
-        )
+        how = f"run `docker restart {container.name}`"
     return f"Once its job can be interrupted, {how}."

@@ -28,12 +28,13 @@ def test_discovery_finds_the_agent_and_no_rule_minds_a_node_without_one(boot, tm
             return {(each["alertname"], each.get("node")) for each in prometheus.query("ALERTS")}
 
         wait_for(lambda: prometheus.query("up == 0"), "the manager to be scraped")
-        wait_for(lambda: alerts() == {("SwarmGpuDrift", worker.name)}, "only the drift alert")
+        expected = {("SwarmGpuDrift", worker.name), ("SwarmGpuSetupFault", worker.name)}
+        wait_for(lambda: alerts() == expected, "only the alerts for the drift and its cause")
         assert {target["node"]: target["instance"] for target in prometheus.query("up")} == {
             manager.name: f"{MANAGER_ADDRESS}:29835",
             worker.name: f"{WORKER_ADDRESS}:29835",
         }
-        (from_rule,) = prometheus.query("ALERTS")
+        (from_rule,) = prometheus.query('ALERTS{alertname="SwarmGpuDrift"}')
         (from_agent,) = wait_for(alertmanager.firing, "the agent's own alert")
         for label in ("node", "code", "severity"):
             assert from_rule[label] == from_agent["labels"][label]

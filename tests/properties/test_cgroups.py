@@ -29,8 +29,9 @@ def proc(cgroup, name=b"job", hierarchy=""):
     def open_file(path, *_arguments, **_options):
         if not str(path).startswith("/proc/7/"):
             raise FileNotFoundError(path)
-        descriptor = os.memfd_create("proc")
-        os.pwrite(descriptor, files[str(path).rpartition("/")[2]], 0)
+        descriptor, writer = os.pipe()
+        os.write(writer, files[str(path).rpartition("/")[2]])
+        os.close(writer)
         return descriptor
 
     with (

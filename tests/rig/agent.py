@@ -83,14 +83,14 @@ class Agent:
         It plants a harmless finding and waits for its opening and its end, which is how a test
         can know that something else was *not* logged.
         """
-        marker = self.node.run_container("--runtime=runc", "--env=DOCKER_RESOURCE_MARKER=GPU-")
+        marker = self.node.run_container("--runtime=runc", "--env=DOCKER_RESOURCE_MARKER=GPU-x")
         self.wait_for("finding_opened", container=marker)
         self.node.docker("rm", "--force", marker)
         self.wait_for("finding_resolved", container=marker)
         return [
             entry
             for entry in self.logged("finding_opened")
-            if "assigned 'GPU-'," not in entry["message"]
+            if "assigned 'GPU-x'," not in entry["message"]
         ]
 
 

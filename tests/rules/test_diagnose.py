@@ -63,3 +63,8 @@ def test_drift_never_advises_a_step_that_is_unsafe_on_its_own():
     short = replace(ENGINE, resources=(f"NVIDIA-GPU={A[:12]}",))
     fix = node_cause(TASK, snapshot(toolkit=unset, engine=short)).fix
     assert ("Set swarm-resource" in fix, "doctor" in fix) == (False, True)
+
+
+def test_a_container_that_chose_runc_is_not_sent_to_doctor_or_restarted():
+    (finding,) = judge(container("plain", [0], reach=[], runtime="runc")).findings
+    assert ("doctor" in finding.fix, "create it anew" in finding.fix) == (False, True)
