@@ -41,10 +41,11 @@ def render_stub(stub: Stub) -> str:
         )
     asks = _ASKS + _ASKS_WITHOUT_CLAIM * stub.deny
     # Without `site`, Python starts in half the time. Appending keeps the standard library first.
+    # In so short a life, collecting garbage and an orderly exit only cost time.
     root = str(PACKAGE.parent)
     start = (
-        f"import sys; sys.path.append({json.dumps(root)}); "
-        "from agent.gate.main import main; sys.exit(main(*sys.argv[1:]))"
+        f"import gc, os, sys; gc.disable(); sys.path.append({json.dumps(root)}); "
+        "from agent.gate.main import main; os._exit(main(*sys.argv[1:]))"
     )
     fields = {
         "ASKS_FOR_GPU": ["|".join(asks)],
