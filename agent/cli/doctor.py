@@ -3,16 +3,18 @@
 import contextlib
 import difflib
 import json
+from functools import partial
 from pathlib import Path
 
 import click
 
 from agent.cli.look import recall_or_look, thorough_look
+from agent.cli.say import say
 from agent.config import Config
 from agent.daemon import repair
 from agent.daemon.machine import this_machine
 from agent.daemon.observer import Observer
-from agent.encoding import decode_text, printable
+from agent.encoding import decode_text
 from agent.errors import Exit
 from agent.report.diagnosis import print_diagnosis
 from agent.report.diagnosis_document import diagnosis_document
@@ -41,23 +43,21 @@ def run_doctor(
 
 
 def _fix(config: Config, dry_run: bool, to_stderr: bool) -> None:
-    def say(text: str) -> None:
-        click.echo(printable(text), err=to_stderr)
-
+    tell = partial(say, err=to_stderr)
     with contextlib.closing(this_machine(config)) as machine:
         observer = Observer(machine, config)
         steps = examine(thorough_look(observer), config).steps
         rewrites = repair.rewrites(steps, observer.setup, machine.dockerd)
     for rewrite in rewrites:
         for line in _diff(rewrite):
-            say(line)
+            tell(line)
         if not dry_run:
             backup = rewrite.write()
-            say(f"Wrote {rewrite.path}." + f" The backup is {backup}." * bool(rewrite.before))
-        say("")
+            tell(f"Wrote {rewrite.path}." + f" The backup is {backup}." * bool(rewrite.before))
+        tell("")
     if steps and not rewrites:
-        say("Nothing was changed: the next step is yours.")
-        say("")
+        tell("Nothing was changed: the next step is yours.")
+        tell("")
 
 
 def _diff(rewrite: repair.Rewrite) -> list[str]:

@@ -13,7 +13,8 @@ from typing import Any
 import click
 
 from agent.cli.doctor import run_doctor
-from agent.cli.steps import Step, require_systemd_and_root, say, take
+from agent.cli.say import say
+from agent.cli.steps import Step, require_systemd_and_root, take
 from agent.cli.sync import run_sync
 from agent.config import Config
 from agent.config_file import DEFAULT_PATH, load_config

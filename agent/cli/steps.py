@@ -4,11 +4,9 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import click
-
-from agent.encoding import printable
+from agent.cli.say import say
 from agent.errors import AgentError
-from agent.host import units
+from agent.host import systemd
 
 
 @dataclass(frozen=True)
@@ -24,12 +22,8 @@ def take(steps: Iterable[Step], dry_run: bool) -> None:
             step.do()
 
 
-def say(text: str, err: bool = False) -> None:
-    click.echo(printable(text), err=err)
-
-
 def require_systemd_and_root(command: str) -> None:
-    if not units.systemd_is_running():
+    if not systemd.is_running():
         raise AgentError(
             f"`{command}` deals with systemd units, and systemd does not run here.",
             "Have your init system run `swarm-gpu-agent sync` before dockerd, and "

@@ -8,12 +8,12 @@ from collections import Counter
 
 import click
 
+from agent.cli.say import say
 from agent.config import Config
 from agent.daemon.inventory import keep_inventory
 from agent.daemon.machine import this_machine
 from agent.daemon.observer import Observer
 from agent.daemon.sync import Plan, Sync
-from agent.encoding import printable
 from agent.errors import AgentError, Exit, NoAnswerError
 from agent.host.files import backup_path
 from agent.host.instance import nudge_daemon
@@ -34,10 +34,10 @@ def run_sync(config: Config, *, dry_run: bool, print_keys: bool, restart: bool) 
             raise NoAnswerError(incomplete.cause, incomplete.fix)
         plan = sync.plan(reading, snapshot.containers or ())
         for note in plan.notes:
-            _say(f"note: {note}", err=True)
+            say(f"note: {note}", err=True)
         if print_keys:
             if config.gate.enabled and not config.gate.path.exists():
-                _say("note: No container can start with these keys until `sync` has run.", err=True)
+                say("note: No container can start with these keys until `sync` has run.", err=True)
             click.echo(json.dumps(plan.keys, indent=2))
             return Exit.OK
         if not plan.writes:
@@ -51,16 +51,16 @@ def run_sync(config: Config, *, dry_run: bool, print_keys: bool, restart: bool) 
                 with contextlib.suppress(AgentError):  # so that it works from the same config
                     nudge_daemon(config.paths.run, signal.SIGHUP)
     if plan.left_to_owner:
-        _say(f"The GPUs are advertised by {plan.owner}. The right set-up {plan.left_to_owner}.")
-        _say("Apply what `swarm-gpu-agent sync --print` shows.")
+        say(f"The GPUs are advertised by {plan.owner}. The right set-up {plan.left_to_owner}.")
+        say("Apply what `swarm-gpu-agent sync --print` shows.")
     if incomplete:
         raise NoAnswerError(f"{incomplete.cause} No entry was dropped.", incomplete.fix)
     if not (plan.writes or plan.left_to_owner):
-        _say(f"Up to date: {_tally(plan)}, set by {plan.owner or plan.before.path}.")
+        say(f"Up to date: {_tally(plan)}, set by {plan.owner or plan.before.path}.")
     if plan.restart_pending and not restart and not (dry_run and plan.writes):
-        _say("restart-pending: dockerd reads the GPU list only when it starts.")
-        _say("A restart stops every container, so drain the node first.")
-        _say("Then run `swarm-gpu-agent sync --restart-docker`.")
+        say("restart-pending: dockerd reads the GPU list only when it starts.")
+        say("A restart stops every container, so drain the node first.")
+        say("Then run `swarm-gpu-agent sync --restart-docker`.")
     return Exit.FAILED if plan.left_to_owner else Exit.OK
 
 
@@ -74,7 +74,7 @@ def _warn_if_unstartable(sync: Sync, plan: Plan) -> None:
     try:
         sync.check(plan)
     except AgentError as error:
-        _say(f"note: {error.cause}", err=True)
+        say(f"note: {error.cause}", err=True)
 
 
 def _rehearse(sync: Sync, plan: Plan, restart: bool) -> None:
@@ -86,13 +86,13 @@ def _rehearse(sync: Sync, plan: Plan, restart: bool) -> None:
     )
     names = (path, f"{path} (planned)")
     for line in difflib.unified_diff(before.splitlines(), after.splitlines(), *names, lineterm=""):
-        _say(line)
+        say(line)
     if sync.install_gate(plan, dry_run=True):
-        _say("Would write the gate's stub.")
+        say("Would write the gate's stub.")
     if plan.writes:
         sync.check(plan)
     if restart and (plan.restart_pending or plan.stopped):
-        _say("Would restart dockerd, which stops every container.")
+        say("Would restart dockerd, which stops every container.")
 
 
 def _carry_out(sync: Sync, plan: Plan, observer: Observer, restart: bool) -> None:
@@ -102,24 +102,20 @@ def _carry_out(sync: Sync, plan: Plan, observer: Observer, restart: bool) -> Non
 
     if sync.install_gate(plan):
         deny = observer.config.verify.unreserved == "deny"
-        _say(f"Wrote the gate to {observer.config.gate.path}, with deny {'on' if deny else 'off'}.")
+        say(f"Wrote the gate to {observer.config.gate.path}, with deny {'on' if deny else 'off'}.")
     if plan.writes:
         sync.write(plan)
-        _say(f"Wrote {plan.before.path}: it {plan.change or 'is tidied'}.")
-        _say(f"The backup is {backup_path(plan.before.path)}.")
+        say(f"Wrote {plan.before.path}: it {plan.change or 'is tidied'}.")
+        say(f"The backup is {backup_path(plan.before.path)}.")
     refresh_inventory()
     if restart and (plan.restart_pending or plan.stopped):
-        _say("Restarting dockerd...")
+        say("Restarting dockerd...")
         sync.restart(plan)
-        _say("dockerd is running again.")
+        say("dockerd is running again.")
         # The restart may have freed GPUs for leases, or let the gate come out.
         _carry_out(sync, sync.plan(observer.reading), observer, restart=False)
     elif plan.reload_pending and observer.config.advertise.write:
         sync.reload(plan)
-        _say("Reloaded dockerd. Running containers are as they were.")
+        say("Reloaded dockerd. Running containers are as they were.")
     elif plan.engine is None and plan.writes:
-        _say("dockerd did not answer; it will read the file when it next starts.")
-
-
-def _say(text: str, err: bool = False) -> None:
-    click.echo(printable(text), err=err)
+        say("dockerd did not answer; it will read the file when it next starts.")

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from agent.allocation.formats import RUNTIME_NAME
-from agent.cli.steps import Step, require_systemd_and_root, say, take
+from agent.cli.say import say
+from agent.cli.steps import Step, require_systemd_and_root, take
 from agent.config import Config
 from agent.daemon.machine import this_machine
 from agent.daemon.observer import Observer

@@ -65,7 +65,8 @@ def _check(before: DaemonJson, after: DaemonJson, launch: Launch, dockerd: Docke
             return {error.cause}
         return set(found)
 
-    had, gained = blockers(before), blockers(after) - blockers(before)
+    had = blockers(before)
+    gained = blockers(after) - had
     if not (had or dockerd.objection(launch, before.text)):
         gained.update(filter(None, [dockerd.objection(launch, after.text)]))
     if gained:

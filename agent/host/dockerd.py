@@ -80,7 +80,7 @@ def missing(programs: Iterable[str]) -> tuple[str, ...]:
 
 def default_cgroup_driver() -> str:
     is_unified = procfs.device_hierarchy() == ""
-    return "systemd" if is_unified and Path("/run/systemd/system").is_dir() else "cgroupfs"
+    return "systemd" if is_unified and systemd.is_running() else "cgroupfs"
 
 
 class Dockerd:

@@ -23,9 +23,13 @@ class Service:
     files: tuple[Path, ...]  # that its command line can come from; a later one overrides
 
 
+def is_running() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
 def _show(unit: str, *names: str, states: tuple[str, ...] = ("loaded",)) -> dict[str, list[str]]:
     """Empty where there is no systemd, or no such unit."""
-    if not Path("/run/systemd/system").is_dir():
+    if not is_running():
         return {}
     output = commands.run("systemctl", "show", "-p", ",".join(("LoadState", *names)), "--", unit)
     properties: dict[str, list[str]] = {}

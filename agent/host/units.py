@@ -10,10 +10,6 @@ FOLDER = Path("/etc/systemd/system")
 _TIMEOUT = 720.0  # a stop waits for a dockerd restart that is under way
 
 
-def systemd_is_running() -> bool:
-    return Path("/run/systemd/system").is_dir()
-
-
 def read(unit: str) -> str | None:
     try:
         return (FOLDER / unit).read_text(errors="replace")

@@ -195,6 +195,11 @@ def _notes(
         yield "WSL cannot tell GPUs apart, so to exclude or lease one keeps all from Swarm."
 
 
+def split_entry(entry: str) -> tuple[str, str]:
+    """Its kind and its value."""
+    kind, _, value = entry.partition("=")
+    return kind.strip(), value.strip()
+
+
 def _pairs(resources: Iterable[str]) -> list[tuple[str, str]]:
-    parts = (entry.partition("=") for entry in resources)
-    return [(kind.strip(), value.strip()) for kind, _, value in parts]
+    return list(map(split_entry, resources))

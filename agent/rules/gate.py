@@ -13,8 +13,7 @@ from agent.errors import AgentError
 from agent.model import Container, Engine, Stub
 from agent.phrases import listing
 from agent.rules import advertise
-
-_NVIDIA_RUNTIME = "nvidia-container-runtime"
+from agent.setup import NVIDIA_RUNTIME
 
 Settings = Mapping[str, Any]
 
@@ -101,11 +100,11 @@ def _next_runtime(settings: Settings, config: Config, replaced: str) -> tuple[st
     if config.gate.next_runtime:
         return (str(config.gate.next_runtime),)
     name = "nvidia" if replaced == "runc" else replaced
-    entry = runtimes(settings).get(name, {"path": _NVIDIA_RUNTIME} if name == "nvidia" else {})
+    entry = runtimes(settings).get(name, {"path": NVIDIA_RUNTIME} if name == "nvidia" else {})
     path = str(entry.get("path", "")) if isinstance(entry, dict) else ""
-    if not path or (name != "nvidia" and not PurePath(path).name.startswith(_NVIDIA_RUNTIME)):
+    if not path or (name != "nvidia" and not PurePath(path).name.startswith(NVIDIA_RUNTIME)):
         raise AgentError(
             f"The gate would take every container away from the runtime {replaced!r}.",
-            f"If you want that, set gate.next_runtime to the path of {_NVIDIA_RUNTIME}.",
+            f"If you want that, set gate.next_runtime to the path of {NVIDIA_RUNTIME}.",
         )
     return (path, *map(str, entry.get("runtimeArgs") or ()))

@@ -38,13 +38,13 @@ class Reader:
         # A reboot takes MIG instances away, and whatever makes them may not have run yet.
         is_down = snapshot.dockerd is not None and snapshot.dockerd.stopped
         self.awaits_instances = is_down and any(gpu.mig_enabled for gpu in snapshot.gpus)
-        pairs = [_split(value.text) for value in everything if "=" in value.text]
+        pairs = [advertise.split_entry(value.text) for value in everything if "=" in value.text]
         self._kinds = {kind for kind, value in pairs if self._is_surely_gpu(kind, value)}
         if not self._kinds:
             self._kinds = {kind for kind, _ in pairs if _LIKELY_KIND.match(kind.lower())}
 
     def read(self, values: Iterable[Value]) -> list[Entry]:
-        pairs = ((*_split(text), place) for text, place in values if "=" in text)
+        pairs = ((*advertise.split_entry(text), place) for text, place in values if "=" in text)
         return [
             Entry(kind, value, *self._trace(value), place)
             for kind, value, place in pairs
@@ -88,8 +88,3 @@ class Reader:
 
 def variables(entries: Iterable[Entry]) -> list[str]:
     return list(dict.fromkeys(assignment.variable_for(entry.kind) for entry in entries))
-
-
-def _split(text: str) -> tuple[str, str]:
-    kind, _, value = text.partition("=")
-    return kind.strip(), value.strip()

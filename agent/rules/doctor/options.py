@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from agent.rules import advertise
+from agent.rules import advertise, gate
 from agent.rules.startup import KEY_FOR_FLAG
 from agent.setup import DockerdSetup, Place
 
@@ -101,8 +101,7 @@ def default_runtime(setup: DockerdSetup) -> Value:
 
 def runtime_programs(setup: DockerdSetup) -> dict[str, str]:
     """By the name that each runtime is registered under."""
-    in_file = setup.settings.get(RUNTIMES)
-    entries = in_file.items() if isinstance(in_file, dict) else ()
+    entries = gate.runtimes(setup.settings).items()
     programs = {name: str(e.get("path") or "") for name, e in entries if isinstance(e, dict)}
     pairs = (text.partition("=") for text in setup.flags.get("add-runtime", ()))
     return programs | {name: program for name, _, program in pairs}
