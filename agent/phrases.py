@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from agent.allocation.assignment import ALL
-from agent.model import Container, Gpu
+from agent.model.seen import Container, Gpu
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from agent.allocation.nodes import cap
 from agent.config import Config
-from agent.model import Access, Container, Engine, Gpu, GpuUse, Mig, Snapshot
+from agent.model.seen import Access, Container, Engine, Gpu, GpuUse, Mig, Snapshot
+from agent.model.setup import Toolkit
 from agent.rules.assess import assess
-from agent.setup import Toolkit
 
 KIND = "NVIDIA-GPU"
 VARIABLE = "DOCKER_RESOURCE_NVIDIA-GPU"

@@ -8,7 +8,7 @@ from agent.config_file import load_config
 from agent.errors import AgentError
 from agent.host import daemon_json, snapshot_file, toolkit
 from agent.host.store import Store
-from agent.memory import Pause
+from agent.model.stored import Pause
 from tests.scenes import PILE_UP, config, snapshot
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(

@@ -8,7 +8,7 @@ from agent.config import Config
 from agent.daemon.machine import this_machine
 from agent.daemon.observer import Observer
 from agent.host import snapshot_file
-from agent.model import Snapshot
+from agent.model.seen import Snapshot
 
 
 def recall_or_look(

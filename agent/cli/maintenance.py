@@ -12,7 +12,7 @@ from agent.daemon.stores import Stores
 from agent.durations import format_duration
 from agent.errors import AgentError
 from agent.host.instance import NvmlMarker, nudge_daemon
-from agent.memory import Pause
+from agent.model.stored import Pause
 from agent.phrases import listing
 from agent.rules import health
 

@@ -17,11 +17,11 @@ from agent.errors import AgentError, Exit
 from agent.host import gate as gate_files
 from agent.host import units
 from agent.host.instance import sole_daemon
-from agent.model import NvmlReading, Snapshot
+from agent.model.seen import NvmlReading, Snapshot
+from agent.model.setup import NVIDIA_RUNTIME
 from agent.phrases import listing
 from agent.rules import gate
 from agent.rules.units import DAEMON, SYNC
-from agent.setup import NVIDIA_RUNTIME
 
 
 def run_uninstall(config: Config, *, dry_run: bool) -> Exit:

@@ -10,7 +10,7 @@ from agent.daemon.machine import Machine
 from agent.daemon.stores import Stores
 from agent.daemon.sync import Plan, Sync
 from agent.errors import AgentError
-from agent.model import NvmlReading, Snapshot
+from agent.model.seen import NvmlReading, Snapshot
 from agent.report.log import Once, log
 
 _MAX_REWRITES = 3

@@ -2,10 +2,10 @@
 
 from agent.config import Config
 from agent.daemon.setup_watch import SetupWatch
-from agent.model import Snapshot
+from agent.model.diagnosis import Fault
+from agent.model.seen import Snapshot
 from agent.report import log as report
 from agent.rules.doctor.examine import examine
-from agent.setup import Fault
 
 
 class Checkup:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from agent.allocation.formats import RUNTIME_NAME
 from agent.daemon.machine import Machine
 from agent.errors import NoAnswerError
-from agent.model import Access, Container, Engine, Gap
+from agent.model.seen import Access, Container, Engine, Gap
 
 _BYSTANDERS_EVERY = 4  # listings
 

@@ -10,7 +10,8 @@ from agent.daemon.machine import Machine
 from agent.daemon.stores import Stores
 from agent.errors import NoAnswerError
 from agent.host import daemon_json
-from agent.model import Engine, Launch
+from agent.model.seen import Engine
+from agent.model.setup import Launch
 from agent.rules import advertise
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from agent.daemon.containers import Containers
 from agent.daemon.machine import Kernel
-from agent.model import Gap, GpuUse, Process
+from agent.model.seen import Gap, GpuUse, Process
 from agent.phrases import listing
 
 Pids = dict[str, tuple[int, ...]]  # by GPU

@@ -3,7 +3,7 @@
 from agent.allocation.formats import INVENTORY_FILE
 from agent.config import Config
 from agent.host.gate import publish_inventory
-from agent.model import Assessment
+from agent.model.judged import Assessment
 from agent.rules.inventory import inventory
 
 

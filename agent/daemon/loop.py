@@ -19,7 +19,7 @@ from agent.daemon.wakeups import Inbox, Reason, Wake
 from agent.errors import AgentError, ConfigError
 from agent.host import systemd
 from agent.host.instance import NvmlMarker
-from agent.model import Assessment
+from agent.model.judged import Assessment
 from agent.report import log as report
 from agent.report.log import Once, log
 from agent.report.metrics import Metrics

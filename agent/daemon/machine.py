@@ -7,9 +7,9 @@ from typing import Protocol
 from agent.allocation.formats import Claim
 from agent.config import Config
 from agent.host import docker, dockerd, gate, kernel, nvml, toolkit
-from agent.memory import Xid
-from agent.model import Access, Container, Engine, Gap, Launch, NvmlReading, Process, Stub
-from agent.setup import Toolkit
+from agent.model.seen import Access, Container, Engine, Gap, NvmlReading, Process
+from agent.model.setup import Launch, Stub, Toolkit
+from agent.model.stored import Xid
 
 
 class Nvml(Protocol):

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from agent.config import Alerts
 from agent.host.store import Store
-from agent.model import AlertState, Assessment, Decision, Notice
+from agent.model.alerts import AlertState, Notice
+from agent.model.judged import Assessment, Decision
 from agent.report import alertmanager, webhook
 from agent.report.delivery import Courier, Tally
 from agent.report.log import Once

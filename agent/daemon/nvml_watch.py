@@ -5,7 +5,8 @@ from collections.abc import Callable
 from agent.daemon.machine import Nvml
 from agent.daemon.wakeups import Reason, Wake
 from agent.host.instance import NvmlMarker
-from agent.model import Assessment, NvmlReading, Workload
+from agent.model.judged import Assessment, Workload
+from agent.model.seen import NvmlReading
 from agent.report.log import log
 from agent.rules.assess import USE_NOT_OBSERVABLE
 

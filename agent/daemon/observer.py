@@ -10,7 +10,7 @@ from agent.daemon.machine import Machine
 from agent.daemon.recall import Recall
 from agent.daemon.setup_watch import SetupWatch
 from agent.daemon.stores import Stores
-from agent.model import Gpu, NvmlReading, Snapshot
+from agent.model.seen import Gpu, NvmlReading, Snapshot
 
 
 class Observer:

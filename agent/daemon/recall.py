@@ -5,11 +5,11 @@ from collections.abc import Collection
 from typing import TypeVar
 
 from agent.daemon.machine import Kernel
-from agent.daemon.stores import SeenGpus, Stores
+from agent.daemon.stores import Stores
 from agent.errors import NoAnswerError
 from agent.host.store import Store
-from agent.memory import Ledger, Pause, XidHistory
-from agent.model import Gap, Gpu
+from agent.model.seen import Gap, Gpu, SeenGpus
+from agent.model.stored import Ledger, Pause, XidHistory
 from agent.rules import health
 
 T = TypeVar("T")

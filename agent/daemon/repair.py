@@ -11,9 +11,9 @@ from agent.daemon.setup_watch import SetupWatch
 from agent.errors import AgentError
 from agent.host import files, toolkit
 from agent.host.daemon_json import DaemonJson
-from agent.model import Launch
+from agent.model.diagnosis import Edit, Remedy
+from agent.model.setup import Launch
 from agent.rules import startup
-from agent.setup import Edit, Remedy
 
 
 @dataclass(frozen=True)

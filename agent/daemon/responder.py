@@ -11,8 +11,9 @@ from agent.config import Respond
 from agent.daemon.machine import Docker
 from agent.errors import AgentError
 from agent.host.store import Store
-from agent.memory import Ledger
-from agent.model import Assessment, Container, Decision
+from agent.model.judged import Assessment, Decision
+from agent.model.seen import Container
+from agent.model.stored import Ledger
 from agent.report import log as report
 from agent.report.log import Once, log
 from agent.rules import ledger as bookkeeping

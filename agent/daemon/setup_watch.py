@@ -12,10 +12,10 @@ from agent.daemon.dockerd_config import DockerdConfig, resource_kind
 from agent.daemon.machine import Machine
 from agent.errors import AgentError
 from agent.host import daemon_json, dockerd, json_edit
-from agent.model import Engine, Gap, Launch
+from agent.model.seen import Engine, Gap
+from agent.model.setup import NVIDIA_RUNTIME, DockerdSetup, Launch, Toolkit
 from agent.rules import advertise, redact, startup
 from agent.rules.doctor import options, runtime
-from agent.setup import NVIDIA_RUNTIME, DockerdSetup, Toolkit
 
 
 class SetupWatch:

@@ -1,27 +1,10 @@
 """Every file in which the agent keeps state. docs/architecture.md lists them."""
 
-from dataclasses import dataclass
-
 from agent.config import Paths
 from agent.host.store import Store
-from agent.memory import Ledger, Pause, XidHistory
-from agent.model import AlertState, Gpu
-
-
-@dataclass(frozen=True)
-class Written:
-    """What the agent must remember about its own edits to daemon.json."""
-
-    kind: str | None = None  # stack files name it, so it must survive another tool's rewrite
-    default_runtime: str | None = None  # the one that the gate took the place of
-    others_digest: str | None = None  # of everyone else's keys, as dockerd started with them
-
-
-@dataclass(frozen=True)
-class SeenGpus:
-    """A lost GPU no longer tells its UUID."""
-
-    gpus: tuple[Gpu, ...] = ()
+from agent.model.alerts import AlertState
+from agent.model.seen import SeenGpus
+from agent.model.stored import Ledger, Pause, Written, XidHistory
 
 
 class Stores:

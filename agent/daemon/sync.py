@@ -15,7 +15,8 @@ from agent.daemon.stores import Stores
 from agent.errors import AgentError, DockerStoppedError, NoAnswerError
 from agent.host import daemon_json, files
 from agent.host.daemon_json import DaemonJson
-from agent.model import Container, Engine, Launch, NvmlReading
+from agent.model.seen import Container, Engine, NvmlReading
+from agent.model.setup import Launch
 from agent.rules import advertise, gate, startup
 
 _RELOAD_TIMEOUT = 15.0

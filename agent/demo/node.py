@@ -15,19 +15,10 @@ from agent.allocation.request import Reservation
 from agent.config import Config
 from agent.daemon.machine import Machine
 from agent.host import daemon_json
-from agent.memory import Xid
-from agent.model import (
-    Access,
-    Container,
-    Engine,
-    Gpu,
-    Launch,
-    NvmlReading,
-    Process,
-    Stub,
-)
+from agent.model.seen import Access, Container, Engine, Gpu, NvmlReading, Process
+from agent.model.setup import Launch, Stub, Toolkit
+from agent.model.stored import Xid
 from agent.rules import advertise, gate
-from agent.setup import Toolkit
 
 GPUS = (
     Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, "NVIDIA H100 80GB HBM3"),

@@ -18,7 +18,7 @@ from agent.daemon.loop import Daemon
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS, SimulatedNode
 from agent.errors import AgentError
-from agent.model import Assessment
+from agent.model.judged import Assessment
 from agent.report import log
 from agent.report.screen import WIDTH
 from agent.report.table import print_status

@@ -10,7 +10,7 @@ from pathlib import Path
 from agent.allocation import nodes
 from agent.host import procfs
 from agent.host.gpu_nodes import GpuNodes, access_mode
-from agent.model import Access, Container, Gap
+from agent.model.seen import Access, Container, Gap
 
 _PROBE = Path(__file__).with_name("cgroup_probe.py")
 _DEADLINE = 2.0

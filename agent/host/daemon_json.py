@@ -9,7 +9,7 @@ from typing import Any
 from agent.encoding import decode_text, parse_json, read_limited
 from agent.errors import AgentError, NoAnswerError
 from agent.host import files, json_edit
-from agent.setup import Place, Unparsable
+from agent.model.setup import Place, Unparsable
 
 _MAX_BYTES = 2**20
 _REPAIR = "Correct it by hand; the agent leaves it untouched, and dockerd will not start with it."

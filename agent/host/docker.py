@@ -7,7 +7,7 @@ from typing import Any
 from agent import config
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.host import docker_socket
-from agent.model import Container, Engine
+from agent.model.seen import Container, Engine
 
 _TASK_ID = "com.docker.swarm.task.id"
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from agent import config
 from agent.errors import AgentError, NoAnswerError
 from agent.host import commands, docker_socket, files, procfs, systemd
-from agent.model import Launch
-from agent.setup import Place, UnitState
+from agent.model.setup import Launch, Place, UnitState
 
 _DEFAULT_FILE = "/etc/docker/daemon.json"
 _SNAP_FILE = "/var/snap/docker/current/config/daemon.json"

@@ -12,7 +12,8 @@ from agent.errors import AgentError
 from agent.gate import REFUSED
 from agent.host import commands, files, procfs
 from agent.host.installation import PACKAGE
-from agent.model import Container, Stub
+from agent.model.seen import Container
+from agent.model.setup import Stub
 
 _ASKS = ('"DOCKER_RESOURCE_[^"=]*=([Gg][Pp][Uu]|[Mm][Ii][Gg])-', '"GPU_LEASE[A-Z_]*=[^"]')
 _ASKS_WITHOUT_CLAIM = (

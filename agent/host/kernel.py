@@ -9,8 +9,8 @@ from agent.allocation.formats import Claim
 from agent.errors import NoAnswerError
 from agent.host import cgroup, gate, procfs
 from agent.host.kernel_log import KernelLog
-from agent.memory import Xid
-from agent.model import Container, Gap, Process
+from agent.model.seen import Container, Gap, Process
+from agent.model.stored import Xid
 
 
 class LinuxKernel:

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from agent.memory import Xid
+from agent.model.stored import Xid
 
 _RECORD = re.compile(
     rb"^\d+,(\d{1,20}),[^;\n]*;NVRM: Xid \((?:PCI:)?([0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"

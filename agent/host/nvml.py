@@ -15,7 +15,7 @@ from typing import Any
 
 from agent.durations import format_duration
 from agent.host import gpu_nodes, procfs
-from agent.model import Gap, Gpu, Link, Mig, NvmlReading
+from agent.model.seen import Gap, Gpu, Link, Mig, NvmlReading
 
 _WORKER = Path(__file__).with_name("nvml_worker.py")
 _MAX_STUCK_WORKERS = 3

@@ -7,7 +7,7 @@ import re
 import time
 from pathlib import Path
 
-from agent.model import Process
+from agent.model.seen import Process
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MAX_ANCESTORS = 64

@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 from agent.config import Config
 from agent.encoding import decode_text, parse_json, read_limited
 from agent.errors import NoAnswerError
-from agent.memory import Ledger, Pause
-from agent.model import Snapshot
+from agent.model.seen import Snapshot
+from agent.model.stored import Ledger, Pause
 
 _SCHEMA = 1
 _MAX_BYTES = 8 * 2**20

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent.errors import AgentError
 from agent.host import commands
-from agent.setup import Place, Unparsable
+from agent.model.setup import Place, Unparsable
 
 _RESTART_TIMEOUT = 300.0
 

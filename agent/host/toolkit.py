@@ -12,14 +12,14 @@ from agent.allocation.assignment import split_values
 from agent.encoding import decode_text, read_limited
 from agent.errors import AgentError, NoAnswerError
 from agent.host import commands, files
-from agent.setup import (
+from agent.model.diagnosis import Edit
+from agent.model.setup import (
     ACCEPT_MOUNTS,
     ACCEPT_VARIABLES,
     MODE,
     NO_CGROUPS,
     NVIDIA_RUNTIME,
     SWARM_RESOURCE,
-    Edit,
     Place,
     Toolkit,
     Unparsable,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent.encoding import printable
-from agent.model import Alert, AlertState
+from agent.model.alerts import Alert, AlertState
 from agent.report.documents import timestamp
 
 PATH = "/api/v2/alerts"

@@ -6,9 +6,9 @@ from typing import TextIO
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from agent.model.diagnosis import Diagnosis, Remedy
 from agent.phrases import counted, listing
 from agent.report.screen import STYLES, labelled, show, text
-from agent.setup import Diagnosis, Remedy
 
 _RESTART_NEEDS = {
     "restart": "Needs a dockerd restart.",

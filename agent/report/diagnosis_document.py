@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agent.setup import Diagnosis, Fault, Remedy
+from agent.model.diagnosis import Diagnosis, Fault, Remedy
 
 _SCHEMA = 1
 

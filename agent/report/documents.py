@@ -5,8 +5,9 @@ from datetime import datetime, timezone
 from typing import Any
 
 from agent.allocation.formats import Claim
-from agent.memory import Ledger, Pause
-from agent.model import Assessment, Decision, Finding, Gpu, Workload
+from agent.model.judged import Assessment, Decision, Finding, Workload
+from agent.model.seen import Gpu
+from agent.model.stored import Ledger, Pause
 
 SCHEMA = 1
 

@@ -9,7 +9,8 @@ from structlog.typing import EventDict, Processor
 
 from agent.encoding import printable
 from agent.errors import AgentError
-from agent.model import Assessment, Decision, Finding
+from agent.model.diagnosis import Diagnosis, Fault
+from agent.model.judged import Assessment, Decision, Finding
 from agent.report.diagnosis_document import fault_document
 from agent.report.documents import (
     claim_document,
@@ -17,7 +18,6 @@ from agent.report.documents import (
     finding_document,
     pause_document,
 )
-from agent.setup import Diagnosis, Fault
 
 _SYSLOG_PRIORITY = {"critical": 2, "error": 3, "warning": 4, "info": 6}
 

@@ -12,7 +12,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from agent.config import split_address
 from agent.encoding import printable
 from agent.errors import AgentError
-from agent.model import Assessment, Code, Finding, Source, Workload
+from agent.model.judged import Assessment, Code, Finding, Workload
+from agent.model.seen import Source
 
 _PREFIX = "swarm_gpu_agent_"
 _ACTIONS = ("replaced", "failed", "withheld", "dry-run")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from agent.allocation.assignment import gpu_of
 from agent.allocation.formats import Claim
 from agent.durations import format_duration
-from agent.model import Assessment, Decision
+from agent.model.judged import Assessment, Decision
 from agent.phrases import listing, name_gpus
 
 _RECENT_ACTIONS = 5

@@ -8,7 +8,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from agent.model import Assessment, Decision, Finding, Gpu, Workload
+from agent.model.judged import Assessment, Decision, Finding, Workload
+from agent.model.seen import Gpu
 from agent.phrases import counted, gpu_numbers, short_uuid
 from agent.report.remarks import remarks_on
 from agent.report.screen import STYLES, labelled, show, text

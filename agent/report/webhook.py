@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agent.encoding import printable
-from agent.model import Finding, Notice
+from agent.model.alerts import Notice
+from agent.model.judged import Finding
 from agent.phrases import counted
 from agent.report.documents import SCHEMA, decision_document, finding_document, timestamp
 

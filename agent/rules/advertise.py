@@ -10,7 +10,8 @@ from agent.allocation import assignment
 from agent.allocation.placement import adjacent_order
 from agent.config import Config
 from agent.errors import AgentError
-from agent.model import Launch, NvmlReading
+from agent.model.seen import NvmlReading
+from agent.model.setup import Launch
 from agent.phrases import listing, name_gpus
 from agent.rules import topology
 from agent.rules.devices import Device, devices, named_by

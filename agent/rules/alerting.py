@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from agent.config import Alerts
-from agent.model import SEVERITY_RANK, Alert, AlertState, Assessment, Finding, Notice
+from agent.model.alerts import Alert, AlertState, Notice
+from agent.model.judged import SEVERITY_RANK, Assessment, Finding
 from agent.rules.history import has_ended
 
 # Alertmanager asks that a resolve be repeated for this long.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Verify
-from agent.model import Container, GpuUse, Snapshot, Workload
+from agent.model.judged import Workload
+from agent.model.seen import Container, GpuUse, Snapshot
 from agent.rules.diagnose import gate_is_on
 from agent.rules.exempt import is_exempt_container, is_exempt_process
 

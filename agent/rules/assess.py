@@ -3,15 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from agent.config import Config
-from agent.model import (
-    SEVERITY_RANK,
-    Assessment,
-    Finding,
-    Gap,
-    Snapshot,
-    Verdict,
-    Workload,
-)
+from agent.model.judged import SEVERITY_RANK, Assessment, Finding, Verdict, Workload
+from agent.model.seen import Gap, Snapshot
 from agent.rules import advertise, answers, health, ledger, topology
 from agent.rules.diagnose import gate_is_on
 from agent.rules.drift import Drift

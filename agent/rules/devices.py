@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agent.allocation import assignment
 from agent.config import Gpus
-from agent.model import Gpu, NvmlReading
+from agent.model.seen import Gpu, NvmlReading
 
 
 @dataclass(frozen=True)

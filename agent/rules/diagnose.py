@@ -2,7 +2,8 @@
 
 from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
-from agent.model import Cause, Container, Snapshot
+from agent.model.judged import Cause
+from agent.model.seen import Container, Snapshot
 from agent.rules import advertise
 from agent.rules.doctor import options, toolkit
 from agent.rules.doctor.runtime import nvidia_runtimes

@@ -6,7 +6,8 @@ from itertools import combinations
 
 from agent.allocation import assignment
 from agent.config import Config
-from agent.model import Code, Finding, GpuUse, Severity, Snapshot, Workload
+from agent.model.judged import Code, Finding, Severity, Workload
+from agent.model.seen import GpuUse, Snapshot
 from agent.phrases import listing, name_container, name_gpus
 from agent.rules.advertise import kind_for
 from agent.rules.answers import accountable_uses

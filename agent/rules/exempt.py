@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 
 from agent.config import Verify
-from agent.model import Container
+from agent.model.seen import Container
 
 # These sit on every GPU by design. They are exempt only where nothing was assigned.
 _HOUSEKEEPING_PROCESSES = (

@@ -10,10 +10,10 @@ from agent.allocation import assignment
 from agent.allocation.formats import INVENTORY_FILE, RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError
-from agent.model import Container, Engine, Stub
+from agent.model.seen import Container, Engine
+from agent.model.setup import NVIDIA_RUNTIME, Stub
 from agent.phrases import listing
 from agent.rules import advertise
-from agent.setup import NVIDIA_RUNTIME
 
 Settings = Mapping[str, Any]
 

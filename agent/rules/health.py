@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from agent.memory import Xid, XidHistory
-from agent.model import Finding, Gpu, Snapshot, Workload
+from agent.model.judged import Finding, Workload
+from agent.model.seen import Gpu, Snapshot
+from agent.model.stored import Xid, XidHistory
 from agent.phrases import listing, name_container
 
 _LOST_FIX = "Drain the node and reboot it. If the GPU is lost again, check its power and seating."

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from agent.model import Assessment, Finding
+from agent.model.judged import Assessment, Finding
 from agent.rules.respond import Case, is_protected
 
 

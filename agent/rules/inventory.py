@@ -5,7 +5,8 @@ from collections import Counter
 from agent.allocation import assignment
 from agent.allocation.formats import Card, Inventory
 from agent.config import Config
-from agent.model import Assessment, Gpu
+from agent.model.judged import Assessment
+from agent.model.seen import Gpu
 from agent.rules import advertise, topology
 from agent.rules.answers import accountable_uses
 from agent.rules.devices import Device, devices

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from agent.config import Respond
-from agent.memory import Action, Breaker, Ledger, Outcome
-from agent.model import Assessment, Container, Finding, Snapshot
+from agent.model.judged import Assessment, Finding
+from agent.model.seen import Container, Snapshot
+from agent.model.stored import Action, Breaker, Ledger, Outcome
 
 # An over-exposed replacement already shows that the node is as broken as before.
 _DRIFT = ("wrong-gpu", "unreachable", "over-exposed")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from agent.config import Config
-from agent.model import Container, Snapshot
+from agent.model.seen import Container, Snapshot
 from agent.rules import advertise
 from agent.rules.answers import gpu_variables
 from agent.rules.doctor import options

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Respond
 from agent.durations import format_duration
-from agent.memory import Ledger
-from agent.model import Assessment, Decision, Finding, Workload
+from agent.model.judged import Assessment, Decision, Finding, Workload
+from agent.model.stored import Ledger
 from agent.rules.diagnose import DRIVER_MISMATCH, next_runtime, node_cause
 
 OPT_OUT_LABEL = "swarm-gpu-agent.restart"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from agent.allocation.assignment import is_count
-from agent.model import Launch
+from agent.model.setup import Launch
 from agent.rules import advertise
 
 KEY_FOR_FLAG = (

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from agent.allocation.placement import best_set, link_score, set_score
-from agent.model import Finding, Gpu, Snapshot, Workload
+from agent.model.judged import Finding, Workload
+from agent.model.seen import Gpu, Snapshot
 from agent.phrases import name_container, name_gpus
 from agent.rules.health import faulty_gpus
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from agent.errors import AgentError
-from agent.model import Snapshot
+from agent.model.seen import Snapshot
 from agent.phrases import listing
 from agent.rules.diagnose import reload_revokes_access
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from agent.daemon.observer import Observer
 from agent.demo.node import SimulatedNode
-from agent.model import NvmlReading
+from agent.model.seen import NvmlReading
 from tests.scenes import SPLIT, config
 
 

@@ -13,7 +13,7 @@ from agent.daemon.sync import Sync
 from agent.demo.node import GPUS, SimulatedNode
 from agent.errors import AgentError
 from agent.host import daemon_json
-from agent.model import NvmlReading
+from agent.model.seen import NvmlReading
 from agent.report import log
 from tests.scenes import config
 

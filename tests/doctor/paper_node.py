@@ -9,7 +9,8 @@ from agent.daemon import repair
 from agent.daemon.setup_watch import SetupWatch
 from agent.host import toolkit
 from agent.host.dockerd import parse_flags
-from agent.model import Engine, Gpu, Launch, Snapshot
+from agent.model.seen import Engine, Gpu, Snapshot
+from agent.model.setup import Launch
 from agent.rules import startup
 from agent.rules.doctor import options
 from agent.rules.doctor.examine import examine

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.model import Gap, Gpu, Mig
+from agent.model.seen import Gap, Gpu, Mig
 from tests.doctor.paper_node import CASES, HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
 from tests.scenes import GONE, VARIABLE, A, B
 

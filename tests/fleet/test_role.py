@@ -12,8 +12,8 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 
 from agent.config_file import parse_config
-from agent.memory import Pause
-from agent.model import Gap
+from agent.model.seen import Gap
+from agent.model.stored import Pause
 from agent.report.documents import status_document
 from agent.report.metrics import Metrics
 from tests.scenes import PILE_UP, container, judge, use

@@ -14,7 +14,7 @@ import pytest
 from agent.allocation import formats
 from agent.errors import AgentError
 from agent.host.gate import install_stub
-from agent.model import Stub
+from agent.model.setup import Stub
 from tests.rig.wait import wait_for
 from tests.scenes import BIG, VARIABLE, A, B, C
 

@@ -1,5 +1,5 @@
 from agent.host.kernel_log import KernelLog
-from agent.memory import Xid
+from agent.model.stored import Xid
 
 LOG = """\
 4,901,7100,-;NVRM: Xid (PCI:0000:3B:00): 13, pid=4, name=python, Graphics Exception

@@ -16,7 +16,7 @@ from agent.host import cgroup_probe, procfs, systemd
 from agent.host.dockerd import Dockerd, parse_flags
 from agent.host.store import Store
 from agent.host.toolkit import ToolkitReader
-from agent.model import Launch
+from agent.model.setup import Launch
 from tests.rig.wait import wait_for
 
 

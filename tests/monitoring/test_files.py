@@ -8,7 +8,8 @@ from typing import get_args
 import pytest
 import yaml
 
-from agent.model import Code, Notice
+from agent.model.alerts import Notice
+from agent.model.judged import Code
 from agent.report.metrics import Metrics
 from agent.report.webhook import json_message
 from tests.rig.process import run_on_host

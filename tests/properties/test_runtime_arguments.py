@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.host.gate import install_stub
-from agent.model import Stub
+from agent.model.setup import Stub
 from tests.properties.texts import made_of
 
 ECHO = ("sh", "-c", 'for word; do printf "%s\\0" "$word"; done', "next")

@@ -6,7 +6,7 @@ import pytest
 from agent.config import Receiver
 from agent.config_file import parse_config
 from agent.errors import ConfigError
-from agent.model import Alert, AlertState, Notice
+from agent.model.alerts import Alert, AlertState, Notice
 from agent.report import alertmanager, log, webhook
 from agent.report.delivery import Courier
 from tests.rig.receiver import receiving

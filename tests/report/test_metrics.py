@@ -1,7 +1,7 @@
 import pytest
 
-from agent.memory import Pause
-from agent.model import Access, Gap
+from agent.model.seen import Access, Gap
+from agent.model.stored import Pause
 from agent.report.metrics import Metrics
 from tests.scenes import PILE_UP, A, B, container, judge, use
 

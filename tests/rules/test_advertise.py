@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.model import Launch, NvmlReading
+from agent.model.seen import NvmlReading
+from agent.model.setup import Launch
 from agent.rules import advertise, startup
 from tests.scenes import GONE, GPUS, UUIDS, A, B, config
 

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.model import AlertState, Gap
+from agent.model.alerts import AlertState
+from agent.model.seen import Gap
 from agent.rules.alerting import advance
 from tests.scenes import BAD_TOOLKIT, config, container, judge, use
 

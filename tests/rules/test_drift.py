@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.model import Access, Gap
+from agent.model.seen import Access, Gap
 from agent.rules.assess import assess
 from tests.scenes import (
     ADVERTISED,

@@ -6,7 +6,7 @@ import pytest
 
 from agent.allocation.formats import RUNTIME_NAME, Claim
 from agent.errors import AgentError
-from agent.model import Link, NvmlReading
+from agent.model.seen import Link, NvmlReading
 from agent.rules import advertise, gate
 from agent.rules.inventory import inventory
 from agent.rules.respond import preview

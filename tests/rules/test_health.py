@@ -1,5 +1,5 @@
-from agent.memory import Xid, XidHistory
-from agent.model import Gap
+from agent.model.seen import Gap
+from agent.model.stored import Xid, XidHistory
 from agent.rules import health
 from agent.rules.history import has_ended
 from tests.scenes import GPUS, UUIDS, B, container, id_of, judge, use

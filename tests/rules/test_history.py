@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.model import Gap
+from agent.model.seen import Gap
 from agent.rules.history import advance, has_ended
 from tests.scenes import PILE_UP, container, judge, use
 

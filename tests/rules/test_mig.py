@@ -11,8 +11,8 @@ from agent.allocation.allocate import allocate
 from agent.allocation.formats import Claim
 from agent.allocation.request import RefusedError, parse_request
 from agent.host import snapshot_file
-from agent.memory import Xid
-from agent.model import Access, Link, NvmlReading
+from agent.model.seen import Access, Link, NvmlReading
+from agent.model.stored import Xid
 from agent.report.documents import status_document
 from agent.rules import advertise
 from agent.rules.history import has_ended

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.memory import Action, Breaker, Ledger, Pause
-from agent.model import Gap
+from agent.model.seen import Gap
+from agent.model.stored import Action, Breaker, Ledger, Pause
 from agent.rules import history
 from agent.rules import ledger as bookkeeping
 from agent.rules.assess import assess

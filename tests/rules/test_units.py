@@ -7,9 +7,9 @@ from agent.config import Config
 from agent.config_file import parse_config
 from agent.errors import AgentError
 from agent.host.installation import shipped
+from agent.model.setup import Toolkit
 from agent.rules import units
 from agent.rules.units import DAEMON, SYNC, Installed, Site
-from agent.setup import Toolkit
 from tests.scenes import ENGINE, container, snapshot
 
 USUAL = Site(units.USUAL_COMMAND, writes=("/etc/docker", "/usr/local/lib/swarm-gpu-agent"))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.model import Access, NvmlReading
+from agent.model.seen import Access, NvmlReading
 from agent.report.table import print_status
 from agent.rules import advertise
 from agent.rules.inventory import inventory

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from agent.allocation import assignment
-from agent.model import Snapshot
+from agent.model.seen import Snapshot
+from agent.model.setup import Place
 from agent.rules import advertise
 from agent.rules.devices import devices, named_by
 from agent.rules.doctor.options import Value
-from agent.setup import Place
 
 Form = Literal["right", "count", "short", "stale", "replica", "unknown"]
 

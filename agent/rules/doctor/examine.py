@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from agent.config import Config
-from agent.model import Snapshot, Source
+from agent.model.diagnosis import Diagnosis, Fault, Remedy
+from agent.model.seen import Snapshot, Source
+from agent.model.setup import DockerdSetup, Place, Toolkit
 from agent.phrases import listing
 from agent.rules import advertise
 from agent.rules.diagnose import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revokes_access
 from agent.rules.doctor import options, plan, runtime, startup, toolkit
 from agent.rules.doctor.resources import TURN_GATE_ON, Resources
-from agent.setup import Diagnosis, DockerdSetup, Fault, Place, Remedy, Toolkit
 
 
 def examine(snapshot: Snapshot, config: Config) -> Diagnosis:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from agent.model.setup import DockerdSetup, Place
 from agent.rules import advertise, gate
 from agent.rules.startup import KEY_FOR_FLAG
-from agent.setup import DockerdSetup, Place
 
 DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS = (
     "default-runtime",

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from agent.setup import Action, DockerdSetup, Fault, Remedy
+from agent.model.diagnosis import Action, Fault, Remedy
+from agent.model.setup import DockerdSetup
 
 _ORDER: tuple[Action, ...] = get_args(Action)
 _MAX_SENTENCES = 4

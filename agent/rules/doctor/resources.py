@@ -7,13 +7,14 @@ from functools import cached_property
 
 from agent.allocation import assignment
 from agent.config import Config
-from agent.model import Snapshot
+from agent.model.diagnosis import Edit, Fault, Remedy
+from agent.model.seen import Snapshot
+from agent.model.setup import DockerdSetup, Place
 from agent.phrases import listing, name_gpus
 from agent.rules import advertise, startup
 from agent.rules.doctor import entries, options
 from agent.rules.doctor.entries import Entry
 from agent.rules.doctor.startup import WILL_NOT_START
-from agent.setup import DockerdSetup, Edit, Fault, Place, Remedy
 
 TURN_GATE_ON = Remedy("sync", "Run `swarm-gpu-agent sync`, which turns the gate on.")
 _MOST_SPELT_OUT = 4

@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from agent.allocation.formats import RUNTIME_NAME
-from agent.model import Engine
+from agent.model.diagnosis import Fault, Remedy
+from agent.model.seen import Engine
+from agent.model.setup import NVIDIA_RUNTIME, DockerdSetup, Toolkit
 from agent.rules.doctor import options
 from agent.rules.doctor.startup import WILL_NOT_START, edit_flags, set_key
 from agent.rules.doctor.toolkit import rejected_setting
-from agent.setup import NVIDIA_RUNTIME, DockerdSetup, Fault, Remedy, Toolkit
 
 _INSTALL = Remedy("install-toolkit", "Install the NVIDIA Container Toolkit, 1.19.0 or later.")
 _NO_GPU = "Tasks start, but with no GPU."

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from agent.model.diagnosis import Edit, Fault, Remedy
+from agent.model.setup import DockerdSetup, Place
 from agent.rules import advertise, startup
 from agent.rules.doctor import options
-from agent.setup import DockerdSetup, Edit, Fault, Place, Remedy
 
 WILL_NOT_START = "dockerd will not start."
 _FLAG_FOR_KEY = {key: flag for flag, key in startup.KEY_FOR_FLAG.items()}

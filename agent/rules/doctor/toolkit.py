@@ -5,20 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from agent.allocation.assignment import VARIABLE_PREFIX
-from agent.phrases import listing
-from agent.rules.doctor.options import spelt
-from agent.setup import (
+from agent.model.diagnosis import Edit, Fault, Remedy
+from agent.model.setup import (
     ACCEPT_VARIABLES,
     MODE,
     NO_CGROUPS,
     SWARM_RESOURCE,
-    Edit,
-    Fault,
     Place,
-    Remedy,
     Toolkit,
     Unparsable,
 )
+from agent.phrases import listing
+from agent.rules.doctor.options import spelt
 
 # Outside legacy mode, these read only NVIDIA_VISIBLE_DEVICES.
 _IGNORES_SWARM = re.compile(r"1\.(\d|1[0-7])\..*|1\.18\.[012]\b.*|1\.19\.0[-~]rc\.1")

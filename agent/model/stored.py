@@ -56,3 +56,12 @@ class XidHistory:
     boot_id: str = ""
     xids: tuple[Xid, ...] = ()
     cleared: dict[str, int] = field(default_factory=dict)  # by bus id, up to this sequence
+
+
+@dataclass(frozen=True)
+class Written:
+    """What the agent must remember about its own edits to daemon.json."""
+
+    kind: str | None = None  # stack files name it, so it must survive another tool's rewrite
+    default_runtime: str | None = None  # the one that the gate took the place of
+    others_digest: str | None = None  # of everyone else's keys, as dockerd started with them

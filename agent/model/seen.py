@@ -1,4 +1,4 @@
-"""The records that every layer shares. `None` always means unknown, never "none"."""
+"""What is observed of a node."""
 
 import math
 from collections.abc import Iterable
@@ -7,27 +7,10 @@ from typing import Literal
 
 from agent.allocation.formats import Claim
 from agent.allocation.nodes import DXG, Node, cap
-from agent.memory import Ledger, Pause, Xid
-from agent.setup import DockerdSetup, Place, Toolkit
+from agent.model.setup import DockerdSetup, Toolkit
+from agent.model.stored import Ledger, Pause, Xid
 
-Severity = Literal["info", "warning", "critical"]
-Verdict = Literal["ok", "drift", "unknown"]
 Source = Literal["nvml", "docker", "access", "dockerd-config", "kernel-log", "state"]
-Code = Literal[
-    "wrong-gpu",
-    "over-exposed",
-    "unreachable",
-    "double-booked",
-    "unreserved-use",
-    "invalid-assignment",
-    "gpu-fault",
-    "restart-pending",
-    "poor-placement",
-    "evidence-missing",
-    "breaker-open",
-]
-
-SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 
 
 @dataclass(frozen=True)
@@ -162,28 +145,6 @@ class Engine:
 
 
 @dataclass(frozen=True)
-class Launch:
-    """How dockerd gets started."""
-
-    program: str
-    config_file: str
-    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by long name
-    under_systemd: bool = False
-    started_at: float | None = None  # of the dockerd that runs now
-    flag_places: dict[str, tuple[Place, ...]] = field(default_factory=dict)  # one for each value
-
-
-@dataclass(frozen=True)
-class Stub:
-    """What the gate's shell stub is made from."""
-
-    path: str
-    next_runtime: tuple[str, ...]  # its command line
-    inventory: str
-    deny: bool
-
-
-@dataclass(frozen=True)
 class Snapshot:
     """Everything observed. Rules see the node through this record alone."""
 
@@ -230,117 +191,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Workload:
-    """One container's three answers, as GPU UUIDs."""
+class SeenGpus:
+    """A lost GPU no longer tells its UUID."""
 
-    container: Container
-    assigned: tuple[str, ...] | None
-    reachable: tuple[str, ...] | None
-    seen_on: tuple[str, ...]  # where it was seen computing; all of its use only if `use_known`
-    use_known: bool
-    invalid: tuple[str, ...] = ()  # values in its assignment that the toolkit cannot honour
-    exempt: bool = False
-    shares: bool = False  # it holds replicas, not whole GPUs
-    bypasses_gate: bool = False
-
-    @property
-    def used(self) -> tuple[str, ...] | None:
-        return self.seen_on if self.use_known else None
-
-    @property
-    def is_monitor(self) -> bool:
-        return self.container.claim is not None and self.container.claim.kind == "monitor"
-
-    @property
-    def would_be_denied(self) -> bool:
-        """Whether `unreserved: deny` takes its GPUs away at its next start."""
-        unreserved = self.assigned == () and self.container.claim is None
-        return unreserved and bool(self.reachable) and not self.bypasses_gate
-
-    def shares_with(self, other: "Workload") -> bool:
-        """Whether the two have asked to be on one GPU."""
-        mine, theirs = self.container.claim, other.container.claim
-        same_lease = bool(mine and theirs and mine.name and mine.name == theirs.name)
-        return same_lease or (self.shares and other.shares)
-
-
-@dataclass(frozen=True)
-class Cause:
-    """A fault of the node that explains drift."""
-
-    code: str
-    fix: str
-
-
-@dataclass(frozen=True)
-class Finding:
-    code: Code
-    severity: Severity
-    subject: str  # what it is about: a container id, a GPU, a process name, a source
-    message: str
-    fix: str
-    container: str = ""
-    service: str = ""
-    task: str = ""  # or, outside Swarm, the container's name
-    gpus: tuple[str, ...] = ()
-    pids: tuple[int, ...] = ()
-    victims: tuple[str, ...] = ()  # container ids
-    cause: str = ""
-
-    @property
-    def key(self) -> str:
-        """Stays the same for as long as the finding lasts."""
-        return f"{self.code}:{self.subject}"
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """What the rules make of a snapshot. Every output receives this record."""
-
-    snapshot: Snapshot
-    workloads: tuple[Workload, ...]
-    findings: tuple[Finding, ...]  # worst first
-    victims: frozenset[str]  # container ids
-    verdict: Verdict
-    notes: tuple[str, ...] = ()  # worth knowing, but not drift
-
-    def workload(self, container_id: str) -> Workload | None:
-        return next((w for w in self.workloads if w.container.id == container_id), None)
-
-
-@dataclass(frozen=True)
-class Decision:
-    """What the restart policy does about one container, and why."""
-
-    finding: Finding
-    step: Literal["replace", "wait", "hold"]
-    rule: str
-    reason: str
-    fix: str = ""
-    until_fixed: bool = False  # only a fault of the node holds it back
-
-
-@dataclass(frozen=True)
-class Alert:
-    finding: Finding
-    group: str  # alerts with one cause share it
-    opened_at: float
-    cleared_at: float | None = None
-    announced: bool = False
-
-
-@dataclass(frozen=True)
-class AlertState:
-    open: tuple[Alert, ...] = ()
-    ended: tuple[Alert, ...] = ()
-
-
-@dataclass(frozen=True)
-class Notice:
-    """One message's worth of changes."""
-
-    opened: tuple[Finding, ...] = ()
-    resolved: tuple[Finding, ...] = ()
-    news: tuple[Finding, ...] = ()  # of `opened`, those whose cause people have not heard of
-    all_clear: tuple[Finding, ...] = ()  # of `resolved`, those whose cause is now wholly gone
-    replaced: tuple[Decision, ...] = ()
+    gpus: tuple[Gpu, ...] = ()

@@ -1,0 +1,114 @@
+"""What the rules make of a snapshot."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agent.model.seen import Container, Snapshot
+
+Severity = Literal["info", "warning", "critical"]
+Verdict = Literal["ok", "drift", "unknown"]
+Code = Literal[
+    "wrong-gpu",
+    "over-exposed",
+    "unreachable",
+    "double-booked",
+    "unreserved-use",
+    "invalid-assignment",
+    "gpu-fault",
+    "restart-pending",
+    "poor-placement",
+    "evidence-missing",
+    "breaker-open",
+]
+SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One container's three answers, as GPU UUIDs."""
+
+    container: Container
+    assigned: tuple[str, ...] | None
+    reachable: tuple[str, ...] | None
+    seen_on: tuple[str, ...]  # where it was seen computing; all of its use only if `use_known`
+    use_known: bool
+    invalid: tuple[str, ...] = ()  # values in its assignment that the toolkit cannot honour
+    exempt: bool = False
+    shares: bool = False  # it holds replicas, not whole GPUs
+    bypasses_gate: bool = False
+
+    @property
+    def used(self) -> tuple[str, ...] | None:
+        return self.seen_on if self.use_known else None
+
+    @property
+    def is_monitor(self) -> bool:
+        return self.container.claim is not None and self.container.claim.kind == "monitor"
+
+    @property
+    def would_be_denied(self) -> bool:
+        """Whether `unreserved: deny` takes its GPUs away at its next start."""
+        unreserved = self.assigned == () and self.container.claim is None
+        return unreserved and bool(self.reachable) and not self.bypasses_gate
+
+    def shares_with(self, other: "Workload") -> bool:
+        """Whether the two have asked to be on one GPU."""
+        mine, theirs = self.container.claim, other.container.claim
+        same_lease = bool(mine and theirs and mine.name and mine.name == theirs.name)
+        return same_lease or (self.shares and other.shares)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A fault of the node that explains drift."""
+
+    code: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: Code
+    severity: Severity
+    subject: str  # what it is about: a container id, a GPU, a process name, a source
+    message: str
+    fix: str
+    container: str = ""
+    service: str = ""
+    task: str = ""  # or, outside Swarm, the container's name
+    gpus: tuple[str, ...] = ()
+    pids: tuple[int, ...] = ()
+    victims: tuple[str, ...] = ()  # container ids
+    cause: str = ""
+
+    @property
+    def key(self) -> str:
+        """Stays the same for as long as the finding lasts."""
+        return f"{self.code}:{self.subject}"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What the rules make of a snapshot. Every output receives this record."""
+
+    snapshot: Snapshot
+    workloads: tuple[Workload, ...]
+    findings: tuple[Finding, ...]  # worst first
+    victims: frozenset[str]  # container ids
+    verdict: Verdict
+    notes: tuple[str, ...] = ()  # worth knowing, but not drift
+
+    def workload(self, container_id: str) -> Workload | None:
+        return next((w for w in self.workloads if w.container.id == container_id), None)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What the restart policy does about one container, and why."""
+
+    finding: Finding
+    step: Literal["replace", "wait", "hold"]
+    rule: str
+    reason: str
+    fix: str = ""
+    until_fixed: bool = False  # only a fault of the node holds it back

@@ -1,0 +1,98 @@
+"""How the node is set up: dockerd, the toolkit and the gate."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+NVIDIA_RUNTIME = "nvidia-container-runtime"
+# Keys of the toolkit's config.toml.
+SWARM_RESOURCE = "swarm-resource"
+ACCEPT_VARIABLES = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+ACCEPT_MOUNTS = "accept-nvidia-visible-devices-as-volume-mounts"
+MODE = (NVIDIA_RUNTIME, "mode")
+NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+@dataclass(frozen=True)
+class Unparsable:
+    """A file that its program cannot read."""
+
+    place: Place
+    problem: str
+
+
+@dataclass(frozen=True)
+class UnitState:
+    """What systemd makes of dockerd's unit."""
+
+    name: str = "docker.service"
+    is_edited: bool = False  # its flags on disk are not those that systemd has loaded
+    has_failed: bool = False
+    unparsable: Unparsable | None = None
+
+
+@dataclass(frozen=True)
+class DockerdSetup:
+    """What dockerd will start with next. Values that do not bear on GPUs are None, or empty."""
+
+    file: str = "/etc/docker/daemon.json"
+    settings: dict[str, Any] = field(default_factory=dict)
+    lines: dict[str, tuple[int, ...]] = field(default_factory=dict)  # a key's, then its items'
+    unparsable: Unparsable | None = None
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    flag_places: dict[str, tuple[Place, ...]] = field(default_factory=dict)  # one for each value
+    stopped: bool = False  # as opposed to running, or not answering
+    default_cgroup_driver: str | None = None
+    gate_is_gone: bool = False  # its stub
+    missing_programs: tuple[str, ...] = ()  # of its runtimes
+    # These are slow to find out, so only `doctor` and `snapshot` have them.
+    unit: UnitState = field(default_factory=UnitState)
+    unknown_keys: tuple[str, ...] = ()
+    objection: str = ""
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    """The NVIDIA Container Toolkit's version and settings."""
+
+    version: str | None
+    config_file: str = "/etc/nvidia-container-runtime/config.toml"
+    mode: str = "auto"
+    swarm_resource: tuple[str, ...] = ()
+    accepts_variables: bool = True
+    no_cgroups: bool = False
+    accepts_mounts: bool = False
+    installed: bool = True
+    misplaced: dict[str, tuple[str, ...]] = field(default_factory=dict)  # swarm-resource, by table
+    lines: dict[str, int] = field(default_factory=dict)  # by dotted key
+    unparsable: Unparsable | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How dockerd gets started."""
+
+    program: str
+    config_file: str
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by long name
+    under_systemd: bool = False
+    started_at: float | None = None  # of the dockerd that runs now
+    flag_places: dict[str, tuple[Place, ...]] = field(default_factory=dict)  # one for each value
+
+
+@dataclass(frozen=True)
+class Stub:
+    """What the gate's shell stub is made from."""
+
+    path: str
+    next_runtime: tuple[str, ...]  # its command line
+    inventory: str
+    deny: bool
