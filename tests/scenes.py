@@ -7,7 +7,7 @@ from agent.allocation.nodes import cap
 from agent.config import Config
 from agent.model.seen import Access, Container, Engine, Gpu, GpuUse, Mig, Snapshot
 from agent.model.setup import Toolkit
-from agent.rules.assess import assess
+from agent.rules.verify.assess import assess
 
 KIND = "NVIDIA-GPU"
 VARIABLE = "DOCKER_RESOURCE_NVIDIA-GPU"

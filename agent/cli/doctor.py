@@ -18,8 +18,8 @@ from agent.encoding import decode_text
 from agent.errors import Exit
 from agent.report.diagnosis import print_diagnosis
 from agent.report.diagnosis_document import diagnosis_document
-from agent.rules import redact
 from agent.rules.doctor.examine import examine
+from agent.rules.verify import redact
 
 _EXITS = {"ok": Exit.OK, "faults": Exit.FAILED, "unknown": Exit.UNKNOWN}
 

@@ -24,9 +24,9 @@ from agent.daemon.sync import Sync
 from agent.errors import AgentError, Exit
 from agent.host import files, installation, units
 from agent.report.documents import SCHEMA
-from agent.rules import units as rules
-from agent.rules.advertise import gpu_entries
-from agent.rules.units import DAEMON, SYNC
+from agent.rules.advertise.offer import gpu_entries
+from agent.rules.install import units as rules
+from agent.rules.install.units import DAEMON, SYNC
 
 
 def run_install(

@@ -14,7 +14,7 @@ from agent.errors import AgentError
 from agent.host.instance import NvmlMarker, nudge_daemon
 from agent.model.stored import Pause
 from agent.phrases import listing
-from agent.rules import health
+from agent.rules.verify import health
 
 _CLOSE_TIMEOUT = 60.0
 

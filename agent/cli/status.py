@@ -12,10 +12,10 @@ from agent.errors import Exit
 from agent.host import snapshot_file
 from agent.phrases import listing
 from agent.report.documents import status_document
-from agent.rules.assess import assess
 from agent.rules.doctor.examine import examine
-from agent.rules.redact import redacted
-from agent.rules.respond import preview
+from agent.rules.respond.policy import preview
+from agent.rules.verify.assess import assess
+from agent.rules.verify.redact import redacted
 
 _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 

@@ -18,8 +18,8 @@ from agent.errors import AgentError, Exit, NoAnswerError
 from agent.host.files import backup_path
 from agent.host.instance import nudge_daemon
 from agent.phrases import counted, listing
-from agent.rules.advertise import gpu_entries
-from agent.rules.assess import assess
+from agent.rules.advertise.offer import gpu_entries
+from agent.rules.verify.assess import assess
 
 
 def run_sync(config: Config, *, dry_run: bool, print_keys: bool, restart: bool) -> Exit:

@@ -20,8 +20,8 @@ from agent.host.instance import sole_daemon
 from agent.model.seen import NvmlReading, Snapshot
 from agent.model.setup import NVIDIA_RUNTIME
 from agent.phrases import listing
-from agent.rules import gate
-from agent.rules.units import DAEMON, SYNC
+from agent.rules.advertise import gate
+from agent.rules.install.units import DAEMON, SYNC
 
 
 def run_uninstall(config: Config, *, dry_run: bool) -> Exit:

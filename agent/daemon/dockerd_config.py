@@ -12,7 +12,7 @@ from agent.errors import NoAnswerError
 from agent.host import daemon_json
 from agent.model.seen import Engine
 from agent.model.setup import Launch
-from agent.rules import advertise
+from agent.rules.advertise import offer
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class DockerdConfig:
     def read(cls, machine: Machine) -> "DockerdConfig":
         launch = machine.dockerd.launch()
         file = daemon_json.read(Path(launch.config_file))
-        return cls(launch, file, advertise.configured(launch, file.settings))
+        return cls(launch, file, offer.configured(launch, file.settings))
 
 
 def resource_kind(config: Config, dockerd: DockerdConfig | None, engine: Engine | None) -> str:
-    kind = config.resource_kind or advertise.gpu_kind(
+    kind = config.resource_kind or offer.gpu_kind(
         dockerd.resources if dockerd else (),
         engine.resources if engine else (),
-        advertise.ignored_in_file(dockerd.file.settings) if dockerd else (),
+        offer.ignored_in_file(dockerd.file.settings) if dockerd else (),
     )
     with contextlib.suppress(NoAnswerError):
         kind = kind or Stores(config.paths).written.read().kind

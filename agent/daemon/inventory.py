@@ -4,7 +4,7 @@ from agent.allocation.formats import INVENTORY_FILE
 from agent.config import Config
 from agent.host.gate import publish_inventory
 from agent.model.judged import Assessment
-from agent.rules.inventory import inventory
+from agent.rules.advertise.inventory import inventory
 
 
 def keep_inventory(assessment: Assessment, config: Config, dockerd_is_down: bool = False) -> None:

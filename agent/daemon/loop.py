@@ -23,8 +23,8 @@ from agent.model.judged import Assessment
 from agent.report import log as report
 from agent.report.log import Once, log
 from agent.report.metrics import Metrics
-from agent.rules import history
-from agent.rules.assess import assess
+from agent.rules.verify import open_findings
+from agent.rules.verify.assess import assess
 
 _IDLE_POLL = 60.0
 _FIRST_READING_WAIT = 2.0
@@ -40,7 +40,7 @@ class Daemon:
         self._load_config = load_config
         self._config = config
         self._connect = connect
-        self._open: dict[str, history.OpenFinding] = {}
+        self._open: dict[str, open_findings.OpenFinding] = {}
         self._configured = contextlib.ExitStack()  # what a reload tears down and sets up again
         self._state_trouble = Once("state_failed")
         self._setup_trouble = Once("setup_suspended")
@@ -162,7 +162,7 @@ class Daemon:
         if self.assessment is not None and self.assessment.snapshot == snapshot:
             return self.assessment
         assessment = assess(snapshot, self._config)
-        changes = history.advance(self._open, assessment, time.monotonic())
+        changes = open_findings.advance(self._open, assessment, time.monotonic())
         report.node_changes(self._metrics.assessment, assessment)
         for finding in changes.resolved:
             report.finding_resolved(finding)

@@ -10,7 +10,7 @@ from agent.model.judged import Assessment, Decision
 from agent.report import alertmanager, webhook
 from agent.report.delivery import Courier, Tally
 from agent.report.log import Once
-from agent.rules import alerting
+from agent.rules.respond import alerting
 
 _FORMATS = {"json": webhook.json_message, "slack": webhook.chat_message}
 _FLUSH_TIMEOUT = 1.0

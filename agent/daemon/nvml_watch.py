@@ -8,7 +8,7 @@ from agent.host.instance import NvmlMarker
 from agent.model.judged import Assessment, Workload
 from agent.model.seen import NvmlReading
 from agent.report.log import log
-from agent.rules.assess import USE_NOT_OBSERVABLE
+from agent.rules.verify.assess import USE_NOT_OBSERVABLE
 
 
 class NvmlWatch:

@@ -10,7 +10,7 @@ from agent.errors import NoAnswerError
 from agent.host.store import Store
 from agent.model.seen import Gap, Gpu, SeenGpus
 from agent.model.stored import Ledger, Pause, XidHistory
-from agent.rules import health
+from agent.rules.verify import health
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from agent.host import files, toolkit
 from agent.host.daemon_json import DaemonJson
 from agent.model.diagnosis import Edit, Remedy
 from agent.model.setup import Launch
-from agent.rules import startup
+from agent.rules.advertise import blockers
 
 
 @dataclass(frozen=True)
@@ -58,15 +58,15 @@ def edited(file: DaemonJson, edits: Sequence[Edit]) -> DaemonJson:
 def _check(before: DaemonJson, after: DaemonJson, launch: Launch, dockerd: Dockerd) -> None:
     """The file may have faults left for a person to mend, but it must gain none."""
 
-    def blockers(file: DaemonJson) -> set[str]:
+    def obstacles(file: DaemonJson) -> set[str]:
         try:
-            found = startup.blockers(file.settings, launch, in_swarm=True, known_flags=frozenset())
+            found = blockers.blockers(file.settings, launch, in_swarm=True, known_flags=frozenset())
         except AgentError as error:
             return {error.cause}
         return set(found)
 
-    had = blockers(before)
-    gained = blockers(after) - had
+    had = obstacles(before)
+    gained = obstacles(after) - had
     if not (had or dockerd.objection(launch, before.text)):
         gained.update(filter(None, [dockerd.objection(launch, after.text)]))
     if gained:

@@ -16,9 +16,9 @@ from agent.model.seen import Container
 from agent.model.stored import Ledger
 from agent.report import log as report
 from agent.report.log import Once, log
-from agent.rules import ledger as bookkeeping
-from agent.rules import respond
-from agent.rules.history import OpenFinding
+from agent.rules.respond import ledger as bookkeeping
+from agent.rules.respond import policy
+from agent.rules.verify.open_findings import OpenFinding
 
 
 class Responder:
@@ -57,7 +57,7 @@ class Responder:
         if ledger is not None and self.settings.action == "dry-run":
             ledger = replace(ledger, actions=(*ledger.actions, *self._rehearsed.actions))
         cases = (entry.as_case(clock) for entry in found.values())
-        decisions = respond.decide(assessment, cases, ledger, self.settings, time.time())
+        decisions = policy.decide(assessment, cases, ledger, self.settings, time.time())
         for decision in decisions:
             is_new = self._logged.get(decision.finding.container) != decision.rule
             if is_new and decision.step != "replace" and not self._just_acted_on(decision):

@@ -14,8 +14,9 @@ from agent.errors import AgentError
 from agent.host import daemon_json, dockerd, json_edit
 from agent.model.seen import Engine, Gap
 from agent.model.setup import NVIDIA_RUNTIME, DockerdSetup, Launch, Toolkit
-from agent.rules import advertise, redact, startup
+from agent.rules.advertise import blockers, offer
 from agent.rules.doctor import options, runtime
+from agent.rules.verify import redact
 
 
 class SetupWatch:
@@ -79,7 +80,7 @@ class SetupWatch:
             objection = program.objection(launch, file.text) or ""
             if file.has_byte_order_mark and known_flags and "validate" not in known_flags:
                 objection = "it begins with a byte order mark"
-            unknown = startup.unknown_keys(file.settings, known_flags, objection)
+            unknown = blockers.unknown_keys(file.settings, known_flags, objection)
             objection = redact.without_values(objection, file.settings)
             self.dockerd = replace(self.dockerd, unknown_keys=unknown, objection=objection)
 
@@ -106,4 +107,4 @@ class SetupWatch:
         setup = replace(setup, settings=redact.settings(file.settings), lines=lines)
         programs = options.runtime_programs(setup).values()
         self.dockerd = replace(setup, missing_programs=dockerd.missing(programs))
-        self.config = DockerdConfig(launch, file, advertise.configured(launch, file.settings))
+        self.config = DockerdConfig(launch, file, offer.configured(launch, file.settings))

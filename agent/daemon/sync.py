@@ -17,7 +17,7 @@ from agent.host import daemon_json, files
 from agent.host.daemon_json import DaemonJson
 from agent.model.seen import Container, Engine, NvmlReading
 from agent.model.setup import Launch
-from agent.rules import advertise, gate, startup
+from agent.rules.advertise import blockers, gate, offer
 
 _RELOAD_TIMEOUT = 15.0
 
@@ -37,7 +37,7 @@ class Plan:
 
     @property
     def resources(self) -> tuple[str, ...]:
-        return tuple(self.keys[advertise.KEY])
+        return tuple(self.keys[offer.KEY])
 
     @property
     def writes(self) -> bool:
@@ -61,7 +61,7 @@ class Plan:
         """Once the plan is carried out."""
         next_start = self.configured if self.owner else self.resources
         engine = self.engine
-        return bool(engine and advertise.difference(engine.resources, next_start, self.kind))
+        return bool(engine and offer.difference(engine.resources, next_start, self.kind))
 
     @property
     def reload_pending(self) -> bool:
@@ -76,7 +76,7 @@ class Plan:
     def _difference(
         self, resources: tuple[str, ...], old: gate.Settings, new: gate.Settings
     ) -> str:
-        changes = [advertise.difference(self.configured, resources, self.kind)]
+        changes = [offer.difference(self.configured, resources, self.kind)]
         if gate.default_runtime(old) != gate.default_runtime(new):
             changes.append(f"makes {gate.default_runtime(new)} the default runtime")
         elif gate.runtimes(old) != gate.runtimes(new):
@@ -99,12 +99,12 @@ class Sync:
         config = self._config
         dockerd = DockerdConfig.read(self._machine)
         kind = resource_kind(config, dockerd, engine)
-        wanted = advertise.wanted(dockerd.resources, kind, reading, config, booting=stopped)
+        wanted = offer.wanted(dockerd.resources, kind, reading, config, booting=stopped)
         owner = None
         if not config.advertise.write:
-            owner = "another tool (advertise.write is false)"
-        elif advertise.FLAG in dockerd.launch.flags:
-            owner = f"dockerd's --{advertise.FLAG} flags"
+            owner = "another tool (offer.write is false)"
+        elif offer.FLAG in dockerd.launch.flags:
+            owner = f"dockerd's --{offer.FLAG} flags"
         next_start = dockerd.resources if owner else wanted.resources
 
         notes = wanted.notes
@@ -116,7 +116,7 @@ class Sync:
                 notes += ("The gate stays on until dockerd no longer advertises replicas.",)
         else:
             notes += tuple(gate.warnings(dockerd.file.settings, changes, config, containers))
-        keys = {advertise.KEY: list(wanted.resources), **changes}
+        keys = {offer.KEY: list(wanted.resources), **changes}
         if next_start != dockerd.resources:
             changes = keys
         return Plan(
@@ -155,7 +155,7 @@ class Sync:
             else dockerd.joined_swarm(str(data_root or "/var/lib/docker"))
         )
         known_flags = dockerd.known_flags(launch)
-        causes = startup.blockers(settings, launch, in_swarm=in_swarm, known_flags=known_flags)
+        causes = blockers.blockers(settings, launch, in_swarm=in_swarm, known_flags=known_flags)
         if plan.after.has_byte_order_mark and known_flags and "validate" not in known_flags:
             causes.append("It begins with a byte order mark; save it as plain UTF-8.")
         if not causes and (objection := dockerd.objection(launch, plan.after.text)):
@@ -237,8 +237,8 @@ class Sync:
         with contextlib.suppress(AgentError):
             backup = self._backup_of(plan.before)
             if backup is not None:
-                resources = advertise.in_file(backup.settings, str(backup.path))
-                return not advertise.difference(resources, plan.engine.resources, plan.kind)
+                resources = offer.in_file(backup.settings, str(backup.path))
+                return not offer.difference(resources, plan.engine.resources, plan.kind)
         return False
 
     def _backup_of(self, file: DaemonJson) -> DaemonJson | None:

@@ -18,7 +18,7 @@ from agent.host import daemon_json
 from agent.model.seen import Access, Container, Engine, Gpu, NvmlReading, Process
 from agent.model.setup import Launch, Stub, Toolkit
 from agent.model.stored import Xid
-from agent.rules import advertise, gate
+from agent.rules.advertise import gate, offer
 
 GPUS = (
     Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, "NVIDIA H100 80GB HBM3"),
@@ -139,7 +139,7 @@ class SimulatedNode:
         self._engine = replace(self._engine, default_runtime=default)
 
     def restart(self, launch: Launch) -> None:
-        resources = advertise.configured(launch, daemon_json.read(self.daemon_json).settings)
+        resources = offer.configured(launch, daemon_json.read(self.daemon_json).settings)
         self._engine = replace(self._engine, resources=resources)
 
     # The kernel

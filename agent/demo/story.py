@@ -22,7 +22,7 @@ from agent.model.judged import Assessment
 from agent.report import log
 from agent.report.screen import WIDTH
 from agent.report.table import print_status
-from agent.rules.respond import preview
+from agent.rules.respond.policy import preview
 
 
 def tell() -> None:

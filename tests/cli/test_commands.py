@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from agent.host import snapshot_file
-from agent.rules.assess import assess
-from agent.rules.redact import redacted
+from agent.rules.verify.assess import assess
+from agent.rules.verify.redact import redacted
 from tests.scenes import PILE_UP, VARIABLE, A, config, container, snapshot
 
 ROOT = Path(__file__).parents[2]

@@ -11,7 +11,7 @@ from agent.host import toolkit
 from agent.host.dockerd import parse_flags
 from agent.model.seen import Engine, Gpu, Snapshot
 from agent.model.setup import Launch
-from agent.rules import startup
+from agent.rules.advertise import blockers
 from agent.rules.doctor import options
 from agent.rules.doctor.examine import examine
 from tests.scenes import VARIABLE, A, B, config
@@ -79,7 +79,7 @@ class PaperNode:
         """As dockerd does, it stays down if its settings are bad."""
         self.engine = None
         watch = self._watch()
-        if watch.config is None or startup.blockers(
+        if watch.config is None or blockers.blockers(
             watch.file.settings, watch.launch, in_swarm=False, known_flags=frozenset()
         ):
             return

@@ -11,7 +11,7 @@ import pytest
 from agent.host import gpu_nodes, nvml_worker
 from agent.host.nvml import NvmlClient
 from agent.model.seen import Mig
-from agent.rules.topology import scores
+from agent.rules.verify.topology import scores
 from tests.allocation.hosts import HOSTS, scores_of
 from tests.rig.driver import HANG, as_jetson, make_gpus, split, under_wsl
 from tests.rig.wait import wait_for

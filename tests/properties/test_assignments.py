@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from agent.allocation import assignment
 from agent.allocation.request import Lease, Monitor, RefusedError, Reservation, parse_request
 from agent.config import Config
-from agent.rules.assess import assess
+from agent.rules.verify.assess import assess
 from tests.properties.texts import made_of, uuids
 from tests.scenes import UUIDS, VARIABLE, container, snapshot
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from agent.report import log
 from agent.report.documents import status_document
 from agent.report.table import print_status
-from agent.rules.assess import assess
+from agent.rules.verify.assess import assess
 from tests.scenes import BAD_TOOLKIT, PILE_UP, A, B, config, container, id_of, judge, use
 from tests.strategies import snapshots
 

@@ -14,9 +14,9 @@ from agent.host import snapshot_file
 from agent.model.seen import Access, Link, NvmlReading
 from agent.model.stored import Xid
 from agent.report.documents import status_document
-from agent.rules import advertise
-from agent.rules.history import has_ended
-from agent.rules.inventory import inventory
+from agent.rules.advertise import offer
+from agent.rules.advertise.inventory import inventory
+from agent.rules.verify.open_findings import has_ended
 from tests.scenes import (
     BIG,
     GPUS,
@@ -48,7 +48,7 @@ def under(kind, *values):
 def wanted(current, gpus=SPLIT, complete=True, booting=False, **sections):
     settings = config(gate={"enabled": True}, **sections)
     reading = NvmlReading(gpus, complete)
-    return list(advertise.wanted(current, "gpu", reading, settings, booting).resources)
+    return list(offer.wanted(current, "gpu", reading, settings, booting).resources)
 
 
 ADVERTISING = {
@@ -82,12 +82,12 @@ def test_what_is_advertised(current, options, expected):
     [({"exclude": [A]}, (B,)), ({"lease": [A]}, (B,)), ({"exclude": [Y.upper()]}, (B, X, Z))],
 )
 def test_a_parents_uuid_covers_its_instances(policy, ids):
-    assert advertise.offered(NvmlReading(SPLIT, True), config(gpus=policy)) == ids
+    assert offer.offered(NvmlReading(SPLIT, True), config(gpus=policy)) == ids
 
 
 def test_their_kind_is_not_taken_for_that_of_whole_gpus():
-    assert advertise.gpu_kind(under("mig", X, Y, Z) + under("cuda", B)) == "cuda"
-    assert advertise.gpu_kind(under("mig", X)) is None
+    assert offer.gpu_kind(under("mig", X, Y, Z) + under("cuda", B)) == "cuda"
+    assert offer.gpu_kind(under("mig", X)) is None
 
 
 @given(

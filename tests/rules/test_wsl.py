@@ -7,9 +7,9 @@ import pytest
 
 from agent.model.seen import Access, NvmlReading
 from agent.report.table import print_status
-from agent.rules import advertise
-from agent.rules.inventory import inventory
-from agent.rules.respond import preview
+from agent.rules.advertise import offer
+from agent.rules.advertise.inventory import inventory
+from agent.rules.respond.policy import preview
 from tests.scenes import UNDER_WSL, A, B, config, container, having, judge
 
 DXG = Access(("dxg",), ("dxg",))
@@ -20,7 +20,7 @@ JETSON = replace(UNDER_WSL[0], uuid=A[4:])
 def wanted(current, reading=None, **policy):
     reading = reading or NvmlReading(UNDER_WSL, complete=True, wsl=True)
     settings = config(gpus=policy, gate={"enabled": True})
-    result = advertise.wanted([f"gpu={value}" for value in current], "gpu", reading, settings)
+    result = offer.wanted([f"gpu={value}" for value in current], "gpu", reading, settings)
     return [entry.removeprefix("gpu=") for entry in result.resources]
 
 

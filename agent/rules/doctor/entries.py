@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from agent.allocation import assignment
 from agent.model.seen import Snapshot
 from agent.model.setup import Place
-from agent.rules import advertise
-from agent.rules.devices import devices, named_by
+from agent.rules.advertise import offer
+from agent.rules.advertise.devices import devices, named_by
 from agent.rules.doctor.options import Value
 
 Form = Literal["right", "count", "short", "stale", "replica", "unknown"]
@@ -38,13 +38,13 @@ class Reader:
         # A reboot takes MIG instances away, and whatever makes them may not have run yet.
         is_down = snapshot.dockerd is not None and snapshot.dockerd.stopped
         self.awaits_instances = is_down and any(gpu.mig_enabled for gpu in snapshot.gpus)
-        pairs = [advertise.split_entry(value.text) for value in everything if "=" in value.text]
+        pairs = [offer.split_entry(value.text) for value in everything if "=" in value.text]
         self._kinds = {kind for kind, value in pairs if self._is_surely_gpu(kind, value)}
         if not self._kinds:
             self._kinds = {kind for kind, _ in pairs if _LIKELY_KIND.match(kind.lower())}
 
     def read(self, values: Iterable[Value]) -> list[Entry]:
-        pairs = ((*advertise.split_entry(text), place) for text, place in values if "=" in text)
+        pairs = ((*offer.split_entry(text), place) for text, place in values if "=" in text)
         return [
             Entry(kind, value, *self._trace(value), place)
             for kind, value, place in pairs
@@ -66,7 +66,7 @@ class Reader:
             kind == self._snapshot.kind
             or assignment.variable_for(kind) in (toolkit.swarm_resource if toolkit else ())
             or assignment.names_device(value)
-            or advertise.gpu_kind([f"{kind}={value}"])
+            or offer.gpu_kind([f"{kind}={value}"])
             or (
                 len(value) >= _SHORTEST_BARE_UUID and assignment.expand(f"GPU-{value}", self._uuids)
             )

@@ -8,10 +8,10 @@ from agent.model.diagnosis import Diagnosis, Fault, Remedy
 from agent.model.seen import Snapshot, Source
 from agent.model.setup import DockerdSetup, Place, Toolkit
 from agent.phrases import listing
-from agent.rules import advertise
-from agent.rules.diagnose import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revokes_access
-from agent.rules.doctor import options, plan, runtime, startup, toolkit
+from agent.rules.advertise import offer
+from agent.rules.doctor import dockerd, options, order, runtime, toolkit
 from agent.rules.doctor.resources import TURN_GATE_ON, Resources
+from agent.rules.verify.causes import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revokes_access
 
 
 def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
@@ -34,9 +34,9 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
     if setup is not None and setup.unit.has_failed and not found:
         fix = f"See `journalctl -u {setup.unit.name}`."
         found.append(_blind("dockerd has failed, and not for a reason that doctor knows.", fix))
-    faults = plan.merged(found)
+    faults = order.merged(found)
     has_tasks = any(container.resources for container in snapshot.containers or ())
-    steps = plan.steps(faults, setup or DockerdSetup(), has_tasks)
+    steps = order.steps(faults, setup or DockerdSetup(), has_tasks)
     return Diagnosis(snapshot.node, tuple(faults), steps, tuple(notes))
 
 
@@ -69,16 +69,16 @@ def _faults(snapshot: Snapshot, config: Config, gated: bool) -> Iterator[Fault]:
 
 def _dockerd_faults(snapshot: Snapshot, setup: DockerdSetup, resources: Resources) -> list[Fault]:
     found = []
-    for fault in startup.faults(setup):
+    for fault in dockerd.faults(setup):
         remedies = fault.remedies or tuple(resources.stray_remedies())
-        if fault.code == "flag-file-conflict" and advertise.KEY in setup.settings:
+        if fault.code == "flag-file-conflict" and offer.KEY in setup.settings:
             remedies += tuple(resources.takeover_remedies())
         found.append(replace(fault, remedies=remedies))
     found += resources.faults()
     if not setup.unparsable:
         found += runtime.faults(setup, snapshot.engine, snapshot.toolkit)
     if setup.objection and not any(fault.stops_dockerd for fault in found):
-        found.append(startup.objection(setup))
+        found.append(dockerd.objection(setup))
     if not any(remedy.needs == "restart" for fault in found for remedy in fault.remedies):
         found += _restart_pending(snapshot, setup)
     return found
@@ -100,11 +100,11 @@ def _restart_pending(snapshot: Snapshot, setup: DockerdSetup) -> Iterator[Fault]
     places = (flag_places[-1] if setup.unit.is_edited and flag_places else Place(setup.file),)
     changes = ["has other flags than systemd has loaded"] * setup.unit.is_edited
     if engine is not None and snapshot.configured is not None and not changes:
-        changes.append(advertise.difference(engine.resources, snapshot.configured, snapshot.kind))
+        changes.append(offer.difference(engine.resources, snapshot.configured, snapshot.kind))
         if driver and engine.cgroup_driver and driver != engine.cgroup_driver:
             changes.append(f"sets the cgroup driver to {driver}")
         if engine.live_restore and not any(
-            fault.code == "live-restore" for fault in startup.faults(setup)
+            fault.code == "live-restore" for fault in dockerd.faults(setup)
         ):
             changes.append("turns live restore off")
     if change := "; ".join(filter(None, changes)):

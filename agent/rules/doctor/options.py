@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agent.model.setup import DockerdSetup, Place
-from agent.rules import advertise, gate
-from agent.rules.startup import KEY_FOR_FLAG
+from agent.rules.advertise import gate, offer
+from agent.rules.advertise.blockers import KEY_FOR_FLAG
 
 DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS = (
     "default-runtime",
@@ -15,9 +15,9 @@ DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS = (
     "live-restore",
     "exec-opts",
 )
-GPU_KEYS = (advertise.KEY, DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS)
+GPU_KEYS = (offer.KEY, DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS)
 # A brace in the wrong place puts these inside another key, where dockerd does not look.
-OFTEN_NESTED = (advertise.KEY, advertise.FLAG, DEFAULT_RUNTIME)
+OFTEN_NESTED = (offer.KEY, offer.FLAG, DEFAULT_RUNTIME)
 _CGROUP_DRIVER = "native.cgroupdriver="
 
 

@@ -11,10 +11,10 @@ from agent.model.diagnosis import Edit, Fault, Remedy
 from agent.model.seen import Snapshot
 from agent.model.setup import DockerdSetup, Place
 from agent.phrases import listing, name_gpus
-from agent.rules import advertise, startup
+from agent.rules.advertise import blockers, offer
 from agent.rules.doctor import entries, options
+from agent.rules.doctor.dockerd import WILL_NOT_START
 from agent.rules.doctor.entries import Entry
-from agent.rules.doctor.startup import WILL_NOT_START
 
 TURN_GATE_ON = Remedy("sync", "Run `swarm-gpu-agent sync`, which turns the gate on.")
 _MOST_SPELT_OUT = 4
@@ -39,9 +39,9 @@ class Resources:
         self, snapshot: Snapshot, setup: DockerdSetup, config: Config, gated: bool
     ) -> None:
         self._snapshot, self._setup, self._config, self._gated = snapshot, setup, config, gated
-        self._strays = [s for s in options.strays(setup.settings) if s.meant == advertise.KEY]
-        self._in_flags = options.flag_values(setup, advertise.FLAG)
-        self._in_file = options.file_values(setup, advertise.KEY, setup.settings.get(advertise.KEY))
+        self._strays = [s for s in options.strays(setup.settings) if s.meant == offer.KEY]
+        self._in_flags = options.flag_values(setup, offer.FLAG)
+        self._in_file = options.file_values(setup, offer.KEY, setup.settings.get(offer.KEY))
         ignored = [v for s in self._strays for v in options.file_values(setup, s.key, s.value)]
         self._lists = (self._in_flags, self._in_file, ignored)
         # Where file and flags conflict, the flags are to go, and the file takes over what they had.
@@ -90,14 +90,14 @@ class Resources:
             wanted += (
                 f" That drops the kind {listing(lost_kinds)}: see that no service reserves it."
             )
-        if self._in_flags and advertise.KEY not in setup.settings:
+        if self._in_flags and offer.KEY not in setup.settings:
             file = self._in_flags[0].place.file
-            text = f"In {file}, make the --{advertise.FLAG} flags list {wanted}"
+            text = f"In {file}, make the --{offer.FLAG} flags list {wanted}"
             return Remedy("edit-flags", text, needs="restart")
-        edits = [Edit((advertise.KEY,), list(self._mended))]
+        edits = [Edit((offer.KEY,), list(self._mended))]
         if not (self._in_file or self._in_flags):
             edits += [Edit(stray.path) for stray in self._strays]
-        text = f'In {setup.file}, make "{advertise.KEY}" list {wanted}'
+        text = f'In {setup.file}, make "{offer.KEY}" list {wanted}'
         by_hand = bool(lost_kinds) or not self._is_list_of_strings
         return Remedy("edit-daemon-json", text, tuple(edits), "restart", by_hand=by_hand)
 
@@ -116,7 +116,7 @@ class Resources:
                 "not-advertised",
                 "dockerd advertises no GPU.",
                 'A service that reserves one stays pending: "insufficient resources".',
-                [options.place_of(self._setup, advertise.KEY)],
+                [options.place_of(self._setup, offer.KEY)],
             )
 
     def stray_remedies(self) -> Iterator[Remedy]:
@@ -137,14 +137,14 @@ class Resources:
 
     @property
     def _is_list_of_strings(self) -> bool:
-        listed = self._setup.settings.get(advertise.KEY)
+        listed = self._setup.settings.get(offer.KEY)
         return listed is None or (
             isinstance(listed, list) and all(isinstance(i, str) for i in listed)
         )
 
     @cached_property
     def _offered(self) -> tuple[str, ...]:
-        return advertise.offered(self._snapshot.reading, self._config)
+        return offer.offered(self._snapshot.reading, self._config)
 
     @cached_property
     def _mended(self) -> tuple[str, ...]:
@@ -164,16 +164,16 @@ class Resources:
         if kinds and kind not in kinds and not self._config.resource_kind:
             kind = kinds[0]
         current, reading = list(kept.values()), self._snapshot.reading
-        return advertise.wanted(current, kind, reading, self._config, self._setup.stopped).resources
+        return offer.wanted(current, kind, reading, self._config, self._setup.stopped).resources
 
     def _unparsable(self) -> Iterator[Fault]:
         code = "unparsable-resources"
         if not self._is_list_of_strings:
-            message = f'"{advertise.KEY}" is not a list of strings.'
-            place = options.place_of(self._setup, advertise.KEY)
+            message = f'"{offer.KEY}" is not a list of strings.'
+            place = options.place_of(self._setup, offer.KEY)
             yield replace(self._fault(code, message, WILL_NOT_START, [place]), stops_dockerd=True)
         for values in self._lists:
-            for position, problem in startup.bad_resources([value.text for value in values]):
+            for position, problem in blockers.bad_resources([value.text for value in values]):
                 text, place = values[position]
                 fault = self._fault(code, f"{problem}.", WILL_NOT_START, [place])
                 if text in self._mended:  # not about GPUs, so not the agent's to judge

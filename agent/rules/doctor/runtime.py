@@ -9,7 +9,7 @@ from agent.model.diagnosis import Fault, Remedy
 from agent.model.seen import Engine
 from agent.model.setup import NVIDIA_RUNTIME, DockerdSetup, Toolkit
 from agent.rules.doctor import options
-from agent.rules.doctor.startup import WILL_NOT_START, edit_flags, set_key
+from agent.rules.doctor.dockerd import WILL_NOT_START, edit_flags, set_key
 from agent.rules.doctor.toolkit import rejected_setting
 
 _INSTALL = Remedy("install-toolkit", "Install the NVIDIA Container Toolkit, 1.19.0 or later.")

@@ -7,9 +7,9 @@ import pytest
 from agent.allocation.formats import RUNTIME_NAME, Claim
 from agent.errors import AgentError
 from agent.model.seen import Link, NvmlReading
-from agent.rules import advertise, gate
-from agent.rules.inventory import inventory
-from agent.rules.respond import preview
+from agent.rules.advertise import gate, offer
+from agent.rules.advertise.inventory import inventory
+from agent.rules.respond.policy import preview
 from tests.scenes import (
     ADVERTISED,
     BAD_TOOLKIT,
@@ -68,7 +68,7 @@ def test_the_runtime_behind_the_gate():
 def advertised(current=(), gpus=GPUS, **settings):
     policy = config(gpus=settings, gate={"enabled": True})
     current = [f"gpu={value}" for value in current]
-    wanted = advertise.wanted(current, "gpu", NvmlReading(gpus, complete=True), policy)
+    wanted = offer.wanted(current, "gpu", NvmlReading(gpus, complete=True), policy)
     return [entry.removeprefix("gpu=") for entry in wanted.resources]
 
 

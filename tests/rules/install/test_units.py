@@ -8,8 +8,8 @@ from agent.config_file import parse_config
 from agent.errors import AgentError
 from agent.host.installation import shipped
 from agent.model.setup import Toolkit
-from agent.rules import units
-from agent.rules.units import DAEMON, SYNC, Installed, Site
+from agent.rules.install import units
+from agent.rules.install.units import DAEMON, SYNC, Installed, Site
 from tests.scenes import ENGINE, container, snapshot
 
 USUAL = Site(units.USUAL_COMMAND, writes=("/etc/docker", "/usr/local/lib/swarm-gpu-agent"))

@@ -13,7 +13,7 @@ from agent.errors import AgentError
 from agent.model.seen import Container, Engine
 from agent.model.setup import NVIDIA_RUNTIME, Stub
 from agent.phrases import listing
-from agent.rules import advertise
+from agent.rules.advertise import offer
 
 Settings = Mapping[str, Any]
 
@@ -80,7 +80,7 @@ def differ_only_in_agent_keys(one: Settings, other: Settings) -> bool:
 
 def others_digest(settings: Settings) -> str:
     """Stands for all that the agent never writes."""
-    rest = {k: v for k, v in settings.items() if k not in (advertise.KEY, "default-runtime")}
+    rest = {k: v for k, v in settings.items() if k not in (offer.KEY, "default-runtime")}
     rest["runtimes"] = runtimes(settings) | {RUNTIME_NAME: None}
     return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.model.seen import Access, Gap
-from agent.rules.assess import assess
+from agent.rules.verify.assess import assess
 from tests.scenes import (
     ADVERTISED,
     BAD_TOOLKIT,

@@ -1,7 +1,7 @@
 from agent.model.seen import Gap
 from agent.model.stored import Xid, XidHistory
-from agent.rules import health
-from agent.rules.history import has_ended
+from agent.rules.verify import health
+from agent.rules.verify.open_findings import has_ended
 from tests.scenes import GPUS, UUIDS, B, container, id_of, judge, use
 
 BUS = GPUS[1].bus_id

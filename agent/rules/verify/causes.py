@@ -4,7 +4,7 @@ from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
 from agent.model.judged import Cause
 from agent.model.seen import Container, Snapshot
-from agent.rules import advertise
+from agent.rules.advertise import offer
 from agent.rules.doctor import options, toolkit
 from agent.rules.doctor.runtime import nvidia_runtimes
 
@@ -90,8 +90,6 @@ def reload_revokes_access(snapshot: Snapshot) -> bool | None:
 
 
 def _advertises_only_present_gpus(snapshot: Snapshot) -> bool:
-    live = advertise.gpu_entries(
-        snapshot.engine.resources if snapshot.engine else (), snapshot.kind
-    )
+    live = offer.gpu_entries(snapshot.engine.resources if snapshot.engine else (), snapshot.kind)
     present = {*(gpu.uuid for gpu in snapshot.gpus), *[assignment.ALL] * snapshot.wsl}
     return present.issuperset(assignment.gpu_of(entry.partition("=")[2]) for entry in live)

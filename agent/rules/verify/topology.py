@@ -7,7 +7,7 @@ from agent.allocation.placement import best_set, link_score, set_score
 from agent.model.judged import Finding, Workload
 from agent.model.seen import Gpu, Snapshot
 from agent.phrases import name_container, name_gpus
-from agent.rules.health import faulty_gpus
+from agent.rules.verify.health import faulty_gpus
 
 _best_set = lru_cache(maxsize=64)(best_set)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from agent.model.diagnosis import Edit, Fault, Remedy
 from agent.model.setup import DockerdSetup, Place
-from agent.rules import advertise, startup
+from agent.rules.advertise import blockers, offer
 from agent.rules.doctor import options
 
 WILL_NOT_START = "dockerd will not start."
-_FLAG_FOR_KEY = {key: flag for flag, key in startup.KEY_FOR_FLAG.items()}
+_FLAG_FOR_KEY = {key: flag for flag, key in blockers.KEY_FOR_FLAG.items()}
 
 
 def faults(setup: DockerdSetup) -> Iterator[Fault]:
@@ -53,7 +53,7 @@ def _misspelled_keys(setup: DockerdSetup) -> Iterator[Fault]:
             message = f'"{key}" is inside "{stray.path[-2]}", not at the top level.'
         else:
             message = f'dockerd has no key "{key}"' + (f'; it is "{meant}".' if meant else ".")
-        if meant == advertise.KEY:
+        if meant == offer.KEY:
             remedies = []  # they depend on the other lists
         elif meant in (options.DEFAULT_RUNTIME, options.LIVE_RESTORE):
             text = f'Remove "{key}" at {place}.'
@@ -62,7 +62,7 @@ def _misspelled_keys(setup: DockerdSetup) -> Iterator[Fault]:
             how = f'Merge "{key}" into "{meant}"' if meant else f'Correct "{key}"'
             remedies = [Remedy("repair-file", f"{how}, or remove it, at {place}.", needs="restart")]
         fault = _fatal("misspelled-key", message, place, *remedies)
-        if len(stray.path) > 2 or key in startup.KEY_FOR_FLAG:
+        if len(stray.path) > 2 or key in blockers.KEY_FOR_FLAG:
             effect = "dockerd ignores it, silently."
             fault = replace(fault, effect=effect, severity="warning", stops_dockerd=False)
         yield fault
@@ -79,7 +79,7 @@ def _misspelled_flags(setup: DockerdSetup) -> Iterator[Fault]:
 
 
 def _conflicts(setup: DockerdSetup) -> Iterator[Fault]:
-    for flag, key in startup.conflicts(setup.settings, setup.flags):
+    for flag, key in blockers.conflicts(setup.settings, setup.flags):
         at = options.flag_values(setup, flag)[0].place
         remedies = [edit_flags(f"Remove --{flag}", at), *_takeover(setup, key)]
         if key not in options.GPU_KEYS:  # such as the -H in Docker's own unit
@@ -112,7 +112,7 @@ def set_key(setup: DockerdSetup, path: tuple[str, ...], value: str | bool) -> Re
 def _live_restore(setup: DockerdSetup) -> Iterator[Fault]:
     key = options.LIVE_RESTORE
     effect = "Swarm refuses it: the node cannot join a swarm, and in one dockerd will not start."
-    if startup.is_on(setup.flags, key):
+    if blockers.is_on(setup.flags, key):
         place = options.flag_values(setup, key)[-1].place
         remedy = edit_flags(f"Remove --{key}", place)
         yield Fault(key, f"dockerd gets --{key}.", effect, (place,), (remedy,))

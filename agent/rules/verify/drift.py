@@ -9,10 +9,10 @@ from agent.config import Config
 from agent.model.judged import Code, Finding, Severity, Workload
 from agent.model.seen import GpuUse, Snapshot
 from agent.phrases import listing, name_container, name_gpus
-from agent.rules.advertise import kind_for
-from agent.rules.answers import accountable_uses
-from agent.rules.devices import is_excluded
-from agent.rules.diagnose import assignment_cause, gate_is_on, node_cause, revocation_cause
+from agent.rules.advertise.devices import is_excluded
+from agent.rules.advertise.offer import kind_for
+from agent.rules.verify.answers import accountable_uses
+from agent.rules.verify.causes import assignment_cause, gate_is_on, node_cause, revocation_cause
 
 
 class Drift:

@@ -7,7 +7,7 @@ from typing import Any
 
 from agent.allocation.assignment import is_count
 from agent.model.setup import Launch
-from agent.rules import advertise
+from agent.rules.advertise import offer
 
 KEY_FOR_FLAG = (
     {"add-runtime": "runtimes"}
@@ -35,7 +35,7 @@ def blockers(
     settings: Mapping[str, Any], launch: Launch, *, in_swarm: bool, known_flags: frozenset[str]
 ) -> list[str]:
     """Each is a cause and its fix."""
-    resources = advertise.in_file(settings, launch.config_file)
+    resources = offer.in_file(settings, launch.config_file)
     found = [
         *(
             f"{key!r} is in the file and dockerd also gets --{flag}; remove one of them."
@@ -61,7 +61,7 @@ def conflicts(settings: Mapping[str, Any], flags: Flags) -> Iterator[tuple[str, 
     """Each flag that is in the file too, and its key there."""
     for flag in filter(flags.get, flags):
         for key in sorted({flag, KEY_FOR_FLAG.get(flag, flag)}.intersection(settings)):
-            if key != advertise.FLAG:
+            if key != offer.FLAG:
                 yield flag, key
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from agent.model.seen import Gap
-from agent.rules.history import advance, has_ended
+from agent.rules.verify.open_findings import advance, has_ended
 from tests.scenes import PILE_UP, container, judge, use
 
 

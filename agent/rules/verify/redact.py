@@ -7,13 +7,13 @@ from typing import Any
 
 from agent.config import Config
 from agent.model.seen import Container, Snapshot
-from agent.rules import advertise
-from agent.rules.answers import gpu_variables
+from agent.rules.advertise import offer
 from agent.rules.doctor import options
-from agent.rules.exempt import matching_labels
-from agent.rules.respond import OPT_OUT_LABEL
+from agent.rules.respond.policy import OPT_OUT_LABEL
+from agent.rules.verify.answers import gpu_variables
+from agent.rules.verify.exempt import matching_labels
 
-_OPEN_FLAGS = (advertise.FLAG, options.DEFAULT_RUNTIME, options.LIVE_RESTORE, "add-runtime")
+_OPEN_FLAGS = (offer.FLAG, options.DEFAULT_RUNTIME, options.LIVE_RESTORE, "add-runtime")
 
 
 def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
@@ -48,7 +48,7 @@ def gpu_settings(daemon_json: Mapping[str, Any]) -> dict[str, Any]:
             kept[key] = _nested(value, "path")
         elif meant == options.EXEC_OPTS and isinstance(value, list):
             kept[key] = list(filter(options.names_cgroup_driver, value))
-        elif meant in (advertise.KEY, options.DEFAULT_RUNTIME, options.LIVE_RESTORE):
+        elif meant in (offer.KEY, options.DEFAULT_RUNTIME, options.LIVE_RESTORE):
             kept[key] = value
         elif isinstance(value, dict) and (inside := _nested(value)):
             kept[key] = inside

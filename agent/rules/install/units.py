@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from agent.errors import AgentError
 from agent.model.seen import Snapshot
 from agent.phrases import listing
-from agent.rules.diagnose import reload_revokes_access
+from agent.rules.verify.causes import reload_revokes_access
 
 DAEMON = "swarm-gpu-agent.service"
 SYNC = "swarm-gpu-agent-sync.service"

@@ -7,10 +7,11 @@ from agent.allocation.formats import Card, Inventory
 from agent.config import Config
 from agent.model.judged import Assessment
 from agent.model.seen import Gpu
-from agent.rules import advertise, topology
-from agent.rules.answers import accountable_uses
-from agent.rules.devices import Device, devices
-from agent.rules.health import faulty_gpus
+from agent.rules.advertise import offer
+from agent.rules.advertise.devices import Device, devices
+from agent.rules.verify import topology
+from agent.rules.verify.answers import accountable_uses
+from agent.rules.verify.health import faulty_gpus
 
 
 def inventory(assessment: Assessment, config: Config) -> Inventory:
@@ -19,7 +20,7 @@ def inventory(assessment: Assessment, config: Config) -> Inventory:
     live = snapshot.engine.resources if snapshot.engine else upcoming
     present = devices(snapshot.reading)
     ids = [device.id for device in present]
-    kinds = advertise.kinds_by_gpu(live, ids)
+    kinds = offer.kinds_by_gpu(live, ids)
     # Swarm goes on handing out a GPU that was lost or removed before the agent ever saw it.
     # A MIG instance is left to the toolkit: its size is unknown, and it may be back by now.
     absent = [
@@ -29,7 +30,7 @@ def inventory(assessment: Assessment, config: Config) -> Inventory:
         if snapshot.gpus_complete or snapshot.lost
     ]
     # A restart may apply the upcoming list before anyone writes the inventory again.
-    slots = Counter(advertise.gpus_in(live, ids)) | Counter(advertise.gpus_in(upcoming, ids))
+    slots = Counter(offer.gpus_in(live, ids)) | Counter(offer.gpus_in(upcoming, ids))
     faulty = {*faulty_gpus(snapshot), *(device.id for device in absent)}
     claimed = {(w.container.id, gpu) for w in assessment.workloads for gpu in w.assigned or ()}
     uses = accountable_uses(snapshot, assessment.workloads, config.verify)

@@ -13,8 +13,8 @@ from agent.errors import AgentError
 from agent.model.seen import NvmlReading
 from agent.model.setup import Launch
 from agent.phrases import listing, name_gpus
-from agent.rules import topology
-from agent.rules.devices import Device, devices, named_by
+from agent.rules.advertise.devices import Device, devices, named_by
+from agent.rules.verify import topology
 
 KEY = "node-generic-resources"
 FLAG = "node-generic-resource"

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from agent.model.seen import NvmlReading
 from agent.model.setup import Launch
-from agent.rules import advertise, startup
+from agent.rules.advertise import blockers, offer
 from tests.scenes import GONE, GPUS, UUIDS, A, B, config
 
 TWO = NvmlReading(GPUS[:2], complete=True)
 
 
 def wanted(current, reading=TWO, **gpus):
-    return list(advertise.wanted(current, "gpu", reading, config(gpus=gpus)).resources)
+    return list(offer.wanted(current, "gpu", reading, config(gpus=gpus)).resources)
 
 
 CASES = {
@@ -66,7 +66,7 @@ def test_an_incomplete_enumeration_only_adds(current, expected):
     ],
 )
 def test_the_kind_that_the_node_already_uses(lists, kind):
-    assert advertise.gpu_kind(*lists) == kind
+    assert offer.gpu_kind(*lists) == kind
 
 
 VALUES = [*UUIDS, GONE, A[:12], "GPU-", "2", "junk"]
@@ -99,9 +99,9 @@ def test_any_list_settles_in_one_step_and_loses_nothing_else(current, reading):
         ({"live-restore": True}, {}, "Swarm mode refuses"),
         ({}, {"live-restore": ("",)}, "Swarm mode refuses"),
         ({}, {"live-restore": ("false",)}, None),
-        ({advertise.KEY: ["x=1", "x=a"]}, {}, "a number beside"),
-        ({advertise.KEY: ["x=-1"]}, {}, "negative"),
-        ({advertise.KEY: ["x"]}, {}, "not KIND=value"),
+        ({offer.KEY: ["x=1", "x=a"]}, {}, "a number beside"),
+        ({offer.KEY: ["x=-1"]}, {}, "negative"),
+        ({offer.KEY: ["x"]}, {}, "not KIND=value"),
         ({"log-drivers": "local"}, {}, "does not know the key 'log-drivers'"),
         ({"log-driver": "local", "exec-opts": [], "features": {}}, {}, None),
     ],
@@ -109,9 +109,9 @@ def test_any_list_settles_in_one_step_and_loses_nothing_else(current, reading):
 def test_what_keeps_dockerd_from_starting(settings, flags, cause):
     known = frozenset({"log-driver", "debug", "default-runtime", "live-restore"})
     launch = Launch("dockerd", "/daemon.json", flags)
-    found = startup.blockers(settings, launch, in_swarm=True, known_flags=known)
+    found = blockers.blockers(settings, launch, in_swarm=True, known_flags=known)
     assert [cause in text for text in found] == ([True] if cause else [])
 
 
 def test_an_amd_card_is_not_taken_for_one_of_ours():
-    assert advertise.gpu_kind(["AMD_GPU=GPU-378041e1ada60155"]) is None
+    assert offer.gpu_kind(["AMD_GPU=GPU-378041e1ada60155"]) is None

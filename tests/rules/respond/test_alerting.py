@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from agent.model.alerts import AlertState
 from agent.model.seen import Gap
-from agent.rules.alerting import advance
+from agent.rules.respond.alerting import advance
 from tests.scenes import BAD_TOOLKIT, config, container, judge, use
 
 CALM = judge()

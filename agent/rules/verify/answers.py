@@ -7,8 +7,8 @@ from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Verify
 from agent.model.judged import Workload
 from agent.model.seen import Container, GpuUse, Snapshot
-from agent.rules.diagnose import gate_is_on
-from agent.rules.exempt import is_exempt_container, is_exempt_process
+from agent.rules.verify.causes import gate_is_on
+from agent.rules.verify.exempt import is_exempt_container, is_exempt_process
 
 
 def workloads(snapshot: Snapshot, verify: Verify) -> tuple[Workload, ...]:

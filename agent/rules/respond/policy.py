@@ -14,7 +14,7 @@ from agent.config import Respond
 from agent.durations import format_duration
 from agent.model.judged import Assessment, Decision, Finding, Workload
 from agent.model.stored import Ledger
-from agent.rules.diagnose import DRIVER_MISMATCH, next_runtime, node_cause
+from agent.rules.verify.causes import DRIVER_MISMATCH, next_runtime, node_cause
 
 OPT_OUT_LABEL = "swarm-gpu-agent.restart"
 _MPS_SERVER = "nvidia-cuda-mps"

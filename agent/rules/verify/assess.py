@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from agent.config import Config
 from agent.model.judged import SEVERITY_RANK, Assessment, Finding, Verdict, Workload
 from agent.model.seen import Gap, Snapshot
-from agent.rules import advertise, answers, health, ledger, topology
-from agent.rules.diagnose import gate_is_on
-from agent.rules.drift import Drift
+from agent.rules.advertise import offer
+from agent.rules.respond import ledger
+from agent.rules.verify import answers, health, topology
+from agent.rules.verify.causes import gate_is_on
+from agent.rules.verify.drift import Drift
 
 USE_NOT_OBSERVABLE = "On WSL, use is not observable, so only assignment and reach are verified."
 
@@ -45,15 +47,13 @@ def verdict(findings: Sequence[Finding]) -> Verdict:
 
 def _advertised(snapshot: Snapshot) -> list[str]:
     resources = snapshot.engine.resources if snapshot.engine else ()
-    return advertise.gpus_in(resources, [gpu.uuid for gpu in snapshot.gpus])
+    return offer.gpus_in(resources, [gpu.uuid for gpu in snapshot.gpus])
 
 
 def _restart_pending(snapshot: Snapshot) -> Iterator[Finding]:
     if snapshot.engine is None or snapshot.configured is None:
         return
-    if change := advertise.difference(
-        snapshot.engine.resources, snapshot.configured, snapshot.kind
-    ):
+    if change := offer.difference(snapshot.engine.resources, snapshot.configured, snapshot.kind):
         yield Finding(
             "restart-pending",
             "warning",
@@ -100,6 +100,6 @@ def _notes(snapshot: Snapshot, config: Config) -> Iterator[str]:
     if snapshot.configured is None:
         return
     booting = snapshot.engine is None
-    wanted = advertise.wanted(snapshot.configured, snapshot.kind, snapshot.reading, config, booting)
-    if advertise.difference(snapshot.configured, wanted.resources, snapshot.kind):
+    wanted = offer.wanted(snapshot.configured, snapshot.kind, snapshot.reading, config, booting)
+    if offer.difference(snapshot.configured, wanted.resources, snapshot.kind):
         yield "dockerd's config does not match these GPUs. See `swarm-gpu-agent sync --dry-run`."

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from agent.model.seen import Gap
 from agent.model.stored import Action, Breaker, Ledger, Pause
-from agent.rules import history
-from agent.rules import ledger as bookkeeping
-from agent.rules.assess import assess
-from agent.rules.respond import Case, decide, preview
+from agent.rules.respond import ledger as bookkeeping
+from agent.rules.respond.policy import Case, decide, preview
+from agent.rules.verify import open_findings
+from agent.rules.verify.assess import assess
 from tests.scenes import (
     BAD_TOOLKIT,
     GOOD_TOOLKIT,
@@ -103,8 +103,8 @@ def test_grace_and_doubt():
 
 
 def test_a_job_that_lets_go_of_its_gpu_for_a_moment_gets_a_new_grace():
-    found = history.advance({}, judge(*STRAY, use("t.1", 1)), 0).open
-    found = history.advance(found, judge(*STRAY), 500).open
+    found = open_findings.advance({}, judge(*STRAY, use("t.1", 1)), 0).open
+    found = open_findings.advance(found, judge(*STRAY), 500).open
     for now, step in ((529, "wait"), (530, "replace")):
         cases = [entry.as_case(now) for entry in found.values()]
         assert decide(judge(*STRAY), cases, Ledger(), config().respond, NOW)[0].step == step
@@ -192,7 +192,7 @@ def test_no_sequence_of_snapshots_does_harm():
         for seen, elapsed, reset in sequence:
             now += elapsed
             assessment = assess(seen, policy)
-            found = history.advance(found, assessment, now).open
+            found = open_findings.advance(found, assessment, now).open
             ledger = bookkeeping.review(ledger, assessment, policy.respond, now)
             ledger = replace(ledger, breaker=None) if reset else ledger
             cases = [f.as_case(now) for f in found.values()]

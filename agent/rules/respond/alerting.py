@@ -6,7 +6,7 @@ from dataclasses import replace
 from agent.config import Alerts
 from agent.model.alerts import Alert, AlertState, Notice
 from agent.model.judged import SEVERITY_RANK, Assessment, Finding
-from agent.rules.history import has_ended
+from agent.rules.verify.open_findings import has_ended
 
 # Alertmanager asks that a resolve be repeated for this long.
 _REPEAT_RESOLVES = 300.0

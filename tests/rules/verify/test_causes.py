@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.rules.diagnose import node_cause
+from agent.rules.verify.causes import node_cause
 from tests.scenes import ENGINE, GONE, GOOD_TOOLKIT, VARIABLE, A, container, judge, snapshot
 
 TASK = container("t.1", [0])

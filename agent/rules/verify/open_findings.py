@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agent.model.judged import Assessment, Finding
-from agent.rules.respond import Case, is_protected
+from agent.rules.respond.policy import Case, is_protected
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The agent's own place on a node."""

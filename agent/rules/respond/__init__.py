@@ -1,0 +1,1 @@
+"""What to do about a finding: replace a task, or tell someone."""

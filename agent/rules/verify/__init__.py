@@ -1,0 +1,1 @@
+"""Whether each container has the GPUs that it was promised."""
