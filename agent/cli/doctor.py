@@ -8,14 +8,14 @@ from pathlib import Path
 
 import click
 
-from agent.cli.look import recall_or_look, thorough_look
+from agent.actions import repair
 from agent.cli.say import say
 from agent.config import Config
-from agent.daemon import repair
-from agent.daemon.machine import this_machine
-from agent.daemon.observer import Observer
 from agent.encoding import decode_text
 from agent.errors import Exit
+from agent.host.machine import this_machine
+from agent.observe.look import recall_or_look, thorough_look
+from agent.observe.observer import Observer
 from agent.report.diagnosis import print_diagnosis
 from agent.report.diagnosis_document import diagnosis_document
 from agent.rules.doctor.examine import examine

@@ -12,17 +12,17 @@ from typing import Any
 
 import click
 
+from agent.actions.sync import Sync
 from agent.cli.doctor import run_doctor
 from agent.cli.say import say
 from agent.cli.steps import Step, require_systemd_and_root, take
 from agent.cli.sync import run_sync
 from agent.config import Config
 from agent.config_file import DEFAULT_PATH, load_config
-from agent.daemon.machine import this_machine
-from agent.daemon.observer import Observer
-from agent.daemon.sync import Sync
 from agent.errors import AgentError, Exit
-from agent.host import files, installation, units
+from agent.host import files, installation, systemctl
+from agent.host.machine import this_machine
+from agent.observe.observer import Observer
 from agent.report.documents import SCHEMA
 from agent.rules.advertise.offer import gpu_entries
 from agent.rules.install import units as rules
@@ -64,25 +64,25 @@ def _steps(config: Config, config_file: Path, allow_reload: bool) -> tuple[list[
     if not config_file.exists():
         before.append(Step(f"write a starter {config_file}", partial(_write_starter, config_file)))
     for unit in (SYNC, DAEMON):
-        enablement = units.enablement(unit)
+        enablement = systemctl.enablement(unit)
         if enablement.startswith("masked"):
             raise AgentError(f"{unit} is masked.", f"Run `systemctl unmask --no-reload {unit}`.")
         wanted = rules.render(installation.shipped(f"systemd/{unit}"), site)
-        found = rules.Installed(units.read(unit), units.loaded_variable(unit, rules.DIGEST))
+        found = rules.Installed(systemctl.read(unit), systemctl.loaded_variable(unit, rules.DIGEST))
         reload |= rules.needs_reload(found, wanted)
         before += _write_unit(unit, found.text, wanted)
         if enablement != "enabled":
-            before.append(Step(f"enable {unit}", partial(units.enable, unit)))
+            before.append(Step(f"enable {unit}", partial(systemctl.enable, unit)))
     if reload:
         if not allow_reload:
             _refuse_risky_reload(config)
-        before.append(Step("reload systemd, as the units have changed", units.reload_systemd))
+        before.append(Step("reload systemd, as the units have changed", systemctl.reload_systemd))
 
-    if pid := units.main_pid(DAEMON):
+    if pid := systemctl.main_pid(DAEMON):
         if not reload and installation.is_run_by(pid, config_file):
             return before, []
         # Before the sync, or it would point the gate back at its own release.
-        before.append(Step("stop the outdated daemon", partial(units.stop, DAEMON)))
+        before.append(Step("stop the outdated daemon", partial(systemctl.stop, DAEMON)))
     return before, [Step(f"start {DAEMON}", partial(_start, site))]
 
 
@@ -91,7 +91,7 @@ def _site(config: Config, config_file: Path) -> rules.Site:
         daemon_json = Path(machine.dockerd.launch().config_file)
     written = (daemon_json, daemon_json.resolve(), config.gate.path)
     folders = (*(file.parent for file in written), config.paths.state, config.paths.run)
-    in_unit = rules.command_in(units.read(DAEMON) or "")
+    in_unit = rules.command_in(systemctl.read(DAEMON) or "")
     return rules.Site(
         command=str(installation.command(in_unit, rules.USUAL_COMMAND)),
         config_file=None if config_file == DEFAULT_PATH else str(config_file),
@@ -112,8 +112,8 @@ def _write_unit(unit: str, old: str | None, new: str) -> Iterator[Step]:
         return
     if old is not None and rules.was_edited(old):
         backup = f"{unit}.bak"
-        yield Step(f"keep the edited {unit} as {backup}", partial(units.write, backup, old))
-    yield Step(f"write {units.FOLDER / unit}", partial(units.write, unit, new))
+        yield Step(f"keep the edited {unit} as {backup}", partial(systemctl.write, backup, old))
+    yield Step(f"write {systemctl.FOLDER / unit}", partial(systemctl.write, unit, new))
 
 
 def _refuse_risky_reload(config: Config) -> None:
@@ -131,7 +131,7 @@ def _start(site: rules.Site) -> None:
     for folder in rules.closed_folders(site):  # systemd opens up only those that exist
         with files.locked(Path(folder)):
             pass
-    units.start(DAEMON)
+    systemctl.start(DAEMON)
 
 
 def _carry_out(

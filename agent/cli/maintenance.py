@@ -8,10 +8,10 @@ import click
 
 from agent.allocation.assignment import expand
 from agent.config import Config
-from agent.daemon.stores import Stores
 from agent.durations import format_duration
 from agent.errors import AgentError
 from agent.host.instance import NvmlMarker, nudge_daemon
+from agent.host.state_files import Stores
 from agent.model.stored import Pause
 from agent.phrases import listing
 from agent.rules.verify import health
@@ -51,8 +51,8 @@ def reset_breaker(config: Config) -> None:
 
 
 def reset_faults(config: Config, name: str | None) -> None:
-    from agent.daemon.machine import this_machine
-    from agent.daemon.observer import Observer
+    from agent.host.machine import this_machine
+    from agent.observe.observer import Observer
 
     with contextlib.closing(this_machine(config)) as machine:
         observer = Observer(machine, config)

@@ -29,9 +29,9 @@ def run_daemon(config_file: Path | None) -> Exit:
     sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
 
     from agent.daemon.loop import Daemon
-    from agent.daemon.machine import this_machine
     from agent.daemon.wakeups import Wake
     from agent.host.instance import NUDGE, sole_daemon
+    from agent.host.machine import this_machine
     from agent.report.log import configure, log
 
     _keep_the_heap_small()

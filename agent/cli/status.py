@@ -6,10 +6,10 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from agent.cli.look import recall_or_look
 from agent.config import Config
 from agent.errors import Exit
 from agent.host import snapshot_file
+from agent.observe.look import recall_or_look
 from agent.phrases import listing
 from agent.report.documents import status_document
 from agent.rules.doctor.examine import examine

@@ -8,15 +8,15 @@ from collections import Counter
 
 import click
 
+from agent.actions.publish import keep_inventory
+from agent.actions.sync import Plan, Sync
 from agent.cli.say import say
 from agent.config import Config
-from agent.daemon.inventory import keep_inventory
-from agent.daemon.machine import this_machine
-from agent.daemon.observer import Observer
-from agent.daemon.sync import Plan, Sync
 from agent.errors import AgentError, Exit, NoAnswerError
 from agent.host.files import backup_path
 from agent.host.instance import nudge_daemon
+from agent.host.machine import this_machine
+from agent.observe.observer import Observer
 from agent.phrases import counted, listing
 from agent.rules.advertise.offer import gpu_entries
 from agent.rules.verify.assess import assess

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from agent.actions.sync import Plan, Sync
 from agent.allocation.formats import RUNTIME_NAME
 from agent.cli.say import say
 from agent.cli.steps import Step, require_systemd_and_root, take
 from agent.config import Config
-from agent.daemon.machine import this_machine
-from agent.daemon.observer import Observer
-from agent.daemon.stores import Stores
-from agent.daemon.sync import Plan, Sync
 from agent.errors import AgentError, Exit
 from agent.host import gate as gate_files
-from agent.host import units
+from agent.host import systemctl
 from agent.host.instance import sole_daemon
+from agent.host.machine import this_machine
+from agent.host.state_files import Stores
 from agent.model.seen import NvmlReading, Snapshot
 from agent.model.setup import NVIDIA_RUNTIME
+from agent.observe.observer import Observer
 from agent.phrases import listing
 from agent.rules.advertise import gate
 from agent.rules.install.units import DAEMON, SYNC
@@ -27,8 +27,8 @@ from agent.rules.install.units import DAEMON, SYNC
 def run_uninstall(config: Config, *, dry_run: bool) -> Exit:
     require_systemd_and_root("uninstall")
     config = _without_gate(config)
-    present = [unit for unit in (DAEMON, SYNC) if units.read(unit) is not None]
-    steps = [Step(f"stop and remove {unit}", partial(units.remove, unit)) for unit in present]
+    present = [unit for unit in (DAEMON, SYNC) if systemctl.read(unit) is not None]
+    steps = [Step(f"stop and remove {unit}", partial(systemctl.remove, unit)) for unit in present]
     notes: list[str] = []
     with contextlib.closing(this_machine(config)) as machine:
         observer, sync = Observer(machine, config), Sync(machine, config)

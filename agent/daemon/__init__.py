@@ -1,1 +1,1 @@
-"""Joins the parts: observe, judge, act, report."""
+"""The loop (observe, judge, act, report), and what only it uses."""

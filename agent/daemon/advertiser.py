@@ -5,11 +5,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from agent.actions.sync import Plan, Sync
 from agent.config import Config
-from agent.daemon.machine import Machine
-from agent.daemon.stores import Stores
-from agent.daemon.sync import Plan, Sync
 from agent.errors import AgentError
+from agent.host.machine import Machine
+from agent.host.state_files import Stores
 from agent.model.seen import NvmlReading, Snapshot
 from agent.report.log import Once, log
 

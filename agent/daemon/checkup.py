@@ -1,9 +1,9 @@
 """The daemon's own `doctor`: it notices when another tool rewrites a file, and what that broke."""
 
 from agent.config import Config
-from agent.daemon.setup_watch import SetupWatch
 from agent.model.diagnosis import Fault
 from agent.model.seen import Snapshot
+from agent.observe.setup_watch import SetupWatch
 from agent.report import log as report
 from agent.rules.doctor.examine import examine
 

@@ -5,21 +5,21 @@ import functools
 import time
 from collections.abc import Callable
 
+from agent.actions.publish import keep_inventory
 from agent.config import Config
 from agent.daemon import wakeups
 from agent.daemon.advertiser import Advertiser
 from agent.daemon.checkup import Checkup
-from agent.daemon.inventory import keep_inventory
-from agent.daemon.machine import Connect
 from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
-from agent.daemon.observer import Observer
 from agent.daemon.responder import Responder
 from agent.daemon.wakeups import Inbox, Reason, Wake
 from agent.errors import AgentError, ConfigError
 from agent.host import systemd
 from agent.host.instance import NvmlMarker
+from agent.host.machine import Connect
 from agent.model.judged import Assessment
+from agent.observe.observer import Observer
 from agent.report import log as report
 from agent.report.log import Once, log
 from agent.report.metrics import Metrics

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from agent.daemon.machine import Nvml
 from agent.daemon.wakeups import Reason, Wake
 from agent.host.instance import NvmlMarker
+from agent.host.machine import Nvml
 from agent.model.judged import Assessment, Workload
 from agent.model.seen import NvmlReading
 from agent.report.log import log

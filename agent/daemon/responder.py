@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from agent.config import Respond
-from agent.daemon.machine import Docker
 from agent.errors import AgentError
+from agent.host.machine import Docker
 from agent.host.store import Store
 from agent.model.judged import Assessment, Decision
 from agent.model.seen import Container

@@ -14,8 +14,8 @@ from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
-from agent.daemon.machine import Docker
 from agent.errors import NoAnswerError
+from agent.host.machine import Docker
 
 _MAX_PENDING = 256
 _CLOCK_JITTER = 0.05

@@ -13,8 +13,8 @@ from agent.allocation.assignment import DEFAULT_KIND, variable_for
 from agent.allocation.formats import RUNTIME_NAME, Claim, load_inventory
 from agent.allocation.request import Reservation
 from agent.config import Config
-from agent.daemon.machine import Machine
 from agent.host import daemon_json
+from agent.host.machine import Machine
 from agent.model.seen import Access, Container, Engine, Gpu, NvmlReading, Process
 from agent.model.setup import Launch, Stub, Toolkit
 from agent.model.stored import Xid

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import pytest
 
+from agent.actions.sync import Sync
 from agent.daemon.advertiser import Advertiser
-from agent.daemon.observer import Observer
-from agent.daemon.sync import Sync
 from agent.demo.node import GPUS, SimulatedNode
 from agent.errors import AgentError
 from agent.host import daemon_json
 from agent.model.seen import NvmlReading
+from agent.observe.observer import Observer
 from agent.report import log
 from tests.scenes import config
 

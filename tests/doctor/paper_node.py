@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-from agent.daemon import repair
-from agent.daemon.setup_watch import SetupWatch
+from agent.actions import repair
 from agent.host import toolkit
 from agent.host.dockerd import parse_flags
 from agent.model.seen import Engine, Gpu, Snapshot
 from agent.model.setup import Launch
+from agent.observe.setup_watch import SetupWatch
 from agent.rules.advertise import blockers
 from agent.rules.doctor import options
 from agent.rules.doctor.examine import examine

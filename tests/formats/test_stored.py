@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from agent.allocation import formats
-from agent.daemon.stores import Stores
 from agent.host import snapshot_file
+from agent.host.state_files import Stores
 from tests.scenes import config
 
 V1 = Path(__file__).with_name("v1")

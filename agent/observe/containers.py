@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from agent.allocation.formats import RUNTIME_NAME
-from agent.daemon.machine import Machine
 from agent.errors import NoAnswerError
+from agent.host.machine import Machine
 from agent.model.seen import Access, Container, Engine, Gap
 
 _BYSTANDERS_EVERY = 4  # listings

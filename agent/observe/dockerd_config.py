@@ -6,10 +6,10 @@ from pathlib import Path
 
 from agent.allocation.assignment import DEFAULT_KIND
 from agent.config import Config
-from agent.daemon.machine import Machine
-from agent.daemon.stores import Stores
 from agent.errors import NoAnswerError
 from agent.host import daemon_json
+from agent.host.machine import Machine
+from agent.host.state_files import Stores
 from agent.model.seen import Engine
 from agent.model.setup import Launch
 from agent.rules.advertise import offer

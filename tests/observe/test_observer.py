@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from agent.daemon.observer import Observer
 from agent.demo.node import SimulatedNode
 from agent.model.seen import NvmlReading
+from agent.observe.observer import Observer
 from tests.scenes import SPLIT, config
 
 

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
-from agent.daemon.gpu_users import GpuUsers
 from agent.model.seen import Process
+from agent.observe.gpu_users import GpuUsers
 
 
 class Kernel:

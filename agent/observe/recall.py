@@ -4,9 +4,9 @@ import time
 from collections.abc import Collection
 from typing import TypeVar
 
-from agent.daemon.machine import Kernel
-from agent.daemon.stores import Stores
 from agent.errors import NoAnswerError
+from agent.host.machine import Kernel
+from agent.host.state_files import Stores
 from agent.host.store import Store
 from agent.model.seen import Gap, Gpu, SeenGpus
 from agent.model.stored import Ledger, Pause, XidHistory

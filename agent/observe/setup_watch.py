@@ -8,12 +8,12 @@ from pathlib import Path
 
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
-from agent.daemon.dockerd_config import DockerdConfig, resource_kind
-from agent.daemon.machine import Machine
 from agent.errors import AgentError
 from agent.host import daemon_json, dockerd, json_edit
+from agent.host.machine import Machine
 from agent.model.seen import Engine, Gap
 from agent.model.setup import NVIDIA_RUNTIME, DockerdSetup, Launch, Toolkit
+from agent.observe.dockerd_config import DockerdConfig, resource_kind
 from agent.rules.advertise import blockers, offer
 from agent.rules.doctor import options, runtime
 from agent.rules.verify import redact

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.daemon.machine import Dockerd
-from agent.daemon.setup_watch import SetupWatch
 from agent.errors import AgentError
 from agent.host import files, toolkit
 from agent.host.daemon_json import DaemonJson
+from agent.host.machine import Dockerd
 from agent.model.diagnosis import Edit, Remedy
 from agent.model.setup import Launch
+from agent.observe.setup_watch import SetupWatch
 from agent.rules.advertise import blockers
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent.config import Config
-from agent.daemon.machine import this_machine
-from agent.daemon.observer import Observer
 from agent.host import snapshot_file
+from agent.host.machine import this_machine
 from agent.model.seen import Snapshot
+from agent.observe.observer import Observer
 
 
 def recall_or_look(

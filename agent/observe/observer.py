@@ -4,13 +4,13 @@ import math
 import time
 
 from agent.config import Config
-from agent.daemon.containers import Containers
-from agent.daemon.gpu_users import GpuUsers
-from agent.daemon.machine import Machine
-from agent.daemon.recall import Recall
-from agent.daemon.setup_watch import SetupWatch
-from agent.daemon.stores import Stores
+from agent.host.machine import Machine
+from agent.host.state_files import Stores
 from agent.model.seen import Gpu, NvmlReading, Snapshot
+from agent.observe.containers import Containers
+from agent.observe.gpu_users import GpuUsers
+from agent.observe.recall import Recall
+from agent.observe.setup_watch import SetupWatch
 
 
 class Observer:

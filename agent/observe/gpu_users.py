@@ -4,9 +4,9 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from agent.daemon.containers import Containers
-from agent.daemon.machine import Kernel
+from agent.host.machine import Kernel
 from agent.model.seen import Gap, GpuUse, Process
+from agent.observe.containers import Containers
 from agent.phrases import listing
 
 Pids = dict[str, tuple[int, ...]]  # by GPU

@@ -1,0 +1,1 @@
+"""Changes the node, by carrying out the plans that the rules make."""

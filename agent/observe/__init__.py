@@ -1,0 +1,1 @@
+"""Fills a snapshot, for the daemon and for commands alike. It changes nothing."""
