@@ -34,8 +34,8 @@ class Rewrite:
 def rewrites(steps: Sequence[Remedy], setup: SetupWatch, dockerd: Dockerd) -> list[Rewrite]:
     """daemon.json comes first, as the toolkit's edits may be safe only once it is written."""
     ready = [step for step in steps if step.is_automatic]
-    for_dockerd = [e for step in ready if step.action == "edit-daemon-json" for e in step.edits]
-    for_toolkit = [e for step in ready if step.action != "edit-daemon-json" for e in step.edits]
+    for_dockerd = [e for step in ready if step.kind == "edit-daemon-json" for e in step.edits]
+    for_toolkit = [e for step in ready if step.kind != "edit-daemon-json" for e in step.edits]
     planned = []
     if for_dockerd and setup.file and setup.launch:
         after = edited(setup.file, for_dockerd)

@@ -1,4 +1,4 @@
-"""The ledger: one claim file in each container's bundle, which ends when the bundle does."""
+"""Who holds what: one claim file in each container's bundle, which ends when the bundle does."""
 
 import fcntl
 import json

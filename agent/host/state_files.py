@@ -4,7 +4,7 @@ from agent.config import Paths
 from agent.host.store import Store
 from agent.model.alerts import AlertState
 from agent.model.seen import SeenGpus
-from agent.model.stored import Ledger, Pause, Written, XidHistory
+from agent.model.stored import KeptXids, Ledger, Pause, Written
 
 
 class Stores:
@@ -13,5 +13,5 @@ class Stores:
         self.pause = Store(paths.state / "pause.json", Pause())
         self.ledger = Store(paths.state / "restarts.json", Ledger())
         self.alerts = Store(paths.state / "alerts.json", AlertState())
-        self.xids = Store(paths.state / "xids.json", XidHistory())
+        self.xids = Store(paths.state / "xids.json", KeptXids())
         self.seen_gpus = Store(paths.run / "gpus.json", SeenGpus())

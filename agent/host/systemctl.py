@@ -1,4 +1,4 @@
-"""The agent's own systemd units. Only `reload_systemd` causes a daemon-reload."""
+"""Sets up and removes the agent's own units. Only `reload_systemd` causes a daemon-reload."""
 
 import re
 from pathlib import Path

@@ -8,7 +8,7 @@ from agent.model.setup import Place
 
 # In the order in which they are safe: Swarm's values must be right before the toolkit reads them,
 # and it must read them before it opens any GPU to a task.
-Action = Literal[
+RemedyKind = Literal[
     "check-evidence",
     "repair-file",
     "install-toolkit",
@@ -44,7 +44,7 @@ class Edit:
 
 @dataclass(frozen=True)
 class Remedy:
-    action: Action
+    kind: RemedyKind
     text: str
     edits: tuple[Edit, ...] = ()  # to daemon.json under `edit-daemon-json`, else to config.toml
     needs: Literal["restart", "reload", ""] = ""  # of dockerd
@@ -99,5 +99,5 @@ class Diagnosis:
         return {
             number: step
             for number, step in enumerate(self.steps, start=1)
-            if step.text in texts or (needs_dockerd and step.action == "apply")
+            if step.text in texts or (needs_dockerd and step.kind == "apply")
         }

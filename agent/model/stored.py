@@ -16,7 +16,7 @@ class Pause:
 
 
 @dataclass(frozen=True)
-class Action:
+class Replacement:
     """One kill or restart, written down before it happens."""
 
     at: float
@@ -38,7 +38,7 @@ class Breaker:
 
 @dataclass(frozen=True)
 class Ledger:
-    actions: tuple[Action, ...] = ()  # oldest first
+    actions: tuple[Replacement, ...] = ()  # oldest first
     breaker: Breaker | None = None
 
 
@@ -50,7 +50,7 @@ class Xid:
 
 
 @dataclass(frozen=True)
-class XidHistory:
+class KeptXids:
     """The kernel log is a ring, so what it once said has to be kept."""
 
     boot_id: str = ""

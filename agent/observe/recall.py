@@ -9,7 +9,7 @@ from agent.host.machine import Kernel
 from agent.host.state_files import Stores
 from agent.host.store import Store
 from agent.model.seen import Gap, Gpu, SeenGpus
-from agent.model.stored import Ledger, Pause, XidHistory
+from agent.model.stored import KeptXids, Ledger, Pause
 from agent.rules.verify import health
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Recall:
     def gpus(self) -> tuple[Gpu, ...]:
         return (self._read(self._stores.seen_gpus) or SeenGpus()).gpus
 
-    def xids(self, codes: Collection[int]) -> XidHistory:
+    def xids(self, codes: Collection[int]) -> KeptXids:
         try:
             logged = self._kernel.xids()
         except NoAnswerError as error:
@@ -45,17 +45,17 @@ class Recall:
         else:
             self._gaps.pop("kernel-log", None)
         self.xids_watched = logged is not None
-        stored = self._read(self._stores.xids) or XidHistory()
+        stored = self._read(self._stores.xids) or KeptXids()
         return health.remember(stored, logged or (), self._kernel.boot_id, codes)
 
     def keep(self, gpus: tuple[Gpu, ...], codes: Collection[int]) -> None:
         """Stores what a later run could no longer find out."""
         if gpus and gpus != self.gpus():
             self._stores.seen_gpus.update(lambda _: SeenGpus(gpus))
-        history = self.xids(codes)
-        if history.xids and history != self._read(self._stores.xids):
-            boot_id = history.boot_id
-            self._stores.xids.update(lambda old: health.remember(old, history.xids, boot_id, codes))
+        kept = self.xids(codes)
+        if kept.xids and kept != self._read(self._stores.xids):
+            boot_id = kept.boot_id
+            self._stores.xids.update(lambda old: health.remember(old, kept.xids, boot_id, codes))
 
     def _read(self, store: Store[T]) -> T | None:
         try:

@@ -51,7 +51,7 @@ def _blocks(diagnosis: Diagnosis) -> Iterator[RenderableType]:
 
 def _step(step: Remedy) -> Text:
     needs = _RESTART_NEEDS[step.needs]
-    if step.action == "apply":
+    if step.kind == "apply":
         needs = "" if step.needs == "restart" else "That restarts nothing."
     wait = step.wait or "--fix leaves this to you." * step.by_hand
     lines = (text(step.text), text(wait, "yellow"), text(needs, "dim"), text(step.otherwise))

@@ -16,7 +16,7 @@ def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
         "steps": [
             {
                 "number": number,
-                "action": step.action,
+                "action": step.kind,
                 "text": _in_full(step),
                 "needs_restart": step.needs == "restart",
                 "automatic": step.is_automatic,

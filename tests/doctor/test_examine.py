@@ -125,7 +125,7 @@ def test_what_the_gate_cures_is_no_fault_behind_it(tmp_path):
 def test_a_gate_that_is_only_configured_cures_nothing_yet(tmp_path):
     diagnosis = PaperNode(tmp_path, version="1.18.1", gate={"enabled": True}).examine()
     assert [fault.code for fault in diagnosis.faults] == ["toolkit-ignores-swarm"]
-    assert [step.action for step in diagnosis.steps] == ["sync"]
+    assert [step.kind for step in diagnosis.steps] == ["sync"]
 
 
 def test_the_advice_for_toolkit_1_18(tmp_path):
@@ -197,4 +197,4 @@ def test_mig_instances_are_wanted_and_their_parent_is_not(tmp_path):
 
 def test_replicas_that_await_the_gate_need_only_a_sync(tmp_path):
     node = PaperNode(tmp_path, **listing(f"{A}::0", f"{B}::0"), gate={"enabled": True})
-    assert [step.action for step in node.examine().steps] == ["sync"]
+    assert [step.kind for step in node.examine().steps] == ["sync"]

@@ -36,19 +36,19 @@ def tasks_fail_to_start(node):
 def follow(node, step):
     if step.edits:
         node.fix([replace(step, wait="", by_hand=False)])
-    elif step.action == "apply" and step.needs == "reload":
+    elif step.kind == "apply" and step.needs == "reload":
         resources = node.engine.resources
         node.start()
         node.engine = replace(node.engine, resources=resources)
-    elif step.action == "apply":
+    elif step.kind == "apply":
         node.start()
-    elif step.action in ("install-toolkit", "upgrade-toolkit"):
+    elif step.kind in ("install-toolkit", "upgrade-toolkit"):
         node.version = "1.19.0"
-    elif step.action == "edit-flags":
+    elif step.kind == "edit-flags":
         edit_flags(node, step.text)
-    elif step.action == "repair-file" and "config.toml" in step.text:
+    elif step.kind == "repair-file" and "config.toml" in step.text:
         node.toml_file.write_text(node.toml_file.read_text().replace(NO_QUOTES, ""))
-    elif step.action == "repair-file":
+    elif step.kind == "repair-file":
         text = node.json_file.read_text().replace(*reversed(MISSING_COMMA))
         node.json_file.write_text(re.sub(r'\](\s+")', r"],\1", text))
     else:
@@ -77,7 +77,7 @@ def follow_safely(node, step):
 def mend(node):
     """A file that does not parse hides faults, so its step says to run doctor again."""
     first_run = node.examine().steps
-    repairs = [step for step in first_run if step.action == "repair-file"]
+    repairs = [step for step in first_run if step.kind == "repair-file"]
     for step in repairs:
         follow(node, step)
     for step in node.examine().steps or first_run[len(repairs) :]:
@@ -156,7 +156,7 @@ def test_swarm_resource_waits_for_the_restart_and_comments_stay(tmp_path):
     toml = '# ours\r\ndisable-require = false # too\r\n\r\n[nvidia-ctk]\r\nswarm-resource = "X"\r\n'
     node = PaperNode(tmp_path, HEALTHY | {KEY: [f"gpu={A[:12]}", "VRAM=80"]}, toml)
     node.toml_file.chmod(0o640)
-    assert [step.action for step in node.examine().steps] == [
+    assert [step.kind for step in node.examine().steps] == [
         "edit-daemon-json",
         "apply",
         "edit-toolkit",

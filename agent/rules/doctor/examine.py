@@ -41,7 +41,7 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
 
 
 def _left_to_owner(remedy: Remedy) -> Remedy:
-    if remedy.action != "edit-daemon-json":
+    if remedy.kind != "edit-daemon-json":
         return remedy
     return replace(
         remedy, text=f"{remedy.text} Do that in the tool that owns the file.", by_hand=True

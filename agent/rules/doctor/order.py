@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from agent.model.diagnosis import Action, Fault, Remedy
+from agent.model.diagnosis import Fault, Remedy, RemedyKind
 from agent.model.setup import DockerdSetup
 
-_ORDER: tuple[Action, ...] = get_args(Action)
+_ORDER: tuple[RemedyKind, ...] = get_args(RemedyKind)
 _MAX_SENTENCES = 4
 _FOR_NEW_CONTAINERS = ("edit-toolkit", "upgrade-toolkit", "grant-access", "sync")
 _UNIT_RELOAD = (
@@ -25,22 +25,22 @@ def merged(faults: Iterable[Fault]) -> list[Fault]:
 
 def steps(faults: Sequence[Fault], setup: DockerdSetup, has_tasks: bool) -> tuple[Remedy, ...]:
     remedies = _distinct(remedy for fault in faults for remedy in fault.remedies)
-    actions = {remedy.action for remedy in remedies}
-    planned = [remedy for remedy in remedies if remedy.action != "apply"]
+    kinds = {remedy.kind for remedy in remedies}
+    planned = [remedy for remedy in remedies if remedy.kind != "apply"]
     if any(remedy.needs for remedy in remedies):
         planned.append(_apply(remedies, setup))
-    if has_tasks and actions.intersection(_FOR_NEW_CONTAINERS):
+    if has_tasks and kinds.intersection(_FOR_NEW_CONTAINERS):
         text = (
             "Running tasks keep what they have. When their jobs allow, replace those that "
             "`swarm-gpu-agent status` flags: `docker service update --force SERVICE`."
         )
         planned.append(Remedy("replace-tasks", text))
-    return tuple(sorted(planned, key=lambda remedy: _ORDER.index(remedy.action)))
+    return tuple(sorted(planned, key=lambda remedy: _ORDER.index(remedy.kind)))
 
 
 def _apply(remedies: Sequence[Remedy], setup: DockerdSetup) -> Remedy:
     unit = setup.unit.name.removesuffix(".service")
-    edits_unit = setup.unit.is_edited or any(r.action == "edit-flags" for r in remedies)
+    edits_unit = setup.unit.is_edited or any(r.kind == "edit-flags" for r in remedies)
     first = _UNIT_RELOAD if edits_unit else ""
     if setup.stopped:
         command = f"`systemctl reset-failed {unit}; systemctl start {unit}`"
@@ -69,4 +69,4 @@ def _distinct(remedies: Iterable[Remedy]) -> tuple[Remedy, ...]:
 
 
 def _first_step(fault: Fault) -> int:
-    return min((_ORDER.index(remedy.action) for remedy in fault.remedies), default=len(_ORDER))
+    return min((_ORDER.index(remedy.kind) for remedy in fault.remedies), default=len(_ORDER))

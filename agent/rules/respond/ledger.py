@@ -6,7 +6,7 @@ from dataclasses import replace
 from agent.config import Respond
 from agent.model.judged import Assessment, Finding
 from agent.model.seen import Container, Snapshot
-from agent.model.stored import Action, Breaker, Ledger, Outcome
+from agent.model.stored import Breaker, Ledger, Outcome, Replacement
 
 # An over-exposed replacement already shows that the node is as broken as before.
 _DRIFT = ("wrong-gpu", "unreachable", "over-exposed")
@@ -17,7 +17,7 @@ def record(
     ledger: Ledger, container: Container, code: str, now: float, outcome: Outcome = "pending"
 ) -> Ledger:
     service, task = container.service, container.title
-    action = Action(now, service, task, container.id, container.pid, code, outcome)
+    action = Replacement(now, service, task, container.id, container.pid, code, outcome)
     return replace(ledger, actions=(*ledger.actions, action))
 
 
@@ -56,7 +56,9 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
         )
 
 
-def _follow_up(action: Action, assessment: Assessment, settings: Respond, now: float) -> Action:
+def _follow_up(
+    action: Replacement, assessment: Assessment, settings: Respond, now: float
+) -> Replacement:
     if assessment.snapshot.containers is None:
         return action
     for workload in assessment.workloads:

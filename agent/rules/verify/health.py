@@ -5,30 +5,30 @@ from dataclasses import replace
 
 from agent.model.judged import Finding, Workload
 from agent.model.seen import Gpu, Snapshot
-from agent.model.stored import Xid, XidHistory
+from agent.model.stored import KeptXids, Xid
 from agent.phrases import listing, name_container
 
 _LOST_FIX = "Drain the node and reboot it. If the GPU is lost again, check its power and seating."
 
 
 def remember(
-    history: XidHistory, logged: Iterable[Xid], boot_id: str, codes: Collection[int]
-) -> XidHistory:
+    kept: KeptXids, logged: Iterable[Xid], boot_id: str, codes: Collection[int]
+) -> KeptXids:
     """Keeps the latest record of each hardware Xid on each GPU, until it is cleared."""
-    if history.boot_id != boot_id:
-        history = XidHistory(boot_id)
+    if kept.boot_id != boot_id:
+        kept = KeptXids(boot_id)
     latest = {
         (xid.bus_id, xid.code): xid
-        for xid in sorted((*history.xids, *logged), key=_sequence)
-        if xid.code in codes and xid.sequence > history.cleared.get(xid.bus_id, -1)
+        for xid in sorted((*kept.xids, *logged), key=_sequence)
+        if xid.code in codes and xid.sequence > kept.cleared.get(xid.bus_id, -1)
     }
-    return replace(history, xids=tuple(xid for _, xid in sorted(latest.items())))
+    return replace(kept, xids=tuple(xid for _, xid in sorted(latest.items())))
 
 
-def clear(history: XidHistory, xids: Sequence[Xid]) -> XidHistory:
-    cleared = history.cleared | {x.bus_id: x.sequence for x in sorted(xids, key=_sequence)}
-    left = tuple(xid for xid in history.xids if xid.sequence > cleared.get(xid.bus_id, -1))
-    return replace(history, xids=left, cleared=cleared)
+def clear(kept: KeptXids, xids: Sequence[Xid]) -> KeptXids:
+    cleared = kept.cleared | {x.bus_id: x.sequence for x in sorted(xids, key=_sequence)}
+    left = tuple(xid for xid in kept.xids if xid.sequence > cleared.get(xid.bus_id, -1))
+    return replace(kept, xids=left, cleared=cleared)
 
 
 def faulty_gpus(snapshot: Snapshot) -> list[str]:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.model.seen import Gap
-from agent.model.stored import Action, Breaker, Ledger, Pause
+from agent.model.stored import Breaker, Ledger, Pause, Replacement
 from agent.rules.respond import ledger as bookkeeping
 from agent.rules.respond.policy import Case, decide, preview
 from agent.rules.verify import open_findings
@@ -30,7 +30,7 @@ STRAY = (container("t.1", [1], reach=[0, 1]), use("t.1", 0))
 
 def action(task="old.1", at=NOW - 60, outcome="healthy"):
     service = task.partition(".")[0]
-    return Action(at, service, task, id_of(task), pid_of(task), "wrong-gpu", outcome)
+    return Replacement(at, service, task, id_of(task), pid_of(task), "wrong-gpu", outcome)
 
 
 def rules(*things, lasted=30, respond=None, **fields):

@@ -1,5 +1,5 @@
 from agent.model.seen import Gap
-from agent.model.stored import Xid, XidHistory
+from agent.model.stored import KeptXids, Xid
 from agent.rules.verify import health
 from agent.rules.verify.open_findings import has_ended
 from tests.scenes import GPUS, UUIDS, B, container, id_of, judge, use
@@ -30,7 +30,7 @@ def test_a_lost_gpu_clears_only_when_it_answers():
 
 def test_an_xid_lasts_until_it_is_cleared_or_the_node_reboots():
     logged = [Xid(BUS, 13, 1), Xid(BUS, 79, 2), Xid(BUS, 79, 3)]
-    history = health.remember(XidHistory(), logged, "boot-1", HARDWARE)
+    history = health.remember(KeptXids(), logged, "boot-1", HARDWARE)
     assert health.remember(history, [], "boot-1", HARDWARE).xids == (Xid(BUS, 79, 3),)
     assert health.remember(history, [], "boot-2", HARDWARE).xids == ()
 
