@@ -13,6 +13,7 @@ from agent.daemon.checkup import Checkup
 from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
 from agent.daemon.responder import Responder
+from agent.daemon.server import serving
 from agent.daemon.wakeups import Inbox, Reason, Wake
 from agent.errors import AgentError, ConfigError
 from agent.host import systemd
@@ -105,7 +106,7 @@ class Daemon:
         self._configured.callback(self._timers.close)
         if config.metrics.listen:
             with Once("metrics_failed"):  # watching the node matters more than being watched
-                self._configured.enter_context(self._metrics.serving(config.metrics.listen))
+                self._configured.enter_context(serving(self._metrics, config.metrics.listen))
         self._advertiser = Advertiser(
             self._connect(config, lambda: None), config, lambda: self.inbox.post(Wake.RESYNC)
         )

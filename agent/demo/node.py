@@ -13,11 +13,11 @@ from agent.allocation.assignment import DEFAULT_KIND, variable_for
 from agent.allocation.formats import RUNTIME_NAME, Claim, load_inventory
 from agent.allocation.request import Reservation
 from agent.config import Config
+from agent.demo.kernel import SimulatedKernel
 from agent.host import daemon_json
 from agent.host.machine import Machine
-from agent.model.seen import Access, Container, Engine, Gpu, NvmlReading, Process
+from agent.model.seen import Access, Container, Engine, Gpu, NvmlReading
 from agent.model.setup import Launch, Stub, Toolkit
-from agent.model.stored import Xid
 from agent.rules.advertise import gate, offer
 
 GPUS = (
@@ -28,7 +28,7 @@ _VARIABLE = variable_for(DEFAULT_KIND)
 
 
 class SimulatedNode:
-    """Plays Docker, dockerd and the kernel. Only daemon.json is real, in a scratch folder."""
+    """Plays Docker and dockerd. Only daemon.json is real, in a scratch folder."""
 
     def __init__(self, folder: Path) -> None:
         self.daemon_json = folder / "daemon.json"
@@ -44,10 +44,11 @@ class SimulatedNode:
         self._events: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._stub: Stub | None = None
         self._pids = itertools.count(4101)
+        self.kernel = SimulatedKernel(lambda: self._containers)
 
     def connect(self, _config: Config, on_nvml_reply: Callable[[], None]) -> Machine:
         nvml = _Nvml(self, on_nvml_reply)
-        return Machine(nvml, self, self, self, lambda _: self.toolkit, self._install_stub)
+        return Machine(nvml, self, self, self.kernel, lambda _: self.toolkit, self._install_stub)
 
     def start_task(self, task: str, gpu: str) -> None:
         """Toolkit 1.18 gives a CUDA image every GPU, unless the gate has named some."""
@@ -141,37 +142,6 @@ class SimulatedNode:
     def restart(self, launch: Launch) -> None:
         resources = offer.configured(launch, daemon_json.read(self.daemon_json).settings)
         self._engine = replace(self._engine, resources=resources)
-
-    # The kernel
-
-    boot_id = "simulated"
-
-    def xids(self) -> list[Xid]:
-        return []
-
-    def hostname(self) -> str:
-        return "simulated-node"
-
-    def blindness(self) -> None:
-        return None
-
-    def is_alive(self, pid: int) -> bool:
-        return self.process(pid) is not None
-
-    exists = is_alive
-
-    def process(self, pid: int) -> Process | None:
-        owners = [c.id for c in self._containers.values() if c.pid == pid]
-        return Process(pid, "python", tuple(owners)) if owners else None
-
-    def still_has_its_pid(self, process: Process) -> bool:
-        return self.is_alive(process.pid)
-
-    def claim(self, container: Container) -> Claim | None:
-        return container.claim
-
-    def check_access(self, containers: Sequence[Container]) -> dict[str, Access | None]:
-        return {c.id: c.access if c.id in self._containers else None for c in containers}
 
 
 class _Nvml:

@@ -1,16 +1,35 @@
 """What the kernel knows of containers and processes, behind one object."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from agent.allocation.formats import Claim
 from agent.errors import NoAnswerError
 from agent.host import cgroup, gate, procfs
 from agent.host.kernel_log import KernelLog
-from agent.model.seen import Container, Gap, Process
+from agent.model.seen import Access, Container, Gap, Process
 from agent.model.stored import Xid
+
+
+class Kernel(Protocol):
+    """What the agent asks of it. The demo has a simulated one."""
+
+    @property
+    def boot_id(self) -> str: ...
+    def xids(self) -> list[Xid] | None: ...
+    def hostname(self) -> str: ...
+    def blindness(self) -> Gap | None: ...
+    def exists(self, pid: int) -> bool: ...
+    def is_alive(self, pid: int) -> bool: ...
+    def process(self, pid: int) -> Process | None: ...
+    def still_has_its_pid(self, process: Process) -> bool: ...
+    def claim(self, container: Container) -> Claim | None: ...
+    def check_access(
+        self, containers: Sequence[Container]
+    ) -> Mapping[str, Access | Gap | None]: ...
 
 
 class LinuxKernel:

@@ -1,15 +1,13 @@
 """What the agent needs from a node. `host` supplies the real one, and `demo` a simulated one."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from agent.allocation.formats import Claim
 from agent.config import Config
 from agent.host import docker, dockerd, gate, kernel, nvml, toolkit
-from agent.model.seen import Access, Container, Engine, Gap, NvmlReading, Process
+from agent.model.seen import Container, Engine, NvmlReading
 from agent.model.setup import Launch, Stub, Toolkit
-from agent.model.stored import Xid
 
 
 class Nvml(Protocol):
@@ -40,28 +38,12 @@ class Dockerd(Protocol):
     def restart(self, launch: Launch) -> None: ...
 
 
-class Kernel(Protocol):
-    @property
-    def boot_id(self) -> str: ...
-    def xids(self) -> list[Xid] | None: ...
-    def hostname(self) -> str: ...
-    def blindness(self) -> Gap | None: ...
-    def exists(self, pid: int) -> bool: ...
-    def is_alive(self, pid: int) -> bool: ...
-    def process(self, pid: int) -> Process | None: ...
-    def still_has_its_pid(self, process: Process) -> bool: ...
-    def claim(self, container: Container) -> Claim | None: ...
-    def check_access(
-        self, containers: Sequence[Container]
-    ) -> Mapping[str, Access | Gap | None]: ...
-
-
 @dataclass(frozen=True)
 class Machine:
     nvml: Nvml
     docker: Docker
     dockerd: Dockerd
-    kernel: Kernel
+    kernel: kernel.Kernel
     toolkit: Callable[[str], Toolkit | None]  # takes its runtime's program
     install_stub: Callable[[Stub, bool], bool]  # the flag asks for a dry run
 

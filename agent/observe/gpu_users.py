@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from agent.host.machine import Kernel
+from agent.host.kernel import Kernel
 from agent.model.seen import Gap, GpuUse, Process
 from agent.observe.containers import Containers
 from agent.phrases import listing

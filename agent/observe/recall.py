@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import TypeVar
 
 from agent.errors import NoAnswerError
-from agent.host.machine import Kernel
+from agent.host.kernel import Kernel
 from agent.host.state_files import Stores
 from agent.host.store import Store
 from agent.model.seen import Gap, Gpu, SeenGpus

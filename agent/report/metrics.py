@@ -1,17 +1,13 @@
 """Prometheus metrics. No label holds a PID or a container id, so the series stay bounded."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from agent.config import split_address
 from agent.encoding import printable
-from agent.errors import AgentError
 from agent.model.judged import Assessment, Code, Finding, Workload
 from agent.model.seen import Source
 
@@ -33,23 +29,6 @@ class Metrics:
     last_good_sweep: float = 0.0
     actions: Counter[str] = field(default_factory=Counter)
     deliveries: Counter[tuple[str, str]] = field(default_factory=Counter)
-
-    @contextlib.contextmanager
-    def serving(self, listen: str) -> Iterator[None]:
-        registry = CollectorRegistry()
-        registry.register(self)
-        ProcessCollector(registry=registry)
-        host, port = split_address(listen)
-        try:
-            server, _ = start_http_server(port, host, registry)
-        except OSError as error:
-            cause = f"Cannot serve metrics on {listen}: {error.strerror}."
-            raise AgentError(cause, "Change metrics.listen, then reload the agent.") from None
-        try:
-            yield
-        finally:
-            server.shutdown()
-            server.server_close()
 
     def collect(self) -> Iterator[Metric]:
         yield _gauge(

@@ -1,0 +1,42 @@
+"""The simulated node's kernel, in which each container is one process."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from agent.allocation.formats import Claim
+from agent.model.seen import Access, Container, Process
+from agent.model.stored import Xid
+
+
+class SimulatedKernel:
+    boot_id = "simulated"
+
+    def __init__(self, containers: Callable[[], Mapping[str, Container]]) -> None:
+        self._containers = containers
+        self.logged: list[Xid] = []
+
+    def xids(self) -> list[Xid]:
+        return list(self.logged)
+
+    def hostname(self) -> str:
+        return "simulated-node"
+
+    def blindness(self) -> None:
+        return None
+
+    def is_alive(self, pid: int) -> bool:
+        return self.process(pid) is not None
+
+    exists = is_alive
+
+    def process(self, pid: int) -> Process | None:
+        owners = [c.id for c in self._containers().values() if c.pid == pid]
+        return Process(pid, "python", tuple(owners)) if owners else None
+
+    def still_has_its_pid(self, process: Process) -> bool:
+        return self.is_alive(process.pid)
+
+    def claim(self, container: Container) -> Claim | None:
+        return container.claim
+
+    def check_access(self, containers: Sequence[Container]) -> dict[str, Access | None]:
+        return {c.id: c.access if c.id in self._containers() else None for c in containers}
