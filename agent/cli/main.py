@@ -1,8 +1,5 @@
 """The command line: options, and the way from an error to an exit code."""
 
-import atexit
-import gc
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -221,10 +218,6 @@ def demo() -> None:
 
 
 def main() -> None:
-    # Imports make next to no garbage, yet collecting it takes a fifth of a command's time.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # or it searches every installed package
     try:
         cli(prog_name="swarm-gpu-agent")
     except AgentError as error:

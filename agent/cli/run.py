@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
 import signal
 import sys
 import threading
@@ -35,8 +34,6 @@ def run_daemon(config_file: Path | None) -> Exit:
     from agent.report.log import configure, log
 
     _keep_the_heap_small()
-    gc.collect()
-    gc.set_threshold(2000)  # a process that lasts should not let garbage pile up
     configure()
     threading.excepthook = lambda crash: log.error("crashed", exc_info=crash.exc_value)
     load = WatchedConfig(config_file).load

@@ -1,8 +1,6 @@
 """`status` and `snapshot`: one look at the node, with no daemon."""
 
-import importlib
 import json
-import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from agent.host import snapshot_file
 from agent.observe.look import recall_or_look
 from agent.phrases import listing
 from agent.report.documents import status_document
+from agent.report.table import print_status
 from agent.rules.doctor.examine import examine
 from agent.rules.respond.policy import preview
 from agent.rules.verify.assess import assess
@@ -21,8 +20,6 @@ _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 
 
 def show_status(config: Config, *, as_json: bool, source: Path | None) -> Exit:
-    if not as_json:  # rich loads while Docker is being waited for
-        threading.Thread(target=importlib.import_module, args=["agent.report.table"]).start()
     snapshot, config = recall_or_look(source, config)
     assessment = assess(snapshot, config)
     explained = {finding.cause for finding in assessment.findings}
@@ -34,8 +31,6 @@ def show_status(config: Config, *, as_json: bool, source: Path | None) -> Exit:
     if as_json:
         print(json.dumps(status_document(assessment, decisions), indent=2))
     else:
-        from agent.report.table import print_status
-
         print_status(assessment, decisions=decisions)
     return _EXITS[assessment.verdict]
 

@@ -8,6 +8,8 @@ import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import tenacity
+
 from agent.errors import AgentError
 
 Stamp = tuple[int, int, int] | None
@@ -111,8 +113,6 @@ def locked(folder: Path, timeout: float = 10.0) -> Iterator[None]:
 
 
 def acquire(descriptor: int, operation: int, timeout: float) -> bool:
-    import tenacity  # `status` takes no lock, and should not pay for this
-
     attempts = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(BlockingIOError),
         stop=tenacity.stop_after_delay(timeout),

@@ -44,13 +44,12 @@ _FIXES = {  # by NVML's error code
 class _Worker:
     def __init__(self, on_reply: Callable[[], None], wsl: bool) -> None:
         self._wsl = wsl
-        self._is_awaited = False  # then a reply need wake nobody
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._gpus: tuple[Gpu, ...] = ()
         # Not run by path, which would let this folder's modules shadow the standard library.
         start = f"import runpy; runpy.run_path({str(_WORKER)!r}, run_name='__main__')"
         self.process = subprocess.Popen(
-            [sys.executable, "-c", start, *["wsl"] * wsl],
+            [sys.executable, "-c", start, "wsl" if wsl else "linux"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -71,14 +70,7 @@ class _Worker:
 
     def reply(self, timeout: float) -> bytes:
         """Raises queue.Empty."""
-        self._is_awaited = timeout > 0
-        try:
-            return self._replies.get(timeout=timeout)
-        except queue.Empty:
-            self._is_awaited = False
-            return self._replies.get_nowait()  # it may have come just now, and woken nobody
-        finally:
-            self._is_awaited = False
+        return self._replies.get(timeout=timeout)
 
     def parse(self, line: bytes) -> NvmlReading:
         reply = json.loads(line)
@@ -103,8 +95,7 @@ class _Worker:
         with self.process.stdout as lines:
             for line in lines:
                 self._replies.put(line)
-                if not self._is_awaited:
-                    on_reply()
+                on_reply()
         self.process.wait()
         self._replies.put(b"")
         on_reply()

@@ -35,9 +35,7 @@ class Observer:
 
     def look_once(self) -> Snapshot:
         self._machine.nvml.request()  # NVML starts up while Docker is being read
-        with self.setup.reading_ahead():
-            self.containers.relist()
-        self._follow_listing()
+        self.resync()
         self.collect_nvml(wait=math.inf)
         if self._users.needs_second_reading():
             self._machine.nvml.request()
@@ -46,9 +44,6 @@ class Observer:
 
     def resync(self) -> None:
         self.containers.relist()
-        self._follow_listing()
-
-    def _follow_listing(self) -> None:
         self._users.forget_owners()
         self.setup.read(self.config, self.containers.engine)
 

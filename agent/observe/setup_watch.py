@@ -1,8 +1,6 @@
 """The part of a snapshot that comes from dockerd's config and the toolkit's."""
 
 import contextlib
-import threading
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +10,7 @@ from agent.errors import AgentError
 from agent.host import daemon_json, dockerd, json_edit
 from agent.host.machine import Machine
 from agent.model.seen import Engine, Gap
-from agent.model.setup import NVIDIA_RUNTIME, DockerdSetup, Launch, Toolkit
+from agent.model.setup import DockerdSetup, Launch, Toolkit
 from agent.observe.dockerd_config import DockerdConfig, resource_kind
 from agent.rules.advertise import blockers, offer
 from agent.rules.doctor import options, runtime
@@ -23,7 +21,6 @@ class SetupWatch:
     def __init__(self, machine: Machine, config: Config) -> None:
         self._machine = machine
         self._engine: Engine | None = None
-        self._launch_ahead: Launch | None = None
         # These three can hold secrets, so the snapshot gets `dockerd` in their place.
         self.launch: Launch | None = None
         self.file: daemon_json.DaemonJson | None = None
@@ -32,22 +29,6 @@ class SetupWatch:
         self.toolkit: Toolkit | None = None
         self.kind = resource_kind(config, None, None)
         self.gaps: list[Gap] = []
-
-    @contextlib.contextmanager
-    def reading_ahead(self) -> Iterator[None]:
-        """systemd and the toolkit are slow to answer, so they are asked during other work."""
-
-        def ask() -> None:
-            self._machine.toolkit(NVIDIA_RUNTIME)  # which keeps its answer
-            with contextlib.suppress(AgentError):  # `read` meets it again
-                self._launch_ahead = self._machine.dockerd.launch()
-
-        thread = threading.Thread(target=ask, name="setup")
-        thread.start()
-        try:
-            yield
-        finally:
-            thread.join()
 
     def read(self, config: Config, engine: Engine | None) -> None:
         self.gaps = []
@@ -87,8 +68,8 @@ class SetupWatch:
     def _read_dockerd(self, engine: Engine | None, gate_is_gone: bool) -> None:
         # Asking systemd is costly, so the flags stand while dockerd stays the same.
         if self.launch is None or engine != self._engine:
-            ahead, self._launch_ahead, self.launch = self._launch_ahead, None, None
-            self.launch, self._engine = ahead or self._machine.dockerd.launch(), engine
+            self.launch = None
+            self.launch, self._engine = self._machine.dockerd.launch(), engine
         launch = self.launch
         setup = DockerdSetup(
             launch.config_file,
