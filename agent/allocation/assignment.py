@@ -1,7 +1,7 @@
 """How Swarm names GPUs: `KIND=value` resources, and the variable that hands them to a task."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 VARIABLE_PREFIX = "DOCKER_RESOURCE_"
 DEFAULT_KIND = "NVIDIA-GPU"
@@ -11,6 +11,9 @@ _DIGITS = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # The last is a MIG instance before R470.
 _FULL_UUID = re.compile(rf"(GPU|MIG)-{_DIGITS}|MIG-GPU-{_DIGITS}/[0-9]+/[0-9]+")
 _AMD_ID = re.compile(r"GPU-[0-9a-f]{16}")  # NVIDIA's have a hyphen after eight digits
+# How `grep -E` finds `gpu_variables` in a spec: those that name a device, and those that may.
+NAMING_VARIABLE = f'"{VARIABLE_PREFIX}[^"=]*=([Gg][Pp][Uu]|[Mm][Ii][Gg])-'
+UNMARKED_VARIABLE = f'"{VARIABLE_PREFIX}[^"=]*=({ALL}[":]|[0-9a-f]{{8}}-)'
 _UNMARKED = re.compile(rf"{ALL}|{_DIGITS}")
 
 
@@ -38,6 +41,19 @@ def names_device(value: str) -> bool:
 def may_name_device(value: str) -> bool:
     """WSL's `all`, or a Jetson's bare UUID. Only their kind tells these from other resources."""
     return _UNMARKED.fullmatch(gpu_of(value)) is not None
+
+
+def gpu_variables(environment: Mapping[str, str], own: str) -> dict[str, str]:
+    """The variables that reserve a GPU: `own`, of the node's kind, and any that names a device.
+
+    Others do so after a change of kind, or where the node has several.
+    """
+    return {
+        name: text
+        for name, text in environment.items()
+        if name.startswith(VARIABLE_PREFIX)
+        if name == own or names_device(text) or is_replica(text)
+    }
 
 
 def replica_value(uuid: str, number: int) -> str:

@@ -61,11 +61,8 @@ def parse_reservation(environment: Mapping[str, str], variable: str = "") -> Res
     """Goes by the values where they tell, so that it works without an inventory."""
     found = {
         name: assignment.split_values(text)
-        for name, text in environment.items()
-        if name.startswith(assignment.VARIABLE_PREFIX)
-        if assignment.names_device(text)
-        or assignment.is_replica(text)
-        or (name == variable and assignment.may_name_device(text))
+        for name, text in assignment.gpu_variables(environment, variable).items()
+        if assignment.names_device(text) or assignment.may_name_device(text)  # not a count
     }
     values = dict.fromkeys(value for each in found.values() for value in each)
     return Reservation(tuple(found), tuple(values)) if found else None

@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from agent.allocation import formats
+from agent.allocation import assignment, formats
 from agent.errors import AgentError
 from agent.gate import REFUSED
 from agent.host import commands, files, procfs
@@ -15,12 +15,12 @@ from agent.host.installation import PACKAGE
 from agent.model.seen import Container
 from agent.model.setup import Stub
 
-_ASKS = ('"DOCKER_RESOURCE_[^"=]*=([Gg][Pp][Uu]|[Mm][Ii][Gg])-', '"GPU_LEASE[A-Z_]*=[^"]')
+_ASKS = (assignment.NAMING_VARIABLE, '"GPU_LEASE[A-Z_]*=[^"]')
 _ASKS_WITHOUT_CLAIM = (
     *('"NVIDIA_VISIBLE_DEVICES=[^"v]', '"CUDA_VERSION='),
     *("nvidia.com/gpu=", "nvidia-container-devices"),
 )
-_MAY_ASK = ('"DOCKER_RESOURCE_[^"=]*=(all[":]|[0-9a-f]{8}-)',)  # on WSL or a Jetson
+_MAY_ASK = (assignment.UNMARKED_VARIABLE,)  # on WSL or a Jetson
 _HAS_NODES = ('"major": ?195', '"/dev/dxg"')  # as any privileged container does
 _BROKEN = (
     f"{formats.RUNTIME_NAME}: the agent's Python failed, so no GPU can be given. "
@@ -40,7 +40,10 @@ def render_stub(stub: Stub) -> str:
         raise AgentError(
             "The gate's next runtime is the gate itself.", "Correct gate.next_runtime."
         )
-    asks = _ASKS + _ASKS_WITHOUT_CLAIM * stub.deny
+    asks, might_get = [*_ASKS], [*_MAY_ASK]
+    if stub.deny:
+        asks += _ASKS_WITHOUT_CLAIM
+        might_get += _HAS_NODES
     # Without `site`, Python starts in half the time. Appending keeps the standard library first.
     # In so short a life, collecting garbage and an orderly exit only cost time.
     root = str(PACKAGE.parent)
@@ -50,7 +53,7 @@ def render_stub(stub: Stub) -> str:
     )
     fields = {
         "ASKS_FOR_GPU": ["|".join(asks)],
-        "MIGHT_GET_GPU": ["|".join(asks + _MAY_ASK + _HAS_NODES * stub.deny)],
+        "MIGHT_GET_GPU": ["|".join(asks + might_get)],
         "PYTHON": [sys.executable, "-I", "-S", "-c", start],
         "SETTINGS": [stub.inventory, "deny" if stub.deny else "allow"],
         "REFUSED": [str(REFUSED)],

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from agent.allocation.assignment import gpu_variables, variable_for
 from agent.allocation.formats import Claim
 from agent.allocation.nodes import DXG, Node, cap
 from agent.model.setup import DockerdSetup, Toolkit
@@ -174,6 +175,10 @@ class Snapshot:
     def reading(self) -> NvmlReading:
         """As much of NVML's answer as decides what is advertised."""
         return NvmlReading(self.gpus, self.gpus_complete, wsl=self.wsl)
+
+    def reservation_of(self, container: Container) -> dict[str, str]:
+        """The variables by which Swarm has promised it GPUs."""
+        return gpu_variables(container.resources, variable_for(self.kind))
 
     def nodes_of(self, gpu: Gpu) -> set[Node] | None:
         """A container needs all of these to reach it."""

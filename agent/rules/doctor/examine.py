@@ -35,7 +35,7 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
         fix = f"See `journalctl -u {setup.unit.name}`."
         found.append(_blind("dockerd has failed, and not for a reason that doctor knows.", fix))
     faults = order.merged(found)
-    has_tasks = any(container.resources for container in snapshot.containers or ())
+    has_tasks = any(map(snapshot.reservation_of, snapshot.containers or ()))
     steps = order.steps(faults, setup or DockerdSetup(), has_tasks)
     return Diagnosis(snapshot.node, tuple(faults), steps, tuple(notes))
 

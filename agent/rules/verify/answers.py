@@ -15,15 +15,6 @@ def workloads(snapshot: Snapshot, verify: Verify) -> tuple[Workload, ...]:
     return tuple(_workload(container, snapshot, verify) for container in snapshot.containers or ())
 
 
-def gpu_variables(container: Container, kind: str) -> dict[str, str]:
-    """The node's own kind, and any other that holds GPUs, as after a change of kind."""
-    return {
-        name: text
-        for name, text in container.resources.items()
-        if name == assignment.variable_for(kind) or assignment.names_device(text)
-    }
-
-
 def accountable_uses(
     snapshot: Snapshot, judged: tuple[Workload, ...], verify: Verify
 ) -> tuple[GpuUse, ...]:
@@ -42,7 +33,7 @@ def accountable_uses(
 
 def _workload(container: Container, snapshot: Snapshot, verify: Verify) -> Workload:
     # Where the gate chose, its claim outranks what Docker still shows.
-    claim, texts = container.claim, gpu_variables(container, snapshot.kind).values()
+    claim, texts = container.claim, snapshot.reservation_of(container).values()
     values = claim.gpus if claim else [v for text in texts for v in assignment.split_values(text)]
     complete = snapshot.gpus_complete and container.id not in snapshot.newer_than_gpus
     assigned, invalid = (

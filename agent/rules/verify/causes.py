@@ -41,7 +41,7 @@ def node_cause(container: Container, snapshot: Snapshot) -> Cause | None:
         return Cause(code, f"It runs under runc, which gives it no GPU. {fix}")
     if snapshot.toolkit is None or not snapshot.toolkit.installed:
         return None
-    own = [name for name, text in container.resources.items() if assignment.names_device(text)]
+    own = list(snapshot.reservation_of(container))
     faults = [
         fault
         for fault in toolkit.faults(

@@ -10,7 +10,6 @@ from agent.model.seen import Container, Snapshot
 from agent.rules.advertise import offer
 from agent.rules.doctor import options
 from agent.rules.respond.policy import OPT_OUT_LABEL
-from agent.rules.verify.answers import gpu_variables
 from agent.rules.verify.exempt import matching_labels
 
 _OPEN_FLAGS = (offer.FLAG, options.DEFAULT_RUNTIME, options.LIVE_RESTORE, "add-runtime")
@@ -27,7 +26,7 @@ def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
             for pattern in sorted(patterns, key=lambda pattern: "=" in pattern)
             for key, value in matching_labels(container, pattern).items()
         }
-        return replace(container, labels=labels, resources=gpu_variables(container, snapshot.kind))
+        return replace(container, labels=labels, resources=snapshot.reservation_of(container))
 
     if snapshot.containers is None or snapshot.engine is None:
         return snapshot
