@@ -68,7 +68,7 @@ class Cause:
 
 @dataclass(frozen=True)
 class Finding:
-    code: Code
+    code: str  # a `Code`, unless a later release stored it
     severity: Severity
     subject: str  # what it is about: a container id, a GPU, a process name, a source
     message: str

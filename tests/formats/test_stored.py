@@ -9,7 +9,8 @@ import pytest
 from agent.allocation import formats
 from agent.host import snapshot_file
 from agent.host.state_files import Stores
-from tests.scenes import config
+from agent.rules.verify.open_findings import has_ended
+from tests.scenes import config, judge
 
 V1 = Path(__file__).with_name("v1")
 STORES = vars(Stores(config(paths={"state": V1, "run": V1}).paths))
@@ -51,3 +52,12 @@ def test_a_snapshot(name):
 def test_the_gates_files(name, load, dump):
     data = (V1 / name).read_bytes()
     assert_kept(json.loads(data), json.loads(dump(load(data))))
+
+
+def test_a_finding_code_from_a_later_release_is_no_damage(tmp_path):
+    document = json.loads((V1 / "alerts.json").read_text())
+    document["open"][0]["finding"]["code"] = "yet-to-come"
+    (tmp_path / "alerts.json").write_text(json.dumps(document))
+    (alert,) = Stores(config(paths={"state": tmp_path}).paths).alerts.read().open
+    assert alert.finding.code == "yet-to-come"
+    assert has_ended(alert.finding, judge(containers=None))

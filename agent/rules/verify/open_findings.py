@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import get_args
 
-from agent.model.judged import Assessment, Finding
+from agent.model.judged import Assessment, Code, Finding
 from agent.rules.respond.policy import Case, is_protected
 
 
@@ -61,6 +62,8 @@ def _confirm(
 def has_ended(finding: Finding, assessment: Assessment) -> bool:
     """For a finding that the rules no longer raise: was it disproved, or did they go blind?"""
     snapshot = assessment.snapshot
+    if finding.code not in get_args(Code):  # a later release stored it, and nothing here raises it
+        return True
     if finding.code == "evidence-missing":  # a new daemon has no gap until NVML's first timeout
         return finding.subject != "nvml" or snapshot.gpus_complete or snapshot.pause is not None
     if finding.code == "restart-pending":
