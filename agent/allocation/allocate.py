@@ -72,7 +72,9 @@ class _Node:
         ]
         free = [gpu for gpu in offered if not self._obstacle(gpu, shared)]
         if len(free) < size:
-            need = f"the task needs {_count(size)}" + " of this MIG profile" * bool(profile)
+            need = f"the task needs {_count(size)}"
+            if profile:
+                need += " of this MIG profile"
             raise self._shortage(need, free, offered, shared)
 
         kept = [gpu for gpu in picked if gpu in free]

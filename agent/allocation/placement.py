@@ -97,7 +97,8 @@ def best_split(scores: Scores, pool: Group, size: int, needed: set[int]) -> Choi
 def searched_split(scores: Scores, pool: Group, size: int, needed: set[int]) -> Choice:
     """Improves greedy splits by swaps. It can miss the best split."""
     others = [gpu for gpu in pool if gpu not in needed]
-    full, short = [size] * (len(pool) // size), [len(pool) % size] * bool(len(pool) % size)
+    whole_sets, left_over = divmod(len(pool), size)
+    full, short = [size] * whole_sets, [left_over] if left_over else []
     choices = []
     for turn, start in enumerate(others[:: -(-len(others) // _SEARCH_STARTS)]):
         sizes = short + full if turn % 2 and not needed else full + short

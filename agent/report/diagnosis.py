@@ -1,6 +1,6 @@
 """The `doctor` screen."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TextIO
 
 from rich.console import Group, RenderableType
@@ -34,7 +34,7 @@ def _blocks(diagnosis: Diagnosis) -> Iterator[RenderableType]:
         if fault.places:
             rows.insert(0, ("where", listing(fault.places, most=3)))
         if numbers := diagnosis.steps_for(fault):
-            rows.append(("fix", f"Step{'s' * (len(numbers) > 1)} {listing(numbers)}."))
+            rows.append(("fix", f"{_name_steps(numbers).capitalize()}."))
         details = labelled((text(f"  {label}", "dim"), text(words)) for label, words in rows)
         yield Group(text(fault.code, STYLES[fault.severity]), details)
     if diagnosis.steps:
@@ -43,16 +43,21 @@ def _blocks(diagnosis: Diagnosis) -> Iterator[RenderableType]:
         yield Group(text("Fix it in this order", "bold"), steps)
     notes = list(diagnosis.notes)
     if automatic := [n for n, step in enumerate(diagnosis.steps, start=1) if step.is_automatic]:
-        plural = "s" * (len(automatic) > 1)
-        notes.insert(0, f"`swarm-gpu-agent doctor --fix` does step{plural} {listing(automatic)}.")
+        notes.insert(0, f"`swarm-gpu-agent doctor --fix` does {_name_steps(automatic)}.")
     if notes:
         yield labelled((text("note", "bold"), text(note)) for note in notes)
+
+
+def _name_steps(numbers: Collection[int]) -> str:
+    return f"{'steps' if len(numbers) > 1 else 'step'} {listing(numbers)}"
 
 
 def _step(step: Remedy) -> Text:
     needs = _RESTART_NEEDS[step.needs]
     if step.kind == "apply":
         needs = "" if step.needs == "restart" else "That restarts nothing."
-    wait = step.wait or "--fix leaves this to you." * step.by_hand
+    wait = step.wait
+    if step.by_hand and not wait:
+        wait = "--fix leaves this to you."
     lines = (text(step.text), text(wait, "yellow"), text(needs, "dim"), text(step.otherwise))
     return Text("\n").join(line for line in lines if line)

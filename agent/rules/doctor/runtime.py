@@ -65,8 +65,10 @@ def faults(setup: DockerdSetup, engine: Engine | None, toolkit: Toolkit | None) 
             missing = fault("runtime-missing", f"The gate is the default, but {lack}.", remedy)
             yield replace(missing, effect=_NO_CONTAINER) if starts else missing
     elif not nvidia:
-        remedies = [*[_INSTALL] * is_absent, _register(name, setup, toolkit)]
-        remedies += [_make_default(name, setup, toolkit)] * (default.text != name)
+        remedies = [_INSTALL] if is_absent else []
+        remedies.append(_register(name, setup, toolkit))
+        if default.text != name:
+            remedies.append(_make_default(name, setup, toolkit))
         yield fault("runtime-missing", "No NVIDIA runtime is registered.", *remedies)
         return
     elif default.text != name:

@@ -38,8 +38,10 @@ def faults(
         )
         yield Fault("invalid-toml", message, effect, (bad.place,), (Remedy("repair-file", text),))
         return
-    too_early = "Not before the toolkit reads Swarm's assignment: tasks would get every GPU."
-    yield from _denies_devices(toolkit, wait or too_early * ignores_swarm(toolkit))
+    too_early = wait
+    if ignores_swarm(toolkit) and not wait:
+        too_early = "Not before the toolkit reads Swarm's assignment: tasks would get every GPU."
+    yield from _denies_devices(toolkit, too_early)
     if ignores_swarm(toolkit):
         text = "Upgrade the toolkit to 1.19.0 or later, or turn on the agent's gate."
         otherwise = (
@@ -60,8 +62,9 @@ def faults(
 
 
 def rejected_setting(toolkit: Toolkit) -> Unparsable | None:
-    has_jit = not _is_before_1_18(toolkit)
-    modes = ("auto", "legacy", "cdi", "csv", *["jit-cdi"] * has_jit)
+    modes = ["auto", "legacy", "cdi", "csv"]
+    if not _is_before_1_18(toolkit):
+        modes.append("jit-cdi")
     if toolkit.mode in modes:
         return toolkit.unparsable
     problem = f"its mode is {toolkit.mode!r}, and this version has {listing(modes)}"

@@ -91,5 +91,7 @@ def reload_revokes_access(snapshot: Snapshot) -> bool | None:
 
 def _advertises_only_present_gpus(snapshot: Snapshot) -> bool:
     live = offer.gpu_entries(snapshot.engine.resources if snapshot.engine else (), snapshot.kind)
-    present = {*(gpu.uuid for gpu in snapshot.gpus), *[assignment.ALL] * snapshot.wsl}
+    present = {gpu.uuid for gpu in snapshot.gpus}
+    if snapshot.wsl:
+        present.add(assignment.ALL)
     return present.issuperset(assignment.gpu_of(entry.partition("=")[2]) for entry in live)

@@ -56,7 +56,9 @@ def findings(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Find
 
 
 def _fault(subject: str, name: str, lost: bool, xids: list[int], on_it: list[Workload]) -> Finding:
-    symptoms = ["does not answer"] * lost + [f"logged Xid {listing(xids)}"] * bool(xids)
+    symptoms = ["does not answer"] if lost else []
+    if xids:
+        symptoms.append(f"logged Xid {listing(xids)}")
     tasks = listing(name_container(workload.container) for workload in on_it)
     xid_fix = (
         "Drain the node, then reboot it; or reset the GPU and run `swarm-gpu-agent reset faults`."
