@@ -125,6 +125,7 @@ class Container:
     access: Access | None = None
     claim: Claim | None = None  # None: the gate gave it nothing, if `claim_known`
     claim_known: bool = True
+    told_to_stop: bool | None = False  # Docker calls it running all the while that it shuts down
 
     @property
     def title(self) -> str:
