@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TypeVar
 
+from agent.config import Config
 from agent.errors import NoAnswerError
 from agent.host.kernel import Kernel
+from agent.host.machine import Docker
 from agent.host.state_files import Stores
 from agent.host.store import Store
-from agent.model.seen import Gap, Gpu, SeenGpus
+from agent.model.seen import Gap, Gpu, SeenGpus, Snapshot
 from agent.model.stored import KeptXids, Ledger, Pause
 from agent.rules.verify import health
 
@@ -19,12 +22,30 @@ class Recall:
     def __init__(self, stores: Stores, kernel: Kernel) -> None:
         self._stores = stores
         self._kernel = kernel
+        self._config = Config()
         self._gaps: dict[object, Gap] = {}
         self.xids_watched = False
 
     @property
     def gaps(self) -> list[Gap]:
         return list(self._gaps.values())
+
+    def refresh(self, docker: Docker, config: Config) -> None:
+        """Reads what is too slow for every snapshot. Call it after each listing of containers."""
+        self._config = config
+
+    def complete(self, snapshot: Snapshot) -> Snapshot:
+        """The snapshot, with what is known of the past."""
+        pause, ledger = self.pause(), self.ledger()
+        xids = self.xids(self._config.health.xids).xids
+        return replace(
+            snapshot,
+            pause=pause,
+            ledger=ledger,
+            xids=xids,
+            xids_watched=self.xids_watched,
+            gaps=(*snapshot.gaps, *self.gaps),
+        )
 
     def pause(self) -> Pause | None:
         pause = self._read(self._stores.pause)
