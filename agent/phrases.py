@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from agent.allocation.assignment import ALL
 from agent.model.seen import Container, Gpu
 
+TURN_ON_THE_GATE = "turn on the gate (set `gate.enabled: true`, then run `swarm-gpu-agent sync`)"
+
 
 def listing(items: Iterable[object], most: int = 8) -> str:
     """As in: a, b and c."""

@@ -15,6 +15,7 @@ Code = Literal[
     "unreserved-use",
     "invalid-assignment",
     "gpu-fault",
+    "start-failing",
     "restart-pending",
     "poor-placement",
     "evidence-missing",

@@ -98,6 +98,7 @@ class GpuUse:
     pid: int
     process: str
     container: str  # empty for a host process
+    by_exec: bool = False  # `docker exec` or a health check started it, or an ancestor of it
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,18 @@ class Container:
     @property
     def title(self) -> str:
         return self.task or self.name
+
+
+@dataclass(frozen=True)
+class FailedStart:
+    """A container that asked for a GPU, and that the runtime would not start."""
+
+    container: str
+    name: str
+    service: str
+    at: float
+    error: str
+    retried: bool = False  # something starts it again by itself, or was meant to
 
 
 @dataclass(frozen=True)
@@ -170,6 +183,8 @@ class Snapshot:
     ledger: Ledger | None = field(default_factory=Ledger)
     wsl: bool = False
     newer_than_gpus: tuple[str, ...] = ()  # containers that may be on MIG instances not yet listed
+    failed_starts: tuple[FailedStart, ...] | None = ()
+    inventory_problem: str = ""  # why the gate cannot read its inventory
     taken_at: float = field(default=0.0, compare=False)
 
     @property

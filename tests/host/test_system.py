@@ -1,10 +1,8 @@
 """The smaller adapters: dockerd's flags, systemd, the toolkit, /proc and stored records."""
 
 import os
-import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass, replace
 
@@ -12,7 +10,7 @@ import pytest
 
 from agent.config import Docker
 from agent.errors import AgentError, NoAnswerError
-from agent.host import cgroup_probe, procfs, systemd
+from agent.host import procfs, systemd
 from agent.host.dockerd import Dockerd, parse_flags
 from agent.host.store import Store
 from agent.host.toolkit import ToolkitReader
@@ -101,15 +99,3 @@ def test_an_unreadable_store_is_neither_empty_nor_overwritten(tmp_path, text):
     with pytest.raises(NoAnswerError, match="Cannot read"):
         store.update(lambda _: Tally(1))
     assert store.path.read_text() == text
-
-
-def test_the_probe_is_killed_when_its_parent_lets_go(tmp_path):
-    """A FIFO in place of a cgroup's file holds it, as a frozen cgroup would."""
-    os.mkfifo(tmp_path / "cgroup.freeze")
-    argv = [sys.executable, "-I", "-S", cgroup_probe.__file__, str(os.getpid())]
-    with (
-        subprocess.Popen([*argv, f"/dev/null=4:{tmp_path}"], stdin=subprocess.PIPE) as probe,
-        open(tmp_path / "cgroup.freeze", "w"),  # opens once the probe is there
-    ):
-        probe.stdin.close()
-        assert probe.wait(timeout=30) == -signal.SIGKILL

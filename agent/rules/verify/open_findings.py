@@ -70,6 +70,8 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
         return snapshot.engine is not None and snapshot.configured is not None
     if finding.code == "breaker-open":
         return snapshot.ledger is not None
+    if finding.code == "start-failing":
+        return snapshot.failed_starts is not None and snapshot.containers is not None
     unread = set(finding.gpus).difference(snapshot.use_known)
     if snapshot.gpus_complete:  # nobody uses a MIG instance that is gone
         unread.intersection_update(gpu.uuid for gpu in snapshot.gpus)
