@@ -203,7 +203,7 @@ class Sync:
         """Stops every container. If dockerd does not come back, the agent's edit is undone."""
         self.check(plan)
         try:
-            self._machine.dockerd.restart(plan.launch)
+            self._machine.dockerd.restart(plan.launch, lambda: None)
         except AgentError as failure:
             if not plan.launch.under_systemd:
                 raise
@@ -262,7 +262,7 @@ class Sync:
         else:
             done = f"{path} was left as it is, since no backup holds its other settings"
         try:
-            self._machine.dockerd.restart(plan.launch)
+            self._machine.dockerd.restart(plan.launch, lambda: None)
         except AgentError:
             return f"{done}, and dockerd is still DOWN."
         return f"{done}, and dockerd is running again."

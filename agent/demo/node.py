@@ -139,7 +139,8 @@ class SimulatedNode:
         default = gate.default_runtime(daemon_json.read(self.daemon_json).settings)
         self._engine = replace(self._engine, default_runtime=default)
 
-    def restart(self, launch: Launch) -> None:
+    def restart(self, launch: Launch, last_check: Callable[[], None]) -> None:
+        last_check()
         resources = offer.configured(launch, daemon_json.read(self.daemon_json).settings)
         self._engine = replace(self._engine, resources=resources)
 

@@ -5,13 +5,14 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from agent import config
 from agent.errors import AgentError, NoAnswerError
-from agent.host import commands, docker_socket, files, procfs, systemd
-from agent.model.setup import Launch, Place, UnitState
+from agent.host import commands, docker_socket, files, procfs, systemd, unit_file
+from agent.model.setup import Launch, Place
 
 _DEFAULT_FILE = "/etc/docker/daemon.json"
 _SNAP_FILE = "/var/snap/docker/current/config/daemon.json"
@@ -46,30 +47,16 @@ def locate_flags(
 ) -> dict[str, tuple[Place, ...]]:
     """The last line that sets each value. A flag that no file has is left out."""
     sightings: dict[str, dict[str, Place]] = {}
-    for file in files:
-        with contextlib.suppress(OSError):
-            for number, line in enumerate(file.read_text(errors="replace").split("\n"), start=1):
-                words = re.sub(r"^\s*[#;].*|^\s*\w+=(\W*\w+=)?|[\"'\\]", " ", line).split()
-                for flag, values in parse_flags(words).items():
-                    place = Place(str(file), number)
-                    sightings.setdefault(flag, {}).update(dict.fromkeys(("", *values), place))
+    for setting in unit_file.settings(files):
+        for place, text in setting.parts:
+            words = re.sub(r"^\W*\w+=|[\"']", " ", text).split()  # as in Environment="OPTS=..."
+            for flag, values in parse_flags(words).items():
+                sightings.setdefault(flag, {}).update(dict.fromkeys(("", *values), place))
     return {
         flag: tuple(sightings[flag].get(value, sightings[flag][""]) for value in values)
         for flag, values in flags.items()
         if flag in sightings
     }
-
-
-def unit_on_disk(
-    unit: str,
-) -> tuple[UnitState, dict[str, tuple[str, ...]], dict[str, tuple[Place, ...]]]:
-    """With the flags that systemd would load now, and their places."""
-    service = systemd.service(unit)
-    lines = service.command_lines if service else ([],)
-    flags = parse_flags(lines[-1][1:])
-    is_edited = _is_dockerd(lines[-1]) and flags != parse_flags(lines[0][1:])
-    state = UnitState(unit, is_edited, *systemd.condition(unit))
-    return state, flags, locate_flags(flags, service.files if service else ())
 
 
 def missing(programs: Iterable[str]) -> tuple[str, ...]:
@@ -113,8 +100,19 @@ class Dockerd:
         default = _SNAP_FILE if not lines and Path(_SNAP_FILE).exists() else _DEFAULT_FILE
         file = self._settings.daemon_json or folder / flags.get("config-file", (default,))[-1]
         program = lines[0][0] if lines else "dockerd"
-        places = locate_flags(flags, service.files) if service else {}
-        return Launch(program, str(file), flags, service is not None, started_at, places)
+        launch = Launch(program, str(file), flags, started_at=started_at)
+        return self._with_unit(launch, service) if service else launch
+
+    def _with_unit(self, launch: Launch, service: systemd.Service) -> Launch:
+        loaded, on_disk = service.command_lines[0], service.command_lines[-1]
+        edited = None
+        if _is_dockerd(on_disk) and parse_flags(on_disk[1:]) != parse_flags(loaded[1:]):
+            edited = parse_flags(on_disk[1:])
+        sources = (*service.files, *systemd.traces_of_change(self._settings.unit))
+        launch = replace(
+            launch, under_systemd=True, edited_flags=edited, sources=tuple(map(str, sources))
+        )
+        return replace(launch, flag_places=locate_flags(launch.next_flags, service.files))
 
     def objection(self, launch: Launch, text: str) -> str | None:
         """What dockerd itself has against this daemon.json. Before 23.0 it cannot be asked."""
@@ -145,13 +143,13 @@ class Dockerd:
             return Path(data_root, "swarm", "docker-state.json").exists()
         return False
 
-    def restart(self, launch: Launch) -> None:
+    def restart(self, launch: Launch, last_check: Callable[[], None]) -> None:
         if not launch.under_systemd:
             raise AgentError(
                 f"dockerd is not run by the systemd unit {self._settings.unit}.",
                 "Restart it the way you started it, or set docker.unit in the config.",
             )
-        systemd.restart(self._settings.unit)
+        systemd.restart(self._settings.unit, last_check)
 
     def reload(self, launch: Launch) -> None:
         service = systemd.service(self._settings.unit) if launch.under_systemd else None

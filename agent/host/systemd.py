@@ -3,13 +3,13 @@
 import contextlib
 import os
 import re
-import shlex
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from agent.errors import AgentError
-from agent.host import commands
+from agent.host import commands, unit_file
 from agent.model.setup import Place, Unparsable
 
 _RESTART_TIMEOUT = 300.0
@@ -61,7 +61,7 @@ def service(unit: str) -> Service | None:
     loaded = re.search(r"argv\[\]=(.*?) ; ignore_errors=", "".join(shown.get("ExecStart", ())))
     if loaded is None:
         return None
-    variables = _assignments(_words(" ".join(shown.get("Environment", ()))))
+    variables = _assignments(unit_file.words(" ".join(shown.get("Environment", ()))))
     listed = shown.get("EnvironmentFiles", ())
     environment_files = [Path(entry.rpartition(" (")[0]) for entry in listed]
     for file in environment_files:
@@ -69,8 +69,7 @@ def service(unit: str) -> Service | None:
     unit_files = _unit_files(unit, shown)
     lines = [loaded[1].split()]
     if shown["NeedDaemonReload"] == ["yes"]:
-        settings = (line.partition("=") for file in unit_files for line in _logical_lines(file))
-        lines += [_words(value) for name, _, value in settings if name.strip() == "ExecStart"][-1:]
+        lines += [unit_file.words(start.value) for start in unit_file.exec_starts(unit_files)[-1:]]
     return Service(
         int(shown["MainPID"][0]),
         tuple(expand(line, variables) for line in lines),
@@ -85,12 +84,8 @@ def condition(unit: str) -> tuple[bool, Unparsable | None]:
     if not shown:
         return False, None
     has_failed = shown["ActiveState"] == ["failed"] or shown["SubState"] == ["auto-restart"]
-    files, starts = _unit_files(unit, shown), list[Place]()
-    for file in files:
-        with contextlib.suppress(OSError):
-            for number, line in enumerate(file.read_text(errors="replace").split("\n"), start=1):
-                if setting := re.match(r"\s*ExecStart\s*=\s*(\S?)", line):
-                    starts = [*starts, Place(str(file), number)] if setting[1] else []
+    files = _unit_files(unit, shown)
+    starts = [start.place for start in unit_file.exec_starts(files)]
     if len(starts) > 1:
         return has_failed, Unparsable(starts[-1], "this needs an empty `ExecStart=` line before it")
     if shown["LoadState"] != ["loaded"]:
@@ -102,22 +97,13 @@ def condition(unit: str) -> tuple[bool, Unparsable | None]:
 def _unit_files(unit: str, shown: dict[str, list[str]]) -> list[Path]:
     drop_ins = {Path(path) for path in " ".join(shown.get("DropInPaths", ())).split()}
     drop_ins.update(Path(f"/etc/systemd/system/{unit}.d").glob("*.conf"))
-    return [Path(shown["FragmentPath"][0]), *sorted(drop_ins, key=lambda path: (path.name, path))]
+    return unit_file.with_drop_ins(Path(shown["FragmentPath"][0]), drop_ins)
 
 
 def read_environment_file(path: Path) -> dict[str, str]:
-    variables = _assignments(_logical_lines(path))
+    variables = {setting.name: setting.value for setting in unit_file.settings([path])}
     quoted = {name: re.fullmatch(r"""(["'])(.*)\1""", text) for name, text in variables.items()}
     return variables | {name: match[2] for name, match in quoted.items() if match}
-
-
-def _logical_lines(path: Path) -> list[str]:
-    try:
-        text = path.read_text(errors="replace")
-    except OSError:
-        return []
-    lines = (line.strip() for line in text.replace("\\\n", " ").split("\n"))
-    return [line for line in lines if not line.startswith(("#", ";"))]
 
 
 def _assignments(lines: list[str]) -> dict[str, str]:
@@ -130,22 +116,22 @@ def expand(words: list[str], variables: dict[str, str]) -> list[str]:
     expanded = []
     for word in words:
         if re.fullmatch(r"\$\w+", word):
-            expanded += _words(variables.get(word[1:], ""))
+            expanded += unit_file.words(variables.get(word[1:], ""))
         else:
             expanded.append(re.sub(r"\$\{(\w+)\}", lambda m: variables.get(m[1], ""), word))
     return expanded
 
 
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError:  # an unclosed quote
-        return text.split()
+def traces_of_change(unit: str) -> list[Path]:
+    """Besides a unit's own files: what changes with a new drop-in, and with a daemon-reload."""
+    return [Path(f"/etc/systemd/system/{unit}.d"), Path("/run/systemd/generator")]
 
 
-def restart(unit: str) -> None:
+def restart(unit: str, last_check: Callable[[], None]) -> None:
+    """`last_check` runs when nothing else stands before the restart, and may raise."""
     # docker.service allows three starts a minute, which a failed start uses up.
     commands.run("systemctl", "reset-failed", "--", unit)
+    last_check()
     if commands.run("systemctl", "restart", "--", unit, timeout=_RESTART_TIMEOUT).returncode:
         raise AgentError(f"{unit} did not start.", f"See `journalctl -u {unit}`.")
 

@@ -11,6 +11,8 @@ ACCEPT_MOUNTS = "accept-nvidia-visible-devices-as-volume-mounts"
 MODE = (NVIDIA_RUNTIME, "mode")
 NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
 
+Flags = dict[str, tuple[str, ...]]
+
 
 @dataclass(frozen=True)
 class Place:
@@ -35,6 +37,7 @@ class UnitState:
 
     name: str = "docker.service"
     is_edited: bool = False  # its flags on disk are not those that systemd has loaded
+    # Only `doctor` and `snapshot` ask for these.
     has_failed: bool = False
     unparsable: Unparsable | None = None
 
@@ -53,8 +56,8 @@ class DockerdSetup:
     default_cgroup_driver: str | None = None
     gate_is_gone: bool = False  # its stub
     missing_programs: tuple[str, ...] = ()  # of its runtimes
-    # These are slow to find out, so only `doctor` and `snapshot` have them.
     unit: UnitState = field(default_factory=UnitState)
+    # These are slow to find out, so only `doctor` and `snapshot` have them.
     unknown_keys: tuple[str, ...] = ()
     objection: str = ""
 
@@ -82,10 +85,18 @@ class Launch:
 
     program: str
     config_file: str
-    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by long name
+    # By long name. After an edit to its unit, both those that systemd has loaded and the new ones.
+    flags: Flags = field(default_factory=dict)
     under_systemd: bool = False
     started_at: float | None = None  # of the dockerd that runs now
     flag_places: dict[str, tuple[Place, ...]] = field(default_factory=dict)  # one for each value
+    edited_flags: Flags | None = None  # its unit's on disk, while systemd has loaded others
+    sources: tuple[str, ...] = ()  # paths, one of which changes whenever any of this does
+
+    @property
+    def next_flags(self) -> Flags:
+        """As they stand on disk, which is how the next boot will find them."""
+        return self.flags if self.edited_flags is None else self.edited_flags
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from pathlib import Path
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError
-from agent.host import daemon_json, dockerd, json_edit
+from agent.host import daemon_json, dockerd, files, json_edit, systemd
 from agent.host.machine import Machine
 from agent.model.seen import Engine, Gap
-from agent.model.setup import DockerdSetup, Launch, Toolkit
+from agent.model.setup import DockerdSetup, Launch, Toolkit, UnitState
 from agent.observe.dockerd_config import DockerdConfig, resource_kind
 from agent.rules.advertise import blockers, offer
 from agent.rules.doctor import options, runtime
@@ -20,7 +20,7 @@ from agent.rules.verify import redact
 class SetupWatch:
     def __init__(self, machine: Machine, config: Config) -> None:
         self._machine = machine
-        self._engine: Engine | None = None
+        self._situation: object = None
         # These three can hold secrets, so the snapshot gets `dockerd` in their place.
         self.launch: Launch | None = None
         self.file: daemon_json.DaemonJson | None = None
@@ -35,7 +35,7 @@ class SetupWatch:
         self.file = self.config = self.dockerd = None
         gate_is_gone = not config.gate.path.exists()
         try:
-            self._read_dockerd(engine, gate_is_gone)
+            self._read_dockerd(config, engine, gate_is_gone)
         except AgentError as error:
             self.gaps.append(Gap("dockerd-config", error.cause, error.fix))
         self.toolkit = self._machine.toolkit(runtime.toolkit_program(self.dockerd))
@@ -49,10 +49,9 @@ class SetupWatch:
         if self.dockerd is None:
             return
         with contextlib.suppress(AgentError):
-            unit, flags, places = dockerd.unit_on_disk(config.docker.unit)
+            has_failed, unparsable = systemd.condition(config.docker.unit)
+            unit = replace(self.dockerd.unit, has_failed=has_failed, unparsable=unparsable)
             self.dockerd = replace(self.dockerd, unit=unit)
-            if unit.is_edited:
-                self.dockerd = replace(self.dockerd, flags=redact.flags(flags), flag_places=places)
         program, launch, file = self._machine.dockerd, self.launch, self.file
         if launch is None or file is None:
             return
@@ -65,15 +64,25 @@ class SetupWatch:
             objection = redact.without_values(objection, file.settings)
             self.dockerd = replace(self.dockerd, unknown_keys=unknown, objection=objection)
 
-    def _read_dockerd(self, engine: Engine | None, gate_is_gone: bool) -> None:
-        # Asking systemd is costly, so the flags stand while dockerd stays the same.
-        if self.launch is None or engine != self._engine:
-            self.launch = None
-            self.launch, self._engine = self._machine.dockerd.launch(), engine
-        launch = self.launch
+    def _current_launch(self, engine: Engine | None) -> Launch:
+        """Asking systemd is costly, so its answer stands while dockerd and its files stay alike."""
+
+        def situation(launch: Launch) -> object:
+            return engine, [files.stamp(Path(source)) for source in launch.sources]
+
+        known, self.launch = self.launch, None
+        if known is None or known.edited_flags is not None or situation(known) != self._situation:
+            known = self._machine.dockerd.launch()
+            self._situation = situation(known)
+        self.launch = known
+        return known
+
+    def _read_dockerd(self, config: Config, engine: Engine | None, gate_is_gone: bool) -> None:
+        launch = self._current_launch(engine)
         setup = DockerdSetup(
             launch.config_file,
-            flags=redact.flags(launch.flags),
+            flags=redact.flags(launch.next_flags),
+            unit=UnitState(config.docker.unit, is_edited=launch.edited_flags is not None),
             flag_places=launch.flag_places,
             stopped=engine is None and launch.started_at is None,
             default_cgroup_driver=dockerd.default_cgroup_driver(),

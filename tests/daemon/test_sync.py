@@ -23,7 +23,7 @@ READING = NvmlReading(GPUS, complete=True)
 class FragileNode(SimulatedNode):
     """Its dockerd does not start with GPUs in the file."""
 
-    def restart(self, launch):
+    def restart(self, launch, last_check):
         self.restarts = getattr(self, "restarts", 0) + 1
         if "GPU-" in self.daemon_json.read_text():
             raise AgentError("docker.service did not start.", "See the journal.")

@@ -43,7 +43,7 @@ def in_file(settings: Mapping[str, Any], path: str) -> tuple[str, ...]:
 
 def configured(launch: Launch, settings: Mapping[str, Any]) -> tuple[str, ...]:
     """What dockerd will advertise after its next start."""
-    return launch.flags.get(FLAG) or in_file(settings, launch.config_file)
+    return launch.next_flags.get(FLAG) or in_file(settings, launch.config_file)
 
 
 def ignored_in_file(settings: Mapping[str, Any]) -> tuple[str, ...]:

@@ -9,7 +9,8 @@ from agent.model.seen import Snapshot, Source
 from agent.model.setup import DockerdSetup, Place, Toolkit
 from agent.phrases import listing
 from agent.rules.advertise import offer
-from agent.rules.doctor import dockerd, options, order, runtime, toolkit
+from agent.rules.advertise.pending import pending_restart
+from agent.rules.doctor import dockerd, order, runtime, toolkit
 from agent.rules.doctor.resources import TURN_GATE_ON, Resources
 from agent.rules.verify.causes import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revokes_access
 
@@ -31,6 +32,8 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
     if snapshot.engine is None:
         state = "is not running" if stopped else "does not answer"
         notes.append(f"dockerd {state}, so only its next start was judged.")
+    if setup is not None and setup.unit.is_edited:
+        notes.append(f"systemd has not loaded the edited flags of {setup.unit.name}.")
     if setup is not None and setup.unit.has_failed and not found:
         fix = f"See `journalctl -u {setup.unit.name}`."
         found.append(_blind("dockerd has failed, and not for a reason that doctor knows.", fix))
@@ -79,8 +82,7 @@ def _dockerd_faults(snapshot: Snapshot, setup: DockerdSetup, resources: Resource
         found += runtime.faults(setup, snapshot.engine, snapshot.toolkit)
     if setup.objection and not any(fault.stops_dockerd for fault in found):
         found.append(dockerd.objection(setup))
-    if not any(remedy.needs == "restart" for fault in found for remedy in fault.remedies):
-        found += _restart_pending(snapshot, setup)
+    found += _restart_pending(snapshot, setup)
     return found
 
 
@@ -95,19 +97,9 @@ def _with_toolkit_step(fault: Fault, installed: Toolkit, resources: Resources) -
 
 
 def _restart_pending(snapshot: Snapshot, setup: DockerdSetup) -> Iterator[Fault]:
-    engine, driver = snapshot.engine, options.cgroup_driver(setup)
     flag_places = [place for places in setup.flag_places.values() for place in places]
     places = (flag_places[-1] if setup.unit.is_edited and flag_places else Place(setup.file),)
-    changes = ["has other flags than systemd has loaded"] * setup.unit.is_edited
-    if engine is not None and snapshot.configured is not None and not changes:
-        changes.append(offer.difference(engine.resources, snapshot.configured, snapshot.kind))
-        if driver and engine.cgroup_driver and driver != engine.cgroup_driver:
-            changes.append(f"sets the cgroup driver to {driver}")
-        if engine.live_restore and not any(
-            fault.code == "live-restore" for fault in dockerd.faults(setup)
-        ):
-            changes.append("turns live restore off")
-    if change := "; ".join(filter(None, changes)):
+    if change := pending_restart(snapshot):
         message = f"dockerd's config has been changed: it {change}."
         effect, remedy = "Tasks still get the old settings.", Remedy("apply", "", needs="restart")
         yield Fault("restart-pending", message, effect, places, (remedy,), "warning")

@@ -6,13 +6,11 @@ from typing import get_args
 
 from agent.model.diagnosis import Fault, Remedy, RemedyKind
 from agent.model.setup import DockerdSetup
+from agent.rules.advertise.pending import RELOAD_THE_UNIT
 
 _ORDER: tuple[RemedyKind, ...] = get_args(RemedyKind)
 _MAX_SENTENCES = 4
 _FOR_NEW_CONTAINERS = ("edit-toolkit", "upgrade-toolkit", "grant-access", "sync")
-_UNIT_RELOAD = (
-    "`systemctl daemon-reload`, which can take the GPUs from running containers, and then "
-)
 
 
 def merged(faults: Iterable[Fault]) -> list[Fault]:
@@ -41,7 +39,7 @@ def steps(faults: Sequence[Fault], setup: DockerdSetup, has_tasks: bool) -> tupl
 def _apply(remedies: Sequence[Remedy], setup: DockerdSetup) -> Remedy:
     unit = setup.unit.name.removesuffix(".service")
     edits_unit = setup.unit.is_edited or any(r.kind == "edit-flags" for r in remedies)
-    first = _UNIT_RELOAD if edits_unit else ""
+    first = f"{RELOAD_THE_UNIT}, and then " if edits_unit else ""
     if setup.stopped:
         command = f"`systemctl reset-failed {unit}; systemctl start {unit}`"
         return Remedy("apply", f"Start dockerd: run {first}{command}.", needs="restart")

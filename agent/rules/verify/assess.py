@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from agent.config import Config
 from agent.model.judged import SEVERITY_RANK, Assessment, Finding, Verdict, Workload
 from agent.model.seen import Gap, Snapshot
-from agent.rules.advertise import offer
+from agent.rules.advertise import offer, pending
 from agent.rules.respond import ledger
 from agent.rules.verify import answers, health, topology
 from agent.rules.verify.causes import gate_is_on
@@ -51,17 +51,19 @@ def _advertised(snapshot: Snapshot) -> list[str]:
 
 
 def _restart_pending(snapshot: Snapshot) -> Iterator[Finding]:
-    if snapshot.engine is None or snapshot.configured is None:
+    change = pending.pending_restart(snapshot)
+    if not change:
         return
-    if change := offer.difference(snapshot.engine.resources, snapshot.configured, snapshot.kind):
-        yield Finding(
-            "restart-pending",
-            "warning",
-            subject="dockerd",
-            message=f"dockerd's config has changed since it started: it {change}.",
-            fix="A restart stops every container, so drain the node first. "
-            "Then run `swarm-gpu-agent sync --restart-docker`.",
-        )
+    commands = "`swarm-gpu-agent sync --restart-docker`"
+    if pending.awaits_unit_reload(snapshot):
+        commands = f"{pending.RELOAD_THE_UNIT}, and {commands}"
+    yield Finding(
+        "restart-pending",
+        "warning",
+        subject="dockerd",
+        message=f"dockerd's config has changed since it started: it {change}.",
+        fix=f"A restart stops every container, so drain the node first. Then run {commands}.",
+    )
 
 
 def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
