@@ -8,8 +8,8 @@ from pathlib import Path
 
 from agent.errors import AgentError
 from agent.host import files, toolkit
-from agent.host.daemon_json import DaemonJson
 from agent.host.machine import Dockerd
+from agent.model.daemon_json import DaemonJson
 from agent.model.diagnosis import Edit, Remedy
 from agent.model.setup import Launch
 from agent.observe.setup_watch import SetupWatch

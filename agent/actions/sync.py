@@ -11,9 +11,9 @@ from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError, DockerStoppedError, NoAnswerError
 from agent.host import daemon_json, files
-from agent.host.daemon_json import DaemonJson
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
+from agent.model.daemon_json import DaemonJson
 from agent.model.seen import Container, Engine, NvmlReading
 from agent.model.setup import Launch
 from agent.observe.dockerd_config import DockerdConfig, resource_kind

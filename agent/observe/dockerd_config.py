@@ -10,6 +10,7 @@ from agent.errors import NoAnswerError
 from agent.host import daemon_json
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
+from agent.model.daemon_json import DaemonJson
 from agent.model.seen import Engine
 from agent.model.setup import Launch
 from agent.rules.advertise import offer
@@ -18,7 +19,7 @@ from agent.rules.advertise import offer
 @dataclass(frozen=True)
 class DockerdConfig:
     launch: Launch
-    file: daemon_json.DaemonJson
+    file: DaemonJson
     resources: tuple[str, ...]  # for dockerd's next start
 
     @classmethod

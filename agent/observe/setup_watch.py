@@ -4,11 +4,13 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
+from agent import json_edit
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError
-from agent.host import daemon_json, dockerd, files, json_edit, systemd
+from agent.host import daemon_json, dockerd, files, systemd
 from agent.host.machine import Machine
+from agent.model.daemon_json import DaemonJson, UnparsableError
 from agent.model.seen import Engine, Gap
 from agent.model.setup import DockerdSetup, Launch, Toolkit, UnitState
 from agent.observe.dockerd_config import DockerdConfig, resource_kind
@@ -23,7 +25,7 @@ class SetupWatch:
         self._situation: object = None
         # These three can hold secrets, so the snapshot gets `dockerd` in their place.
         self.launch: Launch | None = None
-        self.file: daemon_json.DaemonJson | None = None
+        self.file: DaemonJson | None = None
         self.config: DockerdConfig | None = None
         self.dockerd: DockerdSetup | None = None
         self.toolkit: Toolkit | None = None
@@ -90,7 +92,7 @@ class SetupWatch:
         )
         try:
             self.file = file = daemon_json.read(Path(launch.config_file))
-        except daemon_json.UnparsableError as error:
+        except UnparsableError as error:
             self.dockerd = replace(setup, unparsable=error.unparsable)
             raise
         lines = json_edit.lines(file.text, options.OFTEN_NESTED)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from agent.errors import AgentError
 from agent.host import daemon_json, files
-from agent.host.json_edit import set_key
+from agent.json_edit import set_key
+from agent.model.daemon_json import parse
 
 
 @pytest.mark.parametrize(
@@ -51,12 +52,12 @@ def test_an_edit_changes_one_key_and_keeps_the_order(settings, indent, value):
 )
 def test_invalid_files_are_explained(tmp_path, raw, message):
     with pytest.raises(AgentError, match=message):
-        daemon_json.parse(tmp_path / "daemon.json", raw)
+        parse(tmp_path / "daemon.json", raw)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_byte_order_mark_is_read_but_not_written(tmp_path, encoding):
-    file = daemon_json.parse(tmp_path, '{"a": 1}'.encode(encoding))
+    file = parse(tmp_path, '{"a": 1}'.encode(encoding))
     assert file.with_settings({"a": 1}) is file
     assert file.with_settings({"a": 2}).raw == b'{"a": 2}'
 

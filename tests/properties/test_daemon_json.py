@@ -7,8 +7,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from agent.errors import AgentError
-from agent.host import daemon_json
-from agent.host.json_edit import set_key
+from agent.json_edit import set_key
+from agent.model.daemon_json import parse
 from tests.properties.texts import damaged, json_values
 
 PATH = Path("/etc/docker/daemon.json")
@@ -42,7 +42,7 @@ def test_a_new_key_leaves_every_typed_byte(text, value):
 
 def outcome(raw):
     try:
-        return daemon_json.parse(PATH, raw)
+        return parse(PATH, raw)
     except AgentError as error:
         return error
 
