@@ -36,6 +36,10 @@ def _all_as_list(value: object) -> object:
     return ["all"] if str(value).lower() == "all" else value
 
 
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
 def _kind(value: str) -> str:
     if not re.fullmatch(r"[\w./-]+", value, re.ASCII):
         raise ValueError(f"{value!r} is not a resource kind; write one word, such as NVIDIA-GPU")
@@ -68,18 +72,30 @@ def split_address(listen: str) -> tuple[str, int]:
     return host.strip("[]") or "0.0.0.0", int(port)
 
 
+def _is_host(host: str) -> bool:
+    try:
+        host.encode("idna")  # as the socket library will
+    except UnicodeError:
+        return False
+    return re.fullmatch(r"[\w.:%-]+", host) is not None
+
+
 def _listen(value: str | None) -> str | None:
     if value is None or value.lower() in ("", "off", "no", "false", "none"):
         return None
-    split_address(value)
+    host, _ = split_address(value)
+    if not _is_host(host):
+        raise ValueError(f"{host!r} is no address or host name; write one like 127.0.0.1:29835")
     return value
 
 
+AnyCase = BeforeValidator(_lower)
 Duration = Annotated[float, BeforeValidator(_seconds)]
 Period = Annotated[Duration, AfterValidator(_period)]
 Uuid = Annotated[str, AfterValidator(_uuid)]
 UuidOrAll = Annotated[str, AfterValidator(_uuid_or_all)]
 Kind = Annotated[str, AfterValidator(_kind)]
+DriftCode = Literal["wrong-gpu", "unreachable", "over-exposed", "double-booked"]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 
 
@@ -117,7 +133,7 @@ class Mig(Section):
 
 class Advertise(Section):
     write: bool = True
-    restart_docker: Literal["never", "when-idle"] = "never"
+    restart_docker: Annotated[Literal["never", "when-idle"], AnyCase] = "never"
 
 
 class Exemption(Section):
@@ -136,7 +152,7 @@ class Exemption(Section):
 class Verify(Section):
     interval: Period = 1.0
     resync: Period = 15.0
-    unreserved: Literal["allow", "warn", "deny"] = "warn"
+    unreserved: Annotated[Literal["allow", "warn", "deny"], AnyCase] = "warn"
     exempt: tuple[Exemption, ...] = ()
 
 
@@ -147,12 +163,9 @@ class Budget(Section):
 
 
 class Respond(Section):
-    action: Literal["alert", "dry-run", "restart"] = "alert"
+    action: Annotated[Literal["alert", "dry-run", "restart"], AnyCase] = "alert"
     grace: Duration = 30.0
-    codes: tuple[Literal["wrong-gpu", "unreachable", "over-exposed", "double-booked"], ...] = (
-        "wrong-gpu",
-        "unreachable",
-    )
+    codes: tuple[Annotated[DriftCode, AnyCase], ...] = ("wrong-gpu", "unreachable")
     plain_containers: bool = False
     replacement_timeout: Period = 120.0
     budget: Budget = Budget.model_construct()
@@ -160,7 +173,7 @@ class Respond(Section):
 
 class Gate(Section):
     enabled: bool = False
-    placement: Literal["swarm", "topology"] = "swarm"
+    placement: Annotated[Literal["swarm", "topology"], AnyCase] = "swarm"
     path: AbsolutePath = Path("/usr/local/lib/swarm-gpu-agent/gate")
     next_runtime: AbsolutePath | None = None
 
@@ -186,7 +199,7 @@ class Receiver(Section):
 
 
 class Webhook(Receiver):
-    format: Literal["json", "slack"] = "json"
+    format: Annotated[Literal["json", "slack"], AnyCase] = "json"
 
 
 class Alerts(Section):

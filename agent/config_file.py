@@ -11,10 +11,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from agent.config import Config
-from agent.encoding import decode_text, read_limited
+from agent.encoding import read_limited
 from agent.errors import ConfigError
 
-DEFAULT_PATH = Path("/etc/swarm-gpu-agent/config.yaml")
+_NULL = "tag:yaml.org,2002:null"
 _MAX_BYTES = 64 * 2**10
 _MAX_VALUES = 10_000  # with aliases spelt out
 _MAX_DEPTH = 10
@@ -33,53 +33,36 @@ _EXPECTED = {
 Location = tuple[str | int, ...]
 
 
+class _TextLoader(yaml.SafeLoader):
+    """Scalars stay text for the schema to type: YAML alone reads `off` as false and 1:30 as 90."""
+
+    yaml_constructors = {_NULL: yaml.SafeLoader.construct_yaml_null}  # noqa: RUF012
+
+
 def load_config(path: Path | None) -> Config:
-    """The config in `path`; with no path, the default file's if there is one."""
-    file = path or DEFAULT_PATH
+    """The config in `path`; with none, the defaults."""
+    if path is None:
+        return Config()
     try:
-        text = decode_text(read_limited(file, _MAX_BYTES))
+        data = read_limited(path, _MAX_BYTES)
     except FileNotFoundError:
-        if path is None:
-            return Config()
-        raise ConfigError(f"{file} does not exist.", "Check the path after --config.") from None
+        what = "is a link to a file that does" if path.is_symlink() else "does"
+        fix = "Restore it, or give the right path after --config. An empty file means the defaults."
+        raise ConfigError(f"The config {path} {what} not exist.", fix) from None
     except OSError as error:
         fix = "Check the path, or run as root."
-        raise ConfigError(f"Cannot read {file}: {error.strerror}.", fix) from None
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{file} is not UTF-8 (byte {error.start}).", _FIX) from None
-    return parse_config(text, str(file))
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.", fix) from None
+    return parse_config(data, str(path))
 
 
-class WatchedConfig:
-    """Cheap to ask often: the file is parsed again only when it has changed."""
-
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
-        self._loaded: tuple[object, Config | ConfigError] | None = None
-
-    def load(self) -> Config:
-        try:
-            status = (self._path or DEFAULT_PATH).stat()
-            stamp = (status.st_ino, status.st_ctime_ns, status.st_size)
-        except OSError:
-            stamp = None
-        if self._loaded is None or self._loaded[0] != stamp:
-            try:
-                self._loaded = stamp, load_config(self._path)
-            except ConfigError as error:
-                self._loaded = stamp, error
-        result = self._loaded[1]
-        if isinstance(result, ConfigError):
-            raise ConfigError(result.cause, result.fix)
-        return result
-
-
-def parse_config(text: str, file: str) -> Config:
-    lines: dict[Location, int] = {}
+def parse_config(source: bytes | str, file: str) -> Config:
     try:
-        data = _plain(yaml.compose(text, yaml.SafeLoader), (), lines)
+        loader = _TextLoader(source)
+        root = loader.get_single_node()
+        lines = _lines(root) if root else {}
+        data = loader.construct_document(root) if root else None
     except yaml.YAMLError as error:
-        raise ConfigError(_describe_syntax(error, text, file), _FIX) from None
+        raise ConfigError(_describe_syntax(error, file), _FIX) from None
     except (RecursionError, ValueError, OverflowError):
         raise ConfigError(f"{file} is nested too deep, or has a bad escape.", _FIX) from None
     try:
@@ -89,45 +72,57 @@ def parse_config(text: str, file: str) -> Config:
         raise ConfigError("\n".join(dict.fromkeys(problems)), _FIX) from None
 
 
-def _plain(node: yaml.Node | None, at: Location, lines: dict[Location, int]) -> Any:
-    """Scalars stay text for the schema to type: YAML alone reads `off` as false and 1:30 as 90."""
-    if node is None or node.tag.endswith(":null"):
-        return None
-    if len(lines) > _MAX_VALUES:
-        problem = f"with its aliases spelt out, the file has over {_MAX_VALUES} values"
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-    if len(at) > _MAX_DEPTH:
-        raise yaml.MarkedYAMLError(problem="this is nested too deep", problem_mark=node.start_mark)
+def _lines(root: yaml.Node) -> dict[Location, int]:
+    """The line of each key and item. It refuses a file past the limits before that is built."""
+    lines: dict[Location, int] = {}
+    waiting: list[tuple[yaml.Node, Location, int]] = [(root, (), 0)]
+    for _ in range(_MAX_VALUES):
+        node, at, depth = waiting.pop()
+        if depth > _MAX_DEPTH:
+            raise _problem("this is nested too deep", node)
+        for name, start, child in _children(node):
+            lines[(*at, name)] = start.start_mark.line + 1
+            waiting.append((child, (*at, name), depth + 1))
+        if not waiting:
+            return lines
+    raise _problem(f"with its aliases spelt out, the file has over {_MAX_VALUES} values", node)
+
+
+def _children(node: yaml.Node) -> Iterator[tuple[str | int, yaml.Node, yaml.Node]]:
+    """The key or number of each, the node with which it starts, and its value."""
     if isinstance(node, yaml.SequenceNode):
-        lines.update({(*at, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
-        return [_plain(item, (*at, i), lines) for i, item in enumerate(node.value)]
+        yield from ((number, item, item) for number, item in enumerate(node.value))
     if not isinstance(node, yaml.MappingNode):
-        return node.value
-    mapping = {}
+        return
+    set_on: dict[str, int] = {}
     for key, value in node.value:
         if not isinstance(key, yaml.ScalarNode):
-            raise yaml.MarkedYAMLError(problem="a key must be a word", problem_mark=key.start_mark)
-        name = key.value
-        if name in mapping:
-            problem = f"{name!r} is already set on line {lines[(*at, name)]}; merge the two"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-        lines[(*at, name)] = key.start_mark.line + 1
-        mapping[name] = _plain(value, (*at, name), lines)
-    return mapping
+            raise _problem("a key must be a word", key)
+        if key.value in set_on:  # PyYAML would keep the last, in silence
+            line = set_on[key.value]
+            raise _problem(f"{key.value!r} is already set on line {line}; merge the two", key)
+        set_on[key.value] = key.start_mark.line + 1
+        yield key.value, key, value
 
 
-def _describe_syntax(error: yaml.YAMLError, text: str, file: str) -> str:
+def _problem(text: str, node: yaml.Node) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=node.start_mark)
+
+
+def _describe_syntax(error: yaml.YAMLError, file: str) -> str:
     """Never quotes the line, which may hold a secret."""
+    if isinstance(error, yaml.reader.ReaderError) and error.encoding != "unicode":
+        return f"{file} is not UTF-8 (byte {error.position})."
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return f"{file} holds a control character, which YAML does not allow."
-    mark = error.problem_mark
-    problem = error.problem
-    if text[mark.index : mark.index + 1] == "\t":
+    mark, problem = error.problem_mark, error.problem
+    text = mark.buffer or ""
+    if text[mark.pointer : mark.pointer + 1] == "\t":
         problem = "YAML does not allow a tab here; use spaces"
     elif "\u00a0" in text:
         problem = f"{problem}; the file has non-breaking spaces, so retype them as plain ones"
     elif re.search(r"alias\b", f"{error.context} {problem}"):
-        problem = "a value that starts with * needs quotes around it"
+        problem = "a value that starts with * needs quotes around it, unless an & defines it"
     return f"{file}, line {mark.line + 1}, column {mark.column + 1}: {problem}."
 
 

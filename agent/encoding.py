@@ -1,6 +1,5 @@
 """Text as editors save it, within limits, and text that is safe to show."""
 
-import codecs
 import errno
 import json
 from pathlib import Path
@@ -55,10 +54,8 @@ def _short_int(digits: str) -> int:
 
 
 def decode_text(data: bytes) -> str:
-    """UTF-8, or whatever a byte order mark announces: PowerShell writes UTF-16."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    return data.decode("utf-8-sig")
+    """In whichever Unicode encoding an editor saved it: PowerShell writes UTF-16."""
+    return data.decode(json.detect_encoding(data))
 
 
 def printable(text: str) -> str:

@@ -83,6 +83,10 @@ def test_files_as_editors_save_them(tmp_path, data):
         ("gpus: {replicas: 2}", "gpus.replicas above 1 needs gate.enabled: true"),
         ("verify: {unreserved: deny}", "deny needs gate.enabled: true"),
         ("metrics: {listen: 9100}", "is not HOST:PORT"),
+        ("metrics: {listen: 'a..b:1'}", "'a..b' is no address or host name"),
+        ("metrics: {listen: 'http://a:1'}", "is no address or host name"),
+        ("a: &a {<<: *a}", "nested too deep"),
+        ("verify: {<<: x}", "line 1, column 14: expected a mapping"),
         ("alerts: {webhooks: [&a {name: x, url_file: /x}, *a]}", "the same name"),
         ("verify:\n  resync:\u00a01s\n  interval: 1s", "non-breaking spaces"),
         ("- a list", "expected `key: value` lines"),
@@ -98,6 +102,30 @@ def test_mistakes_are_named(text, message):
 def test_a_file_that_was_asked_for_must_exist(tmp_path):
     with pytest.raises(ConfigError, match="does not exist"):
         load_config(tmp_path / "typo.yaml")
+
+
+def test_a_file_in_a_legacy_encoding_is_named_as_such():
+    with pytest.raises(ConfigError, match=r"not UTF-8 \(byte 5\)"):
+        parse_config("# café\n".encode("cp1252"), "f.yaml")
+
+
+def test_receivers_can_share_settings_by_a_merge():
+    text = """
+    alerts:
+      webhooks:
+        - &chat {url: "http://a", format: slack, timeout: 9s}
+        - <<: *chat
+          url: http://b
+    """
+    _, second = parse_config(text, "f.yaml").alerts.webhooks
+    assert (second.url, second.format, second.timeout) == ("http://b", "slack", 9)
+
+
+def test_choices_are_taken_in_any_case_and_tags_change_nothing():
+    text = "respond: {action: RESTART, codes: [Wrong-GPU], grace: !!int 5}\nresource_kind: !x GPU"
+    config = parse_config(text, "f.yaml")
+    assert (config.respond.action, config.respond.codes) == ("restart", ("wrong-gpu",))
+    assert (config.respond.grace, config.resource_kind) == (5, "GPU")
 
 
 @pytest.mark.parametrize(

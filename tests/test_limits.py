@@ -14,6 +14,9 @@ from tests.scenes import PILE_UP, config, snapshot
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 30)}]\n" for n in range(1, 9)
 )
+MERGE_BOMB = "a0: &a0 {x: y}\n" + "".join(
+    f"a{n}: &a{n} {{<<: [{', '.join([f'*a{n - 1}'] * 99)}]}}\n" for n in range(1, 5)
+)
 SNAPSHOT = json.loads(snapshot_file.dumps(snapshot(*PILE_UP), config()))
 
 
@@ -25,6 +28,7 @@ def read_state(path):
     ("read", "text", "cause"),
     [
         (load_config, ALIAS_BOMB, "over 10000 values"),
+        (load_config, MERGE_BOMB, "over 10000 values"),
         (load_config, "a: &a [x]\n? [*a, *a]\n: b", "a key must be a word"),
         (load_config, "a: &a [*a]", "nested too deep"),
         (load_config, "- " * 5000, "nested too deep"),

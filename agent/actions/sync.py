@@ -13,11 +13,12 @@ from agent.errors import AgentError, DockerStoppedError, NoAnswerError
 from agent.host import daemon_json, files
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
-from agent.model.daemon_json import DaemonJson
+from agent.model.daemon_json import DaemonJson, parse
 from agent.model.seen import Container, Engine, NvmlReading
 from agent.model.setup import Launch
 from agent.observe.dockerd_config import DockerdConfig, resource_kind
-from agent.rules.advertise import blockers, gate, offer
+from agent.observe.would_start import obstacles_to_start
+from agent.rules.advertise import gate, offer
 
 _RELOAD_TIMEOUT = 15.0
 
@@ -147,19 +148,7 @@ class Sync:
 
     def check(self, plan: Plan) -> None:
         """Raises unless dockerd would start with the planned file."""
-        dockerd, launch, settings = self._machine.dockerd, plan.launch, plan.after.settings
-        data_root = settings.get("data-root") or launch.flags.get("data-root", ("",))[-1]
-        in_swarm = (
-            plan.engine.in_swarm
-            if plan.engine
-            else dockerd.joined_swarm(str(data_root or "/var/lib/docker"))
-        )
-        known_flags = dockerd.known_flags(launch)
-        causes = blockers.blockers(settings, launch, in_swarm=in_swarm, known_flags=known_flags)
-        if plan.after.has_byte_order_mark and known_flags and "validate" not in known_flags:
-            causes.append("It begins with a byte order mark; save it as plain UTF-8.")
-        if not causes and (objection := dockerd.objection(launch, plan.after.text)):
-            causes = [f"It says: {objection}."]
+        causes = obstacles_to_start(self._machine.dockerd, plan.launch, plan.after, plan.engine)
         if causes:
             raise AgentError(
                 f"dockerd would not start with {plan.before.path}, so it was left as it is. "
@@ -244,7 +233,7 @@ class Sync:
     def _backup_of(self, file: DaemonJson) -> DaemonJson | None:
         """None if restoring it would also undo what people have changed, such as the data root."""
         saved = daemon_json.read(files.backup_path(file.path))
-        empty = daemon_json.parse(file.path, b"{}\n")  # an empty file gets no backup of its own
+        empty = parse(file.path, b"{}\n")  # an empty file gets no backup of its own
         for backup in (saved, empty):
             if backup.raw and gate.differ_only_in_agent_keys(backup.settings, file.settings):
                 return backup

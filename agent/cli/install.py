@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -18,23 +17,25 @@ from agent.cli.say import say
 from agent.cli.steps import Step, require_systemd_and_root, take
 from agent.cli.sync import run_sync
 from agent.config import Config
-from agent.config_file import DEFAULT_PATH, load_config
+from agent.config_file import load_config
 from agent.errors import AgentError, Exit
 from agent.host import files, installation, systemctl
+from agent.host.config_source import DEFAULT_PATH, find_config
 from agent.host.machine import this_machine
+from agent.model.setup import DAEMON_UNIT, SYNC_UNIT, UNIT_DIGEST, UNITS_FOLDER
 from agent.observe.observer import Observer
 from agent.report.documents import SCHEMA
 from agent.rules.advertise.offer import gpu_entries
 from agent.rules.install import units as rules
-from agent.rules.install.units import DAEMON, SYNC
 
 
 def run_install(
     config_file: Path | None, *, dry_run: bool, as_json: bool, allow_reload: bool
 ) -> Exit:
+    config_file = find_config(config_file)
     config = load_config(config_file)
     require_systemd_and_root("install")
-    config_file = Path(os.path.abspath(config_file or DEFAULT_PATH))
+    config_file = config_file or DEFAULT_PATH
     before_sync, after_sync = _steps(config, config_file, allow_reload)
     if as_json:
         document = _document(config, before_sync, after_sync)
@@ -63,12 +64,12 @@ def _steps(config: Config, config_file: Path, allow_reload: bool) -> tuple[list[
     before, reload = [], False
     if not config_file.exists():
         before.append(Step(f"write a starter {config_file}", partial(_write_starter, config_file)))
-    for unit in (SYNC, DAEMON):
+    for unit in (SYNC_UNIT, DAEMON_UNIT):
         enablement = systemctl.enablement(unit)
         if enablement.startswith("masked"):
             raise AgentError(f"{unit} is masked.", f"Run `systemctl unmask --no-reload {unit}`.")
         wanted = rules.render(installation.shipped(f"systemd/{unit}"), site)
-        found = rules.Installed(systemctl.read(unit), systemctl.loaded_variable(unit, rules.DIGEST))
+        found = rules.Installed(systemctl.read(unit), systemctl.loaded_variable(unit, UNIT_DIGEST))
         reload |= rules.needs_reload(found, wanted)
         before += _write_unit(unit, found.text, wanted)
         if enablement != "enabled":
@@ -78,12 +79,12 @@ def _steps(config: Config, config_file: Path, allow_reload: bool) -> tuple[list[
             _refuse_risky_reload(config)
         before.append(Step("reload systemd, as the units have changed", systemctl.reload_systemd))
 
-    if pid := systemctl.main_pid(DAEMON):
+    if pid := systemctl.main_pid(DAEMON_UNIT):
         if not reload and installation.is_run_by(pid, config_file):
             return before, []
         # Before the sync, or it would point the gate back at its own release.
-        before.append(Step("stop the outdated daemon", partial(systemctl.stop, DAEMON)))
-    return before, [Step(f"start {DAEMON}", partial(_start, site))]
+        before.append(Step("stop the outdated daemon", partial(systemctl.stop, DAEMON_UNIT)))
+    return before, [Step(f"start {DAEMON_UNIT}", partial(_start, site))]
 
 
 def _site(config: Config, config_file: Path) -> rules.Site:
@@ -91,7 +92,7 @@ def _site(config: Config, config_file: Path) -> rules.Site:
         daemon_json = Path(machine.dockerd.launch().config_file)
     written = (daemon_json, daemon_json.resolve(), config.gate.path)
     folders = (*(file.parent for file in written), config.paths.state, config.paths.run)
-    in_unit = rules.command_in(systemctl.read(DAEMON) or "")
+    in_unit = next(iter(installation.daemon_command_line()), None)
     return rules.Site(
         command=str(installation.command(in_unit, rules.USUAL_COMMAND)),
         config_file=None if config_file == DEFAULT_PATH else str(config_file),
@@ -113,7 +114,7 @@ def _write_unit(unit: str, old: str | None, new: str) -> Iterator[Step]:
     if old is not None and rules.was_edited(old):
         backup = f"{unit}.bak"
         yield Step(f"keep the edited {unit} as {backup}", partial(systemctl.write, backup, old))
-    yield Step(f"write {systemctl.FOLDER / unit}", partial(systemctl.write, unit, new))
+    yield Step(f"write {UNITS_FOLDER / unit}", partial(systemctl.write, unit, new))
 
 
 def _refuse_risky_reload(config: Config) -> None:
@@ -131,7 +132,7 @@ def _start(site: rules.Site) -> None:
     for folder in rules.closed_folders(site):  # systemd opens up only those that exist
         with files.locked(Path(folder)):
             pass
-    systemctl.start(DAEMON)
+    systemctl.start(DAEMON_UNIT)
 
 
 def _carry_out(

@@ -18,8 +18,9 @@ _FILE = click.Path(path_type=Path, readable=False)
 
 def _load(config_file: Path | None) -> "Config":
     from agent.config_file import load_config
+    from agent.host.config_source import find_config
 
-    return load_config(config_file)
+    return load_config(find_config(config_file))
 
 
 def _load_unless_saved(config_file: Path | None, source: Path | None) -> "Config":
@@ -35,7 +36,7 @@ def _load_unless_saved(config_file: Path | None, source: Path | None) -> "Config
     "config_file",
     type=_FILE,
     metavar="FILE",
-    help="Default: /etc/swarm-gpu-agent/config.yaml, if it exists.",
+    help="Default: the one that `install` was given, else /etc/swarm-gpu-agent/config.yaml.",
 )
 @click.version_option(package_name="swarm-gpu-agent")
 @click.pass_context
@@ -196,7 +197,7 @@ def config_commands() -> None:
 @click.pass_obj
 def check(config_file: Path | None) -> None:
     """Validate the config file."""
-    from agent.config_file import DEFAULT_PATH
+    from agent.host.config_source import DEFAULT_PATH, find_config
     from agent.report.delivery import address
 
     alerts = _load(config_file).alerts
@@ -205,8 +206,8 @@ def check(config_file: Path | None) -> None:
             address(receiver)
     except AgentError as error:
         raise ConfigError(error.cause, error.fix) from None
-    file = config_file or DEFAULT_PATH
-    click.echo(f"{file} is valid." if file.exists() else f"{file} does not exist; defaults apply.")
+    file = find_config(config_file)
+    click.echo(f"{file} is valid." if file else f"{DEFAULT_PATH} does not exist; defaults apply.")
 
 
 @cli.command()

@@ -7,8 +7,8 @@ import sys
 import threading
 from pathlib import Path
 
-from agent.config_file import WatchedConfig
 from agent.errors import AgentError, Exit
+from agent.host.config_source import WatchedConfig
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 

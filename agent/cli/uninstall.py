@@ -17,17 +17,16 @@ from agent.host.instance import sole_daemon
 from agent.host.machine import this_machine
 from agent.host.state_files import Stores
 from agent.model.seen import NvmlReading, Snapshot
-from agent.model.setup import NVIDIA_RUNTIME
+from agent.model.setup import DAEMON_UNIT, NVIDIA_RUNTIME, SYNC_UNIT
 from agent.observe.observer import Observer
 from agent.phrases import listing
 from agent.rules.advertise import gate
-from agent.rules.install.units import DAEMON, SYNC
 
 
 def run_uninstall(config: Config, *, dry_run: bool) -> Exit:
     require_systemd_and_root("uninstall")
     config = _without_gate(config)
-    present = [unit for unit in (DAEMON, SYNC) if systemctl.read(unit) is not None]
+    present = [unit for unit in (DAEMON_UNIT, SYNC_UNIT) if systemctl.read(unit) is not None]
     steps = [Step(f"stop and remove {unit}", partial(systemctl.remove, unit)) for unit in present]
     notes: list[str] = []
     with contextlib.closing(this_machine(config)) as machine:

@@ -48,7 +48,7 @@ class SimulatedNode:
 
     def connect(self, _config: Config, on_nvml_reply: Callable[[], None]) -> Machine:
         nvml = _Nvml(self, on_nvml_reply)
-        return Machine(nvml, self, self, self.kernel, lambda _: self.toolkit, self._install_stub)
+        return Machine(nvml, self, self, self.kernel, lambda *_: self.toolkit, self._install_stub)
 
     def start_task(self, task: str, gpu: str) -> None:
         """Toolkit 1.18 gives a CUDA image every GPU, unless the gate has named some."""

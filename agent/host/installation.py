@@ -6,7 +6,8 @@ import sysconfig
 from pathlib import Path
 
 from agent.errors import AgentError
-from agent.host import procfs
+from agent.host import procfs, unit_file
+from agent.model.setup import DAEMON_UNIT, UNIT_DIGEST, UNITS_FOLDER
 
 PACKAGE = Path(__file__).parents[1]
 _COMMAND = "swarm-gpu-agent"
@@ -32,6 +33,21 @@ def command(*preferred: str | None) -> Path:
         )
     names = (Path(name) for name in preferred if name)
     return next((name for name in names if name.resolve() == called.resolve()), called)
+
+
+def daemon_command_line(folder: Path = UNITS_FOLDER) -> list[str]:
+    """How the installed unit starts the daemon. Empty if there is none."""
+    drop_ins = (folder / f"{DAEMON_UNIT}.d").glob("*.conf")
+    starts = unit_file.exec_starts(unit_file.with_drop_ins(folder / DAEMON_UNIT, drop_ins))
+    if not starts or not (folder / DAEMON_UNIT).exists():
+        return []
+    return [word.replace("%%", "%") for word in unit_file.words(starts[-1].value)]
+
+
+def was_installed() -> bool:
+    """By `install`, which always leaves a config file."""
+    settings = unit_file.settings([UNITS_FOLDER / DAEMON_UNIT])
+    return any(setting.value.startswith(f"{UNIT_DIGEST}=") for setting in settings)
 
 
 def is_run_by(pid: int, config_file: Path) -> bool:

@@ -44,7 +44,7 @@ class Machine:
     docker: Docker
     dockerd: Dockerd
     kernel: kernel.Kernel
-    toolkit: Callable[[str], Toolkit | None]  # takes its runtime's program
+    toolkit: Callable[[str, Launch | None], Toolkit | None]  # takes its runtime's program
     install_stub: Callable[[Stub, bool], bool]  # the flag asks for a dry run
 
     def close(self) -> None:

@@ -1,25 +1,24 @@
 """Sets up and removes the agent's own units. Only `reload_systemd` causes a daemon-reload."""
 
 import re
-from pathlib import Path
 
 from agent.errors import AgentError
 from agent.host import commands, files
+from agent.model.setup import UNITS_FOLDER
 
-FOLDER = Path("/etc/systemd/system")
 _TIMEOUT = 720.0  # a stop waits for a dockerd restart that is under way
 
 
 def read(unit: str) -> str | None:
     try:
-        return (FOLDER / unit).read_text(errors="replace")
+        return (UNITS_FOLDER / unit).read_text(errors="replace")
     except FileNotFoundError:
         return None
 
 
 def write(unit: str, text: str) -> None:
-    with files.locked(FOLDER):
-        files.write_atomically(FOLDER / unit, text.encode())
+    with files.locked(UNITS_FOLDER):
+        files.write_atomically(UNITS_FOLDER / unit, text.encode())
 
 
 def remove(unit: str) -> None:
@@ -27,9 +26,9 @@ def remove(unit: str) -> None:
     _systemctl("stop", unit)
     commands.run("systemctl", "reset-failed", unit)  # fails if systemd has forgotten it already
     try:
-        (FOLDER / unit).unlink()
+        (UNITS_FOLDER / unit).unlink()
     except OSError as error:
-        raise files.write_error(FOLDER / unit, error) from None
+        raise files.write_error(UNITS_FOLDER / unit, error) from None
 
 
 def loaded_variable(unit: str, name: str) -> str | None:

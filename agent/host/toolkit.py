@@ -20,6 +20,7 @@ from agent.model.setup import (
     NO_CGROUPS,
     NVIDIA_RUNTIME,
     SWARM_RESOURCE,
+    Launch,
     Place,
     Toolkit,
     Unparsable,
@@ -39,7 +40,9 @@ class ToolkitReader:
         self._stamps: tuple[files.Stamp, files.Stamp] | None = None
         self._toolkit: Toolkit | None = None
 
-    def read(self, registered: str = NVIDIA_RUNTIME) -> Toolkit | None:
+    def read(
+        self, registered: str = NVIDIA_RUNTIME, launch: Launch | None = None
+    ) -> Toolkit | None:
         """None where its config cannot be read. `registered` is the program that dockerd runs."""
         program = shutil.which(registered) or shutil.which(NVIDIA_RUNTIME)
         stamps = files.stamp(Path(program)) if program else None, files.stamp(self._config_file)

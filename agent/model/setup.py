@@ -1,9 +1,15 @@
 """How the node is set up: dockerd, the toolkit and the gate."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 NVIDIA_RUNTIME = "nvidia-container-runtime"
+DAEMON_UNIT = "swarm-gpu-agent.service"
+SYNC_UNIT = "swarm-gpu-agent-sync.service"
+UNITS_FOLDER = Path("/etc/systemd/system")
+# systemd shows a loaded unit's variables, so this one tells which version it has in memory.
+UNIT_DIGEST = "SWARM_GPU_AGENT_UNIT"
 # Keys of the toolkit's config.toml.
 SWARM_RESOURCE = "swarm-resource"
 ACCEPT_VARIABLES = "accept-nvidia-visible-devices-envvar-when-unprivileged"

@@ -40,7 +40,7 @@ class SetupWatch:
             self._read_dockerd(config, engine, gate_is_gone)
         except AgentError as error:
             self.gaps.append(Gap("dockerd-config", error.cause, error.fix))
-        self.toolkit = self._machine.toolkit(runtime.toolkit_program(self.dockerd))
+        self.toolkit = self._machine.toolkit(runtime.toolkit_program(self.dockerd), self.launch)
         self.kind = resource_kind(config, self.config, engine)
         if engine and engine.default_runtime == RUNTIME_NAME and gate_is_gone:
             cause = f"The gate is gone from {config.gate.path}, so no container can start."

@@ -8,13 +8,10 @@ from pathlib import PurePosixPath
 
 from agent.errors import AgentError
 from agent.model.seen import Snapshot
+from agent.model.setup import UNIT_DIGEST
 from agent.phrases import listing
 from agent.rules.verify.causes import reload_revokes_access
 
-DAEMON = "swarm-gpu-agent.service"
-SYNC = "swarm-gpu-agent-sync.service"
-# systemd shows a loaded unit's variables, so this one tells which version it has in memory.
-DIGEST = "SWARM_GPU_AGENT_UNIT"
 USUAL_COMMAND = "/usr/local/bin/swarm-gpu-agent"
 
 _READ_ONLY = ("/boot", "/efi", "/home", "/root", "/run/user", "/usr")
@@ -49,7 +46,7 @@ def render(shipped: str, site: Site) -> str:
     text = re.sub(r"(?m)^ReadWritePaths=.*", lambda line: line[0] + opened, text)
     if any(_is_under(path, _HIDDEN) for path in (*words, *site.reads, *site.writes)):
         text = text.replace("PrivateTmp=yes", "PrivateTmp=no")
-    return text.replace("[Service]\n", f"[Service]\nEnvironment={DIGEST}={digest(text)}\n")
+    return text.replace("[Service]\n", f"[Service]\nEnvironment={UNIT_DIGEST}={digest(text)}\n")
 
 
 def closed_folders(site: Site) -> list[str]:
@@ -59,21 +56,16 @@ def closed_folders(site: Site) -> list[str]:
     )
 
 
-def command_in(text: str) -> str | None:
-    match = re.search(r'^ExecStart=(?:"([^"]+)"|(\S+))', text, re.MULTILINE)
-    return (match[1] or match[2]).replace("%%", "%") if match else None
-
-
 def digest(text: str) -> str:
     """Of the settings alone, so that a new comment costs no reload."""
-    ignored = ("#", f"Environment={DIGEST}=")
+    ignored = ("#", f"Environment={UNIT_DIGEST}=")
     settings = [line for line in text.splitlines() if line and not line.startswith(ignored)]
     return hashlib.sha256("\n".join(settings).encode()).hexdigest()[:12]
 
 
 def was_edited(text: str) -> bool:
     """Whether it holds settings that `install` did not write."""
-    return f"{DIGEST}={digest(text)}\n" not in text
+    return f"{UNIT_DIGEST}={digest(text)}\n" not in text
 
 
 def needs_reload(installed: Installed, wanted: str) -> bool:

@@ -6,45 +6,50 @@ from agent.cli.install import starter_config
 from agent.config import Config
 from agent.config_file import parse_config
 from agent.errors import AgentError
-from agent.host.installation import shipped
-from agent.model.setup import Toolkit
+from agent.host.installation import daemon_command_line, shipped
+from agent.model.setup import DAEMON_UNIT, SYNC_UNIT, Toolkit
 from agent.rules.install import units
-from agent.rules.install.units import DAEMON, SYNC, Installed, Site
+from agent.rules.install.units import Installed, Site
 from tests.scenes import ENGINE, container, snapshot
 
 USUAL = Site(units.USUAL_COMMAND, writes=("/etc/docker", "/usr/local/lib/swarm-gpu-agent"))
 
 
-def render(unit=DAEMON, **changes):
+def render(unit=DAEMON_UNIT, **changes):
     return units.render(shipped(f"systemd/{unit}"), replace(USUAL, **changes))
 
 
 @pytest.mark.parametrize(
     ("unit", "changes", "line"),
     [
-        (DAEMON, {}, "ExecStart=/usr/local/bin/swarm-gpu-agent run"),
-        (DAEMON, {}, "ReadWritePaths=-/usr/local"),
-        (DAEMON, {}, "PrivateTmp=yes"),
-        (SYNC, {"command": "/srv/my tools/100%/a"}, 'ExecStart="/srv/my tools/100%%/a" sync'),
-        (SYNC, {"command": "/a", "config_file": "/b.yaml"}, "ExecStart=/a --config /b.yaml sync"),
+        (DAEMON_UNIT, {}, "ExecStart=/usr/local/bin/swarm-gpu-agent run"),
+        (DAEMON_UNIT, {}, "ReadWritePaths=-/usr/local"),
+        (DAEMON_UNIT, {}, "PrivateTmp=yes"),
+        (SYNC_UNIT, {"command": "/srv/my tools/100%/a"}, 'ExecStart="/srv/my tools/100%%/a" sync'),
         (
-            SYNC,
+            SYNC_UNIT,
+            {"command": "/a", "config_file": "/b.yaml"},
+            "ExecStart=/a --config /b.yaml sync",
+        ),
+        (
+            SYNC_UNIT,
             {"docker_unit": "snap.docker.dockerd.service"},
             "Before=snap.docker.dockerd.service",
         ),
         (
-            SYNC,
+            SYNC_UNIT,
             {"writes": ("/home/a b", "/usr/libexec", "/usrx", "/usr/libexec")},
             'ReadWritePaths=-/usr/local "-/home/a b" -/usr/libexec',
         ),
-        (DAEMON, {"reads": ("/var/tmp/venv",)}, "PrivateTmp=no"),
-        (DAEMON, {"writes": ("/tmp",)}, "PrivateTmp=no"),
+        (DAEMON_UNIT, {"reads": ("/var/tmp/venv",)}, "PrivateTmp=no"),
+        (DAEMON_UNIT, {"writes": ("/tmp",)}, "PrivateTmp=no"),
     ],
 )
-def test_units_follow_the_node(unit, changes, line):
+def test_units_follow_the_node(tmp_path, unit, changes, line):
     text = render(unit, **changes)
     assert line in text.splitlines()
-    assert units.command_in(text) == changes.get("command", units.USUAL_COMMAND)
+    (tmp_path / DAEMON_UNIT).write_text(text)
+    assert daemon_command_line(tmp_path)[0] == changes.get("command", units.USUAL_COMMAND)
     assert not units.was_edited(text)
 
 
@@ -77,7 +82,7 @@ def test_systemd_reloads_only_for_settings_that_it_holds_wrong(on_disk, loaded, 
 
 def test_an_edit_by_hand_is_noticed():
     assert units.was_edited(EDITED)
-    assert units.was_edited(shipped(f"systemd/{DAEMON}"))
+    assert units.was_edited(shipped(f"systemd/{DAEMON_UNIT}"))
 
 
 JOB, WEB = container("train.1", [0]), container("web.1")

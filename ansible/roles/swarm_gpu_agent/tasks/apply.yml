@@ -1,6 +1,8 @@
 ---
 - name: Set up the units, sync, and start the daemon
-  ansible.builtin.command: "{{ swarm_gpu_agent_install_command }}"
+  ansible.builtin.command: >-
+    {{ swarm_gpu_agent_command }} --config {{ swarm_gpu_agent_config_file }}
+    {{ swarm_gpu_agent_install_arguments }}
   register: swarm_gpu_agent_install
   changed_when: swarm_gpu_agent_install.rc == 0 and swarm_gpu_agent_sync.changes != []
 

@@ -20,10 +20,12 @@
       changed_when: true
       when: swarm_gpu_agent_config_write.backup_file is defined
 
-    - name: Delete a config where there was none
-      ansible.builtin.file:
-        path: "{{ swarm_gpu_agent_config_file }}"
-        state: absent
+    # Not deleted: an installed agent refuses to take a missing file for the defaults.
+    - name: Empty a config where there was none
+      ansible.builtin.copy:
+        dest: "{{ swarm_gpu_agent_config_file }}"
+        content: ""
+        mode: "0600"
       when:
         - swarm_gpu_agent_config_write is changed
         - swarm_gpu_agent_config_write.backup_file is not defined
@@ -37,7 +39,7 @@
         follow: false
 
     - name: Start the earlier release
-      ansible.builtin.command: "{{ swarm_gpu_agent_install_command }}"
+      ansible.builtin.command: "{{ swarm_gpu_agent_command }} {{ swarm_gpu_agent_install_arguments }}"
       register: swarm_gpu_agent_reinstall
       changed_when: true
       failed_when: false

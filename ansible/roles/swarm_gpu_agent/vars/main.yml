@@ -13,8 +13,8 @@ swarm_gpu_agent_sync: "{{ swarm_gpu_agent_install.stdout | from_json }}"
 swarm_gpu_agent_release: "{{ swarm_gpu_agent_home }}/releases/{{ swarm_gpu_agent_bundle.release }}"
 swarm_gpu_agent_release_command: "{{ swarm_gpu_agent_release }}/bin/swarm-gpu-agent"
 swarm_gpu_agent_is_staged: "{{ swarm_gpu_agent_bundle.release in swarm_gpu_agent_node.releases }}"
-swarm_gpu_agent_install_command: >-
-  {{ swarm_gpu_agent_command }} install --json
+swarm_gpu_agent_install_arguments: >-
+  install --json
   {{ '--allow-daemon-reload' if swarm_gpu_agent_allow_daemon_reload | bool else '' }}
 
 swarm_gpu_agent_metrics_host: >-

@@ -1,0 +1,25 @@
+"""Whether dockerd would start with a given daemon.json, by our rules and by its own word."""
+
+from agent.host.machine import Dockerd
+from agent.model.daemon_json import DaemonJson
+from agent.model.seen import Engine
+from agent.model.setup import Launch
+from agent.rules.advertise import blockers
+
+
+def obstacles_to_start(
+    dockerd: Dockerd, launch: Launch, file: DaemonJson, engine: Engine | None
+) -> list[str]:
+    """Each is a cause and its fix. There are none if it would start."""
+    data_root = file.settings.get("data-root") or launch.flags.get("data-root", ("",))[-1]
+    if engine is not None:
+        in_swarm = engine.in_swarm
+    else:
+        in_swarm = dockerd.joined_swarm(str(data_root or "/var/lib/docker"))
+    known_flags = dockerd.known_flags(launch)
+    causes = blockers.blockers(file.settings, launch, in_swarm=in_swarm, known_flags=known_flags)
+    if file.has_byte_order_mark and known_flags and "validate" not in known_flags:
+        causes.append("It begins with a byte order mark; save it as plain UTF-8.")
+    if not causes and (objection := dockerd.objection(launch, file.text)):
+        causes = [f"It says: {objection}."]
+    return causes
