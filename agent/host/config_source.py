@@ -1,5 +1,6 @@
 """Which config file is this node's, and whether it has changed."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def find_config(given: Path | None) -> Path | None:
     if given is not None:
         return Path(os.path.abspath(given))
     command = installation.daemon_command_line()
-    for word, following in zip(command, [*command[1:], ""], strict=True):
+    for word, following in itertools.pairwise(command):
         flag, _, value = word.partition("=")
         if flag == "--config":
             return Path(value or following)
