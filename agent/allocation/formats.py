@@ -71,6 +71,7 @@ def load_inventory(data: bytes) -> Inventory:
     try:
         fields = _load(data)
         cards = tuple(Card(**_known(card, Card._fields)) for card in fields["cards"])
+        cards = tuple(card._replace(caps=tuple(card.caps)) for card in cards)
         scores = tuple(map(tuple, fields["scores"]))
         return Inventory(fields["variable"], fields["placement"], cards, scores)
     except (KeyError, TypeError, AttributeError) as error:

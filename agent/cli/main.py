@@ -58,18 +58,21 @@ def run(config_file: Path | None) -> None:
 
 
 @cli.command()
-@click.option("--dry-run", is_flag=True, help="Show the diff, and change nothing.")
+@click.option("--dry-run", is_flag=True, help="Show the steps, and change nothing.")
 @click.option("--print", "print_keys", is_flag=True, help="Only emit the keys, as JSON.")
 @click.option("--restart-docker", is_flag=True, help="Restart if needed. Stops every container.")
 @click.pass_obj
 def sync(config_file: Path | None, dry_run: bool, print_keys: bool, restart_docker: bool) -> None:
     """Advertise this node's GPUs in daemon.json."""
-    from agent.cli.sync import run_sync
+    from agent.cli import sync as command
 
     if print_keys and restart_docker:
         raise click.UsageError("--print changes nothing, so it cannot go with --restart-docker.")
     config = _load(config_file)
-    sys.exit(run_sync(config, dry_run=dry_run, print_keys=print_keys, restart=restart_docker))
+    if print_keys:
+        command.print_keys(config)
+    else:
+        sys.exit(command.run_sync(config, config_file, dry_run=dry_run, restart=restart_docker))
 
 
 @cli.command()
@@ -175,7 +178,8 @@ def install(config_file: Path | None, dry_run: bool, as_json: bool, allow_reload
     """Set up the systemd units, sync, and start the daemon."""
     from agent.cli.install import run_install
 
-    sys.exit(run_install(config_file, dry_run=dry_run, as_json=as_json, allow_reload=allow_reload))
+    config = _load(config_file)
+    run_install(config, config_file, dry_run=dry_run, as_json=as_json, allow_reload=allow_reload)
 
 
 @cli.command()
@@ -185,7 +189,7 @@ def uninstall(config_file: Path | None, dry_run: bool) -> None:
     """Remove the units and turn the gate off. Containers keep running."""
     from agent.cli.uninstall import run_uninstall
 
-    sys.exit(run_uninstall(_load(config_file), dry_run=dry_run))
+    run_uninstall(_load(config_file), dry_run=dry_run)
 
 
 @cli.group("config")

@@ -1,37 +1,36 @@
-"""The daemon's own `sync`: unattended, so it knows when to stop."""
+"""The daemon's own `sync`, on a thread of its own: a dockerd restart can take minutes."""
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
-from agent.actions.sync import Plan, Sync
+from agent.actions.executor import Executor
 from agent.config import Config
-from agent.errors import AgentError
 from agent.host.machine import Machine
-from agent.host.state_files import Stores
+from agent.model import plan
 from agent.model.seen import NvmlReading, Snapshot
+from agent.observe.facts import gather
 from agent.report.log import Once, log
+from agent.rules.advertise.target import Target
+from agent.rules.advertise.unattended import MAX_REWRITES, Attempts, plan_unattended
 
-_MAX_REWRITES = 3
-_REWRITE_WINDOW = 86400.0
 _RETRY_AFTER = 300.0
 
 
 class Advertiser:
-    """Works on a thread of its own, with its own `machine`: a dockerd restart can take minutes."""
+    """It has a `machine` of its own, and listens to the executor to log and remember its steps."""
 
     def __init__(self, machine: Machine, config: Config, on_change: Callable[[], None]) -> None:
         self._machine = machine
         self._config = config
         self._on_change = on_change
-        self._sync = Sync(machine, config)
         self._thread: threading.Thread | None = None
         self._situation: object = None
         self._considered_at = 0.0
-        self._writes: deque[tuple[tuple[str, ...], float]] = deque(maxlen=_MAX_REWRITES)
-        self._given_up = False
-        self._restarted_for: tuple[str, ...] | None = None
+        self._attempts = Attempts()
+        self._target: Target  # of the plan that is being carried out
         self._trouble = Once("advertise_failed")
 
     @property
@@ -46,12 +45,13 @@ class Advertiser:
             self._situation = None
             return
         idle = snapshot.containers == ()
-        situation = (reading.gpus, reading.complete, snapshot.engine, snapshot.gaps, idle, file)
+        dockerd = (snapshot.engine, snapshot.dockerd, file)
+        situation = (reading.gpus, reading.complete, snapshot.gaps, idle, *dockerd)
         retry_due = self._trouble.cause and time.monotonic() - self._considered_at > _RETRY_AFTER
         if situation != self._situation or retry_due:
             self._situation, self._considered_at = situation, time.monotonic()
             self._thread = threading.Thread(
-                target=self._run, args=(reading, snapshot), name="advertise"
+                target=self._sync, args=(snapshot, reading), name="advertise"
             )
             self._thread.start()
 
@@ -61,73 +61,46 @@ class Advertiser:
             self._thread.join()
         self._machine.close()
 
-    def _run(self, reading: NvmlReading, snapshot: Snapshot) -> None:
+    def _sync(self, snapshot: Snapshot, reading: NvmlReading) -> None:
         with self._trouble:
-            self._apply(self._sync.plan(reading, snapshot.containers or ()))
-
-    def _apply(self, plan: Plan) -> None:
-        self._sync.note_running_settings(plan)
-        self._sync.install_gate(plan)
-        if plan.writes and not self._write(plan):
-            return
-        if plan.reload_pending and self._config.advertise.write:
-            self._sync.reload(plan)
-            log.info("docker_reloaded", gate=self._config.gate.enabled)
-            self._on_change()
-        if plan.left_to_owner:
-            raise AgentError(
-                f"The GPUs are advertised by {plan.owner}. The right set-up {plan.left_to_owner}.",
-                "Apply what `swarm-gpu-agent sync --print` shows.",
-            )
-        if plan.restart_pending and self._restarted_for != plan.resources and self._may_restart():
-            if self._sync.would_apply_others_edits(plan):
-                raise AgentError(
-                    f"dockerd was not restarted, as {plan.before.path} may hold other changes "
-                    "that it has never run with.",
-                    "Check them, then run `swarm-gpu-agent sync --restart-docker`.",
-                )
-            self._restarted_for = plan.resources
-            log.warning("docker_restarting", reason="the node is idle, and its GPUs have changed")
+            facts = gather(self._machine, self._config, snapshot, reading)
+            planned = plan_unattended(facts, self._config, self._attempts, time.monotonic())
+            self._target = planned.target
             try:
-                self._sync.restart(plan)
+                Executor(self._machine, self._config, self).carry_out(planned.steps)
             finally:
+                if any(isinstance(step, plan.RestartDockerd) for step in planned.steps):
+                    self._on_change()  # whether it worked, failed or was called off
+
+    def starting(self, step: plan.Step) -> None:
+        if isinstance(step, plan.RestartDockerd):
+            self._attempts = replace(self._attempts, restarted_for=self._target.wanted_resources)
+            log.warning("docker_restarting", reason="the node is idle, and its GPUs have changed")
+
+    def finished(self, step: plan.Step, _backup: Path | None) -> None:
+        match step:
+            case plan.WriteDaemonJson():
+                wrote = (self._target.wanted_resources, time.monotonic())
+                writes = (*self._attempts.writes, wrote)[-MAX_REWRITES:]
+                self._attempts = replace(self._attempts, writes=writes)
+                file, notes = str(step.before.path), self._target.notes
+                log.info("advertised", file=file, change=step.change, notes=notes)
+                self._situation = None  # a quick revert would otherwise look like no change at all
                 self._on_change()
-            log.info("docker_restarted")
+            case plan.ReloadDockerd():
+                log.info("docker_reloaded", gate=self._config.gate.enabled)
+                self._on_change()
+            case plan.RestartDockerd():
+                log.info("docker_restarted")
+            case plan.GiveUp(path) if not self._attempts.gave_up:
+                self._attempts = replace(self._attempts, gave_up=True)
+                log.error(
+                    "advertise_stopped",
+                    message=f"Another tool keeps reverting {path}, so the agent has stopped "
+                    "writing it until its next reload.",
+                    fix="Give that tool the output of `swarm-gpu-agent sync --print`, and set "
+                    "advertise.write to false.",
+                )
 
-    def _write(self, plan: Plan) -> bool:
-        if self._given_up or self._keeps_being_reverted(plan):
-            return False
-        if self._sync.was_rejected(plan):
-            raise AgentError(
-                f"dockerd has failed to start with this change to {plan.before.path} before.",
-                "Find the cause, then run `swarm-gpu-agent sync --restart-docker`.",
-            )
-        self._sync.write(plan)
-        self._writes.append((plan.resources, time.monotonic()))
-        log.info("advertised", file=str(plan.before.path), change=plan.change, notes=plan.notes)
-        self._situation = None  # a quick revert would otherwise look like no change at all
-        self._on_change()
-        return True
-
-    def _keeps_being_reverted(self, plan: Plan) -> bool:
-        recent = time.monotonic() - _REWRITE_WINDOW
-        repeats = sum(wrote == plan.resources and at > recent for wrote, at in self._writes)
-        self._given_up = repeats >= _MAX_REWRITES
-        if self._given_up:
-            log.error(
-                "advertise_stopped",
-                message=f"Another tool keeps reverting {plan.before.path}, so the agent has "
-                "stopped writing it until its next reload.",
-                fix="Give that tool the output of `swarm-gpu-agent sync --print`, and set "
-                "advertise.write to false.",
-            )
-        return self._given_up
-
-    def _may_restart(self) -> bool:
-        """Asks Docker afresh, as the snapshot may be seconds old by now."""
-        if self._config.advertise.restart_docker != "when-idle":
-            return False
-        if Stores(self._config.paths).pause.read().is_active(time.time()):
-            return False
-        docker = self._machine.docker
-        return not docker.engine().manager and not docker.states()
+    def warn(self, text: str) -> None:
+        log.warning("advertise_failed", message=text, fix="Run `swarm-gpu-agent doctor`.")

@@ -5,17 +5,16 @@ import functools
 import time
 from collections.abc import Callable
 
-from agent.actions.publish import keep_inventory
 from agent.config import Config
 from agent.daemon import wakeups
 from agent.daemon.advertiser import Advertiser
-from agent.daemon.checkup import Checkup
 from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
 from agent.daemon.responder import Responder
 from agent.daemon.server import serving
+from agent.daemon.upkeep import Upkeep
 from agent.daemon.wakeups import Inbox, Reason, Wake
-from agent.errors import AgentError, ConfigError
+from agent.errors import ConfigError
 from agent.host import systemd
 from agent.host.instance import NvmlMarker
 from agent.host.machine import Connect
@@ -43,8 +42,6 @@ class Daemon:
         self._connect = connect
         self._open: dict[str, open_findings.OpenFinding] = {}
         self._configured = contextlib.ExitStack()  # what a reload tears down and sets up again
-        self._state_trouble = Once("state_failed")
-        self._setup_trouble = Once("setup_suspended")
 
         wake = functools.partial(self.inbox.post, Wake.LOOK)
         self._machine = machine = connect(
@@ -57,7 +54,7 @@ class Daemon:
         self._metrics = metrics = Metrics()
         self._responder = Responder(machine.docker, observer.stores.ledger, metrics.actions, wake)
         self._notifier = Notifier(observer.stores.alerts, metrics.deliveries)
-        self._checkup = Checkup()
+        self._upkeep = Upkeep(observer, load_config)
         self._second_look_due = False
 
     def run(self) -> None:
@@ -139,7 +136,8 @@ class Daemon:
             return  # that reply was taken in the cycle before
         is_second_look = answered and self._second_look_due
         before, assessment = self.assessment, self._judge()
-        self._look_after_node(assessment, assessment is not before or Wake.RESYNC in reasons)
+        may_have_changed = assessment is not before or Wake.RESYNC in reasons
+        self._upkeep.turn(assessment, self._advertiser, may_have_changed)
         self._respond(assessment, is_second_look, Wake.TICK in reasons)
         self._nvml.open_or_close(assessment, self._observer.reading)
         self._report(assessment)
@@ -177,27 +175,6 @@ class Daemon:
         self.assessment = self._metrics.assessment = assessment
         return assessment
 
-    def _look_after_node(self, assessment: Assessment, may_have_changed: bool) -> None:
-        observer, snapshot = self._observer, assessment.snapshot
-        if may_have_changed:
-            with self._state_trouble:
-                observer.recall.keep(snapshot.gpus, self._config.health.xids)
-        with self._setup_trouble:
-            self._require_current_config()
-            if may_have_changed or self._setup_trouble.cause:
-                self._checkup.review(snapshot, observer.setup, self._config)
-                keep_inventory(assessment, self._config)
-            self._advertiser.consider(snapshot, observer.reading, observer.daemon_json)
-
-    def _require_current_config(self) -> None:
-        """By the old one, it would find fault with a `sync` that used the new, and undo it."""
-        with contextlib.suppress(ConfigError):
-            if self._load_config().node_setup != self._config.node_setup:
-                raise AgentError(
-                    "The config file has changed, so daemon.json and the gate are left alone.",
-                    "Run `swarm-gpu-agent sync`, or reload the agent.",
-                )
-
     def _respond(self, assessment: Assessment, is_second_look: bool, is_tick: bool) -> None:
         """Acts only on evidence that was all gathered after the decision to act."""
         self._responder.review(assessment)
@@ -213,7 +190,7 @@ class Daemon:
 
     def _report(self, assessment: Assessment) -> None:
         self._notifier.update(assessment, self._responder.finished())
-        self._metrics.setup_faults = tuple(self._checkup.faults)
+        self._metrics.setup_faults = tuple(self._upkeep.checkup.faults)
         blind = any(finding.code == "evidence-missing" for finding in assessment.findings)
         if assessment.snapshot.gpus_complete and not blind:
             self._metrics.last_good_sweep = time.time()

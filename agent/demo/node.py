@@ -48,7 +48,15 @@ class SimulatedNode:
 
     def connect(self, _config: Config, on_nvml_reply: Callable[[], None]) -> Machine:
         nvml = _Nvml(self, on_nvml_reply)
-        return Machine(nvml, self, self, self.kernel, lambda *_: self.toolkit, self._install_stub)
+        return Machine(
+            nvml,
+            self,
+            self,
+            self.kernel,
+            lambda *_: self.toolkit,
+            self._has_stub,
+            self._install_stub,
+        )
 
     def start_task(self, task: str, gpu: str) -> None:
         """Toolkit 1.18 gives a CUDA image every GPU, unless the gate has named some."""
@@ -85,10 +93,12 @@ class SimulatedNode:
         holders = {key: c.claim for key, c in self._containers.items() if c.claim}
         return allocate(Reservation((_VARIABLE,), (gpu,)), inventory, holders)
 
-    def _install_stub(self, stub: Stub, _dry_run: bool) -> bool:
+    def _has_stub(self, stub: Stub) -> bool:
+        return stub == self._stub
+
+    def _install_stub(self, stub: Stub) -> None:
         Path(stub.path).touch()
-        changed, self._stub = stub != self._stub, stub
-        return changed
+        self._stub = stub
 
     def pids_on(self, gpu: Gpu) -> tuple[int, ...]:
         """A job computes on the first GPU that it can reach, as CUDA does."""

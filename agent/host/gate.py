@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from agent.allocation import assignment, formats
@@ -74,12 +75,14 @@ def _script(name: str, next_runtime: list[str], fields: dict[str, list[str]]) ->
     return re.sub(r"@(\w+)@", lambda match: shlex.join(fields[match[1]]), template)
 
 
-def install_stub(stub: Stub, dry_run: bool = False) -> bool:
+def has_stub(stub: Stub) -> bool:
+    """Whether just this one is in place. Raises AgentError if it cannot be made."""
+    return holds(Path(stub.path), render_stub(stub).encode())
+
+
+def install_stub(stub: Stub) -> None:
     """Tries a new stub before it takes the old one's place, as every container depends on it."""
     path, text = Path(stub.path), render_stub(stub).encode()
-    outdated = not holds(path, text)
-    if dry_run or not outdated:
-        return outdated
     trial = path.with_name(f"{path.name}.trial")
     with files.locked(path.parent):
         files.write_atomically(trial, text, mode=0o755)
@@ -90,13 +93,26 @@ def install_stub(stub: Stub, dry_run: bool = False) -> bool:
             trial.replace(path)
         finally:
             trial.unlink(missing_ok=True)
-    return True
 
 
-def publish_inventory(path: Path, inventory: formats.Inventory) -> None:
-    data = formats.dump_inventory(inventory)
-    if not holds(path, data):
-        write(path, data)
+def read_inventory(run_folder: Path) -> formats.Inventory | None:
+    """As the gate reads it: None if it is missing or damaged."""
+    try:
+        return formats.load_inventory((run_folder / formats.INVENTORY_FILE).read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def update_inventory(
+    run_folder: Path, change: Callable[[formats.Inventory | None], formats.Inventory | None]
+) -> None:
+    """`change` takes the one that is published, and returns None to leave it."""
+    with files.locked(run_folder):
+        published = read_inventory(run_folder)
+        fresh = change(published)
+        if fresh is not None and fresh != published:
+            data = formats.dump_inventory(fresh)
+            files.write_atomically(run_folder / formats.INVENTORY_FILE, data)
 
 
 def read_claim(container: Container) -> formats.Claim | None:

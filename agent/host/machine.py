@@ -45,7 +45,8 @@ class Machine:
     dockerd: Dockerd
     kernel: kernel.Kernel
     toolkit: Callable[[str, Launch | None], Toolkit | None]  # takes its runtime's program
-    install_stub: Callable[[Stub, bool], bool]  # the flag asks for a dry run
+    has_stub: Callable[[Stub], bool]
+    install_stub: Callable[[Stub], None]
 
     def close(self) -> None:
         self.nvml.close()
@@ -63,5 +64,6 @@ def this_machine(config: Config, on_nvml_reply: Callable[[], None] = lambda: Non
         dockerd.Dockerd(config.docker),
         kernel.LinuxKernel(config.paths.kernel_log),
         toolkit.ToolkitReader().read,
+        gate.has_stub,
         gate.install_stub,
     )

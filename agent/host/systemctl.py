@@ -1,12 +1,26 @@
 """Sets up and removes the agent's own units. Only `reload_systemd` causes a daemon-reload."""
 
+import os
 import re
+from collections.abc import Iterable
+from pathlib import Path
 
 from agent.errors import AgentError
-from agent.host import commands, files
+from agent.host import commands, files, systemd
 from agent.model.setup import UNITS_FOLDER
 
 _TIMEOUT = 720.0  # a stop waits for a dockerd restart that is under way
+
+
+def require_systemd_and_root(command: str) -> None:
+    if not systemd.is_running():
+        raise AgentError(
+            f"`{command}` deals with systemd units, and systemd does not run here.",
+            "Have your init system run `swarm-gpu-agent sync` before dockerd, and "
+            "`swarm-gpu-agent run` beside it.",
+        )
+    if os.geteuid() != 0:
+        raise AgentError(f"`{command}` needs root.", "Run it with sudo.")
 
 
 def read(unit: str) -> str | None:
@@ -16,12 +30,22 @@ def read(unit: str) -> str | None:
         return None
 
 
-def write(unit: str, text: str) -> None:
-    with files.locked(UNITS_FOLDER):
-        files.write_atomically(UNITS_FOLDER / unit, text.encode())
+def control(verb: str, unit: str, folders: Iterable[Path] = ()) -> None:
+    """`folders` are made first."""
+    for folder in folders:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise files.write_error(folder, error) from None
+    if verb == "remove":
+        _remove(unit)
+    elif verb == "enable":
+        _systemctl("enable", "--no-reload", unit)
+    else:
+        _systemctl(verb, unit)
 
 
-def remove(unit: str) -> None:
+def _remove(unit: str) -> None:
     _systemctl("disable", "--no-reload", unit)
     _systemctl("stop", unit)
     commands.run("systemctl", "reset-failed", unit)  # fails if systemd has forgotten it already
@@ -48,18 +72,6 @@ def main_pid(unit: str) -> int | None:
     """None unless it is up and ready."""
     ready = _property(unit, "ActiveState") in ("active", "reloading")
     return int(_property(unit, "MainPID")) if ready else None
-
-
-def enable(unit: str) -> None:
-    _systemctl("enable", "--no-reload", unit)
-
-
-def start(unit: str) -> None:
-    _systemctl("start", unit)
-
-
-def stop(unit: str) -> None:
-    _systemctl("stop", unit)
 
 
 def reload_systemd() -> None:

@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-from agent.actions import repair
+from agent.actions.executor import Executor
+from agent.actions.repair import plan_repair
 from agent.host import toolkit
 from agent.host.dockerd import parse_flags
 from agent.model.seen import Engine, Gpu, Snapshot
 from agent.model.setup import Launch
 from agent.observe.setup_watch import SetupWatch
+from agent.report.steps import Narrator
 from agent.rules.advertise import blockers
 from agent.rules.doctor import options
 from agent.rules.doctor.examine import examine
@@ -72,6 +74,12 @@ class PaperNode:
     def launch(self):
         return Launch("dockerd", str(self.json_file), self.flags, True, self.engine and 1.0)
 
+    def known_flags(self, launch):
+        return frozenset()
+
+    def joined_swarm(self, data_root):
+        return True
+
     def objection(self, launch, text):
         return None
 
@@ -106,8 +114,8 @@ class PaperNode:
         return sorted(fault.code for fault in self.examine(**fields).faults)
 
     def fix(self, steps=None):
-        for rewrite in repair.rewrites(steps or self.examine().steps, self._watch(), self):
-            rewrite.write()
+        plan = plan_repair(steps or self.examine().steps, self._watch(), self.engine)
+        Executor(SimpleNamespace(dockerd=self), self.config, Narrator(False)).carry_out(plan)
 
     def settings(self):
         return json.loads(self.json_file.read_text())

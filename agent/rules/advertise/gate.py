@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -10,9 +10,8 @@ from agent.allocation import assignment
 from agent.allocation.formats import INVENTORY_FILE, RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError
-from agent.model.seen import Container, Engine
+from agent.model.seen import Engine
 from agent.model.setup import NVIDIA_RUNTIME, Stub
-from agent.phrases import listing
 from agent.rules.advertise import offer
 
 Settings = Mapping[str, Any]
@@ -42,24 +41,6 @@ def keys(settings: Settings, config: Config, earlier_default: str | None) -> dic
     # Written out even if it is runc, since a reload does not notice a key that was removed.
     usable = (name for name in (earlier_default, "nvidia") if name in {"runc", *runtimes(settings)})
     return {**kept, "default-runtime": next(usable, "runc")}
-
-
-def warnings(
-    settings: Settings, changes: Settings, config: Config, containers: Iterable[Container]
-) -> Iterator[str]:
-    """What an operator should know before the gate goes in or out."""
-    before, after = default_runtime(settings), default_runtime({**settings, **changes})
-    if (before, after) == ("runc", RUNTIME_NAME) and config.verify.unreserved != "deny":
-        yield (
-            "Containers will now pass through NVIDIA's runtime, which gives a CUDA image every "
-            "GPU. Set verify.unreserved to deny to prevent that."
-        )
-    moved = [c.title for c in containers if c.claim and c.claim.reason]
-    if before == RUNTIME_NAME != after and moved:
-        yield (
-            f"Swarm does not know which GPUs the gate gave {listing(moved)}, and without the gate "
-            "may book them twice. Replace those tasks before you start others here."
-        )
 
 
 def in_use(current: Settings, backup: Settings, engine: Engine | None) -> dict[str, Any]:

@@ -14,6 +14,46 @@ from agent.rules.verify.answers import accountable_uses
 from agent.rules.verify.health import faulty_gpus
 
 
+def due(
+    assessment: Assessment,
+    config: Config,
+    published: Inventory | None,
+    stub_exists: bool,
+    dockerd_is_down: bool = False,
+) -> Inventory | None:
+    """The inventory to publish, if any. A good one is never replaced by one on less evidence."""
+    snapshot = assessment.snapshot
+    # Containers made under the gate go on using it after it is turned off.
+    if not (config.gate.enabled or stub_exists) or not snapshot.gpus:
+        return None
+    knows_gpus = snapshot.gpus_complete or bool(snapshot.lost or snapshot.pause)
+    knows_offer = snapshot.engine is not None or dockerd_is_down
+    if published is None or (knows_gpus and knows_offer):
+        fresh = inventory(assessment, config)
+    else:
+        fresh = _with_faults(published, assessment)
+    return None if fresh == published else fresh
+
+
+def health_only(fresh: Inventory, published: Inventory) -> Inventory:
+    """The published one, with only what no config decides brought up to date."""
+    now = {card.uuid: card for card in fresh.cards}
+    cards = (
+        card._replace(faulty=now[card.uuid].faulty, busy=now[card.uuid].busy)
+        if card.uuid in now
+        else card
+        for card in published.cards
+    )
+    return published._replace(cards=tuple(cards))
+
+
+def _with_faults(published: Inventory, assessment: Assessment) -> Inventory:
+    """A fault that is known counts, whatever else is not."""
+    faulty = faulty_gpus(assessment.snapshot)
+    cards = (card._replace(faulty=card.faulty or card.uuid in faulty) for card in published.cards)
+    return published._replace(cards=tuple(cards))
+
+
 def inventory(assessment: Assessment, config: Config) -> Inventory:
     snapshot = assessment.snapshot
     upcoming = snapshot.configured or ()

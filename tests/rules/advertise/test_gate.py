@@ -106,15 +106,6 @@ def test_an_advertised_gpu_that_was_never_seen_is_faulty():
     assert [card.title for card in inventory(seen, ON).cards if card.faulty] == [A[:12]]
 
 
-def test_warnings_about_going_in_and_out():
-    on = gate.keys({}, ON, None)
-    (note,) = gate.warnings({}, on, ON, [])
-    assert "gives a CUDA image every GPU" in note
-    moved = claimed("d.1", Claim("swarm", (B,), (A,), "held"), reach=[1])
-    (note,) = gate.warnings(on, gate.keys(on, config(), None), config(), [moved])
-    assert "the gate gave d.1" in note
-
-
 def test_the_claim_outranks_what_docker_shows():
     moved = claimed("d.1", Claim("swarm", (B,), (A,)), reach=[1], said=[0])
     assert codes(container("c.1", [0]), moved, use("d.1", 1)) == []

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from agent.cli.install import starter_config
 from agent.config import Config
 from agent.config_file import parse_config
 from agent.errors import AgentError
 from agent.host.installation import daemon_command_line, shipped
 from agent.model.setup import DAEMON_UNIT, SYNC_UNIT, Toolkit
 from agent.rules.install import units
+from agent.rules.install.plan import starter_config
 from agent.rules.install.units import Installed, Site
 from tests.scenes import ENGINE, container, snapshot
 
@@ -106,7 +106,7 @@ def test_the_risk_of_a_reload(containers, changes, risk):
 
 
 def test_the_starter_config_sets_nothing_and_takes_one_uncommented_line():
-    starter = starter_config()
+    starter = starter_config(shipped("config.example.yaml"))
     assert parse_config(starter, "starter") == Config()
     live = [line.partition("#")[0].strip() for line in starter.splitlines()]
     assert all(line.endswith(":") for line in live if line)

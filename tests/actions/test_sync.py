@@ -7,14 +7,18 @@ from dataclasses import replace
 
 import pytest
 
-from agent.actions.sync import Sync
+from agent.actions import sync as action
+from agent.actions.executor import Executor
 from agent.daemon.advertiser import Advertiser
 from agent.demo.node import GPUS, SimulatedNode
 from agent.errors import AgentError
 from agent.host import daemon_json
+from agent.host.files import backup_path
 from agent.model.seen import NvmlReading
 from agent.observe.observer import Observer
 from agent.report import log
+from agent.report.steps import Narrator
+from agent.rules.advertise.plan import plan_sync
 from tests.scenes import config
 
 READING = NvmlReading(GPUS, complete=True)
@@ -24,6 +28,7 @@ class FragileNode(SimulatedNode):
     """Its dockerd does not start with GPUs in the file."""
 
     def restart(self, launch, last_check):
+        last_check()
         self.restarts = getattr(self, "restarts", 0) + 1
         if "GPU-" in self.daemon_json.read_text():
             raise AgentError("docker.service did not start.", "See the journal.")
@@ -35,6 +40,17 @@ def parts(node, **sections):
     gate = {"path": folder / "gate"} | sections.pop("gate", {})
     settings = config(paths=paths, gate=gate, **sections)
     return node.connect(settings, lambda: None), settings
+
+
+def sync(node, reading=READING, restart=False, dry_run=False, **sections):
+    """Returns the changes that it told of."""
+    machine, settings = parts(node, **sections)
+    facts = replace(action.look(machine, settings), reading=reading)
+    narrator = Narrator(dry_run)
+    Executor(machine, settings, narrator, dry_run).carry_out(
+        plan_sync(facts, settings, restart).steps
+    )
+    return narrator.changes
 
 
 def advertise(node, times=1, between=lambda: None, **sections):
@@ -53,12 +69,11 @@ def advertise(node, times=1, between=lambda: None, **sections):
 
 def test_a_rollback_never_undoes_what_people_changed(tmp_path):
     node = FragileNode(tmp_path)
-    sync = Sync(*parts(node))
-    sync.write(sync.plan(READING))
+    sync(node)
     edited = daemon_json.read(node.daemon_json).with_settings({"data-root": "/big"}).raw
     node.daemon_json.write_bytes(edited)
     with pytest.raises(AgentError, match=r"left as it is.*still DOWN"):
-        sync.restart(sync.plan(READING))
+        sync(node, restart=True)
     assert node.daemon_json.read_bytes() == edited
 
 
@@ -92,10 +107,10 @@ def test_the_daemon_yields_to_a_tool_that_keeps_reverting(tmp_path):
 def test_the_kind_survives_a_rewrite_by_another_tool(tmp_path):
     node = SimulatedNode(tmp_path)
     node.daemon_json.write_text('{"node-generic-resources": ["gpu=2"]}')
-    sync = Sync(*parts(node))
-    sync.write(sync.plan(READING))
+    sync(node)
     node.daemon_json.write_text("{}")
-    assert sync.plan(READING).kind == "gpu"
+    sync(node)
+    assert f"gpu={GPUS[0].uuid}" in node.daemon_json.read_text()
 
 
 def test_an_idle_node_is_not_restarted_into_someone_elses_edit(tmp_path):
@@ -109,22 +124,57 @@ def test_an_idle_node_is_not_restarted_into_someone_elses_edit(tmp_path):
 def test_after_two_writes_the_backup_is_still_the_file_that_ran(tmp_path):
     node = FragileNode(tmp_path)
     original = node.daemon_json.read_text()
-    sync = Sync(*parts(node))
     for reading in (NvmlReading(GPUS[:1], complete=True), READING):
-        sync.write(sync.plan(reading))
+        sync(node, reading)
     with pytest.raises(AgentError, match="running again"):
-        sync.restart(sync.plan(READING))
+        sync(node, restart=True)
     assert node.daemon_json.read_text() == original
 
 
 def test_a_rollback_keeps_the_gate_that_containers_already_use(tmp_path):
     node = FragileNode(tmp_path)
-    sync = Sync(*parts(node, gate={"enabled": True}))
-    plan = sync.plan(READING)
-    sync.write(plan)
-    sync.reload(plan)
+    sync(node, gate={"enabled": True})
     with pytest.raises(AgentError, match="running again"):
-        sync.restart(sync.plan(READING))
+        sync(node, restart=True, gate={"enabled": True})
     settings = daemon_json.read(node.daemon_json).settings
     assert settings["default-runtime"] == "swarm-gpu-gate"
     assert set(settings["runtimes"]) == {"nvidia", "swarm-gpu-gate"}
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_dry_run_tells_of_the_very_changes_that_a_real_one_makes(tmp_path, restart):
+    node = SimulatedNode(tmp_path)
+    rehearsed = sync(node, restart=restart, dry_run=True, gate={"enabled": True})
+    assert list(tmp_path.iterdir()) == [node.daemon_json]
+    assert sync(node, restart=restart, gate={"enabled": True}) == rehearsed
+    assert rehearsed[-1] == ("restart dockerd" if restart else "reload dockerd")
+
+
+def test_a_damaged_backup_does_not_hide_that_dockerd_is_down(tmp_path):
+    node = FragileNode(tmp_path)
+    sync(node)
+    backup_path(node.daemon_json).write_text("{")
+    with pytest.raises(AgentError, match=r"no sound backup.*still DOWN"):
+        sync(node, restart=True)
+
+
+def test_nor_does_a_file_that_is_held_open(tmp_path):
+    node = FragileNode(tmp_path)
+    sync(node)
+    with (
+        node.daemon_json.open("a"),
+        pytest.raises(AgentError, match=r"not be restored \(Another program.*still DOWN"),
+    ):
+        sync(node, restart=True)
+    assert node.restarts == 2
+
+
+def test_a_task_that_starts_at_the_last_moment_calls_the_restart_off(tmp_path):
+    class SlowNode(SimulatedNode):
+        def restart(self, launch, last_check):
+            self.start_task("late.1", GPUS[0].uuid)
+            super().restart(launch, last_check)
+
+    node = SlowNode(tmp_path)
+    events = advertise(node, advertise={"restart_docker": "when-idle"})
+    assert (events, node.engine().resources) == (["advertised"], ())

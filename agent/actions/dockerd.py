@@ -1,0 +1,100 @@
+"""The steps that involve dockerd itself: its check of a file, a reload, a restart."""
+
+from collections.abc import Callable
+
+import tenacity
+
+from agent.errors import AgentError
+from agent.host import daemon_json
+from agent.host.machine import Machine
+from agent.model.daemon_json import DaemonJson
+from agent.model.plan import CheckStart, ReloadDockerd, RestartDockerd
+from agent.observe.would_start import obstacles_to_start
+
+_RELOAD_TIMEOUT = 15.0
+
+
+class NotIdleError(Exception):
+    """A restart that was only for an idle node has been called off."""
+
+
+def check_start(machine: Machine, step: CheckStart) -> None:
+    def obstacles(file: DaemonJson) -> list[str]:
+        try:
+            return obstacles_to_start(machine.dockerd, step.launch, file, step.engine)
+        except AgentError as error:
+            if step.no_worse_than is None:
+                raise
+            return [error.cause]
+
+    causes, path = obstacles(step.file), step.file.path
+    if step.no_worse_than is None:
+        if causes:
+            raise AgentError(
+                f"dockerd would not start with {path}, so it was left as it is. "
+                + " ".join(causes),
+                "Correct that, then run `swarm-gpu-agent sync`.",
+            )
+        return
+    had = obstacles(step.no_worse_than)
+    # dockerd's own word is heard only once the rules find nothing, so it may not be news.
+    gained = [c for c in causes if c not in had and not (had and c.startswith("It says:"))]
+    if gained:
+        raise AgentError(
+            f"dockerd would not start with the edited {path}: {' '.join(gained)}",
+            "Nothing was changed. Follow doctor's steps by hand.",
+        )
+
+
+def reload(machine: Machine, step: ReloadDockerd) -> None:
+    wanted = step.default_runtime
+    machine.dockerd.reload(step.launch)
+    attempts = tenacity.Retrying(
+        retry=tenacity.retry_if_result(lambda engine: engine.default_runtime != wanted),
+        wait=tenacity.wait_fixed(0.1),
+        stop=tenacity.stop_after_delay(_RELOAD_TIMEOUT),
+    )
+    try:
+        attempts(machine.docker.engine)
+    except tenacity.RetryError:
+        cause = f"dockerd was reloaded, but did not make {wanted} its default runtime."
+        raise AgentError(cause, "See dockerd's log for the reason.") from None
+
+
+def restart(machine: Machine, step: RestartDockerd, last_check: Callable[[], None]) -> None:
+    """Whatever fails once dockerd is down, it is started again, and the error says how it is."""
+    has_begun = False
+
+    def begin() -> None:
+        nonlocal has_begun
+        last_check()
+        has_begun = True
+
+    try:
+        machine.dockerd.restart(step.launch, begin)
+    except AgentError as failure:
+        if not has_begun:
+            raise
+        undone, fix = _roll_back(step), failure.fix
+        try:
+            machine.dockerd.restart(step.launch, lambda: None)
+            state = "dockerd is running again"
+        except AgentError:
+            state = "dockerd is still DOWN"
+            fix += f" Mend {step.file.path}, then start Docker."
+        raise AgentError(f"{failure.cause} {undone}, and {state}.", fix) from None
+    finally:
+        machine.docker.close()
+
+
+def _roll_back(step: RestartDockerd) -> str:
+    """Says what became of the file."""
+    path = step.file.path
+    if step.rollback is None:
+        return f"{path} was left as it is, since no sound backup holds its other settings"
+    rejected = daemon_json.rejected_path(path)
+    try:
+        daemon_json.replace(step.file, step.rollback, keep_old_at=rejected)
+    except AgentError as error:
+        return f"The previous {path.name} could not be restored ({error.cause.rstrip('.')})"
+    return f"The previous {path.name} was restored (the new one is kept as {rejected})"

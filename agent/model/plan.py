@@ -1,0 +1,153 @@
+"""A change to the node, as a list of steps. Rules make one, and the executor carries it out."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from agent.allocation.formats import Inventory
+from agent.model.daemon_json import DaemonJson
+from agent.model.seen import Engine, NvmlReading, Snapshot
+from agent.model.setup import Launch, Stub
+from agent.model.stored import Written
+
+# Where the old file goes: over the last backup, beside all earlier ones, or nowhere.
+Backup = Literal["latest", "numbered", "none"]
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """Ends the plan with an error."""
+
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    """Ends the daemon's plan, and its writing of a file that another tool keeps reverting."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class CheckStart:
+    """Ends the plan unless dockerd would start with this file. It runs in a dry run too."""
+
+    launch: Launch
+    engine: Engine | None
+    file: DaemonJson
+    only_warn: bool = False
+    no_worse_than: DaemonJson | None = None  # a repair may leave faults for a person to mend
+
+
+@dataclass(frozen=True)
+class WriteStub:
+    stub: Stub
+    required: bool  # a failure must not stand in the way of turning the gate off
+
+
+@dataclass(frozen=True)
+class RetireStub:
+    path: Path
+    next_runtime: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class WriteInventory:
+    inventory: Inventory
+
+
+@dataclass(frozen=True)
+class Remember:
+    written: Written
+
+
+@dataclass(frozen=True)
+class WriteDaemonJson:
+    before: DaemonJson
+    after: DaemonJson
+    backup: Backup
+    change: str  # completes "it ..."
+    diff: tuple[str, ...]  # of the keys that bear on GPUs, as others can hold a password
+
+
+@dataclass(frozen=True)
+class WriteToolkitConfig:
+    path: Path
+    before: bytes
+    after: bytes
+    diff: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ReloadDockerd:
+    launch: Launch
+    default_runtime: str  # which shows that the reload has worked
+
+
+@dataclass(frozen=True)
+class RestartDockerd:
+    """Stops every container. If dockerd does not come back, `rollback` takes the file's place."""
+
+    launch: Launch
+    file: DaemonJson
+    rollback: DaemonJson | None
+    only_if_idle: bool
+
+
+@dataclass(frozen=True)
+class WriteOwnFile:
+    """The config or a unit, which no other program edits."""
+
+    path: Path
+    text: str
+    purpose: Literal["starter", "unit", "backup"]
+
+
+@dataclass(frozen=True)
+class ControlUnit:
+    verb: Literal["enable", "start", "stop", "remove"]
+    unit: str
+    folders: tuple[Path, ...] = ()  # that must exist first, or systemd keeps them read-only
+
+
+@dataclass(frozen=True)
+class ReloadSystemd:
+    pass
+
+
+Step = (
+    Refuse
+    | GiveUp
+    | CheckStart
+    | WriteStub
+    | RetireStub
+    | WriteInventory
+    | Remember
+    | WriteDaemonJson
+    | WriteToolkitConfig
+    | ReloadDockerd
+    | RestartDockerd
+    | WriteOwnFile
+    | ControlUnit
+    | ReloadSystemd
+)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """All that a plan for dockerd and the gate is made from. Unlike a snapshot, it has secrets."""
+
+    snapshot: Snapshot
+    reading: NvmlReading  # NVML's own list, without the GPUs that are only remembered
+    launch: Launch
+    file: DaemonJson
+    stopped: bool = False  # dockerd is down, as opposed to not answering
+    file_is_in_force: bool = False  # it is older than the dockerd that runs
+    backup: DaemonJson | None = None
+    rejected: DaemonJson | None = None  # the last file with which dockerd failed to start
+    written: Written = field(default_factory=Written)
+    stub_exists: bool = False
+    stub_is_current: bool = False
+    stub_obstacle: Refuse | None = None  # why none can be made
+    inventory: Inventory | None = None  # as the gate reads it now

@@ -1,0 +1,69 @@
+"""Gathers what a plan is made from, afresh: a snapshot may be seconds old by now."""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+from agent.config import Config
+from agent.errors import AgentError, DockerStoppedError, NoAnswerError
+from agent.host import daemon_json, files
+from agent.host.gate import read_inventory
+from agent.host.machine import Machine
+from agent.host.state_files import Stores
+from agent.model.daemon_json import DaemonJson
+from agent.model.plan import Facts, Refuse
+from agent.model.seen import NvmlReading, Snapshot
+from agent.model.stored import Written
+from agent.observe.dockerd_config import DockerdConfig
+from agent.observe.setup_watch import SetupWatch
+from agent.rules.advertise import gate
+
+
+def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlReading) -> Facts:
+    """Raises AgentError if dockerd's flags or file cannot be read."""
+    engine, stopped = None, False
+    try:
+        engine = machine.docker.engine()
+    except NoAnswerError as error:
+        stopped = isinstance(error, DockerStoppedError)
+    setup = SetupWatch(machine, config)
+    setup.read(config, engine)
+    dockerd = setup.config or DockerdConfig.read(machine)  # which raises the reason
+    path = dockerd.file.path
+    written = Written()
+    with contextlib.suppress(NoAnswerError):  # a plan that needs to store it fails there
+        written = Stores(config.paths).written.read()
+    facts = Facts(
+        replace(
+            snapshot,
+            engine=engine,
+            kind=setup.kind,
+            configured=dockerd.resources,
+            dockerd=setup.dockerd,
+            toolkit=setup.toolkit,
+        ),
+        reading,
+        dockerd.launch,
+        dockerd.file,
+        stopped,
+        file_is_in_force=daemon_json.changed_at(path) < (dockerd.launch.started_at or 0),
+        backup=_copy_at(files.backup_path(path)),
+        rejected=_copy_at(daemon_json.rejected_path(path)),
+        written=written,
+        stub_exists=config.gate.path.exists(),
+        inventory=read_inventory(config.paths.run),
+    )
+    try:
+        stub = gate.stub(dockerd.file.settings, config, written.default_runtime)
+        return replace(facts, stub_is_current=machine.has_stub(stub))
+    except AgentError as error:
+        return replace(facts, stub_obstacle=Refuse(error.cause, error.fix))
+
+
+def _copy_at(path: Path) -> DaemonJson | None:
+    """A copy of daemon.json that is missing or damaged is none."""
+    try:
+        copy = daemon_json.read(path)
+    except AgentError:
+        return None
+    return copy if copy.raw else None

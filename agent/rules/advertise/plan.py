@@ -1,0 +1,158 @@
+"""The steps that bring the gate, daemon.json and the running dockerd in line with the GPUs.
+
+Their order is what keeps containers starting: the stub before the file that registers it, the
+inventory before the reload that puts the gate in, and dockerd's own check before any of its input.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from agent.allocation.formats import RUNTIME_NAME
+from agent.config import Config
+from agent.model.plan import (
+    Backup,
+    CheckStart,
+    Facts,
+    Refuse,
+    ReloadDockerd,
+    Remember,
+    RestartDockerd,
+    Step,
+    WriteDaemonJson,
+    WriteInventory,
+    WriteStub,
+)
+from agent.model.stored import Written
+from agent.rules.advertise import gate, inventory, pending, restart
+from agent.rules.advertise.target import Target, target
+from agent.rules.diff import diff
+from agent.rules.verify import redact
+from agent.rules.verify.assess import assess
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    target: Target
+    result: Facts  # the node, once the steps are taken
+
+    @property
+    def restart_pending(self) -> bool:
+        """Once the steps are taken."""
+        return bool(pending.pending_restart(self.result.snapshot))
+
+
+def plan_sync(facts: Facts, config: Config, may_restart: bool = False) -> Plan:
+    """For the `sync` command. `may_restart` is the operator's leave to stop every container."""
+    goal = target(facts, config)
+    written = after_write(facts, goal)
+    is_due = facts.stopped or bool(pending.pending_restart(written.snapshot))
+    restarts = may_restart and is_due and bool(facts.reading.gpus)
+    last: list[Step]
+    if restarts:
+        last = [restart.restart_or_refusal(written, config.docker.unit, only_if_idle=False)]
+    else:
+        last = list(reload_steps(written, config))
+    writes = list(write_steps(facts, goal))
+    check = start_check(written, only_warn=not (writes or last))
+    due = inventory.due(
+        assess(written.snapshot, config), config, facts.inventory, facts.stub_exists, facts.stopped
+    )
+    steps: list[Step] = [*stub_steps(facts, goal, config), check, *writes]
+    if due is not None:
+        steps.append(WriteInventory(due))
+    steps += last
+    result = replace(written, stub_is_current=True, inventory=due or facts.inventory)
+    if not any(isinstance(step, RestartDockerd) for step in last):
+        return Plan(tuple(steps), goal, result)
+    # The restart may free GPUs for leases, or let the gate come out.
+    sequel = plan_sync(restart.after_restart(result), config)
+    steps += [step for step in sequel.steps if not _is_only_a_warning(step)]
+    notes = goal.notes if sequel.target.file is goal.file else sequel.target.notes
+    return Plan(tuple(steps), replace(goal, notes=notes), sequel.result)
+
+
+def stub_steps(facts: Facts, goal: Target, config: Config) -> Iterator[Step]:
+    """Turned off, the gate still serves the containers that were made under it."""
+    enabled = config.gate.enabled
+    if facts.stub_is_current or not (enabled or RUNTIME_NAME in gate.runtimes(goal.file.settings)):
+        return
+    if facts.stub_obstacle is None:
+        stub = gate.stub(facts.file.settings, config, facts.written.default_runtime)
+        yield WriteStub(stub, required=enabled)
+    elif enabled:
+        yield facts.stub_obstacle
+
+
+def start_check(facts: Facts, only_warn: bool = False) -> CheckStart:
+    return CheckStart(facts.launch, facts.snapshot.engine, facts.file, only_warn)
+
+
+def write_steps(facts: Facts, goal: Target) -> Iterator[Step]:
+    if goal.file is facts.file:
+        return
+    before, after = (
+        json.dumps({key: file.settings[key] for key in goal.keys if key in file.settings}, indent=2)
+        for file in (facts.file, goal.file)
+    )
+    backup: Backup = "none" if restart.keeps_backup(facts) else "latest"
+    lines = diff(before, after, str(facts.file.path), "planned")
+    yield Remember(_written_with(facts))
+    yield WriteDaemonJson(facts.file, goal.file, backup, goal.change or "is tidied", lines)
+
+
+def reload_steps(facts: Facts, config: Config) -> Iterator[Step]:
+    """Puts the gate in or out, which restarts nothing."""
+    engine, settings = facts.snapshot.engine, facts.file.settings
+    if engine is None or not config.advertise.write:
+        return
+    live, wanted = engine.default_runtime, gate.default_runtime(settings)
+    # A reload with a file that lacks the gate would unregister it under its containers.
+    registered = RUNTIME_NAME in gate.runtimes(settings)
+    if live == wanted or RUNTIME_NAME not in (live, wanted) or not registered:
+        return
+    labels = settings.get("labels")
+    if isinstance(labels, list) and set(map(str, labels)) != set(engine.labels):
+        yield Refuse(
+            "A reload would also apply the file's changed labels, which can evict GPU tasks.",
+            "Undo that change, or drain the node and run `systemctl reload docker`.",
+        )
+    else:
+        yield ReloadDockerd(facts.launch, wanted)
+
+
+def after_write(facts: Facts, goal: Target) -> Facts:
+    """The node as `write_steps` will leave it."""
+    if goal.file is facts.file:
+        return replace(facts, written=with_running_settings(facts))
+    setup = facts.snapshot.dockerd
+    if setup is not None:
+        setup = replace(setup, settings=redact.settings(goal.file.settings))
+    is_backed_up = bool(facts.file.settings) and not restart.keeps_backup(facts)
+    return replace(
+        facts,
+        snapshot=replace(facts.snapshot, configured=goal.resources, dockerd=setup),
+        file=goal.file,
+        file_is_in_force=False,
+        backup=facts.file if is_backed_up else facts.backup,
+        written=_written_with(facts),
+    )
+
+
+def with_running_settings(facts: Facts) -> Written:
+    """A file that is older than dockerd shows what it started with."""
+    if not facts.file_is_in_force:
+        return facts.written
+    return replace(facts.written, others_digest=gate.others_digest(facts.file.settings))
+
+
+def _written_with(facts: Facts) -> Written:
+    """What a write would otherwise make the node forget."""
+    default = gate.default_runtime(facts.file.settings)
+    earlier = facts.written.default_runtime if default == RUNTIME_NAME else default
+    return replace(with_running_settings(facts), kind=facts.snapshot.kind, default_runtime=earlier)
+
+
+def _is_only_a_warning(step: Step) -> bool:
+    return isinstance(step, CheckStart) and step.only_warn

@@ -1,0 +1,168 @@
+# ruff: noqa: E501 - one case a line
+"""The steps that follow from the facts. tests/actions carries them out."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent.allocation.formats import RUNTIME_NAME, Claim
+from agent.model import plan as steps
+from agent.model.daemon_json import parse
+from agent.model.plan import Facts
+from agent.model.seen import NvmlReading
+from agent.model.setup import DockerdSetup, Launch, UnitState
+from agent.model.stored import Pause, Xid
+from agent.rules.advertise.plan import plan_sync
+from agent.rules.advertise.unattended import Attempts, plan_unattended
+from agent.rules.verify import redact
+from tests.scenes import ADVERTISED, BAD_TOOLKIT, ENGINE, GPUS, A, B, config, container, snapshot
+
+KEY = "node-generic-resources"
+PATH = Path("/etc/docker/daemon.json")
+NVIDIA = {"default-runtime": "nvidia", "runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}}
+GATED = {
+    "default-runtime": RUNTIME_NAME,
+    "runtimes": NVIDIA["runtimes"] | {RUNTIME_NAME: {"path": str(config().gate.path)}},
+}
+ON = {"gate": {"enabled": True}}
+WHEN_IDLE = {"advertise": {"restart_docker": "when-idle"}}
+REPLICAS = tuple(f"{entry}::{number}" for number in (0, 1) for entry in ADVERTISED)
+
+
+def facts(listed=ADVERTISED, live=None, keys=NVIDIA, seen=None, edited=False, **fields):
+    """A node whose dockerd runs with its file, but for the GPUs if `live` gives others."""
+    file = parse(PATH, json.dumps(keys | {KEY: listed}).encode())
+    default = keys.get("default-runtime", "runc")
+    engine = replace(ENGINE, resources=listed if live is None else live, default_runtime=default)
+    setup = DockerdSetup(settings=redact.settings(file.settings), unit=UnitState(is_edited=edited))
+    engine = None if fields.get("stopped") else engine
+    node = snapshot(**{"engine": engine, "configured": listed, "dockerd": setup} | (seen or {}))
+    has_stub = RUNTIME_NAME in keys.get("runtimes", ())
+    defaults = {
+        "reading": NvmlReading(GPUS, complete=True),
+        "launch": Launch("dockerd", str(PATH), under_systemd=True),
+        "file_is_in_force": True,
+        "stub_exists": has_stub,
+        "stub_is_current": has_stub,
+    }
+    return Facts(node, file=file, **defaults | fields)
+
+
+def names(plan):
+    """Of the steps that an operator would notice."""
+    quiet = (steps.CheckStart, steps.Remember, steps.WriteInventory)
+    return " ".join(type(step).__name__ for step in plan.steps if not isinstance(step, quiet))
+
+
+BY_HAND = Launch("dockerd", str(PATH))
+BY_FLAGS = Launch("dockerd", str(PATH), {"node-generic-resource": ADVERTISED}, under_systemd=True)
+# fmt: off
+SYNCS = [
+    (facts(), {}, True, "", False),
+    (facts(()), {}, False, "WriteDaemonJson", True),
+    (facts(()), {}, True, "WriteDaemonJson RestartDockerd", False),
+    (facts(()), {"advertise": {"write": False}}, True, "", False),
+    (facts((), reading=NvmlReading()), {}, True, "", False),
+    (facts(live=()), {}, False, "", True),
+    (facts(stopped=True), {}, True, "RestartDockerd", False),
+    (facts(live=(), launch=BY_HAND), {}, True, "Refuse", True),
+    (facts(live=(), launch=BY_FLAGS, edited=True), {}, True, "Refuse", True),
+    (facts(live=(), edited=True), {}, True, "RestartDockerd", False),
+    (facts(), ON, False, "WriteStub WriteDaemonJson ReloadDockerd", False),
+    (facts(()), ON, False, "WriteStub WriteDaemonJson ReloadDockerd", True),
+    (facts(()), ON, True, "WriteStub WriteDaemonJson RestartDockerd", False),
+    (facts(keys=NVIDIA | {"labels": ["a=b"]}), ON, False, "WriteStub WriteDaemonJson Refuse", False),
+    (facts(keys=GATED), {}, False, "WriteDaemonJson ReloadDockerd", False),
+    (facts(REPLICAS, keys=GATED), {}, False, "WriteDaemonJson", True),
+    (facts(REPLICAS, keys=GATED), {}, True, "WriteDaemonJson RestartDockerd WriteDaemonJson ReloadDockerd", False),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("node", "sections", "may_restart", "expected", "pending"), SYNCS)
+def test_the_steps_of_sync(node, sections, may_restart, expected, pending):
+    plan = plan_sync(node, config(**sections), may_restart)
+    assert (names(plan), plan.restart_pending) == (expected, pending)
+
+
+WROTE = ((ADVERTISED, 0.0),)
+BUSY, MANAGER = (
+    {"containers": (container("job"),)},
+    {"engine": replace(ENGINE, resources=(), manager=True)},
+)
+
+
+@pytest.mark.parametrize(
+    ("node", "attempts", "expected"),
+    [
+        (facts(()), Attempts(), "WriteDaemonJson RestartDockerd"),
+        (facts((), seen=BUSY), Attempts(), "WriteDaemonJson"),
+        (facts((), seen={"containers": None}), Attempts(), "WriteDaemonJson"),
+        (facts((), seen=MANAGER), Attempts(), "WriteDaemonJson"),
+        (facts((), seen={"pause": Pause(0)}), Attempts(), "WriteDaemonJson"),
+        (facts((), stopped=True), Attempts(), "WriteDaemonJson"),
+        (facts((), file_is_in_force=False), Attempts(), "WriteDaemonJson Refuse"),
+        (facts(live=()), Attempts(restarted_for=ADVERTISED), ""),
+        (facts(()), Attempts(WROTE * 2), "WriteDaemonJson RestartDockerd"),
+        (facts(()), Attempts(WROTE * 3), "GiveUp"),
+        (facts((), rejected=facts().file), Attempts(), "Refuse"),
+    ],
+)
+def test_the_daemons_restraint(node, attempts, expected):
+    assert names(plan_unattended(node, config(**WHEN_IDLE), attempts, now=1.0)) == expected
+
+
+nodes = st.builds(
+    facts,
+    st.sampled_from([(), ADVERTISED, ADVERTISED[:1], REPLICAS, ("NVIDIA-GPU=2",)]),
+    st.sampled_from([None, (), REPLICAS]),
+    st.sampled_from([{}, NVIDIA, GATED, GATED | {"default-runtime": "nvidia"}]),
+    stopped=st.booleans(),
+)
+configs = st.sampled_from([{}, ON, WHEN_IDLE, ON | {"gpus": {"replicas": 2, "exclude": [B]}}])
+
+
+@settings(max_examples=200)
+@given(nodes, configs, st.booleans())
+def test_any_plan_keeps_the_safe_order_and_leaves_nothing_to_do(node, sections, may_restart):
+    plan = plan_sync(node, config(**sections), may_restart)
+    has_stub, checked = node.stub_exists, None
+    for step in plan.steps:
+        match step:
+            case steps.WriteStub():
+                has_stub = True
+            case steps.CheckStart(only_warn=False):
+                checked = step.file
+            case steps.WriteDaemonJson():
+                assert step.after == checked
+                assert has_stub or RUNTIME_NAME not in step.after.text
+            case steps.RestartDockerd():
+                assert may_restart
+                assert step.file == checked
+    if "ReloadDockerd" not in names(plan):  # whose effect the result does not foresee
+        assert names(plan_sync(plan.result, config(**sections), may_restart)) == ""
+
+
+def notes(node, **sections):
+    return " ".join(plan_sync(node, config(**sections)).target.notes)
+
+
+def test_going_in_over_runc_warns_of_cuda_images():
+    assert "gives a CUDA image every GPU" in notes(facts(keys={}), **ON)
+
+
+def test_going_out_names_each_fault_that_the_gate_was_curing():
+    assert notes(facts(keys=GATED)) == ""
+    seen = {
+        "toolkit": replace(BAD_TOOLKIT, swarm_resource=()),
+        "xids": (Xid(GPUS[3].bus_id, 79, 1),),
+        "containers": (container("d.1", [0], claim=Claim("swarm", (B,), (A,), "held")),),
+    }
+    said = notes(facts(keys=GATED, seen=seen))
+    for words in ("toolkit-ignores-swarm", "swarm-resource-unset", "off GPU 3", "gate gave d.1"):
+        assert words in said
+    assert notes(facts(keys=GATED, seen=seen), **ON) == ""
