@@ -1,13 +1,36 @@
-"""The daemon's read-only HTTP port."""
+"""The daemon's read-only HTTP port. Any local user can reach it, so all of it is bounded."""
 
 import contextlib
-from collections.abc import Iterator
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
+from waitress import wasyncore
+from waitress.channel import HTTPChannel
+from waitress.server import create_server
+from waitress.task import WSGITask
 
 from agent.config import split_address
 from agent.errors import AgentError
+from agent.report.log import log
 from agent.report.metrics import Metrics
+
+Application = Callable[[dict[str, Any], Any], Iterable[bytes]]  # WSGI
+
+# Of connections that wait on their client, for the request or for the answer to be read.
+_MAX_WAITING = 64
+_MAX_SECONDS = 10.0
+_SETTINGS: dict[str, Any] = {
+    "threads": 2,
+    "connection_limit": 2 * _MAX_WAITING,
+    "backlog": 2048,
+    "max_request_header_size": 16 * 2**10,
+    "max_request_body_size": 2**10,
+}
 
 
 @contextlib.contextmanager
@@ -15,14 +38,81 @@ def serving(metrics: Metrics, listen: str) -> Iterator[None]:
     registry = CollectorRegistry()
     registry.register(metrics)
     ProcessCollector(registry=registry)
-    host, port = split_address(listen)
+    with _bind(listen) as listener, _running(_reporting(make_wsgi_app(registry)), listener):
+        yield
+
+
+def _bind(listen: str) -> socket.socket:
     try:
-        server, _ = start_http_server(port, host, registry)
-    except OSError as error:
-        cause = f"Cannot serve metrics on {listen}: {error.strerror}."
+        host, port = split_address(listen)
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        is_ipv6 = family == socket.AF_INET6
+        return socket.create_server(address, family=family, dualstack_ipv6=is_ipv6)
+    except (OSError, ValueError) as error:
+        why = error.strerror if isinstance(error, OSError) else "it is not a valid address"
+        cause = f"Cannot serve metrics on {listen}: {why}."
         raise AgentError(cause, "Change metrics.listen, then reload the agent.") from None
+
+
+def _reporting(application: Application) -> Application:
+    """Logs the first request that fails within it; more would let a client flood the log."""
+    has_failed = threading.Event()
+
+    def answer(request: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        try:
+            return application(request, start_response)
+        except Exception as error:
+            if not has_failed.is_set():
+                has_failed.set()
+                cause = f"A request was answered with HTTP 500 ({type(error).__name__})."
+                log.error("metrics_failed", message=cause, fix="If scrapes fail, report a bug.")
+            raise
+
+    return answer
+
+
+class _LastRequest(WSGITask):
+    def start(self) -> None:
+        super().start()
+        self.set_close_on_finish()
+
+
+class _Connection(HTTPChannel):
+    """Serves one request, so that a client can neither stay for ever nor pile up answers."""
+
+    task_class = _LastRequest
+
+
+@contextlib.contextmanager
+def _running(application: Application, listener: socket.socket) -> Iterator[None]:
+    # It would write a line of plain text, or a traceback, for what any client does wrong.
+    logging.getLogger("waitress").setLevel(logging.CRITICAL)
+    sockets: dict[int, Any] = {}
+    server: Any = create_server(application, sockets, sockets=[listener], **_SETTINGS)
+    server.channel_class = _Connection
+    stopping = threading.Event()
+
+    def serve() -> None:
+        while not stopping.is_set():
+            wasyncore.loop(timeout=1, use_poll=True, map=sockets, count=1)
+            _hang_up_on_idlers(server.active_channels.values())
+
+    thread = threading.Thread(target=serve, name="http", daemon=True)
+    thread.start()
     try:
         yield
     finally:
-        server.shutdown()
-        server.server_close()
+        stopping.set()
+        server.pull_trigger()
+        thread.join()
+        server.task_dispatcher.shutdown()
+        wasyncore.close_all(sockets)
+
+
+def _hang_up_on_idlers(oldest_first: Iterable[HTTPChannel]) -> None:
+    """Left alone, waitress stops accepting once it is full, and idlers would keep a scrape out."""
+    waiting = [connection for connection in oldest_first if not connection.requests]
+    surplus, now = len(waiting) - _MAX_WAITING, time.time()
+    for place, connection in enumerate(waiting):
+        if place < surplus or abs(now - connection.creation_time) > _MAX_SECONDS:
+            connection.handle_close()
