@@ -54,6 +54,54 @@ tests:
           - {labels: '{alertname="SwarmGpuEvidenceMissing", code="evidence-missing"}', value: 1}
           - {labels: '{alertname="SwarmGpuRestartPending", code="restart-pending"}', value: 1}
 
+  - name: failing starts are not called drift, and a driver mismatch is critical at once
+    interval: 1m
+    input_series:
+      - *healthy
+      - series: swarm_gpu_agent_findings{code="start-failing", severity="warning"}
+        values: 1x10
+      - series: swarm_gpu_agent_findings{code="evidence-missing", severity="critical"}
+        values: 1x10
+    promql_expr_test:
+      - expr: &by_severity count by (alertname, severity) (ALERTS{alertstate="firing"})
+        eval_time: 0m
+        exp_samples:
+          - &mismatch {labels: '{alertname="SwarmGpuDriverMismatch", severity="critical"}', value: 1}
+      - expr: *by_severity
+        eval_time: 10m
+        exp_samples:
+          - *mismatch
+          - {labels: '{alertname="SwarmGpuStartFailing", severity="warning"}', value: 1}
+
+  - name: a pause excuses a stopped dockerd and its hidden flags, nothing else, and not for longer
+    interval: 1m
+    input_series:
+      - *healthy
+      - {series: 'swarm_gpu_agent_findings{node="resumed", code="evidence-missing", severity="warning"}', values: 2x30}
+      - {series: 'swarm_gpu_agent_findings{node="resumed", code="evidence-missing", severity="critical"}', values: 0x30}
+      - {series: 'swarm_gpu_agent_paused{node="resumed"}', values: 1x19 0x10}
+      - {series: 'swarm_gpu_agent_source_up{node="resumed", source="docker"}', values: 0x30}
+      - {series: 'swarm_gpu_agent_source_up{node="resumed", source="dockerd-config"}', values: 0x30}
+      - {series: 'swarm_gpu_agent_source_up{node="resumed", source="kernel-log"}', values: 0x30}
+      - {series: 'swarm_gpu_agent_findings{node="bad-state", code="evidence-missing", severity="warning"}', values: 2x30}
+      - {series: 'swarm_gpu_agent_paused{node="bad-state"}', values: 1x30}
+      - {series: 'swarm_gpu_agent_source_up{node="bad-state", source="docker"}', values: 0x30}
+      - {series: 'swarm_gpu_agent_source_up{node="bad-state", source="dockerd-config"}', values: 1x30}
+      - {series: 'swarm_gpu_agent_source_up{node="bad-state", source="state"}', values: 0x30}
+      - {series: 'swarm_gpu_agent_findings{node="bad-config", code="evidence-missing", severity="warning"}', values: 1x30}
+      - {series: 'swarm_gpu_agent_paused{node="bad-config"}', values: 1x30}
+      - {series: 'swarm_gpu_agent_source_up{node="bad-config", source="docker"}', values: 1x30}
+      - {series: 'swarm_gpu_agent_source_up{node="bad-config", source="dockerd-config"}', values: 0x30}
+    promql_expr_test:
+      - expr: &nodes count by (node) (ALERTS{alertstate="firing"})
+        eval_time: 19m
+        exp_samples:
+          - &state {labels: '{node="bad-state"}', value: 1}
+          - &config {labels: '{node="bad-config"}', value: 1}
+      - expr: *nodes
+        eval_time: 25m
+        exp_samples: [*state, *config, {labels: '{node="resumed"}', value: 1}]
+
   - name: an agent that stops answering is down, but a node that never had one is not
     interval: 1m
     input_series:

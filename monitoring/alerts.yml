@@ -8,7 +8,8 @@ groups:
         # By exclusion, so that a code from a later agent alerts too.
         expr: |
           swarm_gpu_agent_findings{
-            code!~"gpu-fault|breaker-open|evidence-missing|restart-pending", severity!="info"
+            code!~"gpu-fault|breaker-open|evidence-missing|restart-pending|start-failing",
+            severity!="info"
           } > 0
         for: 1m
         annotations:
@@ -27,8 +28,30 @@ groups:
           summary: The agent on {{ $labels.node }} has stopped replacing tasks.
           description: Fix the cause of the drift, then run `swarm-gpu-agent reset breaker`.
 
+      - alert: SwarmGpuStartFailing
+        expr: swarm_gpu_agent_findings{code="start-failing"} > 0
+        for: 1m
+        annotations:
+          summary: Containers that ask for a GPU fail to start on {{ $labels.node }}.
+          description: Run `swarm-gpu-agent status` there for the error and the fix.
+
+      - alert: SwarmGpuDriverMismatch
+        expr: swarm_gpu_agent_findings{code="evidence-missing", severity="critical"} > 0
+        annotations:
+          summary: No GPU container can start on {{ $labels.node }}.
+          description: Its driver was upgraded under the loaded module. Drain the node and reboot.
+
       - alert: SwarmGpuEvidenceMissing
-        expr: swarm_gpu_agent_findings{code="evidence-missing"} > 0
+        # There is one finding for each source. In a pause, those of a stopped dockerd are excused.
+        expr: |
+          swarm_gpu_agent_findings{code="evidence-missing", severity!="critical"} > 0
+          unless (
+            swarm_gpu_agent_findings{code="evidence-missing"}
+              <= ignoring (code, severity) group_left ()
+                sum without (source) (1 - swarm_gpu_agent_source_up{source=~"docker|dockerd-config"})
+            and ignoring (code, severity, source) swarm_gpu_agent_source_up{source="docker"} == 0
+            and ignoring (code, severity) swarm_gpu_agent_paused == 1
+          )
         for: 5m  # outlasts a restart of dockerd
         annotations:
           summary: The agent on {{ $labels.node }} cannot check everything.

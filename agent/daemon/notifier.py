@@ -1,19 +1,24 @@
 """Feeds the alert stream, and keeps its state over restarts so that nothing is said twice."""
 
+import math
 import time
 from dataclasses import replace
 
 from agent.config import Alerts
+from agent.daemon.outbox import Outbox
+from agent.host.state_files import outbox_store
 from agent.host.store import Store
-from agent.model.alerts import AlertState, Notice
+from agent.model.alerts import AlertState, Notice, from_stored, to_stored
 from agent.model.judged import Assessment, Decision
 from agent.report import alertmanager, webhook
 from agent.report.delivery import Courier, Tally
-from agent.report.log import Once
+from agent.report.log import Once, log
 from agent.rules.respond import alerting
 
 _FORMATS = {"json": webhook.json_message, "slack": webhook.chat_message}
 _FLUSH_TIMEOUT = 1.0
+# Between posts to Alertmanager, however fast alerts open and end.
+_MIN_GAP = 2.0
 
 
 class Notifier:
@@ -22,59 +27,87 @@ class Notifier:
         self._tally = tally
         self._settings = Alerts()
         self._state: AlertState | None = None
-        self._webhooks: list[Courier] = []
+        self._node = ""
+        self._outbox = Outbox(outbox_store(store.path.parent), tally)
         self._alertmanagers: list[Courier] = []
-        self._resend_at = 0.0
+        self._refreshed = AlertState()
+        self._refreshed_at = -math.inf
+        self._posted_at = -math.inf
+        self._saved = AlertState()
         self._state_trouble = Once("alert_state_failed")
 
     def configure(self, settings: Alerts) -> None:
-        if settings == self._settings:
-            return
-        for courier in self._couriers:
-            courier.close()
-        self._settings, self._resend_at = settings, 0.0
-        self._webhooks = [
-            Courier(receiver.name or f"webhook-{number}", receiver, self._tally)
-            for number, receiver in enumerate(settings.webhooks)
-        ]
-        self._alertmanagers = [
-            Courier(r.name or f"alertmanager-{number}", r, self._tally, alertmanager.PATH, True)
-            for number, r in enumerate(settings.alertmanagers)
-        ]
+        self._outbox.configure(settings.webhooks)
+        if settings.alertmanagers != self._settings.alertmanagers:
+            for courier in self._alertmanagers:
+                courier.halt()
+            self._alertmanagers = [
+                Courier(r.name or f"alertmanager-{number}", r, self._tally, alertmanager.PATH, True)
+                for number, r in enumerate(settings.alertmanagers)
+            ]
+            self._refreshed_at = -math.inf
+        self._settings = settings
 
     def update(self, assessment: Assessment, replaced: tuple[Decision, ...]) -> None:
         if not self._couriers:
             return
-        now, node = time.time(), assessment.snapshot.node
-        before = self._state or self._load()
-        state, notice = alerting.advance(before, assessment, self._settings, now)
+        now, self._node = time.time(), assessment.snapshot.node
+        state, notice = alerting.advance(
+            self._state or self._load(), assessment, self._settings, now
+        )
         self._state = state
-        self._announce(replace(notice, replaced=replaced), node, now)
-        if state != before or time.monotonic() >= self._resend_at:
-            self._resend_at = time.monotonic() + alertmanager.RESEND_EVERY
-            if alerts := alertmanager.message(state, node, now):
-                for courier in self._alertmanagers:
-                    courier.send(alerts)
-        if state != before:
-            with self._state_trouble:
-                self._store.update(lambda _: state)
+        if notice.opened or notice.resolved or notice.all_clear or replaced:
+            self._announce(replace(notice, replaced=replaced), now)
+        # Other changes, such as a crash loop's next container, wait for the next re-send.
+        is_news = _identities(state) != _identities(self._refreshed)
+        is_due = time.monotonic() - self._refreshed_at >= alertmanager.RESEND_EVERY
+        if is_due or (is_news and time.monotonic() - self._posted_at >= _MIN_GAP):
+            self._refresh(state)
 
     def close(self) -> None:
+        if self._state is not None and self._state != self._refreshed:
+            self._refresh(self._state)
         deadline = time.monotonic() + _FLUSH_TIMEOUT
         for courier in self._couriers:
             courier.close()
             courier.join(max(0.0, deadline - time.monotonic()))
+            courier.halt()
+        self._outbox.save()
+        for courier in self._couriers:
+            if unsent := len(courier.unsent()):
+                kept = self._outbox.kept(courier.name)
+                log.warning("delivery_abandoned", receiver=courier.name, messages=unsent, kept=kept)
 
     @property
     def _couriers(self) -> list[Courier]:
-        return self._webhooks + self._alertmanagers
+        return self._outbox.couriers + self._alertmanagers
 
-    def _announce(self, notice: Notice, node: str, now: float) -> None:
-        for receiver, courier in zip(self._settings.webhooks, self._webhooks, strict=True):
-            if message := _FORMATS[receiver.format](notice, node, now):
-                courier.send(message)
+    def _announce(self, notice: Notice, now: float) -> None:
+        bodies = [_FORMATS[r.format](notice, self._node, now) for r in self._settings.webhooks]
+        # In this order, a kill between the two writes repeats a message, and never loses one.
+        self._outbox.post(bodies, once_kept=self._save)
+
+    def _refresh(self, state: AlertState) -> None:
+        """Brings the disk and the Alertmanagers up to date. It also retries a failed write."""
+        self._refreshed, self._refreshed_at = state, time.monotonic()
+        self._outbox.save()
+        self._save()
+        if alerts := alertmanager.message(state, self._node, time.time()):
+            self._posted_at = time.monotonic()
+            for courier in self._alertmanagers:
+                courier.send(alerts)
+
+    def _save(self) -> None:
+        if (state := self._state) is not None and state != self._saved:
+            with self._state_trouble:
+                self._store.update(lambda _: to_stored(state))
+                self._saved = state
 
     def _load(self) -> AlertState:
         with self._state_trouble:
-            return self._store.read()
-        return AlertState()
+            self._saved = from_stored(self._store.read())
+        return self._saved
+
+
+def _identities(state: AlertState) -> set[tuple[str, str]]:
+    return {(alert.finding.key, alert.finding.severity) for alert in state.open}

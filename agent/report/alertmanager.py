@@ -21,7 +21,7 @@ def message(state: AlertState, node: str, now: float) -> list[dict[str, Any]]:
 
 
 def _alert(alert: Alert, node: str, ends_at: float) -> dict[str, Any]:
-    finding = alert.finding
+    finding, latest = alert.finding, alert.latest
     # Labels are the alert's identity, so they hold only what cannot change while it lasts.
     labels = {
         "alertname": "SwarmGpu" + finding.code.removeprefix("gpu-").title().replace("-", ""),
@@ -32,11 +32,11 @@ def _alert(alert: Alert, node: str, ends_at: float) -> dict[str, Any]:
         "service": finding.service if finding.subject == finding.container else "",
     }
     annotations = {
-        "summary": finding.message,
-        "description": finding.fix,
-        "task": finding.task,
-        "gpus": ",".join(finding.gpus),
-        "cause": finding.cause,
+        "summary": latest.message,
+        "description": latest.fix,
+        "task": latest.task,
+        "gpus": ",".join(latest.gpus),
+        "cause": latest.cause,
     }
     return {
         "labels": _as_text(labels),

@@ -43,8 +43,10 @@ def _chat_lines(notice: Notice, node: str) -> Iterator[str]:
         yield f"*REPLACED* on {node}"
         yield _block([decision.finding for decision in notice.replaced])
     if notice.all_clear:
-        yield f"*RESOLVED* on {node}"
+        yield f"*RESOLVED* on {node}: all of this incident has ended"
         yield _block(notice.all_clear)
+        if notice.still_open:
+            yield f"Still open on this node: {counted(notice.still_open, 'other finding')}."
 
 
 def _block(findings: Sequence[Finding]) -> str:

@@ -9,6 +9,8 @@ import pytest
 from agent.allocation import formats
 from agent.host import snapshot_file
 from agent.host.state_files import Stores
+from agent.host.store import Store
+from agent.model.alerts import AlertState
 from agent.rules.verify.open_findings import has_ended
 from tests.scenes import config, judge
 
@@ -31,6 +33,11 @@ def assert_kept(stored, loaded):
 
 @pytest.mark.parametrize("store", STORES.values(), ids=STORES)
 def test_state_files(store):
+    assert_kept(json.loads(store.path.read_text()), asdict(store.read()))
+
+
+def test_alerts_with_incidents_successors_and_newer_codes():
+    store = Store(V1 / "alerts-with-incidents.json", AlertState())
     assert_kept(json.loads(store.path.read_text()), asdict(store.read()))
 
 

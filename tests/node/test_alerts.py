@@ -133,8 +133,65 @@ def test_a_broken_receiver_delays_nothing_is_counted_and_stays_secret(node, webh
     assert counted(node, "deliveries", "stuck") == counted(node, "delivery_failures", "stuck") == 0
 
     agent.stop()
-    assert agent.wait_for("delivery_abandoned", receiver="stuck")["messages"] == 2
+    assert agent.wait_for("delivery_abandoned", receiver="stuck", messages=2)["kept"] == 2
     failures = [entry["receiver"] for entry in agent.logged("delivery_failed")]
     assert sorted(failures) == ["dead", "slow"]
     log = json.dumps(agent.logged())
     assert [part for part in ("s3cret", "127.0.0.1") if part in log] == []
+
+
+def test_a_crash_loop_is_one_incident(node, alertmanager, webhook_on):
+    agent, chat, program = swarm_with_agent(node), webhook_on(node), webhook_on(node)
+    webhooks = [{"url": chat.url, "format": "slack"}, {"url": program.url}]
+    receivers = {"webhooks": webhooks, "alertmanagers": [{"url": alertmanager.url}]}
+    agent.start(alerts={"group_wait": "100ms"} | receivers)
+    first = over_exposed(node, "loop")
+    for _ in range(4):
+        (task,) = node.tasks("loop")
+        agent.wait_for("finding_opened", container=task)
+        node.docker("kill", task)
+        wait_for(lambda task=task: set(node.tasks("loop")) - {task}, "its replacement")
+    later = over_exposed(node, "later")
+    wait_for(lambda: "later" in by_service(alertmanager), "a later alert")
+    wait_for(lambda: later in program.findings("finding_opened"), "a later announcement")
+    assert program.findings("finding_opened") == sorted([first, later])
+    assert len(alertmanager.firing()) == 2
+    assert len(chat.bodies()) == 1
+
+
+def test_what_chat_hears_over_a_kill_an_incidents_end_and_maintenance(node, webhook_on):
+    agent = swarm_with_agent(node)
+    node.create_service("train")
+    (task,) = node.tasks("train")
+    (other,) = node.reachable(task).difference(node.assigned(task))
+    node.compute(task, other)
+    hook = {"url": "http://127.0.0.1:8000", "format": "slack", "retry_after": "1h"}
+    agent.start(alerts={"group_wait": "1s", "resolve_after": "300ms", "webhooks": [hook]})
+    agent.wait_for("delivery_failed")
+    agent.signal("KILL")
+    agent.process.wait()
+    chat = webhook_on(node)
+
+    def message(number):
+        wait_for(lambda: len(chat.bodies()) >= number, f"message {number}")
+        return chat.bodies()[number - 1]["text"]
+
+    agent.start()
+    assert "wrong-gpu" in message(1)
+
+    agent.wait_for("finding_opened", count=2, code="wrong-gpu")
+    node.driver.clear_processes()
+    alerts = node.path("/var/lib/swarm-gpu-agent/alerts.json")
+    wait_for(lambda: len(json.loads(alerts.read_text())["open"]) == 1, "wrong-gpu to resolve")
+    node.docker("service", "rm", "train")
+    assert "all of this incident has ended\n```\nwrong-gpu" in message(2)
+
+    agent.run("pause")
+    node.run("systemctl", "stop", "docker.socket", "docker.service")
+    agent.wait_for("finding_opened", key="evidence-missing:docker")
+    # A fault that no pause excuses shows that the agent had its chance to speak of Docker.
+    node.write("/var/lib/swarm-gpu-agent/restarts.json", "damaged")
+    assert "restarts.json" in message(3)
+    assert "Docker" not in message(3)
+    agent.run("resume")
+    assert "Docker is not running" in message(4)

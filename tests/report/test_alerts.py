@@ -1,4 +1,5 @@
 import io
+import time
 from collections import Counter
 
 import pytest
@@ -8,7 +9,7 @@ from agent.config_file import parse_config
 from agent.errors import ConfigError
 from agent.model.alerts import Alert, AlertState, Notice
 from agent.report import alertmanager, log, webhook
-from agent.report.delivery import Courier
+from agent.report.delivery import Courier, asked_wait, with_jitter
 from tests.rig.receiver import receiving
 from tests.rig.wait import wait_for
 from tests.scenes import PILE_UP, judge, use
@@ -50,6 +51,43 @@ def test_retries_are_bounded(receiver, logged, statuses, expected):
     receiver.statuses = list(statuses)
     assert deliver({"n": 1}, url=receiver.url) == expected
     assert logged.getvalue().count("delivery_failed") == bool(statuses)
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        ("7", 7),
+        (" 7 ", 7),
+        ("Thu, 01 Jan 1970 00:02:00 GMT", 20),
+        ("Thursday, 01-Jan-70 00:02:00 GMT", 20),
+        ("Thu Jan  1 00:02:00 1970", 20),
+        ("Thu, 01 Jan 1970 01:02:00 +0100", 20),
+        ("Thu, 01 Jan 1970 00:00:00 GMT", 0),
+        ("Fri, 31 Dec 9999 23:59:59 GMT", 180),
+        pytest.param("9" * 5000, 180, id="huge"),
+        *((junk, 0) for junk in ("", "-1", "nan", "soon", "Thu, 99 Jan 1970 00:02:00 GMT")),
+    ],
+)
+def test_retry_after_is_read_and_capped(header, seconds):
+    assert asked_wait(header, now=100) == seconds
+
+
+def test_jitter_only_lengthens_a_wait():
+    waits = {with_jitter(100) for _ in range(100)}
+    assert 100 <= min(waits) < max(waits) <= 125
+
+
+@pytest.mark.parametrize("statuses", [[429], [500] * 4 + [429]], ids=["a retry", "the next"])
+def test_no_message_comes_sooner_than_the_receiver_asked(receiver, logged, statuses):
+    times = []
+
+    def note(*_request):
+        times.append(time.monotonic())
+        receiver.retry_after = "1" if receiver.statuses == [429] else None
+
+    receiver.statuses, receiver.on_body = list(statuses), note
+    deliver(1, 2, url=receiver.url)
+    assert times[len(statuses)] - times[len(statuses) - 1] >= 1
 
 
 def test_secrets_come_from_files_and_stay_out_of_the_log(receiver, logged, tmp_path):
@@ -107,6 +145,16 @@ def test_a_name_cannot_ping_a_channel_or_leave_its_block():
     text = webhook.chat_message(Notice(news=findings), "node-1", 0)["text"]
     assert "'''&lt;!here&gt;\\n" in text
     assert text.count("```") == 2
+
+
+def test_an_all_clear_says_what_is_still_open():
+    findings = judge(*PILE_UP).findings
+    alone, beside = (
+        webhook.chat_message(Notice(all_clear=findings, still_open=count), "node-1", 0)["text"]
+        for count in (0, 2)
+    )
+    assert alone.startswith("*RESOLVED* on `node-1`: all of this incident has ended\n")
+    assert beside == f"{alone}\nStill open on this node: 2 other findings."
 
 
 def test_an_old_resolve_does_not_end_the_next_round():

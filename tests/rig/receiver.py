@@ -14,6 +14,7 @@ class Receiver(ThreadingHTTPServer):
         self.on_body = on_body
         self.requests = []
         self.statuses = []  # for the next requests; then 200
+        self.retry_after = None  # the header's value
         self.answering = threading.Event()
         self.answering.set()
 
@@ -26,6 +27,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.answering.wait()
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
         self.send_header("Location", "/elsewhere")
+        if self.server.retry_after is not None:
+            self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
 
     def log_message(self, *_arguments):

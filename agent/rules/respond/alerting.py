@@ -1,11 +1,11 @@
 """Which findings to announce, and when: each once, gathered, with flapping damped."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from agent.config import Alerts
 from agent.model.alerts import Alert, AlertState, Notice
 from agent.model.judged import SEVERITY_RANK, Assessment, Finding
+from agent.rules.respond.incidents import follow_incidents, gravest_first
 from agent.rules.verify.open_findings import has_ended
 
 # Alertmanager asks that a resolve be repeated for this long.
@@ -13,13 +13,16 @@ _REPEAT_RESOLVES = 300.0
 _MAX_ENDED = 500
 # A steady trickle of findings must not put off the first message for ever.
 _MAX_GROUP_WAITS = 6
+# A container that lasts for this many times `resolve_after` is not in a crash loop.
+_MAX_SUCCESSOR_WAITS = 2
+# A stopped dockerd also hides its flags. monitoring/alerts.yml excuses the same two.
+_SOURCES_THAT_NEED_DOCKERD = ("docker", "dockerd-config")
 
 
 def advance(
     state: AlertState, assessment: Assessment, settings: Alerts, now: float
 ) -> tuple[AlertState, Notice]:
-    alerts, superseded = _follow(state.open, assessment, now)
-    told = [alert for alert in alerts if alert.announced]
+    alerts, superseded = _follow(state.open, assessment, settings, now)
     opened = [alert for alert in alerts if not alert.announced]
     if not _has_settled([alert.opened_at for alert in opened], settings.group_wait, now):
         opened = []
@@ -38,35 +41,84 @@ def advance(
     ended = [*state.ended, *(replace(alert, cleared_at=now) for alert in (*superseded, *resolved))]
     ended = [alert for alert in ended if abs(now - (alert.cleared_at or 0)) < _REPEAT_RESOLVES]
     resolved = [alert for alert in resolved if alert.announced]
-    open_groups = {alert.group for alert in still_open}
+    chat = follow_incidents(state, opened, resolved, still_open)
     notice = Notice(
-        opened=_findings(opened),
-        resolved=_findings(resolved),
-        news=_findings(alert for alert in opened if not _repeats(alert, told)),
-        all_clear=_findings(alert for alert in resolved if alert.group not in open_groups),
+        opened=gravest_first(alert.finding for alert in opened),
+        resolved=gravest_first(alert.finding for alert in resolved),
+        news=chat.news,
+        all_clear=chat.all_clear,
+        still_open=len(still_open),
     )
-    return AlertState(tuple(still_open), tuple(ended[-_MAX_ENDED:])), notice
+    return AlertState(tuple(still_open), tuple(ended[-_MAX_ENDED:]), chat.going_on), notice
 
 
 def _follow(
-    before: Iterable[Alert], assessment: Assessment, now: float
+    before: tuple[Alert, ...], assessment: Assessment, settings: Alerts, now: float
 ) -> tuple[list[Alert], list[Alert]]:
     """The alerts brought up to date, and those that a graver one has taken the place of."""
-    current = {f.key: f for f in assessment.findings if f.severity != "info"}
+    announced = {alert.finding.key for alert in before if alert.announced}
+    unclaimed = {
+        f.key: f
+        for f in assessment.findings
+        if f.severity != "info" and (f.key in announced or not _is_maintenance(f, assessment))
+    }
     alerts, superseded = [], []
     for alert in before:
-        finding = current.get(alert.finding.key)
-        if finding is None:
-            clears = alert.cleared_at is None and has_ended(alert.finding, assessment)
-            alerts.append(replace(alert, cleared_at=now) if clears else alert)
-        elif _rank(finding) > _rank(alert.finding):
-            superseded.append(alert)
+        if finding := unclaimed.pop(alert.finding.key, None):
+            if _rank(finding) > _rank(alert.finding):
+                superseded.append(alert)
+                alerts.append(Alert(finding, alert.group, opened_at=now))
+            else:
+                # Its severity never falls, since to Alertmanager that would be another alert.
+                finding = replace(finding, severity=alert.finding.severity)
+                alerts.append(replace(alert, finding=finding, cleared_at=None, successor=None))
+        elif successor := unclaimed.pop(alert.latest.key, None):
+            alerts += _follow_successor(alert, successor, settings, now)
+        elif alert.cleared_at is None and has_ended(alert.latest, assessment):
+            alerts.append(replace(alert, cleared_at=now))
         else:
-            # Its severity never falls, since to Alertmanager that would be another alert.
-            finding = replace(current.pop(finding.key), severity=alert.finding.severity)
-            alerts.append(replace(alert, finding=finding, cleared_at=None))
-    alerts += [Alert(f, f.cause or f.service or f.key, opened_at=now) for f in current.values()]
+            alerts.append(alert)
+    for finding in unclaimed.values():
+        for place, alert in enumerate(alerts):
+            if _succeeds(finding, alert, assessment):
+                alerts[place] = replace(
+                    alert, cleared_at=None, successor=finding, successor_since=now
+                )
+                break
+        else:
+            group = finding.cause or _owner(finding) or finding.key
+            alerts.append(Alert(finding, group, opened_at=now))
     return alerts, superseded
+
+
+def _succeeds(finding: Finding, alert: Alert, assessment: Assessment) -> bool:
+    """Whether it is the next round of a crash loop, and so carries that alert on."""
+    last = alert.latest
+    if alert.cleared_at is None or finding.subject != finding.container:
+        return False
+    if (finding.code, finding.cause, _owner(finding)) != (last.code, last.cause, _owner(last)):
+        return False
+    workload = assessment.workload(last.container)
+    is_gone = workload is None or workload.container.state == "stopping"
+    return is_gone and _rank(finding) <= _rank(alert.finding)
+
+
+def _follow_successor(
+    alert: Alert, successor: Finding, settings: Alerts, now: float
+) -> list[Alert]:
+    """One that stays, or gets graver, has an alert of its own in the same incident."""
+    stays = abs(now - alert.successor_since) >= settings.resolve_after * _MAX_SUCCESSOR_WAITS
+    if stays or _rank(successor) > _rank(alert.finding):
+        handed_over = replace(alert, cleared_at=now, successor=None)
+        return [handed_over, Alert(successor, alert.group, opened_at=now)]
+    return [replace(alert, cleared_at=None, successor=successor)]
+
+
+def _is_maintenance(finding: Finding, assessment: Assessment) -> bool:
+    snapshot = assessment.snapshot
+    if snapshot.pause is None or snapshot.engine is not None:
+        return False
+    return finding.code == "evidence-missing" and finding.subject in _SOURCES_THAT_NEED_DOCKERD
 
 
 def _has_settled(times: list[float], wait: float, now: float) -> bool:
@@ -80,17 +132,16 @@ def _is_quiet(alert: Alert, settings: Alerts, now: float) -> bool:
 
 
 def _was_a_blip(alert: Alert) -> bool:
-    """Such as a dockerd restart. Real drift is announced however short it was."""
-    return not alert.announced and alert.finding.code in ("evidence-missing", "restart-pending")
+    """Such as a dockerd restart. Drift, and all that is critical, is announced however short."""
+    if alert.announced or alert.finding.severity == "critical":
+        return False
+    return alert.finding.code in ("evidence-missing", "restart-pending")
 
 
-def _repeats(alert: Alert, told: list[Alert]) -> bool:
-    return any(t.group == alert.group and _rank(t.finding) >= _rank(alert.finding) for t in told)
+def _owner(finding: Finding) -> str:
+    """What outlasts a container: its service, or outside Swarm its name."""
+    return finding.service or finding.task
 
 
 def _rank(finding: Finding) -> int:
     return SEVERITY_RANK[finding.severity]
-
-
-def _findings(alerts: Iterable[Alert]) -> tuple[Finding, ...]:
-    return tuple(sorted((alert.finding for alert in alerts), key=_rank, reverse=True))
