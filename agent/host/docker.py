@@ -1,8 +1,15 @@
 """The Docker API. A container's environment stops here, but for its resource variables."""
 
+import contextlib
 import json
+import signal
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
+
+import docker
 
 from agent import config
 from agent.allocation.assignment import VARIABLE_PREFIX
@@ -10,6 +17,10 @@ from agent.host import docker_socket
 from agent.model.seen import Container, Engine
 
 _TASK_ID = "com.docker.swarm.task.id"
+_EVENTS = ["start", "kill", "die", "pause", "unpause", "update", "rename"]
+_KILL_TIMEOUT = 60
+# These ask a job to reload or to save its work, unless its container stops by one of them.
+_GENTLE_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 
 
 class DockerClient:
@@ -17,10 +28,13 @@ class DockerClient:
 
     def __init__(self, settings: config.Docker) -> None:
         self._settings = settings
-        self._queries = docker_socket.Queries(settings)
+        self._open_api: docker.APIClient | None = None
+        self._records = Path("/var/lib/docker/containers")  # until dockerd has said where
 
     def engine(self) -> Engine:
-        info = self._queries.get("/info")
+        with self._api() as api:
+            info = api.info()
+        self._records = Path(info.get("DockerRootDir", ""), "containers")
         swarm = info.get("Swarm") or {}
         return Engine(
             version=info.get("ServerVersion", ""),
@@ -37,40 +51,106 @@ class DockerClient:
 
     def states(self) -> dict[str, str]:
         """The state of each live container, by id."""
-        return {row["Id"]: row["State"] for row in self._queries.get("/containers/json")}
+        with self._api() as api:
+            return {row["Id"]: row["State"] for row in api.containers()}
 
     def inspect(self, container_ids: Sequence[str]) -> dict[str, Container]:
         """Those of them that are running or paused."""
-        get = self._queries.get
-        found = (get(f"/containers/{key}/json", may_be_gone=True) for key in container_ids)
-        live = [d for d in found if d and d["State"]["Status"] in ("running", "paused")]
-        # Any container can copy Swarm's labels; only this filter is reliable.
-        labelled = [d["Id"] for d in live if _TASK_ID in (d["Config"]["Labels"] or ())]
-        filters = json.dumps({"id": labelled, "is-task": ["true"]})
-        rows = get("/containers/json", all="1", filters=filters) if labelled else []
-        tasks = {row["Id"] for row in rows}
-        return {details["Id"]: _container(details, details["Id"] in tasks) for details in live}
+        with self._api() as api:
+            found = filter(None, (_details(api, key) for key in container_ids))
+            live = [d for d in found if d["State"]["Status"] in ("running", "paused")]
+            tasks = _swarm_tasks(api, live)
+            return {
+                details["Id"]: replace(
+                    _container(details, details["Id"] in tasks),
+                    told_to_stop=self._was_told_to_stop(api, details),
+                )
+                for details in live
+            }
 
     def events(self) -> Iterator[str]:
         """Subscribes at once, then yields the id of each container that changes."""
-        from agent.host import docker_sdk
+        with contextlib.ExitStack() as on_failure:
+            api = on_failure.enter_context(self._own_api())
+            stream = api.events(decode=True, filters={"type": "container", "event": _EVENTS})
+            until_the_end = on_failure.pop_all()
 
-        return docker_sdk.events(self._settings)
+        def ids() -> Iterator[str]:
+            with until_the_end:
+                yield from (event["Actor"]["ID"] for event in stream)
+
+        return ids()
 
     def kill(self, container_id: str) -> None:
-        from agent.host import docker_sdk
-
-        with docker_sdk.patient_session(self._settings) as api:
+        with self._own_api() as api:
+            api.timeout = _KILL_TIMEOUT
             api.kill(container_id, "SIGKILL")
 
     def restart_container(self, container_id: str) -> None:
-        from agent.host import docker_sdk
-
-        with docker_sdk.patient_session(self._settings) as api:
-            api.restart(container_id)
+        """Takes as long as the container's own stop timeout, which docker-py would override."""
+        with self._own_api() as api:
+            api.timeout = None  # type: ignore[assignment]
+            api.restart(container_id, timeout=None)  # type: ignore[arg-type]
 
     def close(self) -> None:
-        self._queries.close()
+        if self._open_api is not None:
+            self._open_api.close()
+        self._open_api = None
+
+    @contextlib.contextmanager
+    def _api(self) -> Iterator[docker.APIClient]:
+        """After a failure it is opened anew, as the next dockerd may be another version."""
+        self._open_api = self._open_api or docker_socket.open_api(self._settings)
+        with contextlib.ExitStack() as on_failure, docker_socket.translated_errors(self._settings):
+            on_failure.callback(self.close)
+            yield self._open_api
+            on_failure.pop_all()
+
+    @contextlib.contextmanager
+    def _own_api(self) -> Iterator[docker.APIClient]:
+        api = docker_socket.open_api(self._settings)
+        with contextlib.closing(api), docker_socket.translated_errors(self._settings):
+            yield api
+
+    def _was_told_to_stop(self, api: docker.APIClient, details: dict[str, Any]) -> bool | None:
+        """The API does not tell, but dockerd marks its own record at any signal that it sends."""
+        try:
+            record = json.loads((self._records / details["Id"] / "config.v2.json").read_bytes())
+            was_signalled = bool(record["HasBeenManuallyStopped"])
+        except (OSError, ValueError, KeyError):
+            return None
+        return was_signalled and not _got_only_gentle_signals(api, details)
+
+
+def _details(api: docker.APIClient, container_id: str) -> dict[str, Any] | None:
+    try:
+        return dict(api.inspect_container(container_id))
+    except docker.errors.NotFound:
+        return None
+
+
+def _swarm_tasks(api: docker.APIClient, containers: Sequence[dict[str, Any]]) -> set[str]:
+    """Any container can copy Swarm's labels; only this filter is reliable."""
+    labelled = [d["Id"] for d in containers if _TASK_ID in (d["Config"]["Labels"] or ())]
+    if not labelled:
+        return set()
+    rows = api.containers(all=True, filters={"id": labelled, "is-task": "true"})
+    return {row["Id"] for row in rows}
+
+
+def _got_only_gentle_signals(api: docker.APIClient, details: dict[str, Any]) -> bool:
+    """Known only while dockerd's last 256 events reach back to the container's start."""
+    stop_signal = details["Config"].get("StopSignal") or "SIGTERM"
+    if stop_signal not in ("SIGTERM", "SIGINT", "SIGQUIT"):
+        return False
+    filters = {"container": details["Id"], "event": ["start", "kill"]}
+    sent: list[int] | None = None
+    for event in api.events(since=1, until=f"{time.time():.6f}", filters=filters, decode=True):  # type: ignore[call-overload]
+        if event["Action"] == "start":
+            sent = []
+        elif sent is not None:
+            sent.append(int(event["Actor"]["Attributes"]["signal"]))
+    return bool(sent) and all(number in _GENTLE_SIGNALS for number in sent or ())
 
 
 def _resource(entry: dict[str, Any]) -> str:

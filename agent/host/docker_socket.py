@@ -1,19 +1,23 @@
-"""Connections to dockerd's socket that never start a dockerd which someone has stopped."""
+"""docker-py, over connections that never start a dockerd which someone has stopped."""
 
 import contextlib
-import http.client
-import json
 import socket
 import struct
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlencode
+
+import docker
+import requests
+import urllib3
 
 from agent import config
 from agent.errors import DockerStoppedError, NoAnswerError
 from agent.host import systemd
 
 _CREDENTIALS = struct.Struct("3i")
+_ANY_API_VERSION = "1.41"
+# docker-py lets the errors of the layers below it through.
+_ERRORS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError, ValueError)
 
 
 def connect(settings: config.Docker) -> socket.socket:
@@ -52,60 +56,57 @@ def _not_running(settings: config.Docker) -> NoAnswerError:
     )
 
 
-def refusal(settings: config.Docker, explanation: object) -> NoAnswerError:
-    return NoAnswerError(f"Docker refused: {explanation}.", _see_journal(settings))
+def open_api(settings: config.Docker) -> docker.APIClient:
+    """A client that speaks this dockerd's version of the API."""
+    adapter = _Adapter(settings)
+    with contextlib.ExitStack() as on_failure, translated_errors(settings):
+        on_failure.callback(adapter.close)
+        version = _client(settings, _ANY_API_VERSION, adapter).version(api_version=False)
+        api = _client(settings, version["ApiVersion"], adapter)
+        on_failure.pop_all()
+    return api
 
 
-def failure(settings: config.Docker, error: Exception, *, timed_out: bool) -> NoAnswerError:
-    cause = f"The connection to Docker failed ({type(error).__name__})."
-    return NoAnswerError(
-        "Docker did not answer in time." if timed_out else cause, _see_journal(settings)
-    )
+@contextlib.contextmanager
+def translated_errors(settings: config.Docker) -> Iterator[None]:
+    see_journal = f"See `journalctl -u {settings.unit}`."
+    try:
+        yield
+    except docker.errors.APIError as error:
+        raise NoAnswerError(f"Docker refused: {error.explanation}.", see_journal) from None
+    except requests.Timeout:
+        raise NoAnswerError("Docker did not answer in time.", see_journal) from None
+    except _ERRORS as error:
+        cause = f"The connection to Docker failed ({type(error).__name__})."
+        raise NoAnswerError(cause, see_journal) from None
 
 
-def _see_journal(settings: config.Docker) -> str:
-    return f"See `journalctl -u {settings.unit}`."
+def _client(settings: config.Docker, version: str, adapter: "_Adapter") -> docker.APIClient:
+    api = docker.APIClient(f"unix://{settings.socket}", version)
+    api.timeout = settings.timeout  # type: ignore[assignment]
+    api.trust_env = False  # a proxy is no way to a local socket
+    api.mount("http+docker://", adapter)
+    return api
 
 
-class Queries(http.client.HTTPConnection):
-    """Plain GETs. To import docker-py and ask through it would take a quarter of `status`."""
+class _Adapter(requests.adapters.HTTPAdapter):
+    """Replaces docker-py's own, which opens an unguarded connection for each URL."""
 
     def __init__(self, settings: config.Docker) -> None:
-        super().__init__("localhost")
-        self._settings = settings
-        self._prefix = ""
+        super().__init__()
 
-    def connect(self) -> None:
-        self.sock = connect(self._settings)
+        class Connection(urllib3.connection.HTTPConnection):
+            def connect(self) -> None:
+                self.sock = connect(settings)
 
-    def get(self, path: str, *, may_be_gone: bool = False, **query: str) -> Any:
-        if self.sock is not None:
-            with self._translated_errors(), contextlib.suppress(ConnectionError):
-                return self._get(path, query, may_be_gone)
-            self.close()  # dockerd has closed it since the last call
-        with self._translated_errors():
-            self._prefix = ""  # this dockerd may speak another API version than the last
-            self._prefix = f"/v{self._get('/version', {})['ApiVersion']}"
-            return self._get(path, query, may_be_gone)
+        class Pool(urllib3.HTTPConnectionPool):
+            ConnectionCls = Connection
 
-    def _get(self, path: str, query: dict[str, str], may_be_gone: bool = False) -> Any:
-        self.request("GET", f"{self._prefix}{path}?{urlencode(query)}")
-        response = self.getresponse()
-        document = json.loads(response.read())
-        if response.status == 404 and may_be_gone:
-            return None
-        if response.status != 200:
-            raise refusal(self._settings, document["message"])
-        return document
+        self._pool = Pool("localhost")
 
-    @contextlib.contextmanager
-    def _translated_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except NoAnswerError:
-            self.close()
-            raise
-        except (http.client.HTTPException, OSError, ValueError, KeyError, TypeError) as error:
-            self.close()
-            timed_out = isinstance(error, TimeoutError)
-            raise failure(self._settings, error, timed_out=timed_out) from None
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        return self._pool
+
+    def close(self) -> None:
+        self._pool.close()
+        super().close()
