@@ -23,6 +23,8 @@ from agent.observe.observer import Observer
 from agent.report import log as report
 from agent.report.log import Once, log
 from agent.report.metrics import Metrics
+from agent.rules.respond import second_look
+from agent.rules.respond.second_look import SecondLook
 from agent.rules.verify import open_findings
 from agent.rules.verify.assess import assess
 
@@ -42,6 +44,8 @@ class Daemon:
         self._connect = connect
         self._open: dict[str, open_findings.OpenFinding] = {}
         self._configured = contextlib.ExitStack()  # what a reload tears down and sets up again
+        self._listener = contextlib.ExitStack()
+        self._listening_on: str | None = None
 
         wake = functools.partial(self.inbox.post, Wake.LOOK)
         self._machine = machine = connect(
@@ -55,11 +59,12 @@ class Daemon:
         self._responder = Responder(machine.docker, observer.stores.ledger, metrics.actions, wake)
         self._notifier = Notifier(observer.stores.alerts, metrics.deliveries)
         self._upkeep = Upkeep(observer, load_config)
-        self._second_look_due = False
+        self._second_look = SecondLook()
 
     def run(self) -> None:
         with (
             contextlib.closing(self._notifier),
+            self._listener,
             self._configured,
             contextlib.closing(self._machine),
         ):
@@ -101,9 +106,7 @@ class Daemon:
         }
         self._timers = wakeups.Timers(self.inbox, periods)
         self._configured.callback(self._timers.close)
-        if config.metrics.listen:
-            with Once("metrics_failed"):  # watching the node matters more than being watched
-                self._configured.enter_context(serving(self._metrics, config.metrics.listen))
+        self._listen(config.metrics.listen)
         self._advertiser = Advertiser(
             self._connect(config, lambda: None), config, lambda: self.inbox.post(Wake.RESYNC)
         )
@@ -112,6 +115,17 @@ class Daemon:
         self._responder.settings = config.respond
         self._notifier.configure(config.alerts)
         self.assessment = None
+
+    def _listen(self, address: str | None) -> None:
+        """A reload that keeps the address interrupts no scrape."""
+        if address == self._listening_on:
+            return
+        self._listener.close()
+        self._listening_on = None
+        if address is not None:
+            with Once("metrics_failed"):  # watching the node matters more than being watched
+                self._listener.enter_context(serving(self._metrics, address))
+                self._listening_on = address
 
     def _reload(self) -> None:
         systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
@@ -125,8 +139,9 @@ class Daemon:
             self._config = config.model_copy(update=fixed)
             self._configured.close()
             self._apply_config()
-            self.inbox.post(Wake.RESYNC)
-            self.inbox.post(Wake.IDLE_POLL)
+            # The timers have started afresh, and a stream of reloads must not starve them.
+            for wake in (Wake.TICK, Wake.RESYNC, Wake.IDLE_POLL):
+                self.inbox.post(wake)
             log.info("config_reloaded", needs_restart=ignored)
         systemd.notify("READY=1")
 
@@ -134,11 +149,10 @@ class Daemon:
         answered = self._observe(reasons)
         if reasons == {Wake.NVML_REPLY} and not answered and self._machine.nvml.is_open:
             return  # that reply was taken in the cycle before
-        is_second_look = answered and self._second_look_due
         before, assessment = self.assessment, self._judge()
         may_have_changed = assessment is not before or Wake.RESYNC in reasons
         self._upkeep.turn(assessment, self._advertiser, may_have_changed)
-        self._respond(assessment, is_second_look, Wake.TICK in reasons)
+        self._respond(assessment, Wake.TICK in reasons)
         self._nvml.open_or_close(assessment, self._observer.reading)
         self._report(assessment)
 
@@ -150,7 +164,12 @@ class Daemon:
         # A warm NVML answers within the wait, which saves judging the node twice a tick.
         asked = self._nvml.ask_if_due(observer.reading, reasons)
         answered = observer.collect_nvml(_BRIEF_WAIT if asked and not changed else 0)
-        if Wake.RESYNC in reasons or (answered and self._second_look_due):
+        if answered:
+            self._second_look = second_look.after_answer(self._second_look)
+        if self._second_look.stage == "answered":
+            observer.resync()
+            observer.containers.update([self._second_look.container])  # a listing shows no stop
+        elif Wake.RESYNC in reasons:
             observer.resync()
         if observer.recall.pause():
             observer.forget_nvml()
@@ -175,18 +194,15 @@ class Daemon:
         self.assessment = self._metrics.assessment = assessment
         return assessment
 
-    def _respond(self, assessment: Assessment, is_second_look: bool, is_tick: bool) -> None:
-        """Acts only on evidence that was all gathered after the decision to act."""
+    def _respond(self, assessment: Assessment, is_tick: bool) -> None:
         self._responder.review(assessment)
         decision = self._responder.choose(assessment, self._open)
-        if decision is None:
-            self._second_look_due = False
-        elif is_second_look:
-            self._second_look_due = False
-            self._responder.act(decision, assessment)
-        elif is_tick and not self._second_look_due:  # the tick sets the pace of any retries
-            self._second_look_due = True
+        due = decision.finding.container if decision else None
+        self._second_look, move = second_look.advance(self._second_look, due, is_tick)
+        if move == "ask-nvml":
             self._nvml.request_from_new_process()
+        elif move == "act" and decision is not None:
+            self._responder.act(decision, assessment)
 
     def _report(self, assessment: Assessment) -> None:
         self._notifier.update(assessment, self._responder.finished())

@@ -16,9 +16,11 @@ from apscheduler.triggers.interval import IntervalTrigger
 
 from agent.errors import NoAnswerError
 from agent.host.machine import Docker
+from agent.report.log import log
 
 _MAX_PENDING = 256
 _CLOCK_JITTER = 0.05
+_PAUSE_AFTER_GAP, _PAUSE_AFTER_BUG = 0.2, 10.0
 
 
 class Wake(enum.Enum):
@@ -105,7 +107,6 @@ def follow_events(docker: Docker, inbox: Inbox) -> None:
         wait=tenacity.wait_exponential(multiplier=0.1, max=3),
     )
 
-    @tenacity.retry(retry=tenacity.retry_always, wait=tenacity.wait_fixed(0.2))
     def follow() -> None:
         events = subscribe(docker.events)
         inbox.post(Wake.RESYNC)  # whatever happened during the gap is lost
@@ -115,4 +116,15 @@ def follow_events(docker: Docker, inbox: Inbox) -> None:
         finally:
             inbox.post(Wake.RESYNC)
 
-    threading.Thread(target=follow, name="docker-events", daemon=True).start()
+    def follow_for_ever() -> None:
+        while True:
+            try:
+                follow()
+            except NoAnswerError as error:  # if it lasts, the listing makes it a finding
+                log.info("events_interrupted", message=error.cause)
+            except Exception:  # noqa: BLE001 - the listings would hide that this thread has died
+                log.error("events_failed", exc_info=True)
+                time.sleep(_PAUSE_AFTER_BUG)
+            time.sleep(_PAUSE_AFTER_GAP)
+
+    threading.Thread(target=follow_for_ever, name="docker-events", daemon=True).start()
