@@ -45,7 +45,7 @@ class Responder:
                 lambda ledger: bookkeeping.review(ledger, assessment, self.settings, now)
             )
             for action in after.actions[-1:]:
-                if action.outcome != "pending" == before.actions[-1].outcome:
+                if before.actions[-1].outcome == "pending" and action.outcome != "pending":
                     log.info("replacement_judged", task=action.task, outcome=action.outcome)
             self._wake()
 
@@ -62,7 +62,8 @@ class Responder:
             is_new = self._logged.get(decision.finding.container) != decision.rule
             if is_new and decision.step != "replace" and not self._just_acted_on(decision):
                 report.restart_not_made(decision)
-                self._tally["withheld"] += decision.step == "hold"
+                if decision.step == "hold":
+                    self._tally["withheld"] += 1
         self._logged = {decision.finding.container: decision.rule for decision in decisions}
         return next((decision for decision in decisions if decision.step == "replace"), None)
 
@@ -92,9 +93,10 @@ class Responder:
     def _replace(self, container: Container, decision: Decision) -> None:
         try:
             # Restarting a task's container leaves an orphan, and a clean stop may not be replaced.
-            (self._docker.kill if container.service else self._docker.restart_container)(
-                container.id
-            )
+            if container.service:
+                self._docker.kill(container.id)
+            else:
+                self._docker.restart_container(container.id)
         except AgentError as error:
             self._tally["failed"] += 1
             log.error("restart_failed", task=container.title, message=error.cause, fix=error.fix)

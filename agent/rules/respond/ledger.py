@@ -64,6 +64,8 @@ def _follow_up(
     for workload in assessment.workloads:
         container = workload.container
         is_new = (container.id, container.pid) != (action.container, action.pid)
+        if not (is_new or action.service) and container.told_to_stop:
+            return action  # a restart waits out the container's stop timeout
         if container.title != action.task or not is_new or container.state == "stopping":
             continue
         codes = {f.code for f in assessment.findings if f.container == container.id}

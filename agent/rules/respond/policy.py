@@ -13,6 +13,7 @@ from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Respond
 from agent.durations import format_duration
 from agent.model.judged import Assessment, Decision, Finding, Workload
+from agent.model.seen import Container
 from agent.model.stored import Ledger
 from agent.rules.verify.causes import DRIVER_MISMATCH, next_runtime, node_cause
 
@@ -93,8 +94,7 @@ def _protections(
         yield Hold("opted-out", f"Its label {OPT_OUT_LABEL} opts out.")
     if not container.service and not settings.plain_containers:
         yield Hold("plain-container", "It is no Swarm task, and respond.plain_containers is off.")
-    if container.state != "running":
-        yield Hold("not-running", f"It is {container.state}.")
+    yield from _on_its_way_out(container)
     if snapshot.pause is not None:
         yield Hold("paused", "The agent is paused.", "Run `swarm-gpu-agent resume`.")
     if snapshot.driver_mismatch:  # it also blinds NVML, but this is the reason worth giving
@@ -112,6 +112,16 @@ def _protections(
         yield Hold("unknown", "The toolkit cannot be read, so a replacement may not start.", fix)
 
 
+def _on_its_way_out(container: Container) -> Iterator[Hold]:
+    if container.state != "running":
+        yield Hold("not-running", f"It is {container.state}.")
+    elif container.told_to_stop:
+        yield Hold("not-running", "It has been told to stop, and may be saving its work.")
+    elif container.told_to_stop is None:
+        fix = "Check that the agent can read Docker's data root."
+        yield Hold("unknown", "dockerd's record of it is unreadable, so it may be stopping.", fix)
+
+
 def is_protected(workload: Workload, assessment: Assessment) -> bool:
     """A job can let go of its GPU for a moment, so the grace starts again when this ends."""
     return any(_work_in_progress(workload, assessment))
@@ -125,6 +135,10 @@ def _work_in_progress(workload: Workload, assessment: Assessment) -> Iterator[Ho
         yield Hold("computing", "It is computing on all its assigned GPUs.")
     if (assigned & used).difference(workload.reachable or ()):
         yield Hold("computing", "Its job still computes on a GPU that it opened earlier.")
+    own = [use for use in assessment.snapshot.uses if use.container == workload.container.id]
+    strays = [use for use in own if use.gpu not in assigned]
+    if strays and all(use.by_exec for use in strays):
+        yield Hold("exec", "What is on the wrong GPU is someone's `docker exec`, not its job.")
     if any(u.gpu in assigned and u.process == _MPS_SERVER for u in assessment.snapshot.uses):
         yield Hold("unknown", "An MPS server is on its GPU, and may be computing for it.")
 
