@@ -44,7 +44,8 @@ gate:
   next_runtime: null       # the NVIDIA runtime that daemon.json registers
 
 health:
-  xids: [48, 62, 64, 74, 79, 95, 119, 120]   # those that mean a hardware fault
+  # Those that mean a hardware fault, by NVIDIA's catalogue.
+  xids: [46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 144, 145, 146, 147, 148, 149, 150, 154, 155, 156, 158]
 
 alerts:
   webhooks: []

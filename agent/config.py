@@ -179,7 +179,11 @@ class Gate(Section):
 
 
 class Health(Section):
-    xids: tuple[int, ...] = (48, 62, 64, 74, 79, 95, 119, 120)
+    # Those after which NVIDIA's catalogue asks for a reset or a reboot.
+    xids: tuple[int, ...] = (
+        *(46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143),
+        *(144, 145, 146, 147, 148, 149, 150, 154, 155, 156, 158),
+    )
 
 
 class Receiver(Section):

@@ -1,6 +1,7 @@
-"""Durations as people type them."""
+"""Durations as people type them, and times as Docker writes them."""
 
 import re
+from datetime import datetime
 
 _UNITS = {
     0.001: "ms msec millisecond milliseconds",
@@ -36,3 +37,12 @@ def format_duration(seconds: float) -> str:
         if amount:
             parts.append(f"{amount}{unit}")
     return "".join(parts[:2]) or "0s"
+
+
+def parse_timestamp(stamp: str) -> float:
+    """Seconds since 1970, or 0 if it is none. Python 3.10 cannot read Docker's nanoseconds."""
+    whole, _, fraction = stamp.removesuffix("Z").partition(".")
+    try:
+        return datetime.fromisoformat(f"{whole}+00:00").timestamp() + float(f"0.{fraction}0")
+    except ValueError:
+        return 0.0

@@ -3,24 +3,31 @@
 Two containers get the same GPU only if both hold replicas of it, or both name one lease.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from agent.allocation import assignment
 from agent.allocation.formats import Card, Claim, Inventory
 from agent.allocation.placement import best_set, set_score
 from agent.allocation.request import LEASE, Lease, Monitor, RefusedError, Request, Reservation
 
+_HELD = "is held"
+
 Holders = Mapping[str, Claim]  # by container id
+NameOf = Callable[[str], str]  # from a container's id, for messages; empty if it is not known
 
 
-def allocate(request: Request, inventory: Inventory | None, holders: Holders) -> Claim:
+def allocate(
+    request: Request, inventory: Inventory | None, holders: Holders, name_of: NameOf = lambda _: ""
+) -> Claim:
     if isinstance(request, Monitor):
         return Claim("monitor")
     if isinstance(request, Lease):
         if inventory is None:
             raise RefusedError(f"{LEASE} needs the GPU inventory; run `swarm-gpu-agent sync`")
-        return _Node(inventory, holders).lease(request)
-    return as_swarm_said(request) if inventory is None else _Node(inventory, holders).task(request)
+        return _Node(inventory, holders, name_of).lease(request)
+    if inventory is None:
+        return as_swarm_said(request)
+    return _Node(inventory, holders, name_of).task(request)
 
 
 def as_swarm_said(reservation: Reservation) -> Claim:
@@ -32,7 +39,8 @@ def as_swarm_said(reservation: Reservation) -> Claim:
 class _Node:
     """GPUs go by their position in the inventory here."""
 
-    def __init__(self, inventory: Inventory, holders: Holders) -> None:
+    def __init__(self, inventory: Inventory, holders: Holders, name_of: NameOf) -> None:
+        self._name_of = name_of
         self._inventory = inventory
         self._cards = inventory.cards
         self._holders = holders
@@ -102,7 +110,7 @@ class _Node:
 
     def _join(self, lease: Lease, claim: Claim, holder: str) -> Claim:
         cards = [card for card in self._cards if card.uuid in claim.gpus]
-        held = f"the lease {lease.name} of {holder[:12]} has"
+        held = f"the lease {lease.name} of {self._title(holder)} has"
         if len(claim.gpus) != lease.size:
             numbers = ", ".join(card.title for card in cards)
             raise RefusedError(f"{LEASE} asks for {_count(lease.size)}, but {held} {numbers}")
@@ -116,7 +124,7 @@ class _Node:
         card, holders = self._cards[gpu], self._held_by[gpu]
         all_share = shared and all(self._holders[key].shared for key in holders)
         if holders and not (all_share and len(holders) < card.slots):
-            return "is held by " + " and ".join(map(self._name, holders))
+            return _HELD
         if card.faulty:
             return "is faulty"
         if lease and card.lease == "after-restart":
@@ -174,15 +182,25 @@ class _Node:
         return RefusedError(": ".join(filter(None, (have, self._obstacles(pool, shared, lease)))))
 
     def _obstacles(self, gpus: list[int], shared: bool, lease: Lease | None = None) -> str:
-        found = ((self._cards[gpu].title, self._obstacle(gpu, shared, lease)) for gpu in gpus)
-        return "; ".join(f"{title} {obstacle}" for title, obstacle in found if obstacle)
+        sentences = []
+        for gpu in gpus:
+            obstacle = self._obstacle(gpu, shared, lease)
+            if obstacle == _HELD:  # names are looked up only for a message
+                obstacle += " by " + " and ".join(map(self._name, self._held_by[gpu]))
+            if obstacle:
+                sentences.append(f"{self._cards[gpu].title} {obstacle}")
+        return "; ".join(sentences)
 
     def _load(self, gpu: int) -> tuple[int, bool]:
         return len(self._held_by[gpu]), self._cards[gpu].busy
 
     def _name(self, holder: str) -> str:
         name = self._holders[holder].name
-        return f"{holder[:12]} (lease {name})" if name else holder[:12]
+        return f"{self._title(holder)} (lease {name})" if name else self._title(holder)
+
+    def _title(self, holder: str) -> str:
+        name = self._name_of(holder)
+        return f"{holder[:12]} ({name})" if name else holder[:12]
 
     def _uuids(self, gpus: list[int]) -> tuple[str, ...]:
         return tuple(self._cards[gpu].uuid for gpu in gpus)

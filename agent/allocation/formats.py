@@ -1,4 +1,4 @@
-"""The two files that the gate and the agent share: the inventory, and each container's claim.
+"""The files that the gate and the agent share: the inventory, claims and refusals.
 
 Named tuples rather than dataclasses, whose import would cost the gate a quarter of its time.
 """
@@ -12,6 +12,7 @@ from agent.allocation.assignment import ALL
 RUNTIME_NAME = "swarm-gpu-gate"
 CLAIM_FILE = "gpu-claim.json"
 INVENTORY_FILE = "inventory.json"
+REFUSALS_FOLDER = "refusals"
 _VERSION = 1
 
 
@@ -58,12 +59,36 @@ class Claim(NamedTuple):
     by_topology: bool = False
 
 
+class Refusal(NamedTuple):
+    container: str
+    name: str
+    service: str
+    at: float
+    error: str
+
+
+class LaterVersionError(ValueError):
+    """A later release has written it."""
+
+
 def dump_inventory(inventory: Inventory) -> bytes:
     return _dump(inventory._asdict() | {"cards": [card._asdict() for card in inventory.cards]})
 
 
 def dump_claim(claim: Claim) -> bytes:
     return _dump(claim._asdict())
+
+
+def dump_refusal(refusal: Refusal) -> bytes:
+    return _dump(refusal._asdict())
+
+
+def load_refusal(data: bytes) -> Refusal:
+    """Raises ValueError if it is damaged or of another version."""
+    try:
+        return Refusal(**_known(_load(data), Refusal._fields))
+    except (KeyError, TypeError) as error:
+        raise ValueError("not a refusal") from error
 
 
 def load_inventory(data: bytes) -> Inventory:
@@ -73,6 +98,8 @@ def load_inventory(data: bytes) -> Inventory:
         cards = tuple(Card(**_known(card, Card._fields)) for card in fields["cards"])
         cards = tuple(card._replace(caps=tuple(card.caps)) for card in cards)
         scores = tuple(map(tuple, fields["scores"]))
+        if not cards or [len(row) for row in scores] != [len(cards)] * len(cards):
+            raise ValueError("not a whole inventory")
         return Inventory(fields["variable"], fields["placement"], cards, scores)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError("not an inventory") from error
@@ -94,7 +121,7 @@ def _dump(fields: dict[str, Any]) -> bytes:
 def _load(data: bytes) -> dict[str, Any]:
     fields: dict[str, Any] = json.loads(data)
     if fields["version"] != _VERSION:
-        raise ValueError(f"format {fields['version']!r}")
+        raise LaterVersionError(f"format {fields['version']!r:.20}")
     return fields
 
 

@@ -27,7 +27,7 @@ def show_status(config: Config, *, as_json: bool, source: Path | None) -> Exit:
     if codes := [fault.code for fault in faults if fault.code not in explained]:
         note = f"The set-up has faults: {listing(codes)}. See `swarm-gpu-agent doctor`."
         assessment = replace(assessment, notes=(*assessment.notes, note))
-    decisions = preview(assessment, config.respond) if config.respond.action != "alert" else ()
+    decisions = preview(assessment, config) if config.respond.action != "alert" else ()
     if as_json:
         print(json.dumps(status_document(assessment, decisions), indent=2))
     else:

@@ -22,6 +22,7 @@ from agent.rules.advertise import pending
 from agent.rules.advertise.offer import gpu_entries
 from agent.rules.advertise.plan import Plan, plan_sync
 from agent.rules.advertise.target import target
+from agent.rules.verify import health
 
 
 def run_sync(config: Config, config_file: Path | None, *, dry_run: bool, restart: bool) -> Exit:
@@ -58,6 +59,9 @@ def tell_what_is_left(
     writes = goal.file is not facts.file
     if writes and plan.result.snapshot.engine is None:
         tell("dockerd did not answer; it will read the file when it next starts.")
+    for fault in health.findings(facts.snapshot, ()):
+        if fault.cause == "failed-probe":  # or its entry would go as if it were merely stale
+            narrator.warn(f"gpu-fault: {fault.message} {fault.fix}")
     if goal.left_to_owner:
         tell(f"The GPUs are advertised by {goal.owner}. The right set-up {goal.left_to_owner}.")
         tell(f"Apply what `{command} sync --print` shows.")

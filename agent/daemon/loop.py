@@ -8,6 +8,7 @@ from collections.abc import Callable
 from agent.config import Config
 from agent.daemon import wakeups
 from agent.daemon.advertiser import Advertiser
+from agent.daemon.failure_log import FailureLog
 from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
 from agent.daemon.responder import Responder
@@ -57,7 +58,8 @@ class Daemon:
         )
         self._metrics = metrics = Metrics()
         self._responder = Responder(machine.docker, observer.stores.ledger, metrics.actions, wake)
-        self._notifier = Notifier(observer.stores.alerts, metrics.deliveries)
+        self._notifier = Notifier(observer.stores, metrics.deliveries)
+        self._failures = FailureLog(metrics.failed_starts)
         self._upkeep = Upkeep(observer, load_config)
         self._second_look = SecondLook()
 
@@ -112,7 +114,7 @@ class Daemon:
         )
         self._configured.callback(self._advertiser.finish)
         self._observer.config = config
-        self._responder.settings = config.respond
+        self._responder.config = config
         self._notifier.configure(config.alerts)
         self.assessment = None
 
@@ -149,6 +151,8 @@ class Daemon:
         answered = self._observe(reasons)
         if reasons == {Wake.NVML_REPLY} and not answered and self._machine.nvml.is_open:
             return  # that reply was taken in the cycle before
+        if self._failures.note(self._observer.recall.failures, self.assessment):
+            self._nvml.renew_soon()  # an upgraded driver may be the cause
         before, assessment = self.assessment, self._judge()
         may_have_changed = assessment is not before or Wake.RESYNC in reasons
         self._upkeep.turn(assessment, self._advertiser, may_have_changed)

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from agent.config import Alerts
 from agent.daemon.outbox import Outbox
-from agent.host.state_files import outbox_store
-from agent.host.store import Store
+from agent.host.state_files import Stores
 from agent.model.alerts import AlertState, Notice, from_stored, to_stored
 from agent.model.judged import Assessment, Decision
 from agent.report import alertmanager, webhook
@@ -22,13 +21,13 @@ _MIN_GAP = 2.0
 
 
 class Notifier:
-    def __init__(self, store: Store[AlertState], tally: Tally) -> None:
-        self._store = store
+    def __init__(self, stores: Stores, tally: Tally) -> None:
+        self._store = stores.alerts
         self._tally = tally
         self._settings = Alerts()
         self._state: AlertState | None = None
         self._node = ""
-        self._outbox = Outbox(outbox_store(store.path.parent), tally)
+        self._outbox = Outbox(stores.outbox, tally)
         self._alertmanagers: list[Courier] = []
         self._refreshed = AlertState()
         self._refreshed_at = -math.inf

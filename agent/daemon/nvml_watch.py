@@ -1,5 +1,6 @@
 """When the daemon has NVML open. An open client blocks GPU resets and driver upgrades."""
 
+import time
 from collections.abc import Callable
 
 from agent.daemon.wakeups import Reason, Wake
@@ -10,6 +11,9 @@ from agent.model.seen import NvmlReading
 from agent.report.log import log
 from agent.rules.verify.assess import USE_NOT_OBSERVABLE
 
+# For how long one NVML process is asked, before a new one shows whether the driver has changed.
+_MIN_AGE, _MAX_AGE = 30.0, 300.0
+
 
 class NvmlWatch:
     def __init__(self, nvml: Nvml, marker: NvmlMarker, is_paused: Callable[[], bool]) -> None:
@@ -19,13 +23,22 @@ class NvmlWatch:
         self._in_use = False
         self._judged: Assessment | None = None
         self._told_of_wsl = False
+        self._renewed_at = time.monotonic()
+        self._renew_at = self._renewed_at + _MAX_AGE
 
     def ask_if_due(self, reading: NvmlReading, reasons: set[Reason]) -> bool:
         pace = Wake.TICK if self._in_use else Wake.IDLE_POLL
         due = pace if reading.gpus else Wake.RESYNC  # a failure costs a process, so retry slowly
-        if due in reasons:
+        if due not in reasons:
+            return False
+        if time.monotonic() >= self._renew_at and not self._nvml.is_asked:
+            self.request_from_new_process()
+        else:
             self.request()
-        return due in reasons
+        return True
+
+    def renew_soon(self) -> None:
+        self._renew_at = min(self._renew_at, self._renewed_at + _MIN_AGE)
 
     def open_or_close(self, assessment: Assessment, reading: NvmlReading) -> None:
         wsl = assessment.snapshot.wsl
@@ -53,6 +66,8 @@ class NvmlWatch:
 
     def request_from_new_process(self) -> None:
         """An open client keeps its old library, and so cannot see a driver mismatch."""
+        self._renewed_at = time.monotonic()
+        self._renew_at = self._renewed_at + _MAX_AGE
         self._nvml.close()
         self.request()
 

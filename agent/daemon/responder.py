@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from agent.config import Respond
+from agent.config import Config
 from agent.errors import AgentError
 from agent.host.machine import Docker
 from agent.host.store import Store
@@ -25,7 +25,7 @@ class Responder:
     def __init__(
         self, docker: Docker, store: Store[Ledger], tally: Counter[str], wake: Callable[[], None]
     ) -> None:
-        self.settings = Respond()
+        self.config = Config()
         self._docker = docker
         self._store = store
         self._tally = tally
@@ -38,11 +38,14 @@ class Responder:
     def review(self, assessment: Assessment) -> None:
         """Settles what earlier replacements came to."""
         before, now = assessment.snapshot.ledger, time.time()
-        if before is None or bookkeeping.review(before, assessment, self.settings, now) == before:
+        if (
+            before is None
+            or bookkeeping.review(before, assessment, self.config.respond, now) == before
+        ):
             return
         with self._state_trouble:
             after = self._store.update(
-                lambda ledger: bookkeeping.review(ledger, assessment, self.settings, now)
+                lambda ledger: bookkeeping.review(ledger, assessment, self.config.respond, now)
             )
             for action in after.actions[-1:]:
                 if before.actions[-1].outcome == "pending" and action.outcome != "pending":
@@ -51,13 +54,13 @@ class Responder:
 
     def choose(self, assessment: Assessment, found: Mapping[str, OpenFinding]) -> Decision | None:
         """The task to replace, if any. Each other decision is logged when its reason changes."""
-        if self.settings.action == "alert":
+        if self.config.respond.action == "alert":
             return None
         ledger, clock = assessment.snapshot.ledger, time.monotonic()
-        if ledger is not None and self.settings.action == "dry-run":
+        if ledger is not None and self.config.respond.action == "dry-run":
             ledger = replace(ledger, actions=(*ledger.actions, *self._rehearsed.actions))
         cases = (entry.as_case(clock) for entry in found.values())
-        decisions = policy.decide(assessment, cases, ledger, self.settings, time.time())
+        decisions = policy.decide(assessment, cases, ledger, self.config, time.time())
         for decision in decisions:
             is_new = self._logged.get(decision.finding.container) != decision.rule
             if is_new and decision.step != "replace" and not self._just_acted_on(decision):
@@ -71,9 +74,9 @@ class Responder:
         workload = assessment.workload(decision.finding.container)
         assert workload is not None  # the policy decides only on what it sees
         container, code, now = workload.container, decision.finding.code, time.time()
-        if self.settings.action == "dry-run":
+        if self.config.respond.action == "dry-run":
             rehearsed = bookkeeping.record(self._rehearsed, container, code, now, "dry-run")
-            self._rehearsed = bookkeeping.review(rehearsed, assessment, self.settings, now)
+            self._rehearsed = bookkeeping.review(rehearsed, assessment, self.config.respond, now)
             self._tally["dry-run"] += 1
             report.restart_rehearsed(decision)
             return

@@ -31,7 +31,7 @@ class Upkeep:
         awaits_reload = self._awaits_reload()
         if may_have_changed:
             with self._state_trouble:
-                observer.recall.keep(snapshot.gpus, config.health.xids)
+                observer.recall.keep(snapshot.gpus)
         if may_have_changed or self._inventory_trouble.cause:
             with self._inventory_trouble:
                 self._publish_inventory(assessment, awaits_reload)

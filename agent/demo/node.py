@@ -16,7 +16,7 @@ from agent.config import Config
 from agent.demo.kernel import SimulatedKernel
 from agent.host import daemon_json
 from agent.host.machine import Machine
-from agent.model.seen import Access, Container, Engine, Gpu, NvmlReading
+from agent.model.seen import Access, Container, Engine, FailedStart, Gpu, NvmlReading
 from agent.model.setup import Launch, Stub, Toolkit
 from agent.rules.advertise import gate, offer
 
@@ -42,6 +42,7 @@ class SimulatedNode:
         # Replaced whole on each change, because the daemon reads it from another thread.
         self._containers: dict[str, Container] = {}
         self._events: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self.failures: list[FailedStart] = []
         self._stub: Stub | None = None
         self._pids = itertools.count(4101)
         self.kernel = SimulatedKernel(lambda: self._containers)
@@ -116,6 +117,9 @@ class SimulatedNode:
     def inspect(self, container_ids: Sequence[str]) -> dict[str, Container]:
         return {key: c for key, c in self._containers.items() if key in container_ids}
 
+    def failed_starts(self, kind: str) -> list[FailedStart]:
+        return list(self.failures)
+
     def events(self) -> Iterator[str]:
         return iter(self._events.get, "")
 
@@ -156,7 +160,7 @@ class SimulatedNode:
 
 
 class _Nvml:
-    is_open = False
+    is_open = is_asked = False
 
     def __init__(self, node: SimulatedNode, on_reply: Callable[[], None]) -> None:
         self._node = node

@@ -109,7 +109,7 @@ class _Stage:
 
     def show(self, seen: Assessment) -> None:
         click.echo("\n$ swarm-gpu-agent status")
-        print_status(seen, decisions=preview(seen, self._config().respond))
+        print_status(seen, decisions=preview(seen, self._config()))
 
     def _config(self) -> Config:
         return Config.model_validate(self._settings)

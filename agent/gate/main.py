@@ -1,5 +1,6 @@
 """The gate's work at `create`. If it succeeds, the stub goes on to the next runtime."""
 
+import contextlib
 import json
 import os
 import signal
@@ -9,7 +10,8 @@ from agent.allocation import formats, nodes
 from agent.allocation.allocate import allocate
 from agent.allocation.assignment import ALL, DEFAULT_KIND, variable_for
 from agent.allocation.request import RefusedError, Reservation, parse_request
-from agent.gate import REFUSED, bundles, spec
+from agent.gate import REFUSED, bundles, refusals, spec
+from agent.gate.names import Name, Names
 
 _DEADLINE = 60
 
@@ -17,20 +19,28 @@ _DEADLINE = 60
 def main(gate: str, inventory_file: str, unreserved: str, bundle: str, log: str) -> int:
     signal.signal(signal.SIGALRM, _give_up)
     signal.alarm(_DEADLINE)
+    bundle = os.path.abspath(bundle)
+    container_id, names = os.path.basename(bundle), None
     try:
-        _admit(gate, inventory_file, unreserved == "deny", os.path.abspath(bundle))
+        config = json.loads(bundles.read(f"{bundle}/config.json"))
+        names = Names(config, container_id)
+        _admit(gate, inventory_file, unreserved == "deny", bundle, config, names)
     except (RefusedError, OSError) as error:
+        message = f"{formats.RUNTIME_NAME}: {error}"
         # Only this form reaches `docker run` and `docker service ps`.
-        line = json.dumps({"level": "error", "msg": f"{formats.RUNTIME_NAME}: {error}"})
         with open(log, "a") as file:
-            print(line, file=file)
+            print(json.dumps({"level": "error", "msg": message}), file=file)
+        name = names.of(container_id) if names else Name()
+        with contextlib.suppress(OSError):  # Docker's own record of it is left
+            refusals.note(os.path.dirname(inventory_file), container_id, name, message)
         return REFUSED
     return 0
 
 
-def _admit(gate: str, inventory_file: str, deny: bool, bundle: str) -> None:
+def _admit(
+    gate: str, inventory_file: str, deny: bool, bundle: str, config: spec.Spec, names: Names
+) -> None:
     spec_file = f"{bundle}/config.json"
-    config = json.loads(bundles.read(spec_file))
     environment = spec.environment(config)
     inventory = _inventory(inventory_file)
     variable = inventory.variable if inventory else variable_for(DEFAULT_KIND)
@@ -38,7 +48,8 @@ def _admit(gate: str, inventory_file: str, deny: bool, bundle: str) -> None:
 
     if request is not None:
         bundles.lock(os.path.dirname(bundle))
-        claim = allocate(request, inventory, bundles.holders(bundle, gate, variable))
+        holders = bundles.holders(bundle, gate, variable)
+        claim = allocate(request, inventory, holders, lambda key: names.of(key).title)
     elif deny and not environment.get(variable) and spec.asks_for_gpus(config):
         claim = formats.Claim("denied")
     else:

@@ -13,14 +13,19 @@ import docker
 
 from agent import config
 from agent.allocation.assignment import VARIABLE_PREFIX
-from agent.host import docker_socket
-from agent.model.seen import Container, Engine
+from agent.host import docker_failures, docker_socket, files
+from agent.model.seen import Container, Engine, FailedStart
 
 _TASK_ID = "com.docker.swarm.task.id"
 _EVENTS = ["start", "kill", "die", "pause", "unpause", "update", "rename"]
+_RECORD = "config.v2.json"
+_NEWEST = 100
 _KILL_TIMEOUT = 60
 # These ask a job to reload or to save its work, unless its container stops by one of them.
 _GENTLE_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+
+# By container id, each with the stamp of dockerd's record when it was inspected.
+_Attempts = dict[str, tuple[files.Stamp, docker_failures.Attempt]]
 
 
 class DockerClient:
@@ -30,6 +35,7 @@ class DockerClient:
         self._settings = settings
         self._open_api: docker.APIClient | None = None
         self._records = Path("/var/lib/docker/containers")  # until dockerd has said where
+        self._attempts: _Attempts = {}
 
     def engine(self) -> Engine:
         with self._api() as api:
@@ -67,6 +73,26 @@ class DockerClient:
                 )
                 for details in live
             }
+
+    def failed_starts(self, kind: str) -> list[FailedStart]:
+        """Among the newest containers that are not running. `kind` is the node's for GPUs."""
+        with self._api() as api:
+            filters = {"status": ["created", "exited"]}
+            ids = [row["Id"] for row in api.containers(all=True, limit=_NEWEST, filters=filters)]
+            stamps = {key: files.stamp(self._records / key / _RECORD) for key in ids}
+            known: _Attempts = {
+                key: (stamp, attempt)
+                for key, (stamp, attempt) in self._attempts.items()
+                if stamp is not None and stamp == stamps.get(key)
+            }
+            changed = list(filter(None, (_details(api, key) for key in ids if key not in known)))
+            tasks = _swarm_tasks(api, changed)
+        for details in changed:
+            key = details["Id"]
+            container, record = _container(details, key in tasks), self._records / key
+            known[key] = stamps[key], docker_failures.attempt(details, container, record, kind)
+        self._attempts = known
+        return list(docker_failures.failures(known[key][1] for key in ids if key in known))
 
     def events(self) -> Iterator[str]:
         """Subscribes at once, then yields the id of each container that changes."""
@@ -115,7 +141,7 @@ class DockerClient:
     def _was_told_to_stop(self, api: docker.APIClient, details: dict[str, Any]) -> bool | None:
         """The API does not tell, but dockerd marks its own record at any signal that it sends."""
         try:
-            record = json.loads((self._records / details["Id"] / "config.v2.json").read_bytes())
+            record = json.loads((self._records / details["Id"] / _RECORD).read_bytes())
             was_signalled = bool(record["HasBeenManuallyStopped"])
         except (OSError, ValueError, KeyError):
             return None

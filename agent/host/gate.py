@@ -1,6 +1,8 @@
-"""The gate's files, from the agent's side: its stub, its inventory and its claims."""
+"""The gate's files, from the agent's side: its stub, inventory, claims and refusals."""
 
+import contextlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -101,6 +103,32 @@ def read_inventory(run_folder: Path) -> formats.Inventory | None:
         return formats.load_inventory((run_folder / formats.INVENTORY_FILE).read_bytes())
     except (OSError, ValueError):
         return None
+
+
+def inventory_problem(run_folder: Path) -> str:
+    """Why the gate cannot read it; this completes "it ...". Empty if it can."""
+    try:
+        data = (run_folder / formats.INVENTORY_FILE).read_bytes()
+        if not data.strip():
+            return "is empty"
+        formats.load_inventory(data)
+    except FileNotFoundError:
+        return "is missing"
+    except OSError as error:
+        return f"cannot be read ({error.strerror})" if os.geteuid() == 0 else ""
+    except formats.LaterVersionError as error:
+        return f"has {error}, from a later release"
+    except ValueError:
+        return "is cut short or damaged"
+    return ""
+
+
+def read_refusals(run_folder: Path) -> list[formats.Refusal]:
+    refusals = []
+    for path in sorted((run_folder / formats.REFUSALS_FOLDER).glob("*.json")):
+        with contextlib.suppress(OSError, ValueError):  # the gate deletes old ones at any time
+            refusals.append(formats.load_refusal(path.read_bytes()))
+    return refusals
 
 
 def update_inventory(

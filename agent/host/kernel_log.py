@@ -4,12 +4,20 @@ import os
 import re
 from pathlib import Path
 
-from agent.model.stored import Xid
+from agent.model.stored import FAILED_PROBE, OFF_THE_BUS, Xid
 
-_RECORD = re.compile(
-    rb"^\d+,(\d{1,20}),[^;\n]*;NVRM: Xid \((?:PCI:)?([0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
-    rb"[^)\n]*\): (\d{1,9})\b",
-    re.MULTILINE,
+_RECORD = re.compile(r"^\d+,(\d{1,20}),[^;\n]*;((?:NVRM|nvidia).*)", re.MULTILINE | re.ASCII)
+_BUS = r"(?P<bus>[0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
+_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_BUS}[^)]*\): (?P<code>[1-9]\d{{0,8}})\b", re.ASCII)
+_DETAIL = re.compile(
+    r"recovery action changed from .* to 0x\w+ \(([\w -]{1,40})\)|\b(Nonfatal) +XC", re.ASCII
+)
+_OFF_THE_BUS = re.compile(rf"NVRM: The NVIDIA GPU {_BUS}.*{OFF_THE_BUS}")
+# In the driver's words, and in those of older and of newer kernels.
+_FAILED_PROBES = (
+    re.compile(rf"NVRM: GPU {_BUS}\.\d: RmInitAdapter failed"),
+    re.compile(rf"nvidia: probe of {_BUS}\.\d failed"),
+    re.compile(rf"nvidia {_BUS}\.\d: probe with driver nvidia failed"),
 )
 _MAX_READS = 50_000  # a kernel that logs without end must not hold up the loop
 
@@ -19,7 +27,7 @@ class KernelLog:
         self._path = path
         self._descriptor: int | None = None
         self._partial = b""
-        self._latest: dict[tuple[str, int], Xid] = {}
+        self._latest: dict[tuple[str, int, str], Xid] = {}
 
     def xids(self) -> list[Xid]:
         """The latest record of each Xid on each GPU. Raises OSError if the log cannot be read."""
@@ -35,7 +43,24 @@ class KernelLog:
             if not chunk:
                 break
             whole, _, self._partial = (self._partial + chunk).rpartition(b"\n")
-            for sequence, bus, code in _RECORD.findall(whole):
-                xid = Xid(f"{bus.decode().lower()}.0", int(code), int(sequence))
-                self._latest[xid.bus_id, xid.code] = xid
+            for sequence, message in _RECORD.findall(whole.decode(errors="replace")):
+                if xid := _parse(message, int(sequence)):
+                    self._latest[xid.bus_id, xid.code, xid.detail] = xid
         return list(self._latest.values())
+
+
+def _parse(message: str, sequence: int) -> Xid | None:
+    if match := _XID.match(message):
+        detail = _DETAIL.search(message)
+        words = (detail[1] or detail[2]) if detail else ""
+        return Xid(_bus_id(match), int(match["code"]), sequence, words)
+    if match := _OFF_THE_BUS.match(message):
+        return Xid(_bus_id(match), FAILED_PROBE, sequence, OFF_THE_BUS)
+    for pattern in _FAILED_PROBES:
+        if match := pattern.match(message):
+            return Xid(_bus_id(match), FAILED_PROBE, sequence)
+    return None
+
+
+def _bus_id(match: re.Match[str]) -> str:
+    return f"{match['bus'].lower()}.0"

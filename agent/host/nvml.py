@@ -123,6 +123,11 @@ class NvmlClient:
         """Also while a closed process has yet to end."""
         return self._worker is not None or any(w.process.poll() is None for w in self._retired)
 
+    @property
+    def is_asked(self) -> bool:
+        """Whether an answer is still due."""
+        return self._deadline is not None
+
     def request(self) -> None:
         if self._deadline is not None:
             return

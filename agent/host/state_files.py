@@ -1,12 +1,10 @@
 """Every file in which the agent keeps state. docs/architecture.md lists them."""
 
-from pathlib import Path
-
 from agent.config import Paths
 from agent.host.store import Store
 from agent.model.alerts import AlertState, Unsent
 from agent.model.seen import SeenGpus
-from agent.model.stored import KeptXids, Ledger, Pause, Written
+from agent.model.stored import KeptXids, KnownCards, Ledger, Pause, Written
 
 
 class Stores:
@@ -15,10 +13,7 @@ class Stores:
         self.pause = Store(paths.state / "pause.json", Pause())
         self.ledger = Store(paths.state / "restarts.json", Ledger())
         self.alerts = Store(paths.state / "alerts.json", AlertState())
-        self.outbox = outbox_store(paths.state)
+        self.outbox = Store(paths.state / "outbox.json", Unsent())
         self.xids = Store(paths.state / "xids.json", KeptXids())
+        self.cards = Store(paths.state / "cards.json", KnownCards())
         self.seen_gpus = Store(paths.run / "gpus.json", SeenGpus())
-
-
-def outbox_store(folder: Path) -> Store[Unsent]:
-    return Store(folder / "outbox.json", Unsent())

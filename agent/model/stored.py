@@ -5,6 +5,10 @@ from typing import Literal
 
 Outcome = Literal["pending", "healthy", "drifted", "not-seen", "failed", "dry-run"]
 
+# A card that the driver cannot start logs no Xid, and is kept as one with this code.
+FAILED_PROBE = 0
+OFF_THE_BUS = "fallen off the bus"
+
 
 @dataclass(frozen=True)
 class Pause:
@@ -45,8 +49,17 @@ class Ledger:
 @dataclass(frozen=True)
 class Xid:
     bus_id: str
-    code: int
+    code: int  # or FAILED_PROBE
     sequence: int  # of its record in the kernel log
+    detail: str = ""  # the words that tell how grave it is, such as Xid 154's recovery action
+    gpu: str = ""  # after a failed probe, the UUID of the card that was there before
+
+
+@dataclass(frozen=True)
+class KnownCards:
+    """The card last seen at each bus id. One that fails its probe at boot cannot be asked."""
+
+    uuids: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

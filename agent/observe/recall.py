@@ -1,19 +1,21 @@
-"""The part of a snapshot that comes from stored state and the kernel log."""
+"""The part of a snapshot that tells of the past: stored state, the kernel log, failed starts."""
 
 import time
-from collections.abc import Collection
 from dataclasses import replace
 from typing import TypeVar
 
+from agent.allocation.assignment import DEFAULT_KIND
 from agent.config import Config
 from agent.errors import NoAnswerError
+from agent.host import gate
 from agent.host.kernel import Kernel
 from agent.host.machine import Docker
 from agent.host.state_files import Stores
 from agent.host.store import Store
-from agent.model.seen import Gap, Gpu, SeenGpus, Snapshot
-from agent.model.stored import KeptXids, Ledger, Pause
-from agent.rules.verify import health
+from agent.model.seen import FailedStart, Gap, Gpu, SeenGpus, Snapshot
+from agent.model.stored import KeptXids, KnownCards, Ledger, Pause
+from agent.rules.verify import starts, xids
+from agent.rules.verify.causes import gate_is_on
 
 T = TypeVar("T")
 
@@ -24,6 +26,8 @@ class Recall:
         self._kernel = kernel
         self._config = Config()
         self._gaps: dict[object, Gap] = {}
+        self._current_failures: tuple[FailedStart, ...] | None = ()
+        self.failures: list[FailedStart] = []  # all that Docker and the gate still know of
         self.xids_watched = False
 
     @property
@@ -33,17 +37,30 @@ class Recall:
     def refresh(self, docker: Docker, config: Config) -> None:
         """Reads what is too slow for every snapshot. Call it after each listing of containers."""
         self._config = config
+        try:
+            in_docker = docker.failed_starts(config.resource_kind or DEFAULT_KIND)
+        except NoAnswerError:
+            self._current_failures = None
+            return
+        self.failures = starts.merged(in_docker, gate.read_refusals(config.paths.run))
+        ids = {failure.container for failure in in_docker}
+        self._current_failures = starts.current(
+            self.failures, ids, time.time(), config.verify.resync
+        )
 
     def complete(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot, with what is known of the past."""
-        pause, ledger = self.pause(), self.ledger()
-        xids = self.xids(self._config.health.xids).xids
+        pause, ledger, kept = self.pause(), self.ledger(), self.xids()
+        known = self._read(self._stores.cards) or KnownCards()
+        problem = gate.inventory_problem(self._config.paths.run) if gate_is_on(snapshot) else ""
         return replace(
             snapshot,
             pause=pause,
             ledger=ledger,
-            xids=xids,
+            xids=tuple(xids.faults(kept, snapshot.gpus, known)),
             xids_watched=self.xids_watched,
+            failed_starts=self._current_failures,
+            inventory_problem=problem,
             gaps=(*snapshot.gaps, *self.gaps),
         )
 
@@ -57,7 +74,18 @@ class Recall:
     def gpus(self) -> tuple[Gpu, ...]:
         return (self._read(self._stores.seen_gpus) or SeenGpus()).gpus
 
-    def xids(self, codes: Collection[int]) -> KeptXids:
+    def keep(self, gpus: tuple[Gpu, ...]) -> None:
+        """Stores what a later run could no longer find out."""
+        if gpus and gpus != self.gpus():
+            self._stores.seen_gpus.update(lambda _: SeenGpus(gpus))
+        kept, codes = self.xids(), self._config.health.xids
+        if kept.xids and kept != self._read(self._stores.xids):
+            self._stores.xids.update(lambda old: xids.remember(old, kept.xids, kept.boot_id, codes))
+        known = self._read(self._stores.cards)
+        if known is not None and xids.with_cards(known, gpus) != known:
+            self._stores.cards.update(lambda old: xids.with_cards(old, gpus))
+
+    def xids(self, _codes: object = None) -> KeptXids:
         try:
             logged = self._kernel.xids()
         except NoAnswerError as error:
@@ -67,16 +95,7 @@ class Recall:
             self._gaps.pop("kernel-log", None)
         self.xids_watched = logged is not None
         stored = self._read(self._stores.xids) or KeptXids()
-        return health.remember(stored, logged or (), self._kernel.boot_id, codes)
-
-    def keep(self, gpus: tuple[Gpu, ...], codes: Collection[int]) -> None:
-        """Stores what a later run could no longer find out."""
-        if gpus and gpus != self.gpus():
-            self._stores.seen_gpus.update(lambda _: SeenGpus(gpus))
-        kept = self.xids(codes)
-        if kept.xids and kept != self._read(self._stores.xids):
-            boot_id = kept.boot_id
-            self._stores.xids.update(lambda old: health.remember(old, kept.xids, boot_id, codes))
+        return xids.remember(stored, logged or (), self._kernel.boot_id, self._config.health.xids)
 
     def _read(self, store: Store[T]) -> T | None:
         try:

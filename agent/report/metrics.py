@@ -28,6 +28,7 @@ class Metrics:
     setup_faults: tuple[str, ...] = ()
     last_good_sweep: float = 0.0
     actions: Counter[str] = field(default_factory=Counter)
+    failed_starts: Counter[str] = field(default_factory=Counter)
     deliveries: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def collect(self) -> Iterator[Metric]:
@@ -41,6 +42,8 @@ class Metrics:
         yield _gauge("setup_faults", "Faults that doctor finds in the set-up.", faults, "code")
         actions: Samples = {(action,): self.actions[action] for action in _ACTIONS}
         yield _counter("actions", "Decisions of the restart policy.", actions, "action")
+        failed: Samples = {(by,): self.failed_starts[by] for by in ("gate", "runtime")}
+        yield _counter("failed_starts", "Starts of GPU containers that failed.", failed, "by")
         for outcome, name, text in (
             ("sent", "deliveries", "Messages that a receiver accepted."),
             ("failed", "delivery_failures", "Attempts to deliver a message that failed."),

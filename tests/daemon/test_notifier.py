@@ -80,7 +80,7 @@ def start(state, tally, logged, monkeypatch):
     with ExitStack() as notifiers:
 
         def start_one(alerts, folder=state):
-            notifier = Notifier(stores(folder).alerts, tally)
+            notifier = Notifier(stores(folder), tally)
             notifiers.callback(notifier.close)
             notifier.configure(alerts)
             return notifier

@@ -53,6 +53,7 @@ def test_a_snapshot(name):
     [
         (formats.CLAIM_FILE, formats.load_claim, formats.dump_claim),
         (formats.INVENTORY_FILE, formats.load_inventory, formats.dump_inventory),
+        ("refusal.json", formats.load_refusal, formats.dump_refusal),
         ("inventory-with-mig.json", formats.load_inventory, formats.dump_inventory),
     ],
 )

@@ -1,6 +1,7 @@
 """Faulty GPUs. The node has no kernel log of its own, so a file stands in for it."""
 
-from tests.rig.agent import swarm_with_agent
+from tests.rig.agent import UNIT, Agent, swarm_with_agent
+from tests.rig.wait import wait_for
 
 KMSG = "/run/kmsg"
 
@@ -41,3 +42,26 @@ def test_an_xid_outlasts_the_daemon_and_the_log_until_it_is_cleared(boot):
     agent.wait_for("finding_resolved", code="gpu-fault")
     log_xid(node, 3, 79)
     agent.wait_for("finding_opened", count=3, code="gpu-fault")
+
+
+def test_a_card_that_fails_its_probe_after_a_reboot_is_a_lasting_fault(boot):
+    node = boot(toolkit="1.19.0")
+    agent, log = Agent(node), "/var/kmsg"
+    kept, failing = node.driver.gpus
+    node.write(log, "")
+    agent.configure(paths={"kernel_log": log})
+    agent.run("install")
+    wait_for(node.path("/var/lib/swarm-gpu-agent/cards.json").exists, "the cards to be noted")
+    node.run("systemctl", "stop", UNIT)
+    node.write(log, "4,7,1,-;nvidia: probe of 0000:2a:00.0 failed with error -1\n")
+    node.reboot(gpus=[kept])
+
+    wait_for(lambda: node.show(UNIT, "StatusText") == "drift, 1 open findings", "the daemon")
+    assert failing.uuid not in node.read(node.daemon_json)
+    said = node.run("journalctl", "--unit=swarm-gpu-agent-sync", "--output=cat").stdout
+    assert f"({failing.uuid[:12]}) failed its probe" in said
+    node.write(log, "")
+    (fault,) = agent.status()["findings"]
+    assert (fault["code"], fault["gpus"]) == ("gpu-fault", [failing.uuid])
+    assert "Cleared the failed probe" in agent.run("reset", "faults", "0000:2a:00.0").stdout
+    assert agent.codes() == []

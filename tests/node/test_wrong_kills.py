@@ -1,5 +1,6 @@
 """Tasks that drift, and that `respond.action: restart` must leave alive all the same."""
 
+from tests.node.test_gate import gate_on
 from tests.rig.agent import swarm_with_agent
 from tests.rig.wait import wait_for
 
@@ -71,3 +72,22 @@ def test_a_restart_waits_out_the_stop_timeout_and_a_mere_signal_is_no_stop(boot)
     agent.start(respond=RESTART | {"replacement_timeout": "5s"})
     agent.wait_for("task_replaced", container=plain, timeout=60)
     node.docker("exec", plain, "ls", "/saved")
+
+
+def test_a_task_whose_replacement_would_get_no_gpu_is_kept(node):
+    agent = swarm_with_agent(node)
+    node.write("/run/kmsg", "")
+    gate_on(agent, respond=RESTART, paths={"kernel_log": "/run/kmsg"})
+    for service in ("sick", "other"):
+        node.create_service(service)
+    (task,) = node.tasks("sick")
+    node.write("/run/kmsg", "4,1,1,-;NVRM: Xid (PCI:0000:18:00): 79, pid=1\n")
+    node.revoke(task)
+    agent.start()
+    held = agent.wait_for("restart_withheld", container=task)
+    assert held["rule"] == "no-gpu-for-replacement"
+    assert "GPU 0 is faulty; GPU 1 is held by" in held["reason"]
+
+    node.docker("service", "rm", "other")
+    agent.wait_for("replacement_judged", outcome="healthy")
+    assert node.reachable(node.tasks("sick")[0]) == {node.driver.gpus[1].uuid}

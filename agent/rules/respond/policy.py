@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from agent.allocation.formats import RUNTIME_NAME
-from agent.config import Respond
+from agent.config import Config, Respond
 from agent.durations import format_duration
 from agent.model.judged import Assessment, Decision, Finding, Workload
 from agent.model.seen import Container
 from agent.model.stored import Ledger
+from agent.rules.respond import replacement
 from agent.rules.verify.causes import DRIVER_MISMATCH, next_runtime, node_cause
 
 OPT_OUT_LABEL = "swarm-gpu-agent.restart"
@@ -38,7 +39,7 @@ def decide(
     assessment: Assessment,
     cases: Iterable[Case],
     ledger: Ledger | None,
-    settings: Respond,
+    config: Config,
     now: float,
 ) -> tuple[Decision, ...]:
     """One decision for each container with a finding that the config responds to."""
@@ -47,11 +48,15 @@ def decide(
     for case in longest_first:
         finding = case.finding
         workload = assessment.workload(finding.container)
-        if finding.code not in settings.codes or workload is None or finding.container in decisions:
+        if (
+            finding.code not in config.respond.codes
+            or workload is None
+            or finding.container in decisions
+        ):
             continue
         busy = any(decision.step == "replace" for decision in decisions.values())
         decisions[finding.container] = _decide(
-            case, workload, assessment, ledger, settings, now, busy
+            case, workload, assessment, ledger, config, now, busy
         )
     return tuple(decisions.values())
 
@@ -61,10 +66,11 @@ def _decide(
     workload: Workload,
     assessment: Assessment,
     ledger: Ledger | None,
-    settings: Respond,
+    config: Config,
     now: float,
     busy: bool,
 ) -> Decision:
+    settings = config.respond
     finding, grace = case.finding, format_duration(settings.grace)
     if case.lasted is not None and case.lasted < settings.grace:
         return Decision(finding, "wait", "grace", f"It has not yet lasted {grace}.")
@@ -72,6 +78,8 @@ def _decide(
         return Decision(finding, "hold", *hold)
     for hold in _node_faults(workload, assessment):
         return Decision(finding, "hold", *hold, until_fixed=True)
+    for hold in _no_way_back(workload, assessment, config):
+        return Decision(finding, "hold", *hold)
     if case.unprotected_for < settings.grace:
         reason = f"Within the last {grace} it was a victim, or at work on its own GPUs."
         return Decision(finding, "wait", "grace", reason)
@@ -160,6 +168,16 @@ def _node_faults(workload: Workload, assessment: Assessment) -> Iterator[Hold]:
             yield Hold(finding.code, "A replacement could get the same faulty GPU.", finding.fix)
 
 
+def _no_way_back(workload: Workload, assessment: Assessment, config: Config) -> Iterator[Hold]:
+    """Reasons why a replacement would not start at all."""
+    if finding := replacement.failing_starts(workload, assessment):
+        yield Hold(finding.code, f"A replacement might not start. {finding.message}", finding.fix)
+    is_gated = next_runtime(workload.container, assessment.snapshot) == RUNTIME_NAME
+    if is_gated and (objection := replacement.gates_objection(workload, assessment, config)):
+        reason = f"The gate could give a replacement no sound GPU: {objection}."
+        yield Hold("no-gpu-for-replacement", reason, "Free a GPU, or mend the faulty one.")
+
+
 def _limits(
     workload: Workload, assessment: Assessment, ledger: Ledger | None, settings: Respond, now: float
 ) -> Iterator[Hold]:
@@ -185,10 +203,10 @@ def _limits(
         yield Hold("node-budget", f"This node has had its {budget.per_node} tries in {window}.")
 
 
-def preview(assessment: Assessment, settings: Respond) -> tuple[Decision, ...]:
+def preview(assessment: Assessment, config: Config) -> tuple[Decision, ...]:
     """What `restart` would decide if today's findings outlasted the grace, and any pause."""
     cases = (Case(finding, math.inf) for finding in assessment.findings)
     snapshot = replace(assessment.snapshot, pause=None)
     return decide(
-        replace(assessment, snapshot=snapshot), cases, snapshot.ledger, settings, snapshot.taken_at
+        replace(assessment, snapshot=snapshot), cases, snapshot.ledger, config, snapshot.taken_at
     )

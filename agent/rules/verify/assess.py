@@ -1,14 +1,15 @@
 """A snapshot in, the node's findings and verdict out."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from agent.config import Config
 from agent.model.judged import SEVERITY_RANK, Assessment, Finding, Verdict, Workload
 from agent.model.seen import Gap, Snapshot
 from agent.rules.advertise import offer, pending
 from agent.rules.respond import ledger
-from agent.rules.verify import answers, health, topology
-from agent.rules.verify.causes import gate_is_on
+from agent.rules.verify import answers, health, starts, topology
+from agent.rules.verify.causes import DRIVER_MISMATCH, gate_is_on
 from agent.rules.verify.drift import Drift
 
 USE_NOT_OBSERVABLE = "On WSL, use is not observable, so only assignment and reach are verified."
@@ -22,6 +23,7 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
             *drift.findings(),
             *health.findings(snapshot, workloads),
             *topology.poor_placements(snapshot, workloads, _advertised(snapshot)),
+            *starts.findings(snapshot),
             *ledger.findings(snapshot),
             *_restart_pending(snapshot),
             *_evidence_missing(snapshot, workloads),
@@ -70,11 +72,27 @@ def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iter
     exempt = {workload.container.id for workload in workloads if workload.exempt}
     gaps = [*snapshot.gaps, *(gap for w in workloads for gap in _blind_spots(w, snapshot))]
     gaps = [gap for gap in gaps if gap.container not in exempt]
+    if snapshot.inventory_problem:
+        gaps.append(_inventory_gap(snapshot.inventory_problem))
     for source in dict.fromkeys(gap.source for gap in gaps):
         of_source = [gap for gap in gaps if gap.source == source]
         message = " ".join(dict.fromkeys(gap.cause for gap in of_source))
         fix = " ".join(dict.fromkeys(gap.fix for gap in of_source))
-        yield Finding("evidence-missing", "warning", source, message, fix)
+        finding = Finding("evidence-missing", "warning", source, message, fix)
+        if source == "nvml" and snapshot.driver_mismatch:
+            message = f"No new GPU container can start, though running jobs go on. {message}"
+            finding = replace(
+                finding, severity="critical", message=message, cause=DRIVER_MISMATCH.code
+            )
+        yield finding
+
+
+def _inventory_gap(problem: str) -> Gap:
+    cause = (
+        f"The gate's inventory {problem}, so tasks get Swarm's pick unchecked, even a GPU that is "
+        "held or faulty, and leases fail."
+    )
+    return Gap("state", cause, "Run `swarm-gpu-agent sync`, or start the daemon.")
 
 
 def _blind_spots(workload: Workload, snapshot: Snapshot) -> Iterator[Gap]:
@@ -89,6 +107,7 @@ def _blind_spots(workload: Workload, snapshot: Snapshot) -> Iterator[Gap]:
 
 
 def _notes(snapshot: Snapshot, config: Config) -> Iterator[str]:
+    yield from starts.notes(snapshot)
     if snapshot.wsl:
         yield USE_NOT_OBSERVABLE
     if not snapshot.xids_watched and all(gap.source != "kernel-log" for gap in snapshot.gaps):

@@ -1,34 +1,14 @@
-"""Faulty GPUs: those that are lost, and those that logged a hardware Xid."""
+"""Faulty GPUs: those that are lost, logged a hardware Xid, or failed their probe."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from agent.model.judged import Finding, Workload
 from agent.model.seen import Gpu, Snapshot
-from agent.model.stored import KeptXids, Xid
-from agent.phrases import listing, name_container
+from agent.model.stored import FAILED_PROBE, OFF_THE_BUS, Xid
+from agent.phrases import listing, name_container, short_uuid
 
 _LOST_FIX = "Drain the node and reboot it. If the GPU is lost again, check its power and seating."
-
-
-def remember(
-    kept: KeptXids, logged: Iterable[Xid], boot_id: str, codes: Collection[int]
-) -> KeptXids:
-    """Keeps the latest record of each hardware Xid on each GPU, until it is cleared."""
-    if kept.boot_id != boot_id:
-        kept = KeptXids(boot_id)
-    latest = {
-        (xid.bus_id, xid.code): xid
-        for xid in sorted((*kept.xids, *logged), key=_sequence)
-        if xid.code in codes and xid.sequence > kept.cleared.get(xid.bus_id, -1)
-    }
-    return replace(kept, xids=tuple(xid for _, xid in sorted(latest.items())))
-
-
-def clear(kept: KeptXids, xids: Sequence[Xid]) -> KeptXids:
-    cleared = kept.cleared | {x.bus_id: x.sequence for x in sorted(xids, key=_sequence)}
-    left = tuple(xid for xid in kept.xids if xid.sequence > cleared.get(xid.bus_id, -1))
-    return replace(kept, xids=left, cleared=cleared)
 
 
 def faulty_gpus(snapshot: Snapshot) -> list[str]:
@@ -50,19 +30,40 @@ def findings(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Find
     for index in sorted(set(snapshot.lost).difference(gpu.index for gpu in snapshot.gpus)):
         yield _fault(f"index-{index}", f"GPU {index}", True, [], stranded)
     for bus_id in sorted({x.bus_id for x in snapshot.xids} - {g.bus_id for g in snapshot.gpus}):
-        codes = [xid.code for xid in snapshot.xids if xid.bus_id == bus_id]
+        logged = [xid for xid in snapshot.xids if xid.bus_id == bus_id]
         if snapshot.gpus or any(gap.source == "nvml" for gap in snapshot.gaps):
-            yield _fault(bus_id, f"The GPU at {bus_id}", False, codes, [])
+            yield _failed_probe(logged) or _fault(bus_id, f"The GPU at {bus_id}", False, logged, [])
 
 
-def _fault(subject: str, name: str, lost: bool, xids: list[int], on_it: list[Workload]) -> Finding:
+def _failed_probe(logged: Sequence[Xid]) -> Finding | None:
+    probes = [xid for xid in logged if xid.code == FAILED_PROBE]
+    if not probes:
+        return None
+    bus_id, uuid = probes[0].bus_id, probes[0].gpu
+    name = f"The GPU at {bus_id} ({short_uuid(uuid)})" if uuid else f"The GPU at {bus_id}"
+    why = f": it has {OFF_THE_BUS}" if any(xid.detail for xid in probes) else ""
+    return Finding(
+        "gpu-fault",
+        "critical",
+        bus_id,
+        message=f"{name} failed its probe, so the driver does not list it{why}.",
+        fix="Drain the node and power it off, then check the card's power and seating. To run "
+        f"without it, run `swarm-gpu-agent reset faults {bus_id}`.",
+        gpus=(uuid,) if uuid else (),
+        cause="failed-probe",
+    )
+
+
+def _fault(subject: str, name: str, lost: bool, xids: list[Xid], on_it: list[Workload]) -> Finding:
     symptoms = ["does not answer"] if lost else []
     if xids:
-        symptoms.append(f"logged Xid {listing(xids)}")
+        symptoms.append(f"logged Xid {listing(map(_name_xid, xids))}")
     tasks = listing(name_container(workload.container) for workload in on_it)
     xid_fix = (
         "Drain the node, then reboot it; or reset the GPU and run `swarm-gpu-agent reset faults`."
     )
+    if any("reboot" in xid.detail.lower() for xid in xids):
+        xid_fix = "Drain the node and reboot it, as the driver asks."
     return Finding(
         "gpu-fault",
         "critical",
@@ -73,9 +74,9 @@ def _fault(subject: str, name: str, lost: bool, xids: list[int], on_it: list[Wor
     )
 
 
-def _xids(gpu: Gpu, snapshot: Snapshot) -> list[int]:
-    return [xid.code for xid in snapshot.xids if xid.bus_id == gpu.bus_id]
+def _name_xid(xid: Xid) -> str:
+    return f"{xid.code} ({xid.detail})" if xid.detail else str(xid.code)
 
 
-def _sequence(xid: Xid) -> int:
-    return xid.sequence
+def _xids(gpu: Gpu, snapshot: Snapshot) -> list[Xid]:
+    return [xid for xid in snapshot.xids if xid.bus_id == gpu.bus_id]

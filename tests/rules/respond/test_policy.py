@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.model.seen import Gap
+from agent.model.seen import FailedStart, Gap
 from agent.model.stored import Breaker, Ledger, Pause, Replacement
 from agent.rules.respond import ledger as bookkeeping
 from agent.rules.respond.policy import Case, decide, preview
@@ -12,6 +12,7 @@ from agent.rules.verify import open_findings
 from agent.rules.verify.assess import assess
 from tests.scenes import (
     BAD_TOOLKIT,
+    ENGINE,
     GOOD_TOOLKIT,
     PILE_UP,
     UUIDS,
@@ -36,7 +37,7 @@ def action(task="old.1", at=NOW - 60, outcome="healthy"):
 def rules(*things, lasted=30, respond=None, **fields):
     assessment = judge(*things, **fields)
     cases = [Case(finding, lasted) for finding in assessment.findings]
-    policy = config(respond=respond or {}).respond
+    policy = config(respond=respond or {})
     decisions = decide(assessment, cases, assessment.snapshot.ledger, policy, NOW)
     assert all(decision.reason for decision in decisions)
     return {d.finding.task: (d.step, d.rule) for d in decisions}
@@ -52,6 +53,8 @@ def test_the_offender_goes_and_the_victim_stays():
     assert rules(*PILE_UP, respond=everything)["train.1"] == ("hold", "victim")
 
 
+GATED = replace(ENGINE, default_runtime="swarm-gpu-gate")
+HOLDERS = [container(f"u.{gpu}", [gpu]) for gpu in (0, 2, 3)]
 HOLDS = {
     "opted-out": (stray(labels={"swarm-gpu-agent.restart": "False"}), {}),
     "opted-out, misspelt": (stray(labels={"swarm-gpu-agent.restart": "flase"}), {}),
@@ -76,6 +79,9 @@ HOLDS = {
     "privileged": (stray(privileged=True), {}),
     "double-booked": ((*STRAY, container("u.1", [1])), {}),
     "gpu-fault": (STRAY, {"lost": (1,)}),
+    "no-gpu-for-replacement": ((*STRAY, *HOLDERS), {"lost": (1,), "engine": GATED}),
+    "no-gpu-for-replacement, blind": (STRAY, {"inventory_problem": "is empty", "engine": GATED}),
+    "start-failing": (STRAY, {"failed_starts": (FailedStart("c", "t.2", "t", 0, "No."),)}),
     "state-unreadable": (STRAY, {"ledger": None}),
     "state-unreadable, the pause": (STRAY, {"gaps": (Gap("state", "No.", "Fix."),)}),
     "breaker": (STRAY, {"ledger": Ledger(breaker=Breaker(0, "old.1", None))}),
@@ -97,6 +103,7 @@ def test_what_does_not_hold():
     assert rules(container("t.1", [0], reach=[], visible=[0])) == replaced
     assert rules(*stray(service=""), respond={"plain_containers": True}) == replaced
     assert rules(*STRAY, ledger=Ledger((action("t.9", NOW - 3600),) * 10)) == replaced
+    assert rules(*STRAY, *HOLDERS[:2], lost=(1,), engine=GATED) == replaced
     assert rules(*STRAY, ledger=Ledger((action("other.1"),) * 3)) == replaced
 
 
@@ -110,7 +117,7 @@ def test_a_job_that_lets_go_of_its_gpu_for_a_moment_gets_a_new_grace():
     found = open_findings.advance(found, judge(*STRAY), 500).open
     for now, step in ((529, "wait"), (530, "replace")):
         cases = [entry.as_case(now) for entry in found.values()]
-        assert decide(judge(*STRAY), cases, Ledger(), config().respond, NOW)[0].step == step
+        assert decide(judge(*STRAY), cases, Ledger(), config(), NOW)[0].step == step
 
 
 def test_one_at_a_time():
@@ -121,10 +128,10 @@ def test_one_at_a_time():
 
 
 def test_the_preview_says_who_goes_once_the_node_is_fixed():
-    (decision,) = preview(judge(*PILE_UP, toolkit=BAD_TOOLKIT), config().respond)
+    (decision,) = preview(judge(*PILE_UP, toolkit=BAD_TOOLKIT), config())
     assert (decision.finding.task, decision.until_fixed) == ("train.2", True)
     assert "1.19.0" in decision.fix
-    assert preview(judge(*PILE_UP, pause=Pause(0)), config().respond)[0].step == "replace"
+    assert preview(judge(*PILE_UP, pause=Pause(0)), config())[0].step == "replace"
 
 
 def successor(**fields):
@@ -199,7 +206,7 @@ def test_no_sequence_of_snapshots_does_harm():
             ledger = bookkeeping.review(ledger, assessment, policy.respond, now)
             ledger = replace(ledger, breaker=None) if reset else ledger
             cases = [f.as_case(now) for f in found.values()]
-            decisions = decide(assessment, cases, ledger, policy.respond, now)
+            decisions = decide(assessment, cases, ledger, policy, now)
             chosen = [d.finding for d in decisions if d.step == "replace"]
             assert len(chosen) <= 1
             for finding in chosen:

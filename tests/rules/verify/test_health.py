@@ -1,11 +1,9 @@
 from agent.model.seen import Gap
-from agent.model.stored import KeptXids, Xid
-from agent.rules.verify import health
+from agent.model.stored import FAILED_PROBE, Xid
 from agent.rules.verify.open_findings import has_ended
-from tests.scenes import GPUS, UUIDS, B, container, id_of, judge, use
+from tests.scenes import GONE, GPUS, UUIDS, B, container, id_of, judge, use
 
 BUS = GPUS[1].bus_id
-HARDWARE = (48, 79)
 
 
 def test_a_fault_names_the_tasks_on_its_gpu():
@@ -28,13 +26,15 @@ def test_a_lost_gpu_clears_only_when_it_answers():
     assert has_ended(fault, judge(gpus_complete=False, use_known=UUIDS[:2]))
 
 
-def test_an_xid_lasts_until_it_is_cleared_or_the_node_reboots():
-    logged = [Xid(BUS, 13, 1), Xid(BUS, 79, 2), Xid(BUS, 79, 3)]
-    history = health.remember(KeptXids(), logged, "boot-1", HARDWARE)
-    assert health.remember(history, [], "boot-1", HARDWARE).xids == (Xid(BUS, 79, 3),)
-    assert health.remember(history, [], "boot-2", HARDWARE).xids == ()
+def test_a_card_that_failed_its_probe_is_named_by_what_it_was():
+    (fault,) = judge(xids=(Xid("0000:99:00.0", FAILED_PROBE, 1, gpu=GONE),)).findings
+    assert (fault.code, fault.gpus, fault.cause) == ("gpu-fault", (GONE,), "failed-probe")
+    assert fault.message.startswith("The GPU at 0000:99:00.0 (GPU-99999999) failed its probe")
 
-    cleared = health.clear(history, history.xids)
-    assert health.remember(cleared, logged, "boot-1", HARDWARE).xids == ()
-    assert health.remember(cleared, [Xid(BUS, 79, 4)], "boot-1", HARDWARE).xids
-    assert health.remember(cleared, [Xid(BUS, 79, 1)], "boot-2", HARDWARE).xids
+
+def test_the_recovery_action_is_told_and_decides_the_fix():
+    (fault,) = judge(xids=(Xid(BUS, 154, 1, "Node Reboot Required"),)).findings
+    assert (fault.message, "reset" in fault.fix) == (
+        "GPU 1 logged Xid 154 (Node Reboot Required).",
+        False,
+    )

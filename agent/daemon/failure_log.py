@@ -1,0 +1,38 @@
+"""Logs and counts each failed start of a GPU container, once."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from agent.model.judged import Assessment
+from agent.model.seen import FailedStart
+from agent.report.log import log
+from agent.rules.verify import starts
+
+
+class FailureLog:
+    def __init__(self, tally: Counter[str]) -> None:
+        self._tally = tally
+        self._since = time.time()  # earlier ones were another daemon's to count
+        self._seen: set[tuple[str, float]] = set()
+
+    def note(self, failures: Sequence[FailedStart], before: Assessment | None) -> bool:
+        """Whether any is new. A loop that `before` has as a finding is only counted."""
+        findings = before.findings if before else ()
+        loops = {finding.subject for finding in findings if finding.code == "start-failing"}
+        new = [f for f in failures if f.at >= self._since and (f.container, f.at) not in self._seen]
+        self._seen = {(failure.container, failure.at) for failure in failures}
+        for failure in new:
+            by = "gate" if starts.is_refusal(failure) else "runtime"
+            self._tally[by] += 1
+            if (failure.service or failure.name) not in loops:
+                log.warning(
+                    "start_failed",
+                    by=by,
+                    container=failure.container,
+                    service=failure.service,
+                    task=failure.name,
+                    message=starts.runtimes_words(failure.error),
+                    fix=starts.cause_of(failure.error).fix,
+                )
+        return bool(new)

@@ -1,0 +1,59 @@
+"""Whether a task that is killed could start again."""
+
+from agent.allocation.allocate import allocate, as_swarm_said
+from agent.allocation.assignment import variable_for
+from agent.allocation.formats import Claim
+from agent.allocation.request import Lease, RefusedError, Request, parse_reservation
+from agent.config import Config
+from agent.model.judged import Assessment, Finding, Workload
+from agent.model.seen import Container, Snapshot
+from agent.phrases import name_gpus
+from agent.rules.advertise.inventory import inventory
+from agent.rules.verify import starts
+from agent.rules.verify.health import faulty_gpus
+
+
+def gates_objection(workload: Workload, assessment: Assessment, config: Config) -> str:
+    """Asks the gate's own allocator, as if the task were gone. Empty if it would get sound GPUs."""
+    snapshot, container = assessment.snapshot, workload.container
+    request = _request_of(container, snapshot)
+    if request is None:
+        return ""
+    if snapshot.inventory_problem:
+        return f"its inventory {snapshot.inventory_problem}"
+    others = {c.id: c for c in snapshot.containers or () if c.id != container.id}
+    holders = {key: claim for key, c in others.items() if (claim := _claim_of(c, snapshot))}
+    try:
+        claim = allocate(request, inventory(assessment, config), holders, lambda k: others[k].title)
+    except RefusedError as refusal:
+        return str(refusal)
+    if faulty := set(claim.gpus).intersection(faulty_gpus(snapshot)):  # by a shared lease
+        return f"{name_gpus(faulty, snapshot.gpus)} is faulty"
+    return ""
+
+
+def failing_starts(workload: Workload, assessment: Assessment) -> Finding | None:
+    """Of its own service, or for a cause that meets every GPU container."""
+    service = workload.container.service
+    for finding in assessment.findings:
+        is_shared = finding.cause in starts.NODE_WIDE or (service and finding.service == service)
+        if finding.code == "start-failing" and is_shared:
+            return finding
+    return None
+
+
+def _request_of(container: Container, snapshot: Snapshot) -> Request | None:
+    claim = container.claim
+    if claim is None or claim.kind != "lease":
+        return parse_reservation(container.resources, variable_for(snapshot.kind))
+    # How much memory it asked for is not known, but its present GPUs have enough.
+    sizes = [gpu.memory_bytes or 0 for gpu in snapshot.gpus if gpu.uuid in claim.gpus]
+    return Lease(len(claim.gpus), claim.name, min(sizes, default=0))
+
+
+def _claim_of(container: Container, snapshot: Snapshot) -> Claim | None:
+    """As the gate sees it: one without a claim holds what Swarm said."""
+    if container.claim is not None:
+        return container.claim
+    reservation = parse_reservation(container.resources, variable_for(snapshot.kind))
+    return as_swarm_said(reservation) if reservation else None
