@@ -7,7 +7,6 @@ import tenacity
 from agent.errors import AgentError
 from agent.host import daemon_json
 from agent.host.machine import Machine
-from agent.model.daemon_json import DaemonJson
 from agent.model.plan import CheckStart, ReloadDockerd, RestartDockerd
 from agent.observe.would_start import obstacles_to_start
 
@@ -19,30 +18,11 @@ class NotIdleError(Exception):
 
 
 def check_start(machine: Machine, step: CheckStart) -> None:
-    def obstacles(file: DaemonJson) -> list[str]:
-        try:
-            return obstacles_to_start(machine.dockerd, step.launch, file, step.engine)
-        except AgentError as error:
-            if step.no_worse_than is None:
-                raise
-            return [error.cause]
-
-    causes, path = obstacles(step.file), step.file.path
-    if step.no_worse_than is None:
-        if causes:
-            raise AgentError(
-                f"dockerd would not start with {path}, so it was left as it is. "
-                + " ".join(causes),
-                "Correct that, then run `swarm-gpu-agent sync`.",
-            )
-        return
-    had = obstacles(step.no_worse_than)
-    # dockerd's own word is heard only once the rules find nothing, so it may not be news.
-    gained = [c for c in causes if c not in had and not (had and c.startswith("It says:"))]
-    if gained:
+    if causes := obstacles_to_start(machine.dockerd, step.launch, step.file, step.engine):
         raise AgentError(
-            f"dockerd would not start with the edited {path}: {' '.join(gained)}",
-            "Nothing was changed. Follow doctor's steps by hand.",
+            f"dockerd would not start with {step.file.path}, so it was left as it is. "
+            + " ".join(causes),
+            f"Correct that, then run `swarm-gpu-agent {step.command}`.",
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from agent.host import toolkit
+from agent.host import toolkit_config
 from agent.model.diagnosis import Remedy
 from agent.model.plan import Step
 from agent.model.seen import Engine
@@ -15,7 +15,7 @@ def plan_repair(remedies: Sequence[Remedy], setup: SetupWatch, engine: Engine | 
     steps: list[Step] = []
     if setup.file and setup.launch:
         steps += repair.daemon_json_steps(remedies, setup.file, setup.launch, engine)
-    if setup.toolkit:
+    if setup.toolkit and any(remedy.is_automatic for remedy in remedies):
         path = Path(setup.toolkit.config_file)
-        steps += repair.toolkit_steps(remedies, path, toolkit.read_config(path))
+        steps += repair.toolkit_steps(remedies, path, toolkit_config.read_config(path))
     return steps

@@ -3,16 +3,23 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from agent import config
 from agent.errors import AgentError, NoAnswerError
-from agent.host import commands, docker_socket, files, procfs, systemd, unit_file
-from agent.model.setup import Launch, Place
+from agent.host import (
+    docker_socket,
+    dockerd_check,
+    procfs,
+    runtime_context,
+    systemd,
+    unit_file,
+)
+from agent.model.setup import SNAP_UNIT, Launch, Place
 
 _DEFAULT_FILE = "/etc/docker/daemon.json"
 _SNAP_FILE = "/var/snap/docker/current/config/daemon.json"
@@ -75,10 +82,11 @@ class Dockerd:
 
     def launch(self) -> Launch:
         """How dockerd will start next: as its unit says, else as it runs now."""
-        service = systemd.service(self._settings.unit)
+        unit, service = self._service()
         pid = self._listener()
         if service is not None and pid not in (None, service.main_pid):
             service = None  # the socket belongs to a dockerd that someone started by hand
+        is_snap = service is not None and unit == SNAP_UNIT
         folder = Path("/")
         lines = [line for line in service.command_lines if _is_dockerd(line)] if service else []
         pid = pid or (service.main_pid if service else 0)
@@ -89,9 +97,9 @@ class Dockerd:
                 if not lines:  # no unit, or one that starts a wrapper
                     lines = list(filter(_is_dockerd, [procfs.command_line(pid)]))
                     folder = procfs.working_directory(pid)
-        if service is not None and not lines:
+        if service is not None and not lines and not is_snap:
             raise NoAnswerError(
-                f"{self._settings.unit} starts dockerd through a wrapper, which hides its flags.",
+                f"{unit} starts dockerd through a wrapper, which hides its flags.",
                 "Start Docker, so that they can be read from its process.",
             )
         flags: dict[str, tuple[str, ...]] = {}
@@ -100,42 +108,35 @@ class Dockerd:
         default = _SNAP_FILE if not lines and Path(_SNAP_FILE).exists() else _DEFAULT_FILE
         file = self._settings.daemon_json or folder / flags.get("config-file", (default,))[-1]
         program = lines[0][0] if lines else "dockerd"
-        launch = Launch(program, str(file), flags, started_at=started_at)
-        return self._with_unit(launch, service) if service else launch
-
-    def _with_unit(self, launch: Launch, service: systemd.Service) -> Launch:
-        loaded, on_disk = service.command_lines[0], service.command_lines[-1]
-        edited = None
-        if _is_dockerd(on_disk) and parse_flags(on_disk[1:]) != parse_flags(loaded[1:]):
-            edited = parse_flags(on_disk[1:])
-        sources = (*service.files, *systemd.traces_of_change(self._settings.unit))
-        launch = replace(
-            launch, under_systemd=True, edited_flags=edited, sources=tuple(map(str, sources))
+        inherited = runtime_context.environment(pid, service, is_snap)
+        launch = Launch(
+            shutil.which(program, path=inherited.variables["PATH"]) or program,
+            str(file),
+            flags,
+            started_at=started_at,
+            sources=(f"/proc/{pid}", *map(str, inherited.sources)),
+            environment=inherited.variables,
+            in_user_namespace=runtime_context.in_user_namespace(pid),
         )
-        return replace(launch, flag_places=locate_flags(launch.next_flags, service.files))
+        return _with_unit(launch, unit, service) if service else launch
+
+    def _service(self) -> tuple[str, systemd.Service | None]:
+        """The configured unit; the snap's where that one is not there, or only the snap runs."""
+        unit = self._settings.unit
+        service = systemd.service(unit)
+        if unit == config.Docker().unit and not (service and service.main_pid):
+            snap = systemd.service(SNAP_UNIT)
+            if snap is not None and (snap.main_pid or service is None):
+                return SNAP_UNIT, snap
+        return unit, service
 
     def objection(self, launch: Launch, text: str) -> str | None:
-        """What dockerd itself has against this daemon.json. Before 23.0 it cannot be asked."""
-        if "validate" not in self.known_flags(launch):
-            return None
-        try:
-            with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".json") as draft:
-                draft.write(text)
-                draft.flush()
-                result = commands.run(launch.program, "--validate", "--config-file", draft.name)
-        except OSError as error:
-            raise files.write_error(Path(tempfile.tempdir or "/tmp"), error) from None
-        if result.returncode == 0:
-            return None
-        return result.stderr.strip().rpartition(f"{draft.name}: ")[2] or "dockerd rejects it"
+        """What dockerd itself has against this daemon.json, beside its flags."""
+        return dockerd_check.objection(launch, text)
 
     def known_flags(self, launch: Launch) -> frozenset[str]:
         """Empty where dockerd is not installed yet."""
-        try:
-            usage = commands.run(launch.program, "--help").stdout
-        except NoAnswerError:
-            return frozenset()
-        return frozenset(re.findall(r"^ +(?:-\w, )?--([\w-]+)", usage, re.MULTILINE))
+        return frozenset(dockerd_check.listed_flags(launch.program))
 
     def joined_swarm(self, data_root: str) -> bool:
         """Answers while dockerd is stopped, too."""
@@ -144,15 +145,15 @@ class Dockerd:
         return False
 
     def restart(self, launch: Launch, last_check: Callable[[], None]) -> None:
-        if not launch.under_systemd:
+        if launch.unit is None:
             raise AgentError(
                 f"dockerd is not run by the systemd unit {self._settings.unit}.",
                 "Restart it the way you started it, or set docker.unit in the config.",
             )
-        systemd.restart(self._settings.unit, last_check)
+        systemd.restart(launch.unit, last_check)
 
     def reload(self, launch: Launch) -> None:
-        service = systemd.service(self._settings.unit) if launch.under_systemd else None
+        service = systemd.service(launch.unit) if launch.unit else None
         pid = service.main_pid if service else self._listener()
         # To any other process, SIGHUP may mean the end.
         if not pid or procfs.name_of(pid) != "dockerd":
@@ -170,6 +171,16 @@ class Dockerd:
         except NoAnswerError:
             return None
         return pid if procfs.name_of(pid) == "dockerd" else None
+
+
+def _with_unit(launch: Launch, unit: str, service: systemd.Service) -> Launch:
+    loaded, on_disk = service.command_lines[0], service.command_lines[-1]
+    edited = None
+    if _is_dockerd(on_disk) and parse_flags(on_disk[1:]) != parse_flags(loaded[1:]):
+        edited = parse_flags(on_disk[1:])
+    sources = (*launch.sources, *map(str, (*service.files, *systemd.traces_of_change(unit))))
+    launch = replace(launch, under_systemd=True, unit=unit, edited_flags=edited, sources=sources)
+    return replace(launch, flag_places=locate_flags(launch.next_flags, service.files))
 
 
 def _is_dockerd(command_line: list[str]) -> bool:

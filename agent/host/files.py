@@ -11,6 +11,8 @@ from pathlib import Path
 import tenacity
 
 from agent.errors import AgentError
+from agent.host import keepers
+from agent.model.keeper import how_to_edit
 
 Stamp = tuple[int, int, int] | None
 
@@ -70,6 +72,8 @@ def replace_edited(
         if is_open_for_writing(target) or (target.read_bytes() if target.exists() else b"") != old:
             raise AgentError(f"Another program is changing {path}.", "Try again after it.")
 
+    if lock := keepers.kernel_lock_on(target):
+        raise AgentError(f"Cannot write {path}.", how_to_edit(str(target), lock))
     with locked(target.parent):
         try:
             check_untouched()

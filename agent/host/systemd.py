@@ -5,7 +5,7 @@ import os
 import re
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.errors import AgentError
@@ -21,6 +21,7 @@ class Service:
     # What a restart would run; then, if the unit was edited since, what a reboot would.
     command_lines: tuple[list[str], ...]
     files: tuple[Path, ...]  # that its command line can come from; a later one overrides
+    variables: dict[str, str] = field(repr=False)
 
 
 def is_running() -> bool:
@@ -74,6 +75,7 @@ def service(unit: str) -> Service | None:
         int(shown["MainPID"][0]),
         tuple(expand(line, variables) for line in lines),
         (*unit_files, *environment_files),
+        variables,
     )
 
 

@@ -12,6 +12,7 @@ RemedyKind = Literal[
     "check-evidence",
     "repair-file",
     "install-toolkit",
+    "generate-cdi-spec",
     "edit-flags",
     "edit-daemon-json",
     "sync",

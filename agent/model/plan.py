@@ -6,6 +6,7 @@ from typing import Literal
 
 from agent.allocation.formats import Inventory
 from agent.model.daemon_json import DaemonJson
+from agent.model.keeper import Keeper
 from agent.model.seen import Engine, NvmlReading, Snapshot
 from agent.model.setup import Launch, Stub
 from agent.model.stored import Written
@@ -37,7 +38,7 @@ class CheckStart:
     engine: Engine | None
     file: DaemonJson
     only_warn: bool = False
-    no_worse_than: DaemonJson | None = None  # a repair may leave faults for a person to mend
+    command: str = "sync"  # to run again once it would
 
 
 @dataclass(frozen=True)
@@ -151,3 +152,8 @@ class Facts:
     stub_is_current: bool = False
     stub_obstacle: Refuse | None = None  # why none can be made
     inventory: Inventory | None = None  # as the gate reads it now
+
+    @property
+    def keeper(self) -> Keeper | None:
+        """What keeps the agent from replacing the file."""
+        return self.snapshot.dockerd.keeper if self.snapshot.dockerd else None

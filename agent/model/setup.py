@@ -4,9 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from agent.model.keeper import Keeper
+
 NVIDIA_RUNTIME = "nvidia-container-runtime"
 DAEMON_UNIT = "swarm-gpu-agent.service"
 SYNC_UNIT = "swarm-gpu-agent-sync.service"
+SNAP_UNIT = "snap.docker.dockerd.service"
 UNITS_FOLDER = Path("/etc/systemd/system")
 # systemd shows a loaded unit's variables, so this one tells which version it has in memory.
 UNIT_DIGEST = "SWARM_GPU_AGENT_UNIT"
@@ -63,14 +66,25 @@ class DockerdSetup:
     gate_is_gone: bool = False  # its stub
     missing_programs: tuple[str, ...] = ()  # of its runtimes
     unit: UnitState = field(default_factory=UnitState)
+    keeper: Keeper | None = None  # of its file
+    release: int | None = None  # Docker's major version; any from 24 on may be given as 24
+    late_objections: tuple[str, ...] = ()  # that dockerd raises only in the course of its start
     # These are slow to find out, so only `doctor` and `snapshot` have them.
     unknown_keys: tuple[str, ...] = ()
     objection: str = ""
 
 
 @dataclass(frozen=True)
+class CdiSpecs:
+    """The GPUs that the node's CDI specs name."""
+
+    file: str  # the spec that counts most, or where one belongs
+    names: tuple[str, ...] | None  # None: that file cannot be read
+
+
+@dataclass(frozen=True)
 class Toolkit:
-    """The NVIDIA Container Toolkit's version and settings."""
+    """The version and settings of the NVIDIA Container Toolkit that dockerd's runtime leads to."""
 
     version: str | None
     config_file: str = "/etc/nvidia-container-runtime/config.toml"
@@ -83,6 +97,13 @@ class Toolkit:
     misplaced: dict[str, tuple[str, ...]] = field(default_factory=dict)  # swarm-resource, by table
     lines: dict[str, int] = field(default_factory=dict)  # by dotted key
     unparsable: Unparsable | None = None
+    program: str = NVIDIA_RUNTIME  # as it is registered with dockerd
+    lost_at: str = ""  # a program that cannot be followed; the settings are then unknown
+    mode_fixed_by: str = ""  # a program that ignores the config's mode
+    cdi: CdiSpecs | None = None  # in cdi mode
+    keeper: Keeper | None = None  # of its config
+    on_tegra: bool = False
+    in_user_namespace: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,6 +119,10 @@ class Launch:
     flag_places: dict[str, tuple[Place, ...]] = field(default_factory=dict)  # one for each value
     edited_flags: Flags | None = None  # its unit's on disk, while systemd has loaded others
     sources: tuple[str, ...] = ()  # paths, one of which changes whenever any of this does
+    unit: str | None = None  # the one that was found, under systemd
+    # What its runtimes are started with. It can hold secrets.
+    environment: dict[str, str] = field(default_factory=dict, repr=False)
+    in_user_namespace: bool = False
 
     @property
     def next_flags(self) -> Flags:

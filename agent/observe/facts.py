@@ -16,7 +16,7 @@ from agent.model.seen import NvmlReading, Snapshot
 from agent.model.stored import Written
 from agent.observe.dockerd_config import DockerdConfig
 from agent.observe.setup_watch import SetupWatch
-from agent.rules.advertise import gate
+from agent.rules.advertise.plan import stub_for
 
 
 def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlReading) -> Facts:
@@ -54,7 +54,7 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
         inventory=read_inventory(config.paths.run),
     )
     try:
-        stub = gate.stub(dockerd.file.settings, config, written.default_runtime)
+        stub = stub_for(facts, config)
         return replace(facts, stub_is_current=machine.has_stub(stub))
     except AgentError as error:
         return replace(facts, stub_obstacle=Refuse(error.cause, error.fix))

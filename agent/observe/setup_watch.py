@@ -8,11 +8,12 @@ from agent import json_edit
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError
-from agent.host import daemon_json, dockerd, files, systemd
+from agent.host import daemon_json, dockerd, files, keepers, systemd
 from agent.host.machine import Machine
 from agent.model.daemon_json import DaemonJson, UnparsableError
 from agent.model.seen import Engine, Gap
 from agent.model.setup import DockerdSetup, Launch, Toolkit, UnitState
+from agent.observe import would_start
 from agent.observe.dockerd_config import DockerdConfig, resource_kind
 from agent.rules.advertise import blockers, offer
 from agent.rules.doctor import options, runtime
@@ -40,7 +41,10 @@ class SetupWatch:
             self._read_dockerd(config, engine, gate_is_gone)
         except AgentError as error:
             self.gaps.append(Gap("dockerd-config", error.cause, error.fix))
-        self.toolkit = self._machine.toolkit(runtime.toolkit_program(self.dockerd), self.launch)
+        for program in runtime.programs_to_follow(self.dockerd):
+            self.toolkit = self._machine.toolkit(program, self.launch)
+            if self.toolkit is None or self.toolkit.version:
+                break
         self.kind = resource_kind(config, self.config, engine)
         if engine and engine.default_runtime == RUNTIME_NAME and gate_is_gone:
             cause = f"The gate is gone from {config.gate.path}, so no container can start."
@@ -51,20 +55,21 @@ class SetupWatch:
         if self.dockerd is None:
             return
         with contextlib.suppress(AgentError):
-            has_failed, unparsable = systemd.condition(config.docker.unit)
+            has_failed, unparsable = systemd.condition(self.dockerd.unit.name)
             unit = replace(self.dockerd.unit, has_failed=has_failed, unparsable=unparsable)
             self.dockerd = replace(self.dockerd, unit=unit)
-        program, launch, file = self._machine.dockerd, self.launch, self.file
-        if launch is None or file is None:
+        if self.launch is None or self.file is None:
             return
+        program, file = self._machine.dockerd, self.file
+        launch = replace(self.launch, flags=self.launch.next_flags)
         with contextlib.suppress(AgentError):
-            known_flags = program.known_flags(launch)
-            objection = program.objection(launch, file.text) or ""
-            if file.has_byte_order_mark and known_flags and "validate" not in known_flags:
-                objection = "it begins with a byte order mark"
-            unknown = blockers.unknown_keys(file.settings, known_flags, objection)
-            objection = redact.without_values(objection, file.settings)
-            self.dockerd = replace(self.dockerd, unknown_keys=unknown, objection=objection)
+            release = blockers.release_of(program.known_flags(launch))
+            objection = would_start.objection(program, launch, file, release) or ""
+            self.dockerd = replace(
+                _with_release(self.dockerd, file, launch, release),
+                unknown_keys=blockers.unknown_keys(file.settings, objection),
+                objection=redact.without_values(objection, file.settings, launch.flags),
+            )
 
     def _current_launch(self, engine: Engine | None) -> Launch:
         """Asking systemd is costly, so its answer stands while dockerd and its files stay alike."""
@@ -84,11 +89,12 @@ class SetupWatch:
         setup = DockerdSetup(
             launch.config_file,
             flags=redact.flags(launch.next_flags),
-            unit=UnitState(config.docker.unit, is_edited=launch.edited_flags is not None),
+            unit=UnitState(launch.unit or config.docker.unit, launch.edited_flags is not None),
             flag_places=launch.flag_places,
             stopped=engine is None and launch.started_at is None,
             default_cgroup_driver=dockerd.default_cgroup_driver(),
             gate_is_gone=gate_is_gone,
+            keeper=keepers.keeper_of(Path(launch.config_file)),
         )
         try:
             self.file = file = daemon_json.read(Path(launch.config_file))
@@ -98,5 +104,15 @@ class SetupWatch:
         lines = json_edit.lines(file.text, options.OFTEN_NESTED)
         setup = replace(setup, settings=redact.settings(file.settings), lines=lines)
         programs = options.runtime_programs(setup).values()
-        self.dockerd = replace(setup, missing_programs=dockerd.missing(programs))
+        setup = replace(setup, missing_programs=dockerd.missing(programs))
+        major = engine.version.partition(".")[0] if engine else ""
+        self.dockerd = _with_release(setup, file, launch, int(major) if major.isdecimal() else None)
         self.config = DockerdConfig(launch, file, offer.configured(launch, file.settings))
+
+
+def _with_release(
+    setup: DockerdSetup, file: DaemonJson, launch: Launch, release: int | None
+) -> DockerdSetup:
+    """With what depends on Docker's version, and on values that stay out of a snapshot."""
+    late = blockers.late_objections(file.settings, launch.next_flags, release)
+    return replace(setup, release=release, late_objections=tuple(late))

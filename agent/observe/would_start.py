@@ -18,8 +18,23 @@ def obstacles_to_start(
         in_swarm = dockerd.joined_swarm(str(data_root or "/var/lib/docker"))
     known_flags = dockerd.known_flags(launch)
     causes = blockers.blockers(file.settings, launch, in_swarm=in_swarm, known_flags=known_flags)
-    if file.has_byte_order_mark and known_flags and "validate" not in known_flags:
-        causes.append("It begins with a byte order mark; save it as plain UTF-8.")
-    if not causes and (objection := dockerd.objection(launch, file.text)):
-        causes = [f"It says: {objection}."]
+    release = blockers.release_of(known_flags)
+    if not causes and (words := objection(dockerd, launch, file, release)):
+        causes = [f"It says: {words}."]
     return causes
+
+
+def objection(
+    dockerd: Dockerd, launch: Launch, file: DaemonJson, release: int | None
+) -> str | None:
+    """dockerd is shown the file's text, so this adds what the text does not show."""
+    if not file.path.exists() and not file.raw:
+        if "config-file" in launch.flags:
+            return "the file that --config-file names does not exist"
+        return dockerd.objection(launch, "{}")
+    if release is not None and release < 23:
+        if file.has_byte_order_mark:
+            return "it begins with a byte order mark; save it as plain UTF-8"
+        if not file.text.strip():
+            return "it is empty, and this Docker needs at least {}"
+    return dockerd.objection(launch, file.text)

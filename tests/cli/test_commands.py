@@ -34,7 +34,7 @@ def test_sync_fills_a_missing_or_empty_file_once(agent, driver, file, before):
 
 
 def test_dry_run_and_print_change_nothing(agent, driver, file):
-    before = json.dumps({"proxies": {"https-proxy": "http://bob:hunter2@proxy"}, KEY: ["gpu=2"]})
+    before = json.dumps({"log-opts": {"splunk-token": "hunter2"}, KEY: ["gpu=2"]})
     file.write_text(before)
     diff = agent("sync", "--dry-run").stdout.splitlines()
     assert {'-    "gpu=2"', f'+    "gpu={driver.gpus[1].uuid}"'} <= set(diff)

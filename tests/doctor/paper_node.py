@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 from agent.actions.executor import Executor
 from agent.actions.repair import plan_repair
-from agent.host import toolkit
+from agent.host import toolkit_config
 from agent.host.dockerd import parse_flags
+from agent.model.plan import CheckStart
 from agent.model.seen import Engine, Gpu, Snapshot
 from agent.model.setup import Launch
 from agent.observe.setup_watch import SetupWatch
@@ -16,9 +16,9 @@ from agent.report.steps import Narrator
 from agent.rules.advertise import blockers
 from agent.rules.doctor import options
 from agent.rules.doctor.examine import examine
+from tests.doctor.cases import read_case
 from tests.scenes import VARIABLE, A, B, config
 
-CASES = Path(__file__).with_name("field_cases")
 KEY = "node-generic-resources"
 RUNTIMES = {"nvidia": {"path": "nvidia-container-runtime"}}
 HEALTHY = {
@@ -39,9 +39,13 @@ class PaperNode:
         version="1.19.0",
         driver="cgroupfs",
         gpus=(A, B),
+        toolkit=None,
         **sections,
     ):
-        """`settings` may be the file's text. None stands for a missing file, or toolkit."""
+        """`settings` may be the file's text. None stands for a missing file, or toolkit.
+
+        `toolkit` holds what its config does not show.
+        """
         self.json_file, self.toml_file = folder / "daemon.json", folder / "config.toml"
         text = settings if isinstance(settings, str | None) else json.dumps(settings, indent=2)
         for file, content in ((self.json_file, text), (self.toml_file, toml)):
@@ -49,6 +53,7 @@ class PaperNode:
                 file.write_bytes(content.encode())
         self.flags = parse_flags(flags.split())
         self.version, self.driver = version, driver
+        self.toolkit_fields = toolkit or {}
         self.gpus = tuple(Gpu(uuid, index, index, "H100") for index, uuid in enumerate(gpus))
         (folder / "gate").touch()
         gate = {"path": folder / "gate"} | sections.pop("gate", {})
@@ -58,8 +63,7 @@ class PaperNode:
 
     @classmethod
     def from_case(cls, folder, name):
-        case = json.loads((CASES / name / "case.json").read_text())
-        files = {file.name: file.read_text() for file in (CASES / name).iterdir()}
+        case, files = read_case(name)
         node = cls(
             folder,
             files.get("daemon.json"),
@@ -113,8 +117,15 @@ class PaperNode:
     def codes(self, **fields):
         return sorted(fault.code for fault in self.examine(**fields).faults)
 
-    def fix(self, steps=None):
-        plan = plan_repair(steps or self.examine().steps, self._watch(), self.engine)
+    def fix(self):
+        self._carry_out(plan_repair(self.examine().steps, self._watch(), self.engine))
+
+    def edit_by_hand(self, step):
+        """A person need not wait, and may leave a file that dockerd would not yet start with."""
+        plan = plan_repair([replace(step, wait="", by_hand=False)], self._watch(), self.engine)
+        self._carry_out([each for each in plan if not isinstance(each, CheckStart)])
+
+    def _carry_out(self, plan):
         Executor(SimpleNamespace(dockerd=self), self.config, Narrator(False)).carry_out(plan)
 
     def settings(self):
@@ -122,8 +133,9 @@ class PaperNode:
 
     def _watch(self):
         def read_toolkit(*_):
-            raw = toolkit.read_config(self.toml_file)
-            return toolkit.parse(raw, str(self.toml_file), self.version, bool(self.version))
+            raw = toolkit_config.read_config(self.toml_file)
+            found = toolkit_config.parse(raw, str(self.toml_file), self.version, bool(self.version))
+            return replace(found, **self.toolkit_fields)
 
         watch = SetupWatch(SimpleNamespace(dockerd=self, toolkit=read_toolkit), self.config)
         watch.read(self.config, self.engine)

@@ -5,13 +5,20 @@ from dataclasses import replace
 import pytest
 
 from agent.model.seen import Gap, Gpu, Mig
-from tests.doctor.paper_node import CASES, HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
+from agent.model.setup import CdiSpecs
+from tests.doctor.cases import ON_PAPER
+from tests.doctor.paper_node import HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
 from tests.scenes import GONE, VARIABLE, A, B
 
 GATED = {
     "default-runtime": "swarm-gpu-gate",
     "runtimes": RUNTIMES | {"swarm-gpu-gate": {"path": "/gate"}},
 }
+SHIM = {
+    "runtimeType": "io.containerd.runc.v2",
+    "options": {"BinaryName": "nvidia-container-runtime"},
+}
+NFTABLES = {"firewall-backend": "nftables"}
 LEGACY = HEALTHY_TOML + '[nvidia-container-runtime]\nmode = "legacy"\n'
 
 
@@ -19,11 +26,15 @@ def settings(changes=None, without=()):
     return {k: v for k, v in (HEALTHY | (changes or {})).items() if k not in without}
 
 
+def in_cdi_mode(*names):
+    return {"toolkit": {"mode": "cdi", "cdi": CdiSpecs("nvidia.yaml", names)}}
+
+
 def listing(*entries):
     return {"settings": settings({KEY: [e if "=" in e else f"NVIDIA-GPU={e}" for e in entries]})}
 
 
-@pytest.mark.parametrize("name", sorted(case.name for case in CASES.iterdir() if case.is_dir()))
+@pytest.mark.parametrize("name", ON_PAPER)
 def test_field_cases(tmp_path, name):
     node, causes = PaperNode.from_case(tmp_path, name)
     assert node.codes() == sorted(causes)
@@ -84,7 +95,28 @@ KINDS_OF_FAULT = [
     ({"flags": "--live-restore"}, "live-restore"),
     ({"flags": "--live-restore=false"}, ""),
     ({"flags": "-H fd://", "settings": settings({"hosts": ["tcp://127.0.0.1:2375"]})}, "flag-file-conflict"),
-    ({"flags": "--add-runtime=x=/x"}, "flag-file-conflict"),
+    ({"flags": "--add-runtime=x=/usr/bin/x"}, ""),
+    ({"flags": "--add-runtime=nvidia=/gone/nvidia"}, ""),
+    ({"flags": "--add-runtime=NVIDIA=nvidia-container-runtime", "settings": settings(None, ["runtimes"])}, ""),
+    ({"settings": settings({"runtimes": {"nvidia": SHIM}})}, ""),
+    ({"settings": settings({"runtimes": {"nvidia": SHIM | RUNTIMES["nvidia"]}})}, "invalid-setting"),
+    ({"settings": settings({"runtimes": {"nvidia": {"runtimeType": "io.containerd.runc.v2"}}})}, "runtime-missing"),
+    ({"settings": settings({"runtimes": RUNTIMES | {"runc": {"path": "runc"}}})}, "invalid-setting"),
+    ({"settings": settings({"default-runtime": "gpu", "runtimes": {"gpu": {"path": "wrap"}}}), "toolkit": {"program": "wrap"}}, ""),
+    ({"settings": settings({"exec-opts": ["native.cgroupdriver=cgroup"]})}, "invalid-setting"),
+    ({"flags": "--firewall-backend=nftables"}, "swarm-refuses-setting"),
+    ({"flags": "--firewall-backend=nftables --feature=swarm-nftables=true"}, ""),
+    ({"flags": "--iptables=false", "settings": settings(NFTABLES)}, ""),
+    ({"settings": settings(NFTABLES | {"features": {"swarm-nftables": False}})}, "swarm-refuses-setting"),
+    ({"settings": settings(NFTABLES | {"features": {"swarm-nftables": True}})}, ""),
+    ({"settings": settings(NFTABLES | {"iptables": False})}, ""),
+    ({"settings": settings({"firewall-backend": "iptables"})}, ""),
+    ({"settings": settings({"cluster-store": "consul://x"})}, "swarm-refuses-setting"),
+    ({"toml": LEGACY + "[nvidia-container-cli]\nno-cgroups = true", "driver": "systemd", "toolkit": {"in_user_namespace": True}}, ""),
+    ({"toml": "", "toolkit": {"lost_at": "/usr/local/bin/wrapper"}}, "evidence-missing"),
+    (in_cdi_mode(A, B), ""),
+    (in_cdi_mode("0", "1", A), "cdi-name-missing"),
+    ({"toolkit": {"mode": "cdi", "cdi": CdiSpecs("nvidia.yaml", None)}}, "evidence-missing"),
     ({"settings": "{,}", "toml": ""}, "invalid-json swarm-resource-unset"),
     ({"settings": "[" * 5000}, "invalid-json"),
     ({"version": None}, "toolkit-missing"),
@@ -198,3 +230,34 @@ def test_mig_instances_are_wanted_and_their_parent_is_not(tmp_path):
 def test_replicas_that_await_the_gate_need_only_a_sync(tmp_path):
     node = PaperNode(tmp_path, **listing(f"{A}::0", f"{B}::0"), gate={"enabled": True})
     assert [step.kind for step in node.examine().steps] == ["sync"]
+
+
+@pytest.mark.parametrize(
+    ("names", "has_tegra_files", "is_tegra"),
+    [
+        (["Orin (nvgpu)"], False, True),
+        (["NVIDIA Thor"], True, True),
+        (["Orin (nvgpu)", "NVIDIA RTX A6000"], True, False),
+        ([], True, True),
+        ([], False, False),
+    ],
+)
+def test_auto_is_csv_on_tegra_where_a_reload_takes_nothing(
+    tmp_path, names, has_tegra_files, is_tegra
+):
+    node = PaperNode(
+        tmp_path, version="1.16.2", driver="systemd", toolkit={"on_tegra": has_tegra_files}
+    )
+    codes = node.codes(
+        gpus=tuple(replace(gpu, name=name) for gpu, name in zip(node.gpus, names, strict=False))
+    )
+    assert ("reload-revokes-access" in codes, "toolkit-ignores-swarm" in codes) == (
+        not is_tegra,
+        False,
+    )
+
+
+def test_a_mode_that_the_program_fixes_is_not_set_in_the_config(tmp_path):
+    fixed = {"mode": "legacy", "mode_fixed_by": "/opt/nvidia-container-runtime.legacy.real"}
+    (step,) = PaperNode(tmp_path, driver="systemd", toolkit=fixed).examine().steps
+    assert (step.edits, "run /opt/nvidia-container-runtime in its place" in step.text) == ((), True)

@@ -11,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.host import files
-from tests.doctor.paper_node import CASES, HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
+from agent.model.setup import CdiSpecs
+from tests.doctor.cases import ON_PAPER
+from tests.doctor.paper_node import HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
 from tests.scenes import GONE, VARIABLE, A, B
 
 MISSING_COMMA = ('{\n  "', '{\n  "debug": false\n  "')
@@ -35,7 +37,7 @@ def tasks_fail_to_start(node):
 
 def follow(node, step):
     if step.edits:
-        node.fix([replace(step, wait="", by_hand=False)])
+        node.edit_by_hand(step)
     elif step.kind == "apply" and step.needs == "reload":
         resources = node.engine.resources
         node.start()
@@ -62,10 +64,7 @@ def edit_flags(node, text):
     elif text.startswith("Change"):
         node.flags[flag] = (re.search(r" to (\S+)", text)[1],)
     else:
-        node.flags[flag] = (
-            *node.flags[flag] * text.startswith("Have"),
-            *re.findall(r"\S+=[\w-]+", text),
-        )
+        node.flags[flag] = tuple(re.findall(r"\S+=[\w-]+", text))
 
 
 def follow_safely(node, step):
@@ -104,6 +103,7 @@ def faulty_nodes(draw):
     file |= pick({"runtimes": RUNTIMES}, {"runtimes": RUNTIMES}, {})
     file |= pick({"default-runtime": "nvidia"}, {"default_runtime": "nvidia"}, {})
     file |= pick({}, {}, {"live-restore": True})
+    flags += pick([], [], ["--add-runtime=nvidia=nvidia-container-runtime"])
     flags += pick(
         [], [], [], ["--default-runtime=nvidia"], ["--default-runtime=runc"], ["--live-restore"]
     )
@@ -140,14 +140,15 @@ def test_fix_breaks_no_task_now_or_at_the_next_start(arguments):
     with tempfile.TemporaryDirectory() as folder:
         node = PaperNode(Path(folder), **arguments)
         was_up, failed_before = node.engine is not None, tasks_fail_to_start(node)
+        before = node.json_file.read_bytes()
         node.fix()
         assert failed_before or not tasks_fail_to_start(node)
         node.start()
-        assert node.engine is not None or not was_up
+        assert node.engine is not None or not (was_up or node.json_file.read_bytes() != before)
         assert failed_before or not was_up or not tasks_fail_to_start(node)
 
 
-@pytest.mark.parametrize("name", sorted(case.name for case in CASES.iterdir() if case.is_dir()))
+@pytest.mark.parametrize("name", ON_PAPER)
 def test_every_field_case_can_be_mended(tmp_path, name):
     mend(PaperNode.from_case(tmp_path, name)[0])
 
@@ -192,8 +193,15 @@ REFUSES = "accept-nvidia-visible-devices-envvar-when-unprivileged = false\n"
         {"settings": HEALTHY | {"default-runtime": "runc"}, "version": None},
         {"toml": f"{HEALTHY_TOML}{REFUSES}accept-nvidia-visible-devices-as-volume-mounts = true"},
         {"toml": HEALTHY_TOML + REFUSES, "version": "1.18.1"},
+        {"settings": HEALTHY | {KEY: [f"NVIDIA-GPU={A}", f"NVIDIA-GPU={B}", f"nvidia-gpu={B}"]}},
+        {"settings": HEALTHY | {KEY: [], "firewall-backend": "nftables"}, "toml": ""},
+        {"toml": "", "toolkit": {"keeper": "snap"}},
+        {"toml": "", "toolkit": {"mode": "cdi", "cdi": CdiSpecs("nvidia.yaml", ("0", "1"))}},
     ],
-    ids=["owner", "other-runtime", "kind", "objects", "stray", "no-toolkit", "hardened", "1.18"],
+    ids=[
+        *("owner", "other-runtime", "kind", "objects", "stray", "no-toolkit", "hardened", "1.18"),
+        *("two-kinds", "would-not-start", "snap", "cdi"),
+    ],
 )
 def test_fix_gives_nothing_up_unasked(tmp_path, arguments):
     node = PaperNode(tmp_path, **arguments)
@@ -212,6 +220,8 @@ def test_fix_gives_nothing_up_unasked(tmp_path, arguments):
         ),
         ({KEY: HEALTHY[KEY][:1]}, f"--node-generic-resource NVIDIA-GPU={B}"),
         ({"default-runtime": "runc"}, "--default-runtime nvidia"),
+        ({KEY: [f"a={A[:12]}", f"b={A}"]}, ""),
+        ({"runtimes": {"nvidia": {"runtimeType": "io.containerd.runc.v2"}}}, ""),
         ({"default-runtime": "runc", "runtimes": {"nvidia": {"path": "/gone/nvidia"}}}, ""),
     ],
 )

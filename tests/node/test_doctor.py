@@ -122,4 +122,8 @@ def test_a_drop_in_counts_before_systemd_has_loaded_it(boot):
 
     node.write(DROP_IN, f"[Service]\nRestart=no\nExecStart=\n{start} --no-such-flag\n")
     node.run("sh", "-c", "systemctl daemon-reload; ! systemctl restart docker")
+    assert examine(agent)["invalid-setting"]["file"] == DROP_IN
+
+    node.write(DROP_IN, f"[Service]\nRestart=no\nExecStart=\n{start} --storage-driver=none\n")
+    node.run("sh", "-c", "systemctl daemon-reload; ! systemctl restart docker")
     assert "journalctl" in examine(agent)["evidence-missing"]["fix"]

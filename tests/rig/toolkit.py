@@ -7,6 +7,7 @@ SOURCES = Path(__file__).with_name("fake_toolkit")
 VERSIONS = ("1.17.9", "1.18.1", "1.18.2", "1.19.0")
 SWARM_RESOURCE = "DOCKER_RESOURCE_NVIDIA-GPU"
 
+RUNTIME = "nvidia-container-runtime"
 HOME = "usr/lib/fake-toolkit"
 CONFIG = "etc/nvidia-container-runtime/config.toml"
 SHIPPED_SWARM_SETTING = '#swarm-resource = "DOCKER_RESOURCE_GPU"'
@@ -30,6 +31,8 @@ def install_toolkit(root, version):
         directory.mkdir(parents=True, exist_ok=True)
     for program in SOURCES.glob("nvidia-*"):
         shutil.copy(program, root / "usr/bin")
+    for mode in ("legacy", "cdi"):
+        shutil.copy(SOURCES / RUNTIME, root / "usr/bin" / f"{RUNTIME}.{mode}")
     shutil.copy(SOURCES / "inject_gpus.py", root / HOME)
     configure_toolkit(root, version)
 

@@ -13,6 +13,7 @@ from agent.errors import AgentError
 from agent.model.seen import Engine
 from agent.model.setup import NVIDIA_RUNTIME, Stub
 from agent.rules.advertise import offer
+from agent.rules.advertise.runtimes import Flags, in_file, program_of, registered
 
 Settings = Mapping[str, Any]
 
@@ -22,8 +23,12 @@ def default_runtime(settings: Settings) -> str:
 
 
 def runtimes(settings: Settings) -> dict[str, Any]:
-    registered = settings.get("runtimes")
-    return registered if isinstance(registered, dict) else {}
+    return in_file(settings)
+
+
+def with_flags_runtimes(settings: Settings, flags: Flags) -> Settings:
+    """As the file must be before a reload, which forgets the runtimes that only flags register."""
+    return {**settings, "runtimes": registered(settings, flags)}
 
 
 def has_replicas(resources: Iterable[str]) -> bool:
@@ -82,7 +87,7 @@ def _next_runtime(settings: Settings, config: Config, replaced: str) -> tuple[st
         return (str(config.gate.next_runtime),)
     name = "nvidia" if replaced == "runc" else replaced
     entry = runtimes(settings).get(name, {"path": NVIDIA_RUNTIME} if name == "nvidia" else {})
-    path = str(entry.get("path", "")) if isinstance(entry, dict) else ""
+    path = program_of(entry)
     if not path or (name != "nvidia" and not PurePath(path).name.startswith(NVIDIA_RUNTIME)):
         raise AgentError(
             f"The gate would take every container away from the runtime {replaced!r}.",

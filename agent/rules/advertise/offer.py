@@ -119,7 +119,9 @@ def wanted(
     ids = [device.id for device in devices(reading)]
     ours = dict.fromkeys((kind, config.mig.resource_kind or kind))
     listed = [(k, device) for k, value in _pairs(current) if (device := named_by(value, ids))]
-    elsewhere = {device: k for k, device in listed if k not in ours}
+    # A device that is under our kind too stays under both: a service may reserve either.
+    ours_already = {device for k, device in listed if k in ours}
+    elsewhere = {d: k for k, d in listed if k not in ours and d not in ours_already}
     # An incomplete reading drops nothing, so what is there must not be added a second time.
     taken = elsewhere if reading.complete else {device for _, device in listed}
     free = [device for device in offered(reading, config) if device not in taken]
@@ -128,13 +130,23 @@ def wanted(
 
     def stays(value: str) -> bool:
         is_awaited = assignment.names_mig_device(value) and not named_by(value, ids)
+        if assignment.is_count(value) and elsewhere and not free:
+            return True  # no UUID is left to take its place, so its kind would go
         return not reading.complete or (awaits_instances and is_awaited)
 
     resources = tuple(current)
     for each in ours:
         of_kind = [device for device in free if kind_for(device, kind, config) == each]
         resources = _settled(resources, each, _values(of_kind, config.gpus.replicas), ids, stays)
-    return Advertisement(resources, tuple(_notes(elsewhere, kind, reading, config)))
+    notes = (*_notes(elsewhere, kind, reading, config), *_twice(resources, reading))
+    return Advertisement(resources, notes)
+
+
+def kinds_of(device: str, resources: Iterable[str], ids: Sequence[str]) -> list[str]:
+    """Those under which a device is listed."""
+    return list(
+        dict.fromkeys(k for k, value in _pairs(resources) if named_by(value, ids) == device)
+    )
 
 
 def _is_for_swarm(device: Device, config: Config) -> bool:
@@ -194,6 +206,16 @@ def _notes(
             yield f"GPU {gpu.index} is in MIG mode and has no instances, so it can run nothing."
     if reading.wsl and len(reading.gpus) > 1 and not offered(reading, config):
         yield "WSL cannot tell GPUs apart, so to exclude or lease one keeps all from Swarm."
+
+
+def _twice(resources: Sequence[str], reading: NvmlReading) -> Iterator[str]:
+    ids = [device.id for device in devices(reading)]
+    listed = {(k, device) for k, value in _pairs(resources) if (device := named_by(value, ids))}
+    if twice := [device for device, kinds in Counter(d for _, d in listed).items() if kinds > 1]:
+        yield (
+            f"More than one kind lists {name_gpus(twice, reading.gpus)}, so Swarm can book it "
+            "twice (duplicate-uuid). Each kind stays, as a service may reserve it."
+        )
 
 
 def split_entry(entry: str) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
+from agent.errors import AgentError
 from agent.model.plan import (
     Backup,
     CheckStart,
@@ -23,10 +24,12 @@ from agent.model.plan import (
     WriteInventory,
     WriteStub,
 )
+from agent.model.setup import Stub
 from agent.model.stored import Written
-from agent.rules.advertise import gate, inventory, pending, restart
+from agent.rules.advertise import gate, inventory, pending, restart, runtimes
 from agent.rules.advertise.target import Target, target
 from agent.rules.diff import diff
+from agent.rules.doctor.runtime import nvidia_runtimes
 from agent.rules.verify import redact
 from agent.rules.verify.assess import assess
 
@@ -49,9 +52,12 @@ def plan_sync(facts: Facts, config: Config, may_restart: bool = False) -> Plan:
     written = after_write(facts, goal)
     is_due = facts.stopped or bool(pending.pending_restart(written.snapshot))
     restarts = may_restart and is_due and bool(facts.reading.gpus)
+    awaited = _awaited_default(written) if may_restart else None
     last: list[Step]
-    if restarts:
+    if restarts or (awaited and not _reload_is_harmless(written)):
         last = [restart.restart_or_refusal(written, config.docker.unit, only_if_idle=False)]
+    elif awaited:
+        last = [ReloadDockerd(written.launch, awaited)]
     else:
         last = list(reload_steps(written, config))
     writes = list(write_steps(facts, goal))
@@ -79,10 +85,18 @@ def stub_steps(facts: Facts, goal: Target, config: Config) -> Iterator[Step]:
     if facts.stub_is_current or not (enabled or RUNTIME_NAME in gate.runtimes(goal.file.settings)):
         return
     if facts.stub_obstacle is None:
-        stub = gate.stub(facts.file.settings, config, facts.written.default_runtime)
-        yield WriteStub(stub, required=enabled)
+        yield WriteStub(stub_for(facts, config), required=enabled)
     elif enabled:
         yield facts.stub_obstacle
+
+
+def stub_for(facts: Facts, config: Config) -> Stub:
+    """Raises AgentError if the gate has no place on this node."""
+    if facts.keeper == "snap":
+        cause = "The Docker snap is confined, and cannot run the gate."
+        raise AgentError(cause, "Set gate.enabled to false, or install Docker from its packages.")
+    settings = gate.with_flags_runtimes(facts.file.settings, facts.launch.flags)
+    return gate.stub(settings, config, facts.written.default_runtime)
 
 
 def start_check(facts: Facts, only_warn: bool = False) -> CheckStart:
@@ -98,22 +112,21 @@ def write_steps(facts: Facts, goal: Target) -> Iterator[Step]:
     )
     backup: Backup = "none" if restart.keeps_backup(facts) else "latest"
     lines = diff(before, after, str(facts.file.path), "planned")
-    yield Remember(_written_with(facts))
+    yield Remember(_written_with(facts, goal))
     yield WriteDaemonJson(facts.file, goal.file, backup, goal.change or "is tidied", lines)
 
 
 def reload_steps(facts: Facts, config: Config) -> Iterator[Step]:
     """Puts the gate in or out, which restarts nothing."""
     engine, settings = facts.snapshot.engine, facts.file.settings
-    if engine is None or not config.advertise.write:
+    if engine is None or not config.advertise.write or facts.keeper:
         return
     live, wanted = engine.default_runtime, gate.default_runtime(settings)
     # A reload with a file that lacks the gate would unregister it under its containers.
     registered = RUNTIME_NAME in gate.runtimes(settings)
     if live == wanted or RUNTIME_NAME not in (live, wanted) or not registered:
         return
-    labels = settings.get("labels")
-    if isinstance(labels, list) and set(map(str, labels)) != set(engine.labels):
+    if _has_new_labels(facts):
         yield Refuse(
             "A reload would also apply the file's changed labels, which can evict GPU tasks.",
             "Undo that change, or drain the node and run `systemctl reload docker`.",
@@ -136,7 +149,7 @@ def after_write(facts: Facts, goal: Target) -> Facts:
         file=goal.file,
         file_is_in_force=False,
         backup=facts.file if is_backed_up else facts.backup,
-        written=_written_with(facts),
+        written=_written_with(facts, goal),
     )
 
 
@@ -147,11 +160,34 @@ def with_running_settings(facts: Facts) -> Written:
     return replace(facts.written, others_digest=gate.others_digest(facts.file.settings))
 
 
-def _written_with(facts: Facts) -> Written:
+def _written_with(facts: Facts, goal: Target) -> Written:
     """What a write would otherwise make the node forget."""
-    default = gate.default_runtime(facts.file.settings)
-    earlier = facts.written.default_runtime if default == RUNTIME_NAME else default
-    return replace(with_running_settings(facts), kind=facts.snapshot.kind, default_runtime=earlier)
+    written, default = with_running_settings(facts), gate.default_runtime(facts.file.settings)
+    # To copy the flags' runtimes into the file brings in nothing that dockerd has not run with.
+    if written.others_digest == gate.others_digest(facts.file.settings):
+        written = replace(written, others_digest=gate.others_digest(goal.file.settings))
+    earlier = written.default_runtime if default == RUNTIME_NAME else default
+    return replace(written, kind=facts.snapshot.kind, default_runtime=earlier)
+
+
+def _awaited_default(facts: Facts) -> str | None:
+    """NVIDIA's runtime, if the file makes it the default and dockerd has yet to load that."""
+    engine, setup = facts.snapshot.engine, facts.snapshot.dockerd
+    wanted = gate.default_runtime(facts.file.settings)
+    if engine is None or setup is None or engine.default_runtime in (wanted, RUNTIME_NAME):
+        return None
+    return wanted if wanted in nvidia_runtimes(setup, facts.snapshot.toolkit) else None
+
+
+def _reload_is_harmless(facts: Facts) -> bool:
+    lost = runtimes.only_in_flags(facts.file.settings, facts.launch.flags)
+    return not (lost or _has_new_labels(facts))
+
+
+def _has_new_labels(facts: Facts) -> bool:
+    engine, labels = facts.snapshot.engine, facts.file.settings.get("labels")
+    live = engine.labels if engine else ()
+    return isinstance(labels, list) and set(map(str, labels)) != set(live)
 
 
 def _is_only_a_warning(step: Step) -> bool:

@@ -62,7 +62,7 @@ def after_restart(facts: Facts) -> Facts:
 
 def _rollback(facts: Facts) -> DaemonJson | None:
     backup = _restorable_backup(facts)
-    if backup is None:
+    if backup is None or facts.keeper:
         return None
     in_use = gate.in_use(facts.file.settings, backup.settings, facts.snapshot.engine)
     return backup.with_settings(in_use)
@@ -71,7 +71,9 @@ def _rollback(facts: Facts) -> DaemonJson | None:
 def _restorable_backup(facts: Facts) -> DaemonJson | None:
     """None if restoring it would also undo what people have changed, such as the data root."""
     empty = parse(facts.file.path, b"{}\n")  # an empty file gets no backup of its own
-    for backup in (facts.backup, empty):
-        if backup and gate.differ_only_in_agent_keys(backup.settings, facts.file.settings):
+    current = gate.with_flags_runtimes(facts.file.settings, facts.launch.flags)
+    for backup in filter(None, (facts.backup, empty)):
+        earlier = gate.with_flags_runtimes(backup.settings, facts.launch.flags)
+        if gate.differ_only_in_agent_keys(earlier, current):
             return backup
     return None

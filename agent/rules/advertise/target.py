@@ -6,6 +6,7 @@ from typing import Any
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.model.daemon_json import DaemonJson
+from agent.model.keeper import WHAT_IT_IS, how_to_edit
 from agent.model.plan import Facts
 from agent.rules.advertise import gate, gate_notes, offer
 
@@ -32,7 +33,8 @@ def target(facts: Facts, config: Config) -> Target:
     owner = _owner(facts, config)
     resources = configured if owner else wanted.resources
 
-    gate_keys = gate.keys(before.settings, config, facts.written.default_runtime)
+    settings = gate.with_flags_runtimes(before.settings, facts.launch.flags)
+    gate_keys = gate.keys(settings, config, facts.written.default_runtime)
     notes = list(wanted.notes)
     if config.gate.enabled or not _needs_gate_for_replicas(facts, resources):
         notes += gate_notes.notes(snapshot, before.settings, gate_keys, config)
@@ -42,17 +44,20 @@ def target(facts: Facts, config: Config) -> Target:
 
     keys = {offer.KEY: list(wanted.resources), **gate_keys}
     after = before
-    if config.advertise.write:
+    if config.advertise.write and not facts.keeper:
         after = before.with_settings(gate_keys if resources == configured else keys)
+    left = _change(
+        resources, wanted.resources, after.settings, after.settings | keys, snapshot.kind
+    )
+    if left and facts.keeper:
+        notes.append(how_to_edit(str(before.path), facts.keeper))
     return Target(
         keys,
         after,
         resources,
         change=_change(configured, resources, before.settings, after.settings, snapshot.kind),
         owner=owner,
-        left_to_owner=_change(
-            resources, wanted.resources, after.settings, after.settings | keys, snapshot.kind
-        ),
+        left_to_owner=left,
         notes=tuple(notes),
     )
 
@@ -62,6 +67,8 @@ def _owner(facts: Facts, config: Config) -> str | None:
         return "another tool (advertise.write is false)"
     if offer.FLAG in facts.launch.flags:
         return f"dockerd's --{offer.FLAG} flags"
+    if facts.keeper:
+        return f"{facts.file.path}, {WHAT_IT_IS[facts.keeper]}"
     return None
 
 

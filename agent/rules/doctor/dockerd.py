@@ -1,5 +1,6 @@
 """Faults that keep dockerd from starting, from joining a swarm, or from reading a setting."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from agent.rules.advertise import blockers, offer
 from agent.rules.doctor import options
 
 WILL_NOT_START = "dockerd will not start."
+_NO_SWARM = "Swarm refuses it: the node cannot join a swarm, and in one dockerd will not start."
 _FLAG_FOR_KEY = {key: flag for flag, key in blockers.KEY_FOR_FLAG.items()}
 
 
@@ -28,10 +30,19 @@ def faults(setup: DockerdSetup) -> Iterator[Fault]:
     yield from _misspelled_flags(setup)
     yield from _conflicts(setup)
     yield from _live_restore(setup)
+    yield from _unfit_for_swarm(setup)
+    for problem in setup.late_objections:
+        remedy = Remedy("repair-file", f"Correct that in {setup.file}.", needs="restart")
+        yield _fatal("invalid-setting", f"{problem}.", Place(setup.file), remedy)
 
 
 def objection(setup: DockerdSetup) -> Fault:
     """For what only dockerd itself finds."""
+    for flag in filter(setup.flags.get, setup.flags):
+        if f"--{flag}" in re.findall(r"--[\w-]+", setup.objection):
+            place = options.flag_values(setup, flag)[0].place
+            message = f"dockerd rejects a flag: {setup.objection}."
+            return _fatal("invalid-setting", message, place, edit_flags("Correct that", place))
     remedy = Remedy("repair-file", f"Correct that in {setup.file}.", needs="restart")
     message = f"dockerd rejects the file: {setup.objection}."
     return _fatal("invalid-setting", message, Place(setup.file), remedy)
@@ -46,7 +57,8 @@ def _fatal(code: str, message: str, place: Place, *remedies: Remedy) -> Fault:
 
 
 def _misspelled_keys(setup: DockerdSetup) -> Iterator[Fault]:
-    unknown = {(key,): options.Stray((key,), "", None) for key in setup.unknown_keys}
+    unfit = dict(blockers.unfit(setup.settings, setup.flags))  # those are to go in any case
+    unknown = {(k,): options.Stray((k,), "", None) for k in setup.unknown_keys if k not in unfit}
     for stray in (unknown | {s.path: s for s in options.strays(setup.settings)}).values():
         key, meant, place = stray.path[-1], stray.meant, options.place_of(setup, stray.key)
         if len(stray.path) > 1:
@@ -95,10 +107,6 @@ def _takeover(setup: DockerdSetup, key: str) -> Iterator[Remedy]:
     default = options.default_runtime(setup).text
     if key == options.DEFAULT_RUNTIME and default not in ("runc", setup.settings[key]):
         yield set_key(setup, (key,), default)
-    if key == options.RUNTIMES:
-        for entry in setup.flags["add-runtime"]:
-            name, _, program = entry.partition("=")
-            yield set_key(setup, (key, name, "path"), program)
     if key == options.EXEC_OPTS:
         text = f'Move any --exec-opt that you still want into "{key}" in {setup.file}.'
         yield Remedy("edit-flags", text, needs="restart")
@@ -111,12 +119,28 @@ def set_key(setup: DockerdSetup, path: tuple[str, ...], value: str | bool) -> Re
 
 def _live_restore(setup: DockerdSetup) -> Iterator[Fault]:
     key = options.LIVE_RESTORE
-    effect = "Swarm refuses it: the node cannot join a swarm, and in one dockerd will not start."
     if blockers.is_on(setup.flags, key):
         place = options.flag_values(setup, key)[-1].place
         remedy = edit_flags(f"Remove --{key}", place)
-        yield Fault(key, f"dockerd gets --{key}.", effect, (place,), (remedy,))
+        yield Fault(key, f"dockerd gets --{key}.", _NO_SWARM, (place,), (remedy,))
     if setup.settings.get(key):
         # Not removed, since a reload does not notice a key that is gone.
         remedy = set_key(setup, (key,), False)
-        yield Fault(key, "Live restore is on.", effect, (options.place_of(setup, key),), (remedy,))
+        yield Fault(
+            key, "Live restore is on.", _NO_SWARM, (options.place_of(setup, key),), (remedy,)
+        )
+
+
+def _unfit_for_swarm(setup: DockerdSetup) -> Iterator[Fault]:
+    for key, what in blockers.unfit(setup.settings, setup.flags):
+        if key == options.LIVE_RESTORE:
+            continue
+        if key in setup.flags:
+            place = options.flag_values(setup, key)[-1].place
+            remedy = edit_flags(f"Remove --{key}", place)
+        else:
+            place = options.place_of(setup, key)
+            text = f'Remove "{key}" from {setup.file}. That changes how containers are networked.'
+            remedy = Remedy("edit-daemon-json", text, (Edit((key,)),), "restart", by_hand=True)
+        message = f"dockerd is set to use {what}."
+        yield Fault("swarm-refuses-setting", message, _NO_SWARM, (place,), (remedy,))

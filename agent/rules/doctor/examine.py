@@ -10,7 +10,7 @@ from agent.model.setup import DockerdSetup, Place, Toolkit
 from agent.phrases import listing
 from agent.rules.advertise import offer
 from agent.rules.advertise.pending import pending_restart
-from agent.rules.doctor import dockerd, order, runtime, toolkit
+from agent.rules.doctor import cdi, dockerd, keepers, order, runtime, toolkit
 from agent.rules.doctor.resources import TURN_GATE_ON, Resources
 from agent.rules.verify.causes import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revokes_access
 
@@ -24,10 +24,9 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
         found = [fault for fault in found if fault not in cured]
         if cured:
             notes.append(f"The gate cures {listing(dict.fromkeys(f.code for f in cured))}.")
-    elif config.gate.enabled and config.advertise.write:
+    elif config.gate.enabled and config.advertise.write and not (setup and setup.keeper):
         found = [replace(f, remedies=(TURN_GATE_ON,)) if f in cured else f for f in found]
-    if not config.advertise.write:
-        found = [replace(f, remedies=tuple(map(_left_to_owner, f.remedies))) for f in found]
+    found = order.held_back([_as_it_works_here(fault, snapshot, config) for fault in found])
     stopped = setup is not None and setup.stopped
     if snapshot.engine is None:
         state = "is not running" if stopped else "does not answer"
@@ -43,16 +42,16 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
     return Diagnosis(snapshot.node, tuple(faults), steps, tuple(notes))
 
 
-def _left_to_owner(remedy: Remedy) -> Remedy:
-    if remedy.kind != "edit-daemon-json":
-        return remedy
-    return replace(
-        remedy, text=f"{remedy.text} Do that in the tool that owns the file.", by_hand=True
+def _as_it_works_here(fault: Fault, snapshot: Snapshot, config: Config) -> Fault:
+    remedies = (
+        keepers.as_it_works_here(remedy, snapshot.dockerd, snapshot.toolkit, config.advertise.write)
+        for remedy in fault.remedies
     )
+    return replace(fault, remedies=tuple(remedies))
 
 
 def _faults(snapshot: Snapshot, config: Config, gated: bool) -> Iterator[Fault]:
-    setup, installed = snapshot.dockerd, snapshot.toolkit
+    setup, installed = snapshot.dockerd, toolkit.in_force(snapshot)
     resources = None if setup is None else Resources(snapshot, setup, config, gated)
     if setup is not None and resources is not None:
         for fault in _dockerd_faults(snapshot, setup, resources):
@@ -64,10 +63,19 @@ def _faults(snapshot: Snapshot, config: Config, gated: bool) -> Iterator[Fault]:
     if resources is None:
         yield from toolkit.faults(installed, (), wait="Not before dockerd's settings can be read.")
     else:
-        upcoming = resources.mended_variables
-        yield from toolkit.faults(installed, resources.variables, upcoming, resources.wait)
+        yield from cdi.faults(installed, resources.devices)
+        upcoming, wait = resources.mended_variables, _toolkit_wait(installed, resources)
+        yield from toolkit.faults(installed, resources.variables, upcoming, wait)
     if reload_revokes_access(snapshot):
         yield toolkit.reload_hazard(installed, gated)
+
+
+def _toolkit_wait(installed: Toolkit, resources: Resources) -> str:
+    """Why it would break tasks to have the toolkit honour their assignments now."""
+    specs = installed.cdi
+    if specs is not None and (specs.names is None or cdi.unnamed(installed, resources.devices)):
+        return "Not before a CDI spec names each GPU: until then, it would break tasks."
+    return resources.wait
 
 
 def _dockerd_faults(snapshot: Snapshot, setup: DockerdSetup, resources: Resources) -> list[Fault]:
@@ -83,7 +91,13 @@ def _dockerd_faults(snapshot: Snapshot, setup: DockerdSetup, resources: Resource
     if setup.objection and not any(fault.stops_dockerd for fault in found):
         found.append(dockerd.objection(setup))
     found += _restart_pending(snapshot, setup)
-    return found
+    return [_with_flags_runtimes(fault, setup) for fault in found]
+
+
+def _with_flags_runtimes(fault: Fault, setup: DockerdSetup) -> Fault:
+    if all(remedy.needs != "reload" for remedy in fault.remedies):
+        return fault
+    return replace(fault, remedies=(*runtime.copy_from_flags(setup), *fault.remedies))
 
 
 def _with_toolkit_step(fault: Fault, installed: Toolkit, resources: Resources) -> Fault:
@@ -92,7 +106,7 @@ def _with_toolkit_step(fault: Fault, installed: Toolkit, resources: Resources) -
     known = {*installed.swarm_resource, *resources.variables}
     if toolkit.rejected_setting(installed) or known.issuperset(variables):
         return fault
-    remedy = toolkit.name_variables(installed, variables, resources.wait)
+    remedy = toolkit.name_variables(installed, variables, _toolkit_wait(installed, resources))
     return replace(fault, remedies=(*fault.remedies, remedy))
 
 
@@ -124,8 +138,14 @@ def _blind_spots(snapshot: Snapshot) -> Iterator[Fault]:
     if installed is None:
         yield _blind("The toolkit's config.toml cannot be read.", "Check it, and run as root.")
     elif installed.installed and installed.version is None:
-        fix = "Check `nvidia-container-runtime --version`."
+        fix = f"Check `{installed.program} --version`."
         yield _blind("The toolkit does not tell its version.", fix)
+    elif installed.lost_at:
+        cause = f"{installed.lost_at} wraps the toolkit in a way that hides which config it reads."
+        yield _blind(cause, "Run `swarm-gpu-agent doctor --try`, which needs no config.")
+    elif installed.cdi is not None and installed.cdi.names is None:
+        cause = f"The CDI spec {installed.cdi.file} cannot be read."
+        yield _blind(cause, "Check that it is a file of at most 1 MiB, and run as root.")
 
 
 def _blind(cause: str, fix: str) -> Fault:

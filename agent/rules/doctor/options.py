@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agent.model.setup import DockerdSetup, Place
-from agent.rules.advertise import gate, offer
+from agent.rules.advertise import blockers, offer, runtimes
 from agent.rules.advertise.blockers import KEY_FOR_FLAG
 
 DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS = (
@@ -18,7 +18,6 @@ DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS = (
 GPU_KEYS = (offer.KEY, DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS)
 # A brace in the wrong place puts these inside another key, where dockerd does not look.
 OFTEN_NESTED = (offer.KEY, offer.FLAG, DEFAULT_RUNTIME)
-_CGROUP_DRIVER = "native.cgroupdriver="
 
 
 class Value(NamedTuple):
@@ -101,19 +100,10 @@ def default_runtime(setup: DockerdSetup) -> Value:
 
 def runtime_programs(setup: DockerdSetup) -> dict[str, str]:
     """By the name that each runtime is registered under."""
-    entries = gate.runtimes(setup.settings).items()
-    programs = {name: str(e.get("path") or "") for name, e in entries if isinstance(e, dict)}
-    pairs = (text.partition("=") for text in setup.flags.get("add-runtime", ()))
-    return programs | {name: program for name, _, program in pairs}
-
-
-def names_cgroup_driver(option: object) -> bool:
-    return str(option).replace(" ", "").lower().startswith(_CGROUP_DRIVER)
+    registered = runtimes.registered(setup.settings, setup.flags)
+    return {name: runtimes.program_of(entry) for name, entry in registered.items()}
 
 
 def cgroup_driver(setup: DockerdSetup) -> str | None:
     """None if it is left to the default."""
-    in_file = file_values(setup, EXEC_OPTS, setup.settings.get(EXEC_OPTS))
-    options = [value.text for value in (*in_file, *flag_values(setup, "exec-opt"))]
-    chosen = [option.partition("=")[2].strip() for option in filter(names_cgroup_driver, options)]
-    return chosen[-1] if chosen else None
+    return blockers.cgroup_driver(setup.settings, setup.flags)

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import get_args
 
 from agent.model.diagnosis import Fault, Remedy, RemedyKind
-from agent.model.setup import DockerdSetup
+from agent.model.setup import SNAP_UNIT, DockerdSetup
 from agent.rules.advertise.pending import RELOAD_THE_UNIT
 
 _ORDER: tuple[RemedyKind, ...] = get_args(RemedyKind)
 _MAX_SENTENCES = 4
+_FATAL_IN_A_SWARM = ("live-restore", "swarm-refuses-setting")
 _FOR_NEW_CONTAINERS = ("edit-toolkit", "upgrade-toolkit", "grant-access", "sync")
 
 
@@ -19,6 +20,21 @@ def merged(faults: Iterable[Fault]) -> list[Fault]:
     for fault in faults:
         by_code.setdefault(fault.code, []).append(fault)
     return sorted(map(_merge, by_code.values()), key=_first_step)
+
+
+def held_back(faults: list[Fault]) -> list[Fault]:
+    """`--fix` writes no daemon.json that dockerd would not start with, nor what depends on it."""
+    fatal = (f for f in faults if f.stops_dockerd or f.code in _FATAL_IN_A_SWARM)
+    needs_a_person = any(not remedy.is_automatic for fault in fatal for remedy in fault.remedies)
+    ready = {r.kind for fault in faults for r in fault.remedies if r.is_automatic}
+    if not needs_a_person or "edit-daemon-json" not in ready:
+        return faults
+
+    def held(remedy: Remedy) -> Remedy:
+        wait = "--fix leaves this to you for as long as dockerd would not start."
+        return replace(remedy, wait=wait) if remedy.is_automatic else remedy
+
+    return [replace(fault, remedies=tuple(map(held, fault.remedies))) for fault in faults]
 
 
 def steps(faults: Sequence[Fault], setup: DockerdSetup, has_tasks: bool) -> tuple[Remedy, ...]:
@@ -40,11 +56,16 @@ def _apply(remedies: Sequence[Remedy], setup: DockerdSetup) -> Remedy:
     unit = setup.unit.name.removesuffix(".service")
     edits_unit = setup.unit.is_edited or any(r.kind == "edit-flags" for r in remedies)
     first = f"{RELOAD_THE_UNIT}, and then " if edits_unit else ""
+    if setup.keeper == "nixos":
+        text = "Drain the node, as a restart stops every container. Run `nixos-rebuild switch`."
+        return Remedy("apply", text, needs="restart")
     if setup.stopped:
         command = f"`systemctl reset-failed {unit}; systemctl start {unit}`"
         return Remedy("apply", f"Start dockerd: run {first}{command}.", needs="restart")
     if all(remedy.needs != "restart" for remedy in remedies):
-        return Remedy("apply", f"Run `systemctl reload {unit}`.", needs="reload")
+        # The snap's unit has no command to reload it.
+        verb = "kill --kill-who=main --signal=HUP" if setup.unit.name == SNAP_UNIT else "reload"
+        return Remedy("apply", f"Run `systemctl {verb} {unit}`.", needs="reload")
     text = f"Drain the node, as a restart stops every container. Run {first}"
     return Remedy("apply", f"{text}`systemctl restart {unit}`.", needs="restart")
 

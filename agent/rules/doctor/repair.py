@@ -31,7 +31,7 @@ def daemon_json_steps(
         return
     old, new = (json.dumps(redact.gpu_settings(f.settings), indent=2) for f in (file, after))
     lines = diff(old, new, f"{file.path} (its GPU keys)", "fixed")
-    yield CheckStart(launch, engine, after, no_worse_than=file)
+    yield CheckStart(launch, engine, after, command="doctor --fix")
     yield WriteDaemonJson(file, after, "numbered", "gets doctor's edits", lines)
 
 

@@ -57,12 +57,18 @@ class Resources:
         return entries.variables(self._reader.read_texts(self._mended))
 
     @cached_property
+    def devices(self) -> list[str]:
+        """Those of this node that Swarm hands out now, or will once the list is right."""
+        live = self._snapshot.engine.resources if self._snapshot.engine else ()
+        return [e.device for e in self._reader.read_texts((*live, *self._mended)) if e.device]
+
+    @cached_property
     def wait(self) -> str:
         """Why it would break tasks to have the toolkit honour their assignments now."""
         engine, setup = self._snapshot.engine, self._setup
         if setup.unparsable or setup.unit.is_edited or not (engine or setup.stopped):
             return "Not before dockerd is known to advertise full UUIDs: tasks could fail to start."
-        gets_mended = self.remedy.is_automatic and self._config.advertise.write
+        gets_mended = self.remedy.is_automatic and self._config.advertise.write and not setup.keeper
         upcoming = self._reader.read_texts(self._mended) if gets_mended else self._entries
         live = self._reader.read_texts(engine.resources if engine else ())
         usable = ("right", "short") if self._gated else ("right",)
@@ -79,7 +85,10 @@ class Resources:
             return Remedy("edit-daemon-json", text, needs="restart")
         if setup.unparsable:
             return Remedy("repair-file", f"Run doctor again once {setup.file} parses.")
-        mended = self._reader.read_texts(self._mended)
+        return self._make_it_list(self._mended)
+
+    def _make_it_list(self, resources: Sequence[str]) -> Remedy:
+        setup, mended = self._setup, self._reader.read_texts(resources)
         wanted = listing((entry.text for entry in mended), most=_MOST_SPELT_OUT) or "no GPU"
         if len(mended) > _MOST_SPELT_OUT:
             wanted += " (`swarm-gpu-agent sync --print` has them all)"
@@ -94,7 +103,7 @@ class Resources:
             file = self._in_flags[0].place.file
             text = f"In {file}, make the --{offer.FLAG} flags list {wanted}"
             return Remedy("edit-flags", text, needs="restart")
-        edits = [Edit((offer.KEY,), list(self._mended))]
+        edits = [Edit((offer.KEY,), list(resources))]
         if not (self._in_file or self._in_flags):
             edits += [Edit(stray.path) for stray in self._strays]
         text = f'In {setup.file}, make "{offer.KEY}" list {wanted}'
@@ -158,7 +167,7 @@ class Resources:
             for entry in found:
                 if entry.device or entry.form == "unknown":
                     identity = self._reader.identity(entry)
-                    kept.setdefault(identity, f"{entry.kind}={identity}")
+                    kept.setdefault((entry.kind, identity), f"{entry.kind}={identity}")
         kinds = [e.kind for e in self._entries if not assignment.names_mig_device(e.value)]
         kind = self._snapshot.kind
         if kinds and kind not in kinds and not self._config.resource_kind:
@@ -200,9 +209,27 @@ class Resources:
                 "it books the GPU twice. To share a GPU, use gpus.replicas."
             )
             message, places = f"The list repeats {names}.", [entry.place for entry in repeats]
-            yield replace(
-                self._fault("duplicate-uuid", message, effect, places), severity="warning"
-            )
+            remedies = tuple(self._one_kind_each()) or (self.remedy,)
+            yield Fault("duplicate-uuid", message, effect, tuple(places), remedies, "warning")
+
+    def _one_kind_each(self) -> Iterator[Remedy]:
+        """A service may reserve either kind, so it is for a person to take a GPU from one."""
+        first: dict[str, str] = {}
+        mended = self._reader.read_texts(self._mended)
+        extra = [e for e in mended if first.setdefault(self._reader.identity(e), e.kind) != e.kind]
+        if not extra or not self._snapshot.gpus_complete:
+            return
+        if list(self._mended) != [value.text for value in self._base]:
+            yield self.remedy
+        texts = [entry.text for entry in extra]
+        remedy = self._make_it_list([text for text in self._mended if text not in texts])
+        moves = dict.fromkeys(f"{e.kind} to {first[self._reader.identity(e)]}" for e in extra)
+        file = self._base[0].place.file if remedy.kind == "edit-flags" else self._setup.file
+        text = (
+            f"Move the services that reserve {listing(moves)}, and set gpus.replicas if they are "
+            f"to share a GPU. Then remove {listing(texts, most=len(texts))} from {file}."
+        )
+        yield replace(remedy, text=text, by_hand=True)
 
     def _missing(self) -> Iterator[Fault]:
         listed = {e.device: e for each in self._lists for e in self._reader.read(each) if e.device}

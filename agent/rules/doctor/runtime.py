@@ -1,13 +1,16 @@
 """Whether tasks go through NVIDIA's runtime. A service cannot choose one, so it must be default."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
 from agent.allocation.formats import RUNTIME_NAME
-from agent.model.diagnosis import Fault, Remedy
+from agent.model.diagnosis import Edit, Fault, Remedy
 from agent.model.seen import Engine
 from agent.model.setup import NVIDIA_RUNTIME, DockerdSetup, Toolkit
+from agent.phrases import listing
+from agent.rules.advertise import runtimes
 from agent.rules.doctor import options
 from agent.rules.doctor.dockerd import WILL_NOT_START, edit_flags, set_key
 from agent.rules.doctor.toolkit import rejected_setting
@@ -26,11 +29,16 @@ def is_gated(setup: DockerdSetup | None, engine: Engine | None) -> bool:
     return defaults == {RUNTIME_NAME}
 
 
-def nvidia_runtimes(setup: DockerdSetup) -> dict[str, str]:
+def nvidia_runtimes(setup: DockerdSetup, toolkit: Toolkit | None = None) -> dict[str, str]:
     """Their programs by name, the default first. One named nvidia may be a site's own wrapper."""
+    answers_as_nvidia = toolkit.program if toolkit and toolkit.version else None
 
     def is_nvidia(name: str, program: str) -> bool:
         file = PurePath(program).name
+        if name == RUNTIME_NAME:
+            return False
+        if program == answers_as_nvidia:
+            return True
         if file in _NOT_NVIDIA_RUNTIMES or file.endswith("-hook"):
             return False
         return name == "nvidia" or file.startswith(NVIDIA_RUNTIME)
@@ -40,17 +48,21 @@ def nvidia_runtimes(setup: DockerdSetup) -> dict[str, str]:
     return {name: program for name, program in programs if is_nvidia(name, program)}
 
 
-def toolkit_program(setup: DockerdSetup | None) -> str:
-    """It may lie outside the PATH, as where Kubernetes' GPU Operator has put it."""
-    programs = nvidia_runtimes(setup).values() if setup else ()
-    return next((p for p in programs if PurePath(p).name == NVIDIA_RUNTIME), NVIDIA_RUNTIME)
+def programs_to_follow(setup: DockerdSetup | None) -> list[str]:
+    """Where the toolkit may be: behind the default runtime, or else the one that should be that."""
+    if setup is None:
+        return [NVIDIA_RUNTIME]
+    default = options.runtime_programs(setup).get(options.default_runtime(setup).text)
+    nvidia = next(iter(nvidia_runtimes(setup).values()), NVIDIA_RUNTIME)
+    if nvidia in setup.missing_programs:
+        nvidia = NVIDIA_RUNTIME  # which doctor advises in its place
+    return [default, nvidia] if default and default != nvidia else [nvidia]
 
 
 def faults(setup: DockerdSetup, engine: Engine | None, toolkit: Toolkit | None) -> Iterator[Fault]:
-    default, nvidia = options.default_runtime(setup), nvidia_runtimes(setup)
+    default, nvidia = options.default_runtime(setup), nvidia_runtimes(setup, toolkit)
     is_absent = toolkit is not None and not toolkit.installed
-    # A dotted name is a containerd shim, which needs no registration.
-    starts = default.text in ("runc", *options.runtime_programs(setup)) or "." in default.text
+    starts = not runtimes.bad_default(setup.settings, setup.flags, setup.release)
     effect = _NO_GPU if starts else f'{WILL_NOT_START[:-1]}, as "{default.text}" is not registered.'
     name, at_runtimes = next(iter(nvidia), "nvidia"), (options.place_of(setup, options.RUNTIMES),)
 
@@ -74,8 +86,11 @@ def faults(setup: DockerdSetup, engine: Engine | None, toolkit: Toolkit | None) 
     elif default.text != name:
         message = f'The default runtime is "{default.text}", and a service cannot choose "{name}".'
         yield fault("runtime-not-default", message, _make_default(name, setup, toolkit))
-    if is_absent:
-        message = f"{NVIDIA_RUNTIME} is not installed."
+    elif not starts:
+        message = f'"{name}" is registered only by a flag, which this Docker reads too late.'
+        yield fault("runtime-missing", message, *copy_from_flags(setup))
+    if toolkit is not None and is_absent:
+        message = f"{toolkit.program} is not installed, or not on the PATH that runtimes get."
         yield Fault("toolkit-missing", message, _NO_CONTAINER, at_runtimes, (_INSTALL,))
     elif nvidia.get(name) in setup.missing_programs:
         message = f'The runtime "{name}" is {nvidia[name]}, which does not exist.'
@@ -89,11 +104,21 @@ def faults(setup: DockerdSetup, engine: Engine | None, toolkit: Toolkit | None) 
         yield fault("runtime-not-default", message, remedy)
 
 
+def copy_from_flags(setup: DockerdSetup) -> Iterator[Remedy]:
+    """Goes before a reload, which forgets the flags' runtimes, or rejects a default among them."""
+    if lacking := runtimes.only_in_flags(setup.settings, setup.flags):
+        entries = listing(f"{json.dumps(name)}: {json.dumps(e)}" for name, e in lacking.items())
+        text = f'Add {entries} to "runtimes" in {setup.file}, as a reload drops --add-runtime.'
+        edits = tuple(Edit((options.RUNTIMES, name), entry) for name, entry in lacking.items())
+        yield Remedy("edit-daemon-json", text, edits, "reload")
+
+
 def _register(name: str, setup: DockerdSetup, toolkit: Toolkit | None) -> Remedy:
-    flags = options.flag_values(setup, "add-runtime")
-    if flags and options.RUNTIMES not in setup.settings:
-        return edit_flags(f"Have --add-runtime {name}={NVIDIA_RUNTIME}", flags[0].place)
-    remedy = set_key(setup, (options.RUNTIMES, name, "path"), NVIDIA_RUNTIME)
+    entry = runtimes.in_file(setup.settings).get(name)
+    # dockerd does not start with a path beside a runtimeType.
+    is_shim = isinstance(entry, dict) and entry.get("runtimeType") and (setup.release or 24) >= 24
+    key = ("options", "BinaryName") if is_shim else ("path",)
+    remedy = set_key(setup, (options.RUNTIMES, name, *key), NVIDIA_RUNTIME)
     return replace(remedy, wait=_wait_for(toolkit))
 
 
@@ -102,9 +127,6 @@ def _make_default(name: str, setup: DockerdSetup, toolkit: Toolkit | None) -> Re
     if key in setup.flags and key not in setup.settings:
         return edit_flags(f"Change --{key} to {name}", default.place)
     remedy = replace(set_key(setup, (key,), name), wait=_wait_for(toolkit))
-    program = nvidia_runtimes(setup).get(name)
-    if (program is None or program in setup.missing_programs) and "add-runtime" in setup.flags:
-        return replace(remedy, wait="Not before the runtime is registered: nothing could start.")
     if default.text != "runc" and default.text in options.runtime_programs(setup):
         text = f'{remedy.text} That takes new containers away from "{default.text}".'
         return replace(remedy, text=text, by_hand=True)
@@ -112,5 +134,5 @@ def _make_default(name: str, setup: DockerdSetup, toolkit: Toolkit | None) -> Re
 
 
 def _wait_for(toolkit: Toolkit | None) -> str:
-    works = toolkit is not None and toolkit.installed and not rejected_setting(toolkit)
+    works = toolkit and toolkit.installed and toolkit.version and not rejected_setting(toolkit)
     return "" if works else "Not before the toolkit works: no container could start."

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.model.diagnosis import Edit, Fault, Remedy
+from agent.model.seen import Snapshot
 from agent.model.setup import (
     ACCEPT_VARIABLES,
     MODE,
@@ -15,12 +16,23 @@ from agent.model.setup import (
     Toolkit,
     Unparsable,
 )
-from agent.phrases import listing
+from agent.phrases import TURN_ON_THE_GATE, listing
 from agent.rules.doctor.options import spelt
 
 # Outside legacy mode, these read only NVIDIA_VISIBLE_DEVICES.
 _IGNORES_SWARM = re.compile(r"1\.(\d|1[0-7])\..*|1\.18\.[012]\b.*|1\.19\.0[-~]rc\.1")
+_INTEGRATED_GPU = re.compile(r"\(nvgpu\)|NVIDIA Thor")
 _EVERY_GPU = "A task from a CUDA image gets every GPU, so replicas pile up on the first."
+
+
+def in_force(snapshot: Snapshot) -> Toolkit | None:
+    """The node's toolkit, with the mode that `auto` means on Tegra. None if it is not known."""
+    toolkit, names = snapshot.toolkit, [gpu.name for gpu in snapshot.gpus]
+    if toolkit is None or toolkit.lost_at:
+        return None
+    # The toolkit goes by the GPUs' names, and by the board's files only where there is no NVML.
+    is_tegra = all(map(_INTEGRATED_GPU.search, names)) if names else toolkit.on_tegra
+    return replace(toolkit, mode="csv") if is_tegra and toolkit.mode == "auto" else toolkit
 
 
 def faults(
@@ -43,11 +55,13 @@ def faults(
         too_early = "Not before the toolkit reads Swarm's assignment: tasks would get every GPU."
     yield from _denies_devices(toolkit, too_early)
     if ignores_swarm(toolkit):
-        text = "Upgrade the toolkit to 1.19.0 or later, or turn on the agent's gate."
+        text = f"Upgrade the toolkit to 1.19.0 or later, or {TURN_ON_THE_GATE}."
         otherwise = (
             'mode = "legacy" works too, but under the systemd cgroup driver any '
             "`systemctl daemon-reload` then takes the GPUs from running jobs."
         )
+        if toolkit.mode_fixed_by:
+            otherwise = ""
         yield Fault(
             "toolkit-ignores-swarm",
             f"NVIDIA Container Toolkit {toolkit.version} ignores Swarm's assignment.",
@@ -76,7 +90,8 @@ def uses_legacy_hook(toolkit: Toolkit) -> bool | None:
 
 
 def ignores_swarm(toolkit: Toolkit) -> bool:
-    return _needs_legacy_mode(toolkit) and not uses_legacy_hook(toolkit)
+    """In csv mode, which is for a board with one GPU, there is no assignment to get wrong."""
+    return _needs_legacy_mode(toolkit) and toolkit.mode != "csv" and not uses_legacy_hook(toolkit)
 
 
 def reload_hazard(toolkit: Toolkit, gated: bool) -> Fault:
@@ -93,7 +108,7 @@ def reload_hazard(toolkit: Toolkit, gated: bool) -> Fault:
         remedies.append(Remedy("upgrade-toolkit", text, otherwise=otherwise))
     if toolkit.mode == "legacy":
         wait = "" if cdi_works else "Not before the upgrade: 1.18 would then ignore Swarm."
-        remedies.append(_setting(toolkit, MODE, "auto", wait))
+        remedies.append(_leave_legacy_mode(toolkit, wait))
     return Fault(
         "reload-revokes-access",
         "The toolkit runs in legacy mode, and dockerd uses the systemd cgroup driver.",
@@ -111,6 +126,17 @@ def name_variables(toolkit: Toolkit, variables: Sequence[str], wait: str) -> Rem
     strays = [Edit((*table.split("."), SWARM_RESOURCE)) for table in toolkit.misplaced]
     text += ", above the first [table], and remove the other." if strays else "."
     return Remedy("edit-toolkit", text, (*strays, Edit((SWARM_RESOURCE,), value)), wait=wait)
+
+
+def _leave_legacy_mode(toolkit: Toolkit, wait: str) -> Remedy:
+    if not toolkit.mode_fixed_by:
+        return _setting(toolkit, MODE, "auto", wait)
+    program = toolkit.mode_fixed_by.removesuffix(".real")
+    text = (
+        f"{program} is always in legacy mode. Have dockerd's runtime run "
+        f"{program.removesuffix('.legacy')} in its place, then run `systemctl reload docker`."
+    )
+    return Remedy("grant-access", text, wait=wait)
 
 
 def _is_before_1_18(toolkit: Toolkit) -> bool | None:
@@ -135,7 +161,8 @@ def _denies_devices(toolkit: Toolkit, wait: str) -> Iterator[Fault]:
             (_place(toolkit, ACCEPT_VARIABLES),),
             (remedy,),
         )
-    if toolkit.no_cgroups and uses_legacy_hook(toolkit):
+    # In a user namespace the hook may not edit cgroups, so no GPU container starts without it.
+    if toolkit.no_cgroups and uses_legacy_hook(toolkit) and not toolkit.in_user_namespace:
         remedy = _setting(toolkit, NO_CGROUPS, False, wait)
         price = "Rootless containers on this node will then need the toolkit's CDI mode."
         yield Fault(
@@ -178,4 +205,6 @@ def _setting(toolkit: Toolkit, path: tuple[str, ...], value: str | bool, wait: s
 
 
 def _place(toolkit: Toolkit, *path: str) -> Place:
+    if path == MODE and toolkit.mode_fixed_by:
+        return Place(toolkit.mode_fixed_by)
     return Place(toolkit.config_file, toolkit.lines.get(".".join(path)))

@@ -1,15 +1,17 @@
 """Edits a container's spec as each version of NVIDIA's runtime does at `create`, bugs included.
 
-It takes runc's command line, and runs inside a node with the standard library only.
+It takes the runtime's own path, then runc's command line; or `generate`, then nvidia-ctk's. It runs
+inside a node with the standard library only.
 One difference: legacy mode also puts the devices in the spec, where the real one uses a hook.
 A `systemctl daemon-reload` therefore takes no GPU away; tests use `revoke` for that.
 """
 
+import glob
 import json
 import os
+import re
 import sys
 
-CONFIG = "/etc/nvidia-container-runtime/config.toml"
 VERSION = "/usr/lib/fake-toolkit/version"
 SCENARIO = "/etc/fake-nvml/scenario"
 HOOK = "nvidia-container-runtime-hook"
@@ -24,15 +26,18 @@ class CreateError(Exception):
 class Toolkit:
     """What the installed version does under the current config.toml."""
 
-    def __init__(self):
+    def __init__(self, program):
         with open(VERSION) as file:
             version = tuple(int(part) for part in file.read().split("."))
-        config = read_config()
+        config = read_config(config_file(version))
         mode = config.get(("nvidia-container-runtime", "mode"), "auto")
-        if mode not in ("auto", "legacy"):
+        if fixed := re.search(r"\.(legacy|cdi)\b", os.path.basename(program)):
+            mode = fixed[1]
+        if mode not in ("auto", "legacy", "cdi"):
             raise CreateError(f"the stand-in toolkit has no mode {mode!r}")
 
-        self.uses_cdi = mode == "auto" and version >= (1, 18, 0)
+        self.spec_names = read_spec_names(config) if mode == "cdi" else None
+        self.uses_cdi = mode == "cdi" or (mode == "auto" and version >= (1, 18, 0))
         self.none_means_all = self.uses_cdi and version < (1, 18, 2)
         self.repeat_means_none = self.uses_cdi and version >= (1, 18, 2)
         ignores_swarm = self.uses_cdi and version < (1, 19, 0)
@@ -42,10 +47,40 @@ class Toolkit:
         self.trusts_unprivileged = config.get(unprivileged) != "false"
 
 
-def read_config():
+def config_file(version):
+    named = os.environ.get("NVIDIA_CTK_CONFIG_FILE_PATH")
+    if named and version >= (1, 18, 0):
+        return named
+    return f"{os.environ.get('XDG_CONFIG_HOME') or '/etc'}/nvidia-container-runtime/config.toml"
+
+
+def read_spec_names(config):
+    folders = config.get(("nvidia-container-runtime.modes.cdi", "spec-dirs"))
+    names = []
+    for folder in json.loads(folders) if folders else ("/etc/cdi", "/var/run/cdi"):
+        for path in glob.glob(f"{folder}/*.yaml"):
+            with open(path) as file:
+                names += re.findall(r'name: "?([^"\n]+)', file.read())
+    return names
+
+
+def generate_spec(arguments):
+    names = ["all"]
+    for uuid, index, _ in read_devices():
+        for strategy, name in (("index", index), ("uuid", uuid)):
+            if f"--device-name-strategy={strategy}" in arguments:
+                names.append(name)
+    path = flag(arguments, "output")
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w") as file:
+        file.write("kind: nvidia.com/gpu\ndevices:\n")
+        file.writelines(f'- name: "{name}"\n' for name in names)
+
+
+def read_config(path):
     """The values by (table, key). Python 3.10 has no TOML parser, and one-line values will do."""
     table, values = "", {}
-    with open(CONFIG) as file:
+    with open(path) as file:
         for line in file:
             key, equals, value = line.partition("#")[0].strip().partition("=")
             if equals:
@@ -92,6 +127,8 @@ def requested_devices(process, toolkit):
 
 def granted_nodes(ids, toolkit):
     devices = read_devices()
+    if toolkit.spec_names is not None and not set(ids).issubset(toolkit.spec_names):
+        raise CreateError(f"unresolvable CDI devices nvidia.com/gpu={ids[0]}")
     if "all" in ids or (ids == ["none"] and toolkit.none_means_all):
         ids = [index for _, index, _ in devices if ":" not in index]  # No MIG instance.
     elif ids == ["none"] or (len(set(ids)) < len(ids) and toolkit.repeat_means_none):
@@ -142,12 +179,12 @@ def flag(arguments, *names):
     return found
 
 
-def main(arguments):
+def main(program, arguments):
     path = f"{flag(arguments, 'b', 'bundle') or '.'}/config.json"
     with open(path) as file:
         spec = json.load(file)
     try:
-        edit(spec, Toolkit())
+        edit(spec, Toolkit(program))
     except CreateError as error:
         # Docker shows its user only what is in this log.
         with open(flag(arguments, "log") or "/dev/stderr", "a") as log:
@@ -159,4 +196,7 @@ def main(arguments):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    if sys.argv[1] == "generate":
+        generate_spec(sys.argv[2:])
+    else:
+        main(sys.argv[1], sys.argv[2:])

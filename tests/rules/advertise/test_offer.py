@@ -25,6 +25,11 @@ CASES = {
     "stale": ([f"gpu={GONE}", f"gpu={B}", "x=1"], [f"gpu={B}", f"gpu={A}", "x=1"]),
     "repeated": ([f"gpu={A}", f"gpu={A.upper()}"], [f"gpu={A}", f"gpu={B}"]),
     "held by another kind": ([f"t4={A}"], [f"t4={A}", f"gpu={B}"]),
+    "under two kinds": ([f"gpu={A}", f"t4={A}"], [f"gpu={A}", f"gpu={B}", f"t4={A}"]),
+    "a count, with no GPU left for it": (
+        ["gpu=2", f"t4={A}", f"t4={B}"],
+        ["gpu=2", f"t4={A}", f"t4={B}"],
+    ),
     "a stale MIG instance": (["gpu=MIG-1"], [f"gpu={A}", f"gpu={B}"]),
 }
 
@@ -86,11 +91,18 @@ def test_any_list_settles_in_one_step_and_loses_nothing_else(current, reading):
         assert set(current) <= set(result)
 
 
+@given(st.lists(st.tuples(st.sampled_from(["gpu", "a", "b"]), st.sampled_from(UUIDS))), readings)
+def test_no_kind_loses_a_gpu_that_is_there(pairs, reading):
+    current = [f"{kind}={uuid}" for kind, uuid in pairs]
+    present = {gpu.uuid for gpu in reading.gpus}
+    assert {e for e in current if e.partition("=")[2] in present} <= set(wanted(current, reading))
+
+
 @pytest.mark.parametrize(
     ("settings", "flags", "cause"),
     [
         ({"hosts": ["unix:///x"]}, {"host": ("fd://",)}, "also gets --host"),
-        ({"runtimes": {}}, {"add-runtime": ("a=/a",)}, "also gets --add-runtime"),
+        ({"runtimes": {}}, {"add-runtime": ("a=/a",)}, None),
         ({"debug": False}, {"debug": ("",)}, "also gets --debug"),
         ({"default-runtime": "nvidia"}, {}, "not under runtimes"),
         ({"default-runtime": "nvidia"}, {"add-runtime": ("nvidia=/x",)}, None),
@@ -102,14 +114,14 @@ def test_any_list_settles_in_one_step_and_loses_nothing_else(current, reading):
         ({offer.KEY: ["x=1", "x=a"]}, {}, "a number beside"),
         ({offer.KEY: ["x=-1"]}, {}, "negative"),
         ({offer.KEY: ["x"]}, {}, "not KIND=value"),
-        ({"log-drivers": "local"}, {}, "does not know the key 'log-drivers'"),
+        ({"firewall-backend": "nftables"}, {}, "Swarm mode refuses"),
+        ({"runtimes": {"a": {"path": "a", "runtimeType": "a.b"}}}, {}, "both path and"),
         ({"log-driver": "local", "exec-opts": [], "features": {}}, {}, None),
     ],
 )
 def test_what_keeps_dockerd_from_starting(settings, flags, cause):
-    known = frozenset({"log-driver", "debug", "default-runtime", "live-restore"})
     launch = Launch("dockerd", "/daemon.json", flags)
-    found = blockers.blockers(settings, launch, in_swarm=True, known_flags=known)
+    found = blockers.blockers(settings, launch, in_swarm=True, known_flags=frozenset())
     assert [cause in text for text in found] == ([True] if cause else [])
 
 

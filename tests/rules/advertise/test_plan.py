@@ -60,6 +60,8 @@ def names(plan):
 
 BY_HAND = Launch("dockerd", str(PATH))
 BY_FLAGS = Launch("dockerd", str(PATH), {"node-generic-resource": ADVERTISED}, under_systemd=True)
+ADDS_RUNTIME = Launch("dockerd", str(PATH), {"add-runtime": ("crun=crun",)}, under_systemd=True)
+UNDER_RUNC = {"engine": replace(ENGINE, default_runtime="runc")}
 # fmt: off
 SYNCS = [
     (facts(), {}, True, "", False),
@@ -72,6 +74,12 @@ SYNCS = [
     (facts(live=(), launch=BY_HAND), {}, True, "Refuse", True),
     (facts(live=(), launch=BY_FLAGS, edited=True), {}, True, "Refuse", True),
     (facts(live=(), edited=True), {}, True, "RestartDockerd", False),
+    (facts(seen=UNDER_RUNC), {}, False, "", False),
+    (facts(seen=UNDER_RUNC), {}, True, "ReloadDockerd", False),
+    (facts(seen=UNDER_RUNC, launch=ADDS_RUNTIME), {}, True, "RestartDockerd", False),
+    (facts(seen=UNDER_RUNC, keys=NVIDIA | {"labels": ["a=b"]}), {}, True, "RestartDockerd", False),
+    (facts(keys={}, seen={"engine": ENGINE}), {}, True, "", False),
+    (facts((), seen={"dockerd": DockerdSetup(keeper="nixos")}), {}, True, "", False),
     (facts(), ON, False, "WriteStub WriteDaemonJson ReloadDockerd", False),
     (facts(()), ON, False, "WriteStub WriteDaemonJson ReloadDockerd", True),
     (facts(()), ON, True, "WriteStub WriteDaemonJson RestartDockerd", False),
@@ -166,3 +174,13 @@ def test_going_out_names_each_fault_that_the_gate_was_curing():
     for words in ("toolkit-ignores-swarm", "swarm-resource-unset", "off GPU 3", "gate gave d.1"):
         assert words in said
     assert notes(facts(keys=GATED, seen=seen), **ON) == ""
+
+
+def test_the_gate_takes_the_flags_runtimes_into_the_file_and_that_is_no_foreign_edit():
+    launch = replace(ADDS_RUNTIME, flags={"add-runtime": ("nvidia=/opt/nvidia", "crun=crun")})
+    node = facts((), keys={}, launch=launch, seen={"engine": replace(ENGINE, resources=())})
+    plan = plan_unattended(node, config(**ON, **WHEN_IDLE), Attempts(), 0.0)
+    assert names(plan) == "WriteStub WriteDaemonJson ReloadDockerd RestartDockerd"
+    assert list(plan.target.file.settings["runtimes"]) == ["nvidia", "crun", RUNTIME_NAME]
+    assert plan.steps[0].stub.next_runtime == ("/opt/nvidia",)
+    assert plan.steps[-1].rollback is not None

@@ -2,8 +2,22 @@ from dataclasses import replace
 
 import pytest
 
-from agent.rules.verify.causes import node_cause
-from tests.scenes import ENGINE, GONE, GOOD_TOOLKIT, VARIABLE, A, container, judge, snapshot
+from agent.model.setup import CdiSpecs, DockerdSetup
+from agent.rules.advertise.offer import KEY
+from agent.rules.doctor.examine import examine
+from agent.rules.verify.causes import double_booking_cause, node_cause
+from tests.scenes import (
+    ENGINE,
+    GONE,
+    GOOD_TOOLKIT,
+    VARIABLE,
+    A,
+    B,
+    config,
+    container,
+    judge,
+    snapshot,
+)
 
 TASK = container("t.1", [0])
 
@@ -27,6 +41,9 @@ TASK = container("t.1", [0])
         ({"accepts_variables": False}, "envvar-refused"),
         ({"no_cgroups": True}, None),
         ({"no_cgroups": True, "version": "1.17.9"}, "no-cgroups"),
+        ({"no_cgroups": True, "version": "1.17.9", "in_user_namespace": True}, None),
+        ({"swarm_resource": (), "lost_at": "/usr/bin/wrapper"}, None),
+        ({"mode": "cdi", "cdi": CdiSpecs("nvidia.yaml", ("0",))}, "cdi-name-missing"),
     ],
 )
 def test_toolkit_faults(changes, code):
@@ -68,3 +85,39 @@ def test_drift_never_advises_a_step_that_is_unsafe_on_its_own():
 def test_a_container_that_chose_runc_is_not_sent_to_doctor_or_restarted():
     (finding,) = judge(container("plain", [0], reach=[], runtime="runc")).findings
     assert ("doctor" in finding.fix, "create it anew" in finding.fix) == (False, True)
+
+
+NVIDIA = {"nvidia": {"path": "nvidia-container-runtime"}}
+
+
+@pytest.mark.parametrize(
+    ("default", "runtimes", "code"),
+    [
+        ("crun", NVIDIA | {"crun": {"path": "crun"}}, "runtime-not-default"),
+        ("sysbox", {"sysbox": {"path": "sysbox-runc"}}, "runtime-missing"),
+        ("io.containerd.kata.v2", NVIDIA, "runtime-not-default"),
+        ("nvidia", {"nvidia": {"path": "nvidia-container-runtime-hook"}}, "runtime-missing"),
+        ("gpu", {"gpu": NVIDIA["nvidia"]}, None),
+    ],
+)
+def test_status_and_doctor_agree_whichever_runtime_is_the_default(default, runtimes, code):
+    settings = {"default-runtime": default, "runtimes": runtimes, KEY: list(ENGINE.resources)}
+    engine = replace(ENGINE, default_runtime=default)
+    seen = snapshot(engine=engine, dockerd=DockerdSetup(settings=settings))
+    cause = node_cause(TASK, seen)
+    assert (cause and cause.code) == code
+    assert [fault.code for fault in examine(seen, config()).faults] == ([code] if code else [])
+
+
+@pytest.mark.parametrize(
+    ("resources", "code"),
+    [
+        ([f"a={A}", f"b={A[:12]}"], "duplicate-uuid"),
+        ([f"a={A}", f"a={A}"], None),
+        ([f"a={A}::0", f"a={A}::1"], None),
+        ([f"a={A}", f"a={B}", f"b={B}"], None),
+    ],
+)
+def test_two_kinds_explain_a_double_booking(resources, code):
+    cause = double_booking_cause(A, snapshot(engine=replace(ENGINE, resources=tuple(resources))))
+    assert (cause and cause.code) == code

@@ -1,0 +1,72 @@
+"""dockerd's runtimes, which its file and its `--add-runtime` flags may both register."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Settings = Mapping[str, Any]
+Flags = Mapping[str, tuple[str, ...]]
+
+FLAG = "add-runtime"
+_BUILT_IN = ("runc", "io.containerd.runc.v2", "io.containerd.runtime.v1.linux")
+_EXCLUSIVE = (("path", "runtimeType"), ("path", "options"), ("runtimeType", "runtimeArgs"))
+
+
+def in_file(settings: Settings) -> dict[str, Any]:
+    listed = settings.get("runtimes")
+    return listed if isinstance(listed, dict) else {}
+
+
+def in_flags(flags: Flags) -> dict[str, Any]:
+    """As the file would have them."""
+    pairs = (text.partition("=") for text in flags.get(FLAG, ()))
+    return {name.strip().lower(): {"path": path.strip()} for name, _, path in pairs}
+
+
+def only_in_flags(settings: Settings, flags: Flags) -> dict[str, Any]:
+    """A reload replaces dockerd's runtimes by the file's, and so loses these."""
+    return {name: e for name, e in in_flags(flags).items() if name not in in_file(settings)}
+
+
+def registered(settings: Settings, flags: Flags) -> dict[str, Any]:
+    """Where both have a name, the file's entry wins."""
+    return in_file(settings) | only_in_flags(settings, flags)
+
+
+def program_of(entry: Any) -> str:
+    """Empty for a containerd shim that names none."""
+    if not isinstance(entry, dict):
+        return ""
+    options = entry.get("options")
+    binary = options.get("BinaryName") if isinstance(options, dict) else None
+    return str(entry.get("path") or binary or "")
+
+
+def bad_default(settings: Settings, flags: Flags, release: int | None) -> str:
+    """Why dockerd would not find its default runtime. Empty if it would."""
+    in_settings = str(settings.get("default-runtime") or "")
+    default = in_settings or flags.get("default-runtime", ("",))[-1]
+    is_old = release is not None and release < 23
+    # From 23 a dotted name is a containerd shim, which needs no registration.
+    is_shim = "." in default and "/" not in default and not is_old
+    if is_shim or default in ("", *_BUILT_IN, *in_file(settings)):
+        return ""
+    if default not in in_flags(flags):
+        return f"The default runtime {default!r} is not under runtimes"
+    if is_old and in_settings:
+        return f"Docker 20.10 looks for the file's default runtime {default!r} only under runtimes"
+    return ""
+
+
+def bad_entries(settings: Settings, release: int | None) -> Iterator[str]:
+    """Before 24, dockerd reads only `path` and `runtimeArgs`, and checks neither."""
+    for name, entry in in_file(settings).items():
+        if name == "runc":
+            yield "The runtime name 'runc' is reserved"
+        if not isinstance(entry, dict) or (release is not None and release < 24):
+            continue
+        given = {key.lower() for key, value in entry.items() if value}
+        if not given & {"path", "runtimetype"}:
+            yield f"The runtime {name!r} has neither a path nor a runtimeType"
+        for one, other in _EXCLUSIVE:
+            if {one.lower(), other.lower()} <= given:
+                yield f"The runtime {name!r} has both {one} and {other}"

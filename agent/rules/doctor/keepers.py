@@ -1,0 +1,29 @@
+"""The steps for a file that is not the agent's to edit, put so that they work there."""
+
+from dataclasses import replace
+
+from agent.model.diagnosis import Remedy
+from agent.model.keeper import how_to_edit
+from agent.model.setup import DockerdSetup, Toolkit
+
+
+def as_it_works_here(
+    remedy: Remedy, setup: DockerdSetup | None, toolkit: Toolkit | None, may_write: bool
+) -> Remedy:
+    """`may_write` is the config's leave to write daemon.json."""
+    if remedy.kind == "edit-daemon-json":
+        if setup is not None and setup.keeper:
+            return _by_hand(remedy, how_to_edit(setup.file, setup.keeper))
+        return remedy if may_write else _by_hand(remedy, "Do that in the tool that owns the file.")
+    if toolkit is None or toolkit.keeper is None:
+        return remedy
+    if remedy.edits:
+        return _by_hand(remedy, how_to_edit(toolkit.config_file, toolkit.keeper))
+    if remedy.kind == "upgrade-toolkit" and toolkit.keeper == "snap":
+        text = "Drain the node, then run `snap refresh docker`, for a toolkit of 1.19.0 or later."
+        return replace(remedy, text=text, otherwise="")
+    return remedy
+
+
+def _by_hand(remedy: Remedy, how: str) -> Remedy:
+    return replace(remedy, text=f"{remedy.text} {how}", by_hand=True)
