@@ -9,7 +9,7 @@ import click
 from agent.actions.executor import Executor
 from agent.actions.repair import plan_repair
 from agent.config import Config
-from agent.errors import Exit
+from agent.errors import AgentError, Exit
 from agent.host.machine import this_machine
 from agent.observe.look import recall_or_look, thorough_look
 from agent.observe.observer import Observer
@@ -27,8 +27,11 @@ def run_doctor(
     as_json: bool = False,
     fix: bool = False,
     dry_run: bool = False,
+    trial: bool = False,
     source: Path | None = None,
 ) -> Exit:
+    if trial:
+        raise AgentError("This build cannot start a trial container.", "Leave out --try.")
     if fix:
         _fix(config, dry_run, to_stderr=as_json)
     diagnosis = examine(*recall_or_look(source, config, thorough=True))

@@ -90,20 +90,32 @@ def status(config_file: Path | None, as_json: bool, source: Path | None) -> None
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 @click.option("--fix", is_flag=True, help="Make the file edits that are safe now, with backups.")
 @click.option("--dry-run", is_flag=True, help="With --fix: show the diff, and change nothing.")
+@click.option("--try", "trial", is_flag=True, help="Also start a container, and check its GPU.")
 @click.option("--from", "source", type=_FILE, metavar="FILE", help="Judge a saved snapshot.")
 @click.pass_obj
 def doctor(
-    config_file: Path | None, as_json: bool, fix: bool, dry_run: bool, source: Path | None
+    config_file: Path | None,
+    as_json: bool,
+    fix: bool,
+    dry_run: bool,
+    trial: bool,
+    source: Path | None,
 ) -> None:
     """Find what is wrong with this node's set-up."""
     from agent.cli.doctor import run_doctor
 
     if fix and source:
         raise click.UsageError("--fix edits this node, so it cannot go with --from.")
+    if trial and source:
+        raise click.UsageError("--try starts a container here, so it cannot go with --from.")
+    if trial and dry_run:
+        raise click.UsageError("--try starts a container, so it cannot go with --dry-run.")
     if dry_run and not fix:
         raise click.UsageError("--dry-run goes with --fix; without that, nothing is changed.")
     config = _load_unless_saved(config_file, source)
-    sys.exit(run_doctor(config, as_json=as_json, fix=fix, dry_run=dry_run, source=source))
+    sys.exit(
+        run_doctor(config, as_json=as_json, fix=fix, dry_run=dry_run, trial=trial, source=source)
+    )
 
 
 @cli.command()
