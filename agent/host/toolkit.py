@@ -19,7 +19,8 @@ _BEFORE_1_18 = re.compile(r"1\.(\d|1[0-7])\.")
 class ToolkitReader:
     """Reads again only when one of the files that it went by has changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, usual_file: Path = Path("/etc", NVIDIA_RUNTIME, "config.toml")) -> None:
+        self._usual_file = usual_file
         self._readings: dict[str, _Reading] = {}
 
     def read(
@@ -30,7 +31,7 @@ class ToolkitReader:
         environment = launch.environment or {"PATH": os.environ.get("PATH", os.defpath)}
         reading = self._readings.pop(registered, None)
         if reading is None or not reading.is_current(environment):
-            reading = _Reading(registered, environment)
+            reading = _Reading(registered, environment, self._usual_file)
         self._readings = dict([*self._readings.items(), (registered, reading)][-_MOST_PROGRAMS:])
         found = reading.toolkit
         return found and replace(found, in_user_namespace=launch.in_user_namespace)
@@ -39,7 +40,8 @@ class ToolkitReader:
 class _Reading:
     """One look at the toolkit behind a program, and the stamps of all that it went by."""
 
-    def __init__(self, registered: str, environment: Environment) -> None:
+    def __init__(self, registered: str, environment: Environment, usual_file: Path) -> None:
+        self._usual_file = usual_file
         self._environment = environment
         self._stamps: dict[Path, files.Stamp] = {}
         self._watch(*runtime_program.places(registered, environment))
@@ -59,7 +61,7 @@ class _Reading:
         if trail.programs and trail.environment is None:
             return Toolkit(trail.version, program=registered, lost_at=str(trail.programs[-1]))
         environment = self._environment if trail.environment is None else trail.environment
-        file = _config_file(environment, trail.version)
+        file = _chosen_file(environment, trail.version) or self._usual_file
         self._watch(file, file.parent)
         try:
             raw = read_config(file)
@@ -80,11 +82,12 @@ class _Reading:
         self._stamps |= {path: files.stamp(path) for path in paths}
 
 
-def _config_file(environment: Environment, version: str | None) -> Path:
+def _chosen_file(environment: Environment, version: str | None) -> Path | None:
     named = environment.get("NVIDIA_CTK_CONFIG_FILE_PATH")
     if named and not _BEFORE_1_18.match(version or ""):
         return Path(named)
-    return Path(environment.get("XDG_CONFIG_HOME") or "/etc", NVIDIA_RUNTIME, "config.toml")
+    folder = environment.get("XDG_CONFIG_HOME")
+    return Path(folder, NVIDIA_RUNTIME, "config.toml") if folder else None
 
 
 def _with_fixed_mode(found: Toolkit, trail: Trail) -> Toolkit:
