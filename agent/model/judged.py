@@ -1,7 +1,8 @@
 """What the rules make of a snapshot."""
 
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from agent.model.seen import Container, Snapshot
 
@@ -22,6 +23,13 @@ Code = Literal[
     "breaker-open",
 ]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+
+
+class Terms(NamedTuple):
+    """All that decides with whom a container shares a GPU."""
+
+    replicas: bool
+    lease_name: str
 
 
 @dataclass(frozen=True)
@@ -52,11 +60,16 @@ class Workload:
         unreserved = self.assigned == () and self.container.claim is None
         return unreserved and bool(self.reachable) and not self.bypasses_gate
 
+    @property
+    def terms(self) -> Terms:
+        claim = self.container.claim
+        return Terms(self.shares, claim.name if claim else "")
+
     def shares_with(self, other: "Workload") -> bool:
         """Whether the two have asked to be on one GPU."""
-        mine, theirs = self.container.claim, other.container.claim
-        same_lease = bool(mine and theirs and mine.name and mine.name == theirs.name)
-        return same_lease or (self.shares and other.shares)
+        mine, theirs = self.terms, other.terms
+        same_lease = bool(mine.lease_name) and mine.lease_name == theirs.lease_name
+        return same_lease or (mine.replicas and theirs.replicas)
 
 
 @dataclass(frozen=True)
@@ -100,7 +113,11 @@ class Assessment:
     notes: tuple[str, ...] = ()  # worth knowing, but not drift
 
     def workload(self, container_id: str) -> Workload | None:
-        return next((w for w in self.workloads if w.container.id == container_id), None)
+        return self._by_id.get(container_id)
+
+    @cached_property
+    def _by_id(self) -> dict[str, Workload]:
+        return {workload.container.id: workload for workload in self.workloads}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Each container's three answers: which GPUs it was assigned, can reach, and uses."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 
 from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
@@ -12,7 +13,19 @@ from agent.rules.verify.exempt import is_exempt_container, is_exempt_process
 
 
 def workloads(snapshot: Snapshot, verify: Verify) -> tuple[Workload, ...]:
-    return tuple(_workload(container, snapshot, verify) for container in snapshot.containers or ())
+    uses = by_container(snapshot.uses)
+    return tuple(
+        _workload(container, uses.get(container.id, ()), snapshot, verify)
+        for container in snapshot.containers or ()
+    )
+
+
+def by_container(uses: Iterable[GpuUse]) -> dict[str, list[GpuUse]]:
+    """The host's are under the empty id."""
+    grouped: dict[str, list[GpuUse]] = {}
+    for use in uses:
+        grouped.setdefault(use.container, []).append(use)
+    return grouped
 
 
 def accountable_uses(
@@ -21,17 +34,20 @@ def accountable_uses(
     """The uses that no exemption covers."""
     owners = {workload.container.id: workload for workload in judged}
 
-    def counts(use: GpuUse) -> bool:
-        owner = owners.get(use.container)
+    @functools.cache  # a job's processes mostly have one name
+    def counts(container_id: str, process: str) -> bool:
+        owner = owners.get(container_id)
         has_assignment = owner is not None and owner.assigned != ()
         if owner is not None and (owner.exempt or owner.container.state == "stopping"):
             return False
-        return not is_exempt_process(use.process, verify, has_assignment=has_assignment)
+        return not is_exempt_process(process, verify, has_assignment=has_assignment)
 
-    return tuple(filter(counts, snapshot.uses))
+    return tuple(use for use in snapshot.uses if counts(use.container, use.process))
 
 
-def _workload(container: Container, snapshot: Snapshot, verify: Verify) -> Workload:
+def _workload(
+    container: Container, uses: Sequence[GpuUse], snapshot: Snapshot, verify: Verify
+) -> Workload:
     # Where the gate chose, its claim outranks what Docker still shows.
     claim, texts = container.claim, snapshot.reservation_of(container).values()
     values = claim.gpus if claim else [v for text in texts for v in assignment.split_values(text)]
@@ -46,7 +62,7 @@ def _workload(container: Container, snapshot: Snapshot, verify: Verify) -> Workl
         container=container,
         assigned=assigned,
         reachable=reachable,
-        seen_on=tuple(dict.fromkeys(u.gpu for u in snapshot.uses if u.container == container.id)),
+        seen_on=tuple(dict.fromkeys(use.gpu for use in uses)),
         use_known=bool(snapshot.use_known) and relevant.issubset(snapshot.use_known),
         invalid=invalid,
         exempt=is_exempt_container(container, verify, has_assignment=assigned != ()),

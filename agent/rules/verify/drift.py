@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import combinations
 
 from agent.allocation import assignment
 from agent.config import Config
@@ -10,9 +9,14 @@ from agent.model.judged import Code, Finding, Severity, Workload
 from agent.model.seen import GpuUse, Snapshot
 from agent.phrases import listing, name_container, name_gpus
 from agent.rules.advertise.devices import is_excluded
-from agent.rules.advertise.offer import kind_for
-from agent.rules.verify.answers import accountable_uses
-from agent.rules.verify.causes import assignment_cause, gate_is_on, node_cause, revocation_cause
+from agent.rules.verify import advice
+from agent.rules.verify.answers import accountable_uses, by_container
+from agent.rules.verify.causes import assignment_cause, node_cause, revocation_cause
+from agent.rules.verify.sharing import intruded_upon, latest_clash
+
+_END_THE_EXEC = (
+    "End that process: it came from `docker exec` or a health check, or has detached itself."
+)
 
 
 class Drift:
@@ -22,12 +26,16 @@ class Drift:
         self._snapshot = snapshot
         self._config = config
         self._live = [w for w in workloads if w.container.state != "stopping"]
-        self._uses = accountable_uses(snapshot, workloads, config.verify)
+        self._uses = by_container(accountable_uses(snapshot, workloads, config.verify))
         self._holders: dict[str, list[Workload]] = {}
         for workload in sorted(self._live, key=lambda w: w.container.started_at):
             for gpu in workload.assigned or ():
                 self._holders.setdefault(gpu, []).append(workload)
-        self.victims = frozenset(w.container.id for w in self._live if self._is_victim(w))
+        self.victims = frozenset(self._victims())
+        self._victims_on = {
+            gpu: [holder.container for holder in holders if holder.container.id in self.victims]
+            for gpu, holders in self._holders.items()
+        }
 
     def findings(self) -> Iterator[Finding]:
         if self._snapshot.containers is None:  # then nobody's assignment is known
@@ -43,23 +51,24 @@ class Drift:
                 yield from self._unreachable(workload, workload.assigned)
             elif workload.assigned is not None:
                 yield from self._unreserved_use(self._uses_by(workload), workload)
-        on_host = [use for use in self._uses if not use.container]
-        for name in dict.fromkeys(use.process for use in on_host):
-            yield from self._unreserved_use([use for use in on_host if use.process == name], None)
+        on_host: dict[str, list[GpuUse]] = {}
+        for use in self._uses.get("", ()):
+            on_host.setdefault(use.process, []).append(use)
+        for uses in on_host.values():
+            yield from self._unreserved_use(uses, None)
         yield from self._double_booked()
 
-    def _is_victim(self, workload: Workload) -> bool:
-        """It uses only its own GPUs, while someone else uses one of them."""
-        own = workload.assigned or ()
-        invited = {
-            (gpu, holder.container.id)
-            for gpu in own
-            for holder in self._holders[gpu]
-            if holder is workload or holder.shares_with(workload)
-        }
-        return all(use.gpu in own for use in self._uses_by(workload)) and any(
-            use.gpu in own and (use.gpu, use.container) not in invited for use in self._uses
-        )
+    def _victims(self) -> Iterator[str]:
+        """Each uses only its own GPUs, its execs aside, while someone else uses one of them."""
+        users: dict[str, set[str]] = {gpu: set() for gpu in self._holders}
+        for container_id, uses in self._uses.items():
+            for gpu in users.keys() & {use.gpu for use in uses}:
+                users[gpu].add(container_id)
+        for gpu, holders in self._holders.items():
+            for holder in intruded_upon(holders, users[gpu]):
+                own = holder.assigned or ()
+                if all(use.gpu in own or use.by_exec for use in self._uses_by(holder)):
+                    yield holder.container.id
 
     def _wrong_gpu(self, workload: Workload, assigned: tuple[str, ...]) -> Iterator[Finding]:
         strays = [use for use in self._uses_by(workload) if use.gpu not in assigned]
@@ -68,7 +77,11 @@ class Drift:
         gpus = _gpus_of(strays)
         text = f"was assigned {self._name(assigned)} but uses {self._name(gpus)}"
         finding = self._about(workload, "wrong-gpu", "critical", text, gpus)
-        yield self._with_use(self._with_fix(finding, workload), strays)
+        finding = self._with_fix(finding, workload)
+        if all(use.by_exec for use in strays):
+            message = f"{finding.message[:-1]} from an exec, not from its main process."
+            finding = replace(finding, message=message, fix=f"{_END_THE_EXEC} {finding.fix}")
+        yield self._with_use(finding, strays)
 
     def _over_exposed(self, workload: Workload, assigned: tuple[str, ...]) -> Iterator[Finding]:
         extra = [gpu for gpu in workload.reachable or () if gpu not in assigned]
@@ -96,7 +109,8 @@ class Drift:
         cause = node_cause(workload.container, self._snapshot)
         if revoked and (cause is None or cause.code != "no-cgroups"):
             cause = revocation_cause(self._snapshot)
-            fix = f"{cause.fix} A running job keeps what it has open. {_replace_step(workload)}"
+            step = advice.replace_step(workload)
+            fix = f"{cause.fix} A running job keeps what it has open. {step}"
             yield replace(finding, fix=fix, cause=cause.code)
         else:
             yield self._with_fix(finding, workload)
@@ -130,22 +144,17 @@ class Drift:
             name = uses[0].process
             message = f"Host process {name} {text}."
             finding = Finding("unreserved-use", severity, name, message, "", gpus=gpus)
-            remedy = "Stop it, keep its GPU from Swarm with gpus.exclude"
         else:
             finding = self._about(owner, "unreserved-use", severity, text, gpus)
-            flag = f"--generic-resource {kind_for(gpus[0], self._snapshot.kind, self._config)}=1"
-            remedy = f"Run it as a service with `{flag}`, stop it"
-        fix = f"{remedy}, or list it under verify.exempt."
+        fix = advice.for_unreserved_use(owner, gpus[0], self._snapshot, self._config)
         yield self._with_use(replace(finding, fix=fix), uses)
 
     def _double_booked(self) -> Iterator[Finding]:
         for gpu, holders in self._holders.items():
-            accountable = [holder for holder in holders if not holder.exempt]
-            clashes = [(a, b) for a, b in combinations(accountable, 2) if not a.shares_with(b)]
-            if not clashes:
+            clash = latest_clash([holder for holder in holders if not holder.exempt])
+            if clash is None:
                 continue
-            latest = clashes[-1][1]
-            earlier = [first for first, second in clashes if second is latest]
+            earlier, latest = clash
             others = listing(name_container(holder.container) for holder in earlier)
             text = f"was assigned {self._name([gpu])}, which {others} already holds"
             yield replace(
@@ -153,10 +162,7 @@ class Drift:
                 subject=gpu,
                 victims=tuple(h.container.id for h in earlier if h.container.id in self.victims),
                 cause="swarm-double-booking",
-                fix=_replace_step(latest)
-                if gate_is_on(self._snapshot)
-                else "Swarm loses track of GPUs when a manager restarts, and gives a killed task "
-                "the same one again. Turn on the agent's gate, then replace one of the two.",
+                fix=advice.for_double_booking(latest, earlier, self._snapshot),
             )
 
     def _about(
@@ -181,7 +187,7 @@ class Drift:
         )
 
     def _with_fix(self, finding: Finding, workload: Workload) -> Finding:
-        step = _replace_step(workload)
+        step = advice.replace_step(workload)
         if cause := node_cause(workload.container, self._snapshot):
             return replace(finding, fix=f"{cause.fix} {step}", cause=cause.code)
         if workload.bypasses_gate:
@@ -194,15 +200,14 @@ class Drift:
     def _with_use(self, finding: Finding, uses: list[GpuUse]) -> Finding:
         """Adds the PIDs, and whom they harm."""
         pids = tuple(dict.fromkeys(use.pid for use in uses))
-        holders = {h.container.id: h for gpu in finding.gpus for h in self._holders.get(gpu, ())}
-        victims = [holder.container for key, holder in holders.items() if key in self.victims]
+        victims = {each.id: each for gpu in finding.gpus for each in self._victims_on.get(gpu, ())}
         message = f"{finding.message[:-1]} (PID {listing(pids)})."
         if victims:
-            message += f" Victim: {listing(map(name_container, victims))}."
-        return replace(finding, message=message, pids=pids, victims=tuple(v.id for v in victims))
+            message += f" Victim: {listing(map(name_container, victims.values()))}."
+        return replace(finding, message=message, pids=pids, victims=tuple(victims))
 
     def _uses_by(self, workload: Workload) -> list[GpuUse]:
-        return [use for use in self._uses if use.container == workload.container.id]
+        return self._uses.get(workload.container.id, [])
 
     def _name(self, uuids: Iterable[str]) -> str:
         return name_gpus(uuids, self._snapshot.gpus)
@@ -210,14 +215,3 @@ class Drift:
 
 def _gpus_of(uses: list[GpuUse]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(use.gpu for use in uses))
-
-
-def _replace_step(workload: Workload) -> str:
-    container = workload.container
-    if container.service:
-        how = f"run `docker service update --force {container.service}` on a manager"
-    elif workload.bypasses_gate or container.runtime == "runc":  # a restart keeps the runtime
-        how = "create it anew"
-    else:
-        how = f"run `docker restart {container.name}`"
-    return f"Once its job can be interrupted, {how}."

@@ -6,7 +6,7 @@ from functools import lru_cache
 from agent.allocation.placement import best_set, link_score, set_score
 from agent.model.judged import Finding, Workload
 from agent.model.seen import Gpu, Snapshot
-from agent.phrases import name_container, name_gpus
+from agent.phrases import TURN_ON_THE_GATE, name_container, name_gpus
 from agent.rules.verify.health import faulty_gpus
 
 _best_set = lru_cache(maxsize=64)(best_set)
@@ -50,9 +50,15 @@ def poor_placements(
                 subject=container.id,
                 message=f"{name_container(container)} has {name_gpus(assigned, snapshot.gpus)}, "
                 f"but {name_gpus((uuids[at] for at in better), snapshot.gpus)} are better linked.",
-                fix="Set gate.enabled to true and gate.placement to topology, for later tasks.",
+                fix=_fix(workload),
                 container=container.id,
                 service=container.service,
                 task=container.title,
                 gpus=assigned,
             )
+
+
+def _fix(workload: Workload) -> str:
+    if workload.container.claim is not None or workload.bypasses_gate:  # so the gate is on
+        return "Later tasks get the best-linked GPUs while `gate.placement` is `topology`."
+    return f"For later tasks, set `gate.placement: topology` and {TURN_ON_THE_GATE}."
