@@ -43,6 +43,9 @@ def use(scene: Scene) -> Iterator[Result]:
     uuids = [gpu.uuid for gpu in node.driver.gpus]
     own = {task: uuids.index(*node.assigned(task)) for task in node.tasks("train")}
     pids = dict(zip(own, scene.gpu_pids(), strict=True))
+    for task in own:  # Without the node, the agent would rightly doubt NVML's PIDs.
+        for path, numbers in node.driver.gpus[(own[task] + 1) % GPUS].own_node().items():
+            node.docker("exec", task, "mknod", path, "c", *numbers)
     with scene.daemon() as agent:
         for count in range(1, _ROUNDS_OF_USE + 1):
             began = {}

@@ -9,6 +9,7 @@ from agent.model.stored import Xid
 
 class SimulatedKernel:
     boot_id = "simulated"
+    in_initial_pid_namespace = True
 
     def __init__(self, containers: Callable[[], Mapping[str, Container]]) -> None:
         self._containers = containers
@@ -26,14 +27,18 @@ class SimulatedKernel:
     def is_alive(self, pid: int) -> bool:
         return self.process(pid) is not None
 
-    exists = is_alive
+    def stamp(self, pid: int) -> int | None:
+        return pid if self.is_alive(pid) else None
 
     def process(self, pid: int) -> Process | None:
         owners = [c.id for c in self._containers().values() if c.pid == pid]
         return Process(pid, "python", tuple(owners)) if owners else None
 
-    def still_has_its_pid(self, process: Process) -> bool:
+    def is_unchanged(self, process: Process) -> bool:
         return self.is_alive(process.pid)
+
+    def is_exec(self, pid: int, container: Container) -> bool:
+        return pid != container.pid
 
     def claim(self, container: Container) -> Claim | None:
         return container.claim

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.allocation import nodes
-from agent.host import procfs
+from agent.host import container_dev, procfs
+from agent.host.cgroup_limits import Limits, NearLimit
 from agent.host.gpu_nodes import GpuNodes, access_mode
 from agent.model.seen import Access, Container, Gap
 
@@ -17,8 +18,17 @@ _DEADLINE = 2.0
 _MAX_PROBES = 4
 _NEEDS_HOST = "Run the agent as root on the host, without PrivateDevices= or ProtectControlGroups=."
 
+
+@dataclass(frozen=True)
+class Unasked:
+    """The container's nodes were seen, but asking its cgroup could have harmed its job."""
+
+    visible: tuple[nodes.Node, ...]
+    gap: Gap
+
+
 # None: the container is gone, so there is nothing to ask.
-Answer = Access | Gap | None
+Answer = Access | Unasked | Gap | None
 
 
 @dataclass(frozen=True)
@@ -28,7 +38,7 @@ class _Visit:
     visible: tuple[nodes.Node, ...]
 
 
-def check_access(containers: Sequence[Container]) -> dict[str, Answer]:
+def check_access(containers: Sequence[Container], limits: Limits) -> dict[str, Answer]:
     answers: dict[str, Answer] = {}
     visits, gpu_nodes = [], GpuNodes()
     for container in containers:
@@ -37,7 +47,9 @@ def check_access(containers: Sequence[Container]) -> dict[str, Answer]:
             visits.append(look)
         else:
             answers[container.id] = look
-    answers |= _probe_all(visits)
+    near = limits.near((visit.cgroup for visit in visits), _folder("/"))
+    answers |= {v.container.id: _stay_out(v, near[v.cgroup]) for v in visits if v.cgroup in near}
+    answers |= _probe_all([visit for visit in visits if visit.cgroup not in near])
     # A container that is being torn down loses its nodes and rules, which is not drift.
     return {c.id: answers[c.id] if procfs.live_thread(c.pid) else None for c in containers}
 
@@ -46,25 +58,46 @@ def _look(container: Container, gpu_nodes: GpuNodes) -> _Visit | Answer:
     thread = procfs.live_thread(container.pid)
     if thread is None:
         return None
+    is_promised = bool(container.resources or container.claim)
     try:
-        paths = procfs.cgroups(thread)
-        visible = gpu_nodes.in_folder(f"/proc/{thread}/root/dev")
-    except FileNotFoundError:
-        if not (container.resources or container.claim):
-            return Access()
-        cause = f"{container.title} has changed its root to one with no /dev."
-        return Gap("access", cause, "List it under verify.exempt to silence this.", container.id)
+        cgroup = _cgroup_of(thread)
+        if container.id not in str(cgroup):
+            return _gap("A container's process is not in the cgroup that Docker gave it.")
+        visible = container_dev.visible(gpu_nodes, [thread])
+        if is_promised and not visible:  # its first process may have mounts of its own
+            whole = next(f for f in (cgroup, *cgroup.parents) if container.id in f.name)
+            visible = container_dev.visible(gpu_nodes, [thread, *container_dev.members(whole)])
+    except procfs.GONE:
+        return None
     except OSError as error:
         return _gap(f"Cannot look into {container.title}: {error.strerror}.")
-    hierarchy = procfs.device_hierarchy()
-    if container.id not in paths.get(hierarchy, ""):
-        return _gap("A container's process is not in the cgroup that Docker gave it.")
+    if visible is None and is_promised:
+        cause = f"{container.title} has changed its root to one with no /dev."
+        return Gap("access", cause, "List it under verify.exempt to silence this.", container.id)
     if not visible:
         return Access()
     for node in visible:
         if not gpu_nodes.host_can_open(node):
             return _gap(f"The agent itself cannot open {nodes.path(node)}.")
-    return _Visit(container, procfs.CGROUP_ROOT / hierarchy / paths[hierarchy].lstrip("/"), visible)
+    return _Visit(container, cgroup, visible)
+
+
+def _cgroup_of(pid: int) -> Path:
+    return _folder(procfs.cgroups(pid).get(procfs.device_hierarchy(), ""))
+
+
+def _folder(path: str) -> Path:
+    return procfs.CGROUP_ROOT / procfs.device_hierarchy() / path.lstrip("/")
+
+
+def _stay_out(visit: _Visit, near: NearLimit) -> Unasked:
+    container = visit.container
+    limit = f"its {near.resource} limit"
+    if container.id not in str(near.cgroup):
+        limit = f"the {near.resource} limit of {near.cgroup}"
+    cause = f"The reach of {container.title} is not checked, as it has come near {limit}."
+    fix = "The check would count against that limit. Raise it, or list the job under verify.exempt."
+    return Unasked(visit.visible, Gap("access", cause, fix, container.id))
 
 
 def _probe_all(visits: list[_Visit]) -> dict[str, Answer]:
@@ -87,8 +120,9 @@ def _probe_all(visits: list[_Visit]) -> dict[str, Answer]:
 
 def _probe(visits: list[_Visit]) -> list[str]:
     stops = (f"{','.join(map(_question, visit.visible))}:{visit.cgroup}" for visit in visits)
-    argv = [sys.executable, "-I", "-S", str(_PROBE), str(os.getpid()), *stops]
     try:
+        home = _cgroup_of(os.getpid())
+        argv = [sys.executable, "-I", "-S", str(_PROBE), str(os.getpid()), str(home), *stops]
         lifeline, held = os.pipe()
         with open(lifeline) as stdin, open(held, "w"):
             result = subprocess.run(argv, stdin=stdin, capture_output=True, timeout=_DEADLINE)

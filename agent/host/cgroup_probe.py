@@ -1,6 +1,6 @@
 """The short-lived child that visits device cgroups and asks the kernel what they allow.
 
-Arguments: its parent's PID, then `NODE=MODE,NODE=MODE:CGROUP_FOLDER` for each visit.
+Arguments: its parent's PID and cgroup folder, then `NODE=MODE,NODE=MODE:FOLDER` for each visit.
 It prints a line a visit: `ok NODE ...`, `frozen`, or `errno N`. It opens no device.
 Its stdin is a pipe that only its parent holds open.
 """
@@ -20,16 +20,21 @@ def _is_frozen(cgroup: str) -> bool:
         return False
 
 
-def _visit(cgroup: str, questions: list[str]) -> str:
+def _visit(cgroup: str, questions: list[str], home: str) -> str:
+    """All that it does inside is charged to the job, so it only asks there, and leaves."""
+    asked = [(node, int(mode)) for node, mode in (question.split("=") for question in questions)]
     try:
         if _is_frozen(cgroup):
             return "frozen"
-        with open(f"{cgroup}/cgroup.procs", "r+b", buffering=0) as members:
-            members.write(b"0")
+        with (
+            open(f"{home}/cgroup.procs", "r+b", buffering=0) as way_out,
+            open(f"{cgroup}/cgroup.procs", "r+b", buffering=0) as way_in,
+        ):
+            way_in.write(b"0")
+            allowed = [node for node, mode in asked if os.access(node, mode)]
+            way_out.write(b"0")
     except OSError as error:
         return f"errno {error.errno}"
-    asked = (question.split("=") for question in questions)
-    allowed = (node for node, mode in asked if os.access(node, int(mode)))
     return " ".join(("ok", *allowed))
 
 
@@ -44,10 +49,10 @@ def main() -> None:
     # Should a container run out of memory during the visit, the visitor goes first.
     with open("/proc/self/oom_score_adj", "wb") as score:
         score.write(b"1000")
-    for visit in sys.argv[2:]:
+    for visit in sys.argv[3:]:
         questions, _, cgroup = visit.partition(":")
-        print(_visit(cgroup, questions.split(",")), flush=True)
-    os._exit(0)  # leave the last cgroup without the interpreter's slow shutdown
+        print(_visit(cgroup, questions.split(","), home=sys.argv[2]), flush=True)
+    os._exit(0)  # without the interpreter's slow shutdown
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agent.allocation import nodes
@@ -41,8 +41,7 @@ class GpuNodes:
                 found.update(map(self._identify, _devices_under(nodes.CAPS_FOLDER, folder)))
         finally:
             os.close(folder)
-        known = (node for node in found if node is not None)
-        return tuple(sorted(known, key=lambda node: (isinstance(node, str), node)))
+        return in_order(node for node in found if node is not None)
 
     def host_can_open(self, node: Node) -> bool:
         """The control: where the answer is no for everyone, a no says nothing of a container."""
@@ -63,6 +62,10 @@ class GpuNodes:
             for device in _devices_under(str(self._dev / nodes.CAPS_FOLDER)):
                 return os.major(device.st_rdev)
         return None
+
+
+def in_order(found: Iterable[Node]) -> tuple[Node, ...]:
+    return tuple(sorted(set(found), key=lambda node: (isinstance(node, str), node)))
 
 
 def access_mode(node: Node) -> int:

@@ -8,9 +8,10 @@ from typing import Protocol
 
 from agent.allocation.formats import Claim
 from agent.errors import NoAnswerError
-from agent.host import cgroup, gate, procfs
+from agent.host import cgroup, execs, gate, procfs
+from agent.host.cgroup_limits import Limits
 from agent.host.kernel_log import KernelLog
-from agent.model.seen import Access, Container, Gap, Process
+from agent.model.seen import Container, Gap, Process
 from agent.model.stored import Xid
 
 
@@ -19,27 +20,33 @@ class Kernel(Protocol):
 
     @property
     def boot_id(self) -> str: ...
+    @property
+    def in_initial_pid_namespace(self) -> bool: ...
     def xids(self) -> list[Xid] | None: ...
     def hostname(self) -> str: ...
     def blindness(self) -> Gap | None: ...
-    def exists(self, pid: int) -> bool: ...
+    def stamp(self, pid: int) -> int | None: ...
     def is_alive(self, pid: int) -> bool: ...
     def process(self, pid: int) -> Process | None: ...
-    def still_has_its_pid(self, process: Process) -> bool: ...
+    def is_unchanged(self, process: Process) -> bool: ...
+    def is_exec(self, pid: int, container: Container) -> bool: ...
     def claim(self, container: Container) -> Claim | None: ...
-    def check_access(
-        self, containers: Sequence[Container]
-    ) -> Mapping[str, Access | Gap | None]: ...
+    def check_access(self, containers: Sequence[Container]) -> Mapping[str, cgroup.Answer]: ...
 
 
 class LinuxKernel:
     def __init__(self, kernel_log: Path) -> None:
         self._log_path = kernel_log
         self._log = KernelLog(kernel_log)
+        self._limits = Limits()
 
     @cached_property
     def boot_id(self) -> str:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+    @cached_property
+    def in_initial_pid_namespace(self) -> bool:
+        return procfs.in_initial_pid_namespace()
 
     def xids(self) -> list[Xid] | None:
         """None on a system that has no kernel log to offer, such as a system container."""
@@ -62,9 +69,9 @@ class LinuxKernel:
         cause = "Without root, the agent cannot see which GPUs a container can reach."
         return Gap("access", cause, "Run it with sudo.")
 
-    def exists(self, pid: int) -> bool:
-        """Also while it exits."""
-        return os.path.exists(f"/proc/{pid}")
+    def stamp(self, pid: int) -> int | None:
+        """While this stays the same, so does the PID's holder. None once it has none."""
+        return procfs.stamp(pid)
 
     def is_alive(self, pid: int) -> bool:
         try:
@@ -75,14 +82,14 @@ class LinuxKernel:
     def process(self, pid: int) -> Process | None:
         return procfs.process(pid)
 
-    def still_has_its_pid(self, process: Process) -> bool:
-        try:
-            return procfs.born(process.pid) == process.born
-        except OSError:
-            return False
+    def is_unchanged(self, process: Process) -> bool:
+        return procfs.is_unchanged(process)
+
+    def is_exec(self, pid: int, container: Container) -> bool:
+        return execs.is_exec(pid, container.pid)
 
     def check_access(self, containers: Sequence[Container]) -> dict[str, cgroup.Answer]:
-        return cgroup.check_access(containers)
+        return cgroup.check_access(containers, self._limits)
 
     def claim(self, container: Container) -> Claim | None:
         try:

@@ -5,12 +5,14 @@ import functools
 import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from agent.model.seen import Process
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MAX_ANCESTORS = 64
+_INITIAL_PID_NAMESPACE = 0xEFFFFFFC  # PROC_PID_INIT_INO
 _EXITING = 0x4  # PF_EXITING
 _CONTAINER_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
 
@@ -51,6 +53,33 @@ def _stat_fields(pid: int) -> list[str]:
 
 def parent_of(pid: int) -> int:
     return int(_stat_fields(pid)[1])
+
+
+def session_of(pid: int) -> int:
+    return int(_stat_fields(pid)[3])
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    """Nearest first, and short of init."""
+    for _ in range(_MAX_ANCESTORS):
+        if (pid := parent_of(pid)) <= 1:
+            break
+        yield pid
+
+
+def stamp(pid: int) -> int | None:
+    """A number that is another for each holder of the PID, and far cheaper to get than its birth.
+
+    It is the inode of its folder, which may also change when the kernel is short of memory.
+    """
+    try:
+        return os.stat(f"/proc/{pid}").st_ino
+    except OSError:
+        return None
+
+
+def in_initial_pid_namespace() -> bool:
+    return os.stat("/proc/self/ns/pid").st_ino == _INITIAL_PID_NAMESPACE
 
 
 def uptime() -> float:
@@ -95,6 +124,16 @@ def process(pid: int) -> Process | None:
     return Process(pid, name, tuple(dict.fromkeys(ids)), birth) if _is_live(thread) else None
 
 
+def is_unchanged(known: Process) -> bool:
+    """Whether it has the same name, and is in the same containers."""
+    try:
+        ids = tuple(_container_ids(known.pid))
+    except OSError:
+        return False
+    is_in_place = known.container_ids[: len(ids)] == ids if ids else not known.container_ids
+    return is_in_place and name_of(known.pid) == known.name
+
+
 def _container_ids(pid: int) -> list[str]:
     return _CONTAINER_ID.findall(cgroups(pid).get(device_hierarchy(), ""))
 
@@ -103,10 +142,8 @@ def _ancestors_container_ids(pid: int) -> list[str]:
     """A Docker or kubelet that is given the host's cgroups puts its containers outside its own."""
     ids = []
     with contextlib.suppress(*GONE):
-        for _ in range(_MAX_ANCESTORS):
-            if (pid := parent_of(pid)) <= 1:
-                break
-            ids += _container_ids(pid)
+        for ancestor in ancestors(pid):
+            ids += _container_ids(ancestor)
     return ids
 
 

@@ -71,6 +71,13 @@ class Gpu:
         """As the toolkit writes it: 0 for a GPU, 0:1 for an instance."""
         return f"{self.index}:{self.mig.index}" if self.mig else str(self.index)
 
+    @property
+    def nodes(self) -> set[Node] | None:
+        """A container needs all of these to reach it, except on WSL."""
+        if self.minor is None:
+            return None
+        return {self.minor, *map(cap, self.mig.caps if self.mig else ())}
+
 
 @dataclass(frozen=True)
 class NvmlReading:
@@ -106,7 +113,7 @@ class Access:
     """The device nodes that lead to GPUs."""
 
     visible: tuple[Node, ...] = ()  # in the container's /dev
-    allowed: tuple[Node, ...] | None = ()  # and let through by its cgroup, which a pause hides
+    allowed: tuple[Node, ...] | None = ()  # and let through by its cgroup; None if it was not asked
 
 
 @dataclass(frozen=True)
@@ -198,11 +205,7 @@ class Snapshot:
 
     def nodes_of(self, gpu: Gpu) -> set[Node] | None:
         """A container needs all of these to reach it."""
-        if self.wsl:
-            return {DXG}
-        return (
-            None if gpu.minor is None else {gpu.minor, *map(cap, gpu.mig.caps if gpu.mig else ())}
-        )
+        return {DXG} if self.wsl else gpu.nodes
 
     def gpus_behind(self, nodes: Iterable[Node]) -> tuple[str, ...]:
         """The GPUs that these nodes are known to lead to."""

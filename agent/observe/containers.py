@@ -1,11 +1,13 @@
 """The node's live containers and what each can reach, kept current between full listings."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from agent.allocation.formats import RUNTIME_NAME
+from agent.allocation.nodes import Node
 from agent.errors import NoAnswerError
+from agent.host.cgroup import Unasked
 from agent.host.machine import Machine
 from agent.model.seen import Access, Container, Engine, Gap
 
@@ -18,13 +20,15 @@ def _is_bystander(container: Container) -> bool:
 
 
 class Containers:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, after_update: Callable[[], None]) -> None:
         self._machine = machine
+        self._after_update = after_update
         self._access_gaps: dict[str, Gap] = {}
         self._claim_gaps: dict[str, Gap] = {}
         self._docker_gap: Gap | None = None
         self._listings = itertools.count()
         self.by_id: dict[str, Container] = {}
+        self.nodes_seen: dict[str, set[Node]] = {}  # all that each one's /dev has ever had
         self.engine: Engine | None = None  # None while Docker gives no answer
 
     @property
@@ -50,6 +54,11 @@ class Containers:
         self._check_access([k for k, c in self.by_id.items() if everyone or not _is_bystander(c)])
 
     def update(self, container_ids: Iterable[str]) -> None:
+        """Takes in what Docker's events say has changed."""
+        self.look_up(container_ids)
+        self._after_update()
+
+    def look_up(self, container_ids: Iterable[str]) -> None:
         if self.engine is None:
             self.relist()
             return
@@ -107,11 +116,16 @@ class Containers:
         for container_id, answer in kernel.check_access(containers).items():
             container = self.by_id[container_id]
             self._access_gaps.pop(container_id, None)
+            if isinstance(answer, Access | Unasked):
+                self.nodes_seen.setdefault(container_id, set()).update(answer.visible)
             if answer is None:
                 self._mark_stopping(container)
             elif isinstance(answer, Gap):
                 self.by_id[container_id] = replace(container, access=None)
                 self._access_gaps[container_id] = answer
+            elif isinstance(answer, Unasked):
+                self.by_id[container_id] = replace(container, access=Access(answer.visible, None))
+                self._access_gaps[container_id] = answer.gap
             elif answer.allowed is None:
                 access = container.access or answer
                 self.by_id[container_id] = replace(container, state="paused", access=access)
@@ -123,6 +137,7 @@ class Containers:
 
     def _forget(self, container_id: str) -> None:
         self.by_id.pop(container_id, None)
+        self.nodes_seen.pop(container_id, None)
         self._access_gaps.pop(container_id, None)
         self._claim_gaps.pop(container_id, None)
 

@@ -1,93 +1,126 @@
 """Traces the PIDs that NVML lists to their containers."""
 
 import contextlib
-import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from agent.host.kernel import Kernel
-from agent.model.seen import Gap, GpuUse, Process
+from agent.model.seen import Gap, GpuUse, NvmlReading, Process
 from agent.observe.containers import Containers
 from agent.phrases import listing
+from agent.rules.verify import foreign_pids
 
-Pids = dict[str, tuple[int, ...]]  # by GPU
+
+class _User(NamedTuple):
+    process: Process
+    container: str = ""
+    by_exec: bool = False
 
 
 class GpuUsers:
+    """`trace` does the work, and leaves its result in `uses`, `fully_traced` and `gap`."""
+
     def __init__(self, kernel: Kernel, containers: Containers) -> None:
         self._kernel = kernel
         self._containers = containers
-        self._pids: Pids = {}
-        self._asked_at = math.inf
+        self._reading = NvmlReading()
+        self._stamps: dict[int, int | None] = {}  # of every listed PID, at the reading
+        self._users: dict[int, _User] = {}
+        self._other_engines: set[str] = set()  # the ids of containers that are not this engine's
         self._newborn: set[int] = set()  # younger than the reading, which may mean another
-        self._processes: dict[int, Process] = {}
-        self._foreign_ids: set[str] = set()  # of containers that are not this engine's
-        self._found: set[int] = set()
         self._missing: set[int] = set()  # once, it may just have ended
         self._hidden: set[int] = set()  # twice, it is there but out of sight
+        self._never_seen: set[int] = set()  # missing, and not there at the reading before either
+        self._doubt: Gap | None = None
+        self.uses: tuple[GpuUse, ...] = ()
+        self.fully_traced: tuple[str, ...] = ()
+        self.gap: Gap | None = None
 
+    @property
     def needs_second_reading(self) -> bool:
-        self._trace()
         return self._missing != self._hidden or bool(self._newborn)
 
-    @property
-    def fully_traced(self) -> tuple[str, ...]:
-        untraced = self._hidden | self._newborn
-        return tuple(gpu for gpu, pids in self._pids.items() if untraced.isdisjoint(pids))
+    def take_reading(self, reading: NvmlReading) -> None:
+        before = self._stamps
+        stamps = {pid: self._kernel.stamp(pid) for pids in reading.pids.values() for pid in pids}
+        self._reading, self._stamps, self._newborn = reading, stamps, set()
+        self._users = {
+            pid: user for pid, user in self._users.items() if stamps.get(pid) == before[pid]
+        }
+        missing = {pid for pid, stamp in stamps.items() if stamp is None}
+        self._hidden, self._missing = missing & self._missing, missing
+        self._never_seen = {pid for pid in missing if before.get(pid) is None}
 
-    @property
-    def gap(self) -> Gap | None:
+    def forget_changed(self) -> None:
+        """A process can take another name, or be moved, and nothing tells of it."""
+        is_unchanged = self._kernel.is_unchanged
+        self._users = {pid: user for pid, user in self._users.items() if is_unchanged(user.process)}
+        self._other_engines.clear()
+
+    def trace(self) -> None:
+        """Reads /proc only for a process that is new, or has no container. It may ask Docker."""
+        users, live = self._users, self._containers.by_id
+        for pid, stamp in self._stamps.items():
+            if stamp is None or (pid in users and users[pid].container in live):
+                continue
+            users.pop(pid, None)
+            with contextlib.suppress(PermissionError):  # hidepid; the lack of root is reported
+                if user := self._identify(pid):
+                    users[pid] = user
+        untraced = self._hidden | self._newborn
+        lists = self._reading.pids
+        self.uses = tuple(self._uses())
+        self.fully_traced = tuple(gpu for gpu, pids in lists.items() if untraced.isdisjoint(pids))
+        self.gap = self._hidden_gap()
+        if not self._kernel.in_initial_pid_namespace:
+            self._withhold_foreign_pids()
+
+    def _identify(self, pid: int) -> _User | None:
+        """None for a process that has ended since NVML listed it."""
+        process = self._kernel.process(pid)
+        if process is None:
+            return None
+        if process.born > self._reading.asked_at:
+            self._newborn.add(pid)
+            return None
+        may_be_ours = not self._other_engines.issuperset(process.container_ids)
+        if not self._owner(process) and may_be_ours and self._containers.engine is not None:
+            # Its container may be so new that the start event has yet to arrive.
+            self._containers.look_up(process.container_ids)
+            if not self._owner(process):
+                self._other_engines.update(process.container_ids)
+            if not self._kernel.is_alive(pid):
+                return None
+        if owner := self._owner(process):
+            return _User(process, owner, self._kernel.is_exec(pid, self._containers.by_id[owner]))
+        return _User(process)
+
+    def _owner(self, process: Process) -> str:
+        """The outermost container that this engine knows, as Docker can run inside Docker."""
+        return next((key for key in process.container_ids if key in self._containers.by_id), "")
+
+    def _uses(self) -> Iterator[GpuUse]:
+        for gpu, pids in self._reading.pids.items():
+            for process, container, by_exec in filter(None, map(self._users.get, pids)):
+                yield GpuUse(gpu, process.pid, process.name, container, by_exec)
+
+    def _hidden_gap(self) -> Gap | None:
         if not self._hidden:
             return None
         return Gap(
             "nvml",
             f"NVML lists PID {listing(sorted(self._hidden))}, which the agent cannot see.",
-            "Run it as root in the host's PID namespace. If it does, a process has left its "
-            "context to a child: find that with `fuser -v /dev/nvidia*`.",
+            "Run it as root. If it is, a process has left its context to a child: find that "
+            "with `fuser -v /dev/nvidia*`.",
         )
 
-    def take_reading(self, pids: Pids, asked_at: float = math.inf) -> None:
-        self._pids, self._asked_at, self._newborn = pids, asked_at, set()
-        is_same = self._kernel.still_has_its_pid
-        self._processes = {pid: known for pid, known in self._processes.items() if is_same(known)}
-        listed = {pid for each in pids.values() for pid in each}
-        self._found = {pid for pid in listed if pid in self._found or self._kernel.exists(pid)}
-        self._hidden = (listed - self._found) & self._missing
-        self._missing = listed - self._found
-
-    def forget_owners(self) -> None:
-        self._processes.clear()
-        self._foreign_ids.clear()
-
-    def uses(self) -> Iterator[GpuUse]:
-        self._trace()
-        for gpu, pids in self._pids.items():
-            for process in filter(None, map(self._processes.get, pids)):
-                yield GpuUse(gpu, process.pid, process.name, self._owner(process))
-
-    def _trace(self) -> None:
-        self._processes = {pid: known for pid in self._found if (known := self._identify(pid))}
-
-    def _identify(self, pid: int) -> Process | None:
-        """None for a process that has ended since NVML listed it."""
-        known = self._processes.get(pid)
-        if known is not None and self._owner(known):
-            return known
-        with contextlib.suppress(PermissionError):  # hidepid; the lack of root is reported
-            process = self._kernel.process(pid)
-            if process is not None and process.born > self._asked_at:
-                self._newborn.add(pid)
-                return None
-            if process is None or self._owner(process) or self._containers.engine is None:
-                return process
-            if self._foreign_ids.issuperset(process.container_ids):
-                return process
-            # Its container may be so new that the start event has yet to arrive.
-            self._containers.update(process.container_ids)
-            if not self._owner(process):
-                self._foreign_ids.update(process.container_ids)
-            return process if self._kernel.is_alive(pid) else None
-        return None
-
-    def _owner(self, process: Process) -> str:
-        """The outermost container that this engine knows, as Docker can run inside Docker."""
-        return next((key for key in process.container_ids if key in self._containers.by_id), "")
+    def _withhold_foreign_pids(self) -> None:
+        containers = self._containers
+        evidence = foreign_pids.Evidence(
+            self.uses, self._reading.gpus, containers.by_id, containers.nodes_seen, self._hidden
+        )
+        self._doubt = foreign_pids.doubt(self._doubt, evidence)
+        self.gap = self._doubt if self._stamps else None  # an empty list needs no tracing
+        # The next reading tells whether a PID that was never seen is foreign, or has ended.
+        if self.gap or self._never_seen:
+            self.uses, self.fully_traced = (), ()

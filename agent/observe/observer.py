@@ -17,7 +17,7 @@ class Observer:
     def __init__(self, machine: Machine, config: Config) -> None:
         self._machine = machine
         self.config = config
-        self.containers = Containers(machine)
+        self.containers = Containers(machine, after_update=self._trace)
         self.stores = Stores(config.paths)
         self.recall = Recall(self.stores, machine.kernel)
         self.reading = NvmlReading()
@@ -37,14 +37,16 @@ class Observer:
         self._machine.nvml.request()  # NVML starts up while Docker is being read
         self.resync()
         self.collect_nvml(wait=math.inf)
-        if self._users.needs_second_reading():
+        if self._users.needs_second_reading:
             self._machine.nvml.request()
             self.collect_nvml(wait=math.inf)
         return self.snapshot()
 
     def resync(self) -> None:
         self.containers.relist()
-        self._users.forget_owners()
+        self._users.forget_changed()
+        self._trace()
+        self.recall.refresh(self._machine.docker, self.config)
         self.setup.read(self.config, self.containers.engine)
 
     def collect_nvml(self, wait: float = 0.0) -> bool:
@@ -54,7 +56,8 @@ class Observer:
             return False
         self.reading, self._lost, self._wsl = reading, reading.lost, reading.wsl
         self._as_old_as_gpus = set(self.containers.by_id)
-        self._users.take_reading(reading.pids, reading.asked_at)
+        self._users.take_reading(reading)
+        self._trace()
         # A GPU that stops answering keeps its number, so reach can still be judged.
         remembered = () if reading.complete else self._gpus
         if reading.lost:
@@ -68,29 +71,25 @@ class Observer:
     def forget_nvml(self) -> None:
         """Once NVML is closed for a pause, its last answer says nothing of the present."""
         self.reading = NvmlReading()
-        self._users.take_reading({})
+        self._users.take_reading(self.reading)
+        self._users.trace()
+
+    def _trace(self) -> None:
+        """Joins NVML's answer with the containers. It follows each change to either."""
+        self._users.trace()
+        self.containers.notice_exits()
 
     def snapshot(self) -> Snapshot:
-        uses = tuple(self._users.uses())
-        self.containers.notice_exits()
-        engine = self.containers.engine
-        setup = self.setup
-        pause, ledger = self.recall.pause(), self.recall.ledger()
-        xids = self.recall.xids(self.config.health.xids).xids
-        gaps = (
-            *self.containers.gaps,
-            self.reading.gap,
-            self._users.gap,
-            *setup.gaps,
-            *self.recall.gaps,
-        )
-        return Snapshot(
+        """What has been observed so far. It asks neither Docker nor NVML."""
+        engine, setup = self.containers.engine, self.setup
+        gaps = (*self.containers.gaps, self.reading.gap, self._users.gap, *setup.gaps)
+        snapshot = Snapshot(
             node=self._machine.kernel.hostname(),
             kind=setup.kind,
             gpus=self._gpus,
             gpus_complete=self.reading.complete,
             use_known=self._users.fully_traced,
-            uses=uses,
+            uses=self._users.uses,
             containers=None if engine is None else tuple(self.containers.by_id.values()),
             engine=engine,
             configured=setup.config.resources if setup.config else None,
@@ -99,14 +98,11 @@ class Observer:
             gaps=tuple(filter(None, gaps)),
             lost=self._lost,
             driver_mismatch=self.reading.driver_mismatch,
-            xids=xids,
-            xids_watched=self.recall.xids_watched,
-            pause=pause,
-            ledger=ledger,
             wsl=self._wsl,
             newer_than_gpus=self._newer_than_gpus(),
             taken_at=time.time(),
         )
+        return self.recall.complete(snapshot)
 
     def _newer_than_gpus(self) -> tuple[str, ...]:
         """MIG instances come and go while NVML is closed. Whole GPUs do not."""

@@ -68,7 +68,8 @@ def opted_out(cast: Cast, _chance: random.Random) -> None:
 
 
 def paused(cast: Cast, _chance: random.Random) -> None:
-    (task,) = cast.tasks()
+    (task,) = cast.tasks(extra=cast.stage.spare)
+    cast.expect(task)  # once it is paused, its reach cannot be checked
     cast.pause(task)
     cast.compute(task, [cast.stage.spare])
     cast.expect_mercy(task)

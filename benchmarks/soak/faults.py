@@ -358,10 +358,11 @@ def stall_receiver(cast: Cast, _chance: random.Random) -> None:
     _is_heard_again(cast, now)
 
 
-# These give the agent a new process, which would hide a leak.
+# These give the agent a new process, which would hide a leak. It cannot check a task that
+# is paused at its start.
 DEADLY = (
-    Fault("agent killed writing its state", kill_writing_state, spoils_kills=True),
-    Fault("agent killed writing daemon.json", kill_writing_daemon_json, (PENDING,), True),
+    Fault("agent killed writing its state", kill_writing_state, (NO_ACCESS,), spoils_kills=True),
+    Fault("agent killed writing daemon.json", kill_writing_daemon_json, (PENDING, NO_ACCESS), True),
 )
 SURVIVABLE = (
     Fault("dockerd restarted", restart_dockerd, (NO_DOCKER, NO_FLAGS), True, ends_containers=True),

@@ -1,8 +1,9 @@
 """What the observer keeps of earlier readings."""
 
 from dataclasses import replace
+from unittest import mock
 
-from agent.demo.node import SimulatedNode
+from agent.demo.node import GPUS, SimulatedNode
 from agent.model.seen import NvmlReading
 from agent.observe.observer import Observer
 from tests.scenes import SPLIT, config
@@ -24,3 +25,23 @@ def test_a_silent_gpu_is_remembered_but_not_the_instance_of_one_that_answers(tmp
     for expected in (SPLIT, SPLIT[1:], SPLIT[1:]):
         observer.collect_nvml()
         assert observer.snapshot().gpus == expected
+
+
+def test_docker_is_asked_while_observing_and_never_for_a_snapshot(tmp_path):
+    settings = config(paths={"state": tmp_path, "run": tmp_path})
+    node = SimulatedNode(tmp_path)
+    machine = replace(node.connect(settings, lambda: None), docker=mock.Mock(wraps=node))
+    observer = Observer(machine, settings)
+    observer.look_once()
+    node.start_task("train.1", GPUS[0].uuid)  # It computes before its start event arrives.
+    machine.nvml.request()
+    observer.collect_nvml()
+    machine.docker.reset_mock()
+    snapshot = observer.snapshot()
+    assert machine.docker.mock_calls == []
+    (task,) = snapshot.containers
+    assert [use.container for use in snapshot.uses] == [task.id]
+
+    node.remove_tasks()
+    observer.containers.update([task.id])
+    assert observer.snapshot().uses == ()
