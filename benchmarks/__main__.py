@@ -9,14 +9,14 @@ import time
 
 import click
 
-from benchmarks import commands, detection, placement, steady, sweep
+from benchmarks import commands, crowd, detection, placement, steady, sweep
 from benchmarks.results import Result, as_table
 from benchmarks.scene import Scene
 from tests.rig.host import why_unfit
 
-# In this order. `gate` changes the shared node, and the last two should not run beside it.
+# In this order. `gate` changes the shared node, and those of `_ALONE` should not run beside it.
 _ON_ONE_NODE = (detection.exposure, detection.use, steady.steady, commands.status, commands.gate)
-_ALONE = (sweep.sweep, placement.placement)
+_ALONE = (sweep.sweep, crowd.crowd, placement.placement)
 _NAMES = [row.__name__ for row in (*_ON_ONE_NODE, *_ALONE)]
 
 

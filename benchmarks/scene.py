@@ -12,7 +12,7 @@ from tests.rig.node import Node
 
 GPUS, CONTAINERS = 8, 50
 INTERVAL = 1.0
-_DEFAULT_SWEEPS = {"interval": INTERVAL, "resync": "15s"}
+DEFAULT_SWEEPS = {"interval": INTERVAL, "resync": "15s"}
 
 
 class Scene:
@@ -29,7 +29,7 @@ class Scene:
     def agent(self) -> Agent:
         node = self._cleanup.enter_context(boot_node(GPUS, toolkit="1.19.0"))
         agent = swarm_with_agent(node)
-        agent.configure(verify=_DEFAULT_SWEEPS)
+        agent.configure(verify=DEFAULT_SWEEPS)
         node.create_service("train", replicas=GPUS)
         for task in node.tasks("train"):
             node.compute(task)
