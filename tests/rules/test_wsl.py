@@ -54,7 +54,7 @@ FINDINGS = {
 def test_findings_and_that_none_leads_to_a_kill(things, codes):
     seen = judge(*things, **WSL)
     assert [finding.code for finding in seen.findings] == codes
-    assert all(decision.step == "hold" for decision in preview(seen, config().respond))
+    assert all(decision.step == "hold" for decision in preview(seen, config()))
 
 
 def test_use_is_not_observable_and_the_verdict_is_ok():
