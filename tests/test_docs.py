@@ -43,3 +43,9 @@ def test_every_section_of_the_example_config_is_documented():
     example = yaml.safe_load((REPOSITORY / "config.example.yaml").read_text())
     keys = [f"{section}.{key}" for section, keys in example.items() for key in keys or ()]
     assert [key for key in keys if f"`{key}" not in page] == []
+
+
+@each_page
+def test_every_source_file_that_is_named_exists(page):
+    for name in re.findall(r"`([\w/]+/\w+\.py)`", page.read_text()):
+        assert (REPOSITORY / name).exists() or (REPOSITORY / "agent" / name).exists(), name

@@ -71,19 +71,36 @@ def _dependencies(root):
     return cached("dependencies", (requirements, pins, python, platform.machine()), build)
 
 
+def earlier_wheel(commit):
+    """The wheel of an earlier release, from this repository's history."""
+
+    def build(directory):
+        source = _temporary_directory()
+        run_on_host("git", "-C", REPOSITORY, "archive", f"--output={source}/all.tar", commit)
+        run_on_host("tar", "-xf", source / "all.tar", "-C", source)
+        _build_wheel(source, directory)
+
+    return next(cached("release", commit, build).glob("*.whl"))
+
+
 @functools.cache
 def _product_wheel():
-    """A directory with a fresh wheel in it. The build tools are cached, to spare the network."""
+    """A directory with a fresh wheel in it."""
+    wheels = _temporary_directory()
+    _build_wheel(REPOSITORY, wheels)
+    return wheels
+
+
+def _build_wheel(source, wheels):
+    """The build tools are cached, to spare the network."""
     requirements = _pyproject()["build-system"]["requires"]
     tools = cached(
         "build-tools",
         (requirements, sys.version),
         lambda directory: _pip("download", f"--dest={directory}", *requirements),
     )
-    wheels = _temporary_directory()
     offline = ["--no-index", f"--find-links={tools}"]
-    _pip("wheel", "--no-deps", *offline, f"--wheel-dir={wheels}", REPOSITORY)
-    return wheels
+    _pip("wheel", "--no-deps", *offline, f"--wheel-dir={wheels}", source)
 
 
 def _install(root, opt, wheels):
