@@ -80,8 +80,12 @@ def _is_host(host: str) -> bool:
     return re.fullmatch(r"[\w.:%-]+", host) is not None
 
 
+def _off(value: object) -> object:
+    return None if str(value).lower() in ("", "off", "no", "false", "none", "never") else value
+
+
 def _listen(value: str | None) -> str | None:
-    if value is None or value.lower() in ("", "off", "no", "false", "none"):
+    if value is None or _off(value) is None:
         return None
     host, _ = split_address(value)
     if not _is_host(host):
@@ -186,6 +190,12 @@ class Health(Section):
     )
 
 
+class Usage(Section):
+    idle_after: Annotated[Annotated[Duration, Field(gt=0)] | None, BeforeValidator(_off)] = None
+    owner_label: Annotated[str, Field(min_length=1)] = "owner"
+    keep: Annotated[Duration, Field(gt=0)] = 90 * 86400.0
+
+
 class Receiver(Section):
     name: str | None = None
     url: Annotated[str, AfterValidator(_url)] | None = Field(default=None, repr=False)
@@ -251,6 +261,7 @@ class Config(Section):
     respond: Respond = Respond.model_construct()
     gate: Gate = Gate.model_construct()
     health: Health = Health.model_construct()
+    usage: Usage = Usage.model_construct()
     alerts: Alerts = Alerts.model_construct()
     metrics: Metrics = Metrics.model_construct()
     docker: Docker = Docker.model_construct()
