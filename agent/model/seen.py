@@ -8,6 +8,7 @@ from typing import Literal
 from agent.allocation.assignment import gpu_variables, variable_for
 from agent.allocation.formats import Claim
 from agent.allocation.nodes import DXG, Node, cap
+from agent.model.load import Load
 from agent.model.setup import DockerdSetup, Toolkit
 from agent.model.stored import Ledger, Pause, Xid
 
@@ -89,6 +90,7 @@ class NvmlReading:
     driver_mismatch: bool = False
     wsl: bool = False  # the GPUs share one node, and list no processes
     asked_at: float = field(default=math.inf, compare=False)  # in seconds since boot
+    load: Load = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
