@@ -14,14 +14,17 @@ from uuid import UUID
 from tests.rig.cache import cached
 from tests.rig.process import own_pid, run_on_host
 from tests.rig.topology import topology_records, unlinked
+from tests.rig.work import Timeline
 
 SOURCE = Path(__file__).with_name("nvml.c")
+INCLUDED = Path(__file__).with_name("nvml_load.c")
 LIBRARY = "libnvidia-ml.so.1"
 DEFAULT_DIRECTORY = "/etc/fake-nvml"  # Where the library looks when its variable is unset.
 
 PROCESS_LISTS = ("compute", "graphics", "mps")
 GPU_PROPERTIES = ("uuid", "minor", "name", "memory", "pci", "mig", "topology", "nvlink")
-GPU_CALLS = ("handle", *GPU_PROPERTIES, "instances", *PROCESS_LISTS)
+LOAD_CALLS = ("utilization", "samples", "video", "video_samples", "process_samples")
+GPU_CALLS = ("handle", *GPU_PROPERTIES, "instances", *PROCESS_LISTS, *LOAD_CALLS, "sensors")
 CALLS = ("init", "count", *GPU_CALLS)
 
 NOT_SUPPORTED = 3
@@ -109,13 +112,19 @@ def split(gpu, *profiles):
 
 
 def under_wsl(gpu):
-    return replace(gpu, wsl=True, unsupported=("minor", "mig", "topology", "nvlink"))
+    unsupported = ("minor", "mig", "topology", "nvlink", "samples", "process_samples")
+    return replace(gpu, wsl=True, unsupported=unsupported)
+
+
+def as_gb10(gpu):
+    """It shares the CPU's memory, and gives no figure for it."""
+    return replace(gpu, name="NVIDIA GB10", unsupported=("memory", "mig", "nvlink"))
 
 
 def as_jetson(gpu):
     unsupported = ("minor", "memory", "pci", "mig", "topology", "nvlink", *PROCESS_LISTS)
     uuid = gpu.uuid.removeprefix("GPU-")
-    return replace(gpu, uuid=uuid, name="Orin (nvgpu)", unsupported=unsupported)
+    return replace(gpu, uuid=uuid, name="Orin (nvgpu)", unsupported=unsupported + LOAD_CALLS)
 
 
 class Driver:
@@ -133,6 +142,8 @@ class Driver:
         self.env = {"LD_LIBRARY_PATH": str(directory), "FAKE_NVML_SCENARIO": str(self._scenario)}
         self._processes = []
         self._faults = []
+        self._timeline = Timeline()
+        self._costs_charged = False
         self.set_gpus(gpus)
 
     def install_library(self, old=False, early_r535=False):
@@ -156,7 +167,10 @@ class Driver:
         self._publish()
 
     def add_process(self, index, pid, kind="compute", memory=2**30, linger=False, instance=None):
-        """List `pid` on a GPU for as long as it exists, or with `linger` even if it does not."""
+        """List `pid` on a GPU for as long as it exists, or with `linger` even if it does not.
+
+        It holds its memory and sleeps, until `set_work` or `burst`.
+        """
         assert kind in PROCESS_LISTS, f"{kind!r} is not one of {PROCESS_LISTS}"
         memory = MEMORY_NOT_AVAILABLE if memory is None else memory
         ids = (instance.gpu_instance, instance.compute_instance) if instance else (NO_INSTANCE,) * 2
@@ -165,6 +179,36 @@ class Driver:
 
     def clear_processes(self, pid=None):
         self._processes = [each for each in self._processes if pid not in (None, each.pid)]
+        self._publish()
+
+    def set_work(self, pid, percent, kind="compute", index=None):
+        """Keep a listed process at steady work, on one of its GPUs or on all. 0 puts it to sleep.
+
+        `kind` is compute, encode or decode, and the work replaces whatever it did before.
+        """
+        for uuid in self._gpus_of(pid, index):
+            self._timeline.set_work(uuid, pid, percent, kind)
+        self._publish()
+
+    def burst(self, pid, kind="compute", index=None):
+        """Have a listed process work for an instant, which shows in one sample."""
+        for uuid in self._gpus_of(pid, index):
+            self._timeline.burst(uuid, pid, kind)
+        self._publish()
+
+    def skip(self, seconds):
+        """Let time pass at once, for the library alone."""
+        self._timeline.skip(seconds)
+        self._publish()
+
+    def step_clock(self, seconds):
+        """Shift the stamps of the samples to come, as setting the wall clock does."""
+        self._timeline.step_clock(seconds)
+        self._publish()
+
+    def charge_costs(self):
+        """Make each call burn as much of its caller's CPU time as the real one, for benchmarks."""
+        self._costs_charged = True
         self._publish()
 
     def fail(self, call, code, index=None):
@@ -196,6 +240,13 @@ class Driver:
                     pids.add(own_pid(holder))
         return pids
 
+    def _gpus_of(self, pid, index):
+        uuids = {each.uuid for each in self._processes if each.pid == pid}
+        if index is not None:
+            uuids &= {self.gpus[index].uuid}
+        assert uuids, f"PID {pid} is not listed there: call add_process first"
+        return uuids
+
     def _add_faults(self, calls, code, index):
         for call in calls:
             assert call in CALLS, f"{call!r} is not one of {CALLS}"
@@ -216,6 +267,8 @@ class Driver:
                     yield f"process {index} {kind} {pid} {memory} {linger:d} {gi} {ci}"
         yield from self._topology
         yield from self._faults
+        yield from self._timeline.records([gpu.uuid for gpu in self.gpus])
+        yield f"costs {self._costs_charged:d}"
 
     def _publish(self):
         draft = self._scenario.with_suffix(".draft")
@@ -242,5 +295,11 @@ def _build_library(defines):
     def compile_into(directory):
         run_on_host("gcc", *flags, "-o", directory / LIBRARY, SOURCE)
 
-    inputs = (SOURCE.read_text(), flags, platform.machine(), platform.libc_ver())
+    inputs = (
+        SOURCE.read_text(),
+        INCLUDED.read_text(),
+        flags,
+        platform.machine(),
+        platform.libc_ver(),
+    )
     return cached("nvml", inputs, compile_into) / LIBRARY

@@ -8,6 +8,9 @@
  *   ancestor GPU OTHER LEVEL
  *   link GPU PEER                             one NVLink; PEER -1 is a switch
  *   fault CALL GPU CODE                       GPU -1 is any; CODE -1 blocks the caller
+ *   work GPU PID ENGINE PERCENT FROM UNTIL    in microseconds; UNTIL is -1 if steady, FROM if a burst
+ *   clock SKIPPED STEPPED_AT STEP             how far it runs ahead, and a step in its stamps
+ *   costs CHARGED                             1 makes each call take the CPU time of the real one
  *
  * Like the rest of the rig, it expects calls from one thread at a time.
  */
@@ -21,7 +24,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -34,7 +39,8 @@ enum {
     DRIVER_NOT_LOADED = 9,
 };
 enum { MAX_GPUS = 64, MAX_SLOTS = 7, MAX_LINKS = 36, MAX_PROCESSES = 4096, MAX_FAULTS = 1024 };
-enum { ANY_GPU = -1, SWITCH = -1, HANG = -1 };
+enum { MAX_WORKS = 4096 };
+enum { ANY_GPU = -1, SWITCH = -1, HANG = -1, STEADY = -1 };
 enum { REMOTE_IS_GPU = 0, REMOTE_IS_SWITCH = 2 };
 enum { HANG_POLL_MICROSECONDS = 10000 };
 
@@ -56,7 +62,6 @@ typedef struct {
 #endif
 } ProcessInfo;
 typedef struct { char legacy_id[16]; unsigned domain, bus, device, ids[2]; char bus_id[32]; } PciInfo;
-typedef struct { uint64_t total, free, used; } MemoryInfo;
 
 /* The scenario's records. A handle is a pointer to a Gpu, which can be a MIG instance. */
 typedef struct Gpu {
@@ -69,11 +74,14 @@ typedef struct Gpu {
 } Gpu;
 typedef struct { int gpu, pid, linger; char list[16]; unsigned long memory; unsigned gi, ci; } Process;
 typedef struct { char call[16]; int gpu, code; } Fault;
+typedef struct { int gpu, pid; char engine[16]; unsigned percent; long from, until; } Work;
 
 static Gpu gpus[MAX_GPUS], instances[MAX_GPUS][MAX_SLOTS];
 static Process processes[MAX_PROCESSES];
 static Fault faults[MAX_FAULTS];
-static unsigned gpu_count, process_count, fault_count;
+static Work works[MAX_WORKS];
+static unsigned gpu_count, process_count, fault_count, work_count, costs_charged;
+static long skipped, stepped_at, step;
 static struct timespec loaded_version;
 static int init_count, client_lock = -1;
 
@@ -88,6 +96,7 @@ static void parse_record(const char *line) {
     Gpu gpu = {0};
     Process process;
     Fault fault;
+    Work work;
     unsigned index, other;
     int value;
 
@@ -112,7 +121,11 @@ static void parse_record(const char *line) {
     else if (sscanf(line, "fault %15s %d %d", fault.call, &fault.gpu, &fault.code) == 3
              && fault_count < MAX_FAULTS)
         faults[fault_count++] = fault;
-    else {
+    else if (sscanf(line, "work %d %d %15s %u %ld %ld", &work.gpu, &work.pid, work.engine,
+                    &work.percent, &work.from, &work.until) == 6 && work_count < MAX_WORKS)
+        works[work_count++] = work;
+    else if (sscanf(line, "clock %ld %ld %ld", &skipped, &stepped_at, &step) != 3
+             && sscanf(line, "costs %u", &costs_charged) != 1) {
         /* Dropping a record would let a test pass for the wrong reason. */
         fprintf(stderr, "fake NVML: bad or surplus record: %s", line);
         abort();
@@ -130,7 +143,7 @@ static int refresh_scenario(void) {
     FILE *file = fopen(scenario_path(), "re");
     if (!file)
         return DRIVER_NOT_LOADED;
-    gpu_count = process_count = fault_count = 0;
+    gpu_count = process_count = fault_count = work_count = 0;
     memset(instances, 0, sizeof instances);
     for (char line[512]; fgets(line, sizeof line, file);)
         parse_record(line);
@@ -172,6 +185,23 @@ static int begin_device_query(const char *call, const Gpu *device) {
     return begin_query(call, device->parent ? device->parent : device);
 }
 
+/* ---- Costs ---- */
+
+static int64_t microseconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+/* Burns the caller's CPU time. The figures are microseconds, measured on an H100 under R580. */
+static void charge(int cost) {
+    if (!costs_charged)
+        return;
+    int64_t end = microseconds(CLOCK_THREAD_CPUTIME_ID) + cost;
+    while (microseconds(CLOCK_THREAD_CPUTIME_ID) < end)
+        for (volatile int spin = 0; spin < 1000; spin++) {}
+}
+
 /* ---- Start and end ---- */
 
 /* A read lock shows a client in /proc/locks, needs no write access and ends with its process. */
@@ -185,8 +215,10 @@ static void register_client(void) {
 int nvmlInitWithFlags(unsigned flags) {
     (void)flags;
     TRY(apply_scenario("init", ANY_GPU));
-    if (init_count++ == 0)
+    if (init_count++ == 0) {
+        charge(12000 + 6000); /* With the first handle. */
         register_client();
+    }
     return SUCCESS;
 }
 
@@ -195,8 +227,10 @@ int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 int nvmlShutdown(void) {
     if (init_count == 0)
         return UNINITIALIZED;
-    if (--init_count == 0)
+    if (--init_count == 0) {
+        charge(4000);
         close(client_lock);
+    }
     return SUCCESS;
 }
 
@@ -232,6 +266,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **handle) {
 }
 
 int nvmlDeviceGetUUID(const Gpu *gpu, char *buffer, unsigned size) {
+    charge(110);
     TRY(begin_device_query("uuid", gpu));
     return copy_string(buffer, size, gpu->uuid);
 }
@@ -247,18 +282,13 @@ int nvmlDeviceGetMinorNumber(const Gpu *gpu, unsigned *minor) {
     return SUCCESS;
 }
 
-int nvmlDeviceGetMemoryInfo(const Gpu *gpu, MemoryInfo *info) {
-    TRY(begin_device_query("memory", gpu));
-    *info = (MemoryInfo){.total = gpu->memory, .free = gpu->memory};
-    return SUCCESS;
-}
-
 int nvmlDeviceGetPciInfo_v3(const Gpu *gpu, PciInfo *info) {
     TRY(begin_query("pci", gpu));
     return describe_pci(info, gpu->bus_id);
 }
 
 int nvmlDeviceGetMigMode(const Gpu *gpu, unsigned *current, unsigned *pending) {
+    charge(400);
     TRY(begin_query("mig", gpu));
     *current = *pending = gpu->mig;
     return SUCCESS;
@@ -297,7 +327,15 @@ static bool is_listed(const Process *process, const char *list, const Gpu *gpu) 
         && (process->linger || kill(process->pid, 0) == 0 || errno != ESRCH);
 }
 
+static bool has_entry(int pid, const char *list, const Gpu *gpu) {
+    for (const Process *process = processes; process < processes + process_count; process++)
+        if (process->pid == pid && is_listed(process, list, gpu))
+            return true;
+    return false;
+}
+
 static int list_processes(const char *list, const Gpu *gpu, unsigned *count, ProcessInfo *out) {
+    charge(out ? 60 : 290); /* A list that is not empty takes a second call. */
     TRY(begin_query(list, gpu));
     unsigned capacity = out ? *count : 0, found = 0;
     for (const Process *process = processes; process < processes + process_count; process++) {
@@ -370,3 +408,5 @@ int nvmlDeviceGetNvLinkRemoteDeviceType(const Gpu *gpu, unsigned link, unsigned 
     *type = peer == SWITCH ? REMOTE_IS_SWITCH : REMOTE_IS_GPU;
     return SUCCESS;
 }
+
+#include "nvml_load.c"
