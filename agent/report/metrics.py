@@ -8,6 +8,7 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from agent.encoding import printable
+from agent.model.activity import Activity
 from agent.model.judged import Assessment, Code, Finding, Workload
 from agent.model.seen import Source
 
@@ -24,6 +25,7 @@ class Metrics:
     """The loop sets these fields; a scrape only reads them, and never touches the node."""
 
     assessment: Assessment | None = None
+    activity: Activity = field(default_factory=Activity)
     open_findings: tuple[Finding, ...] = ()
     setup_faults: tuple[str, ...] = ()
     last_good_sweep: float = 0.0
