@@ -15,9 +15,14 @@ from typing import Any
 
 from agent.durations import format_duration
 from agent.host import gpu_nodes, procfs
+from agent.model.load import GpuLoad, ProcessLoad
 from agent.model.seen import Gap, Gpu, Link, Mig, NvmlReading
 
-_WORKER = Path(__file__).with_name("nvml_worker.py")
+# The child runs in /, and must find this very copy of the package.
+_START_WORKER = (
+    f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}); "
+    "from agent.host.nvml_worker.main import main; main()"
+)
 _MAX_STUCK_WORKERS = 3
 _EXIT_GRACE = 2.0
 _CHECK_DRIVER = "Check that `nvidia-smi` works, and look for NVRM lines in `dmesg`."
@@ -46,10 +51,8 @@ class _Worker:
         self._wsl = wsl
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._gpus: tuple[Gpu, ...] = ()
-        # Not run by path, which would let this folder's modules shadow the standard library.
-        start = f"import runpy; runpy.run_path({str(_WORKER)!r}, run_name='__main__')"
         self.process = subprocess.Popen(
-            [sys.executable, "-c", start, "wsl" if wsl else "linux"],
+            [sys.executable, "-c", _START_WORKER, "wsl" if wsl else "linux"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -203,6 +206,12 @@ def _gpu(record: dict[str, Any]) -> Gpu:
     return Gpu(**record)
 
 
+def _load(record: dict[str, Any]) -> GpuLoad:
+    processes = record.pop("processes", {})
+    by_pid = {int(pid): ProcessLoad(**load) for pid, load in processes.items()}
+    return GpuLoad(**record, processes=by_pid)
+
+
 def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlReading:
     errors = reply["errors"]
     return NvmlReading(
@@ -212,6 +221,7 @@ def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlRea
         gap=_gap(errors, gpus, wsl),
         lost=tuple(error["index"] for error in errors if _means_lost(error)),
         driver_mismatch=any(error["code"] == _DRIVER_MISMATCH for error in errors),
+        load={uuid: _load(record) for uuid, record in reply.get("load", {}).items()},
     )
 
 

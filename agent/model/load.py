@@ -1,6 +1,6 @@
 """How hard the GPUs are worked. It changes at each tick, so no snapshot's equality has it.
 
-`worked` is a verdict on the `span` seconds that end at the reading's `asked_at`:
+`worked` is a verdict on the `span` seconds that end with the reading, just after its `asked_at`:
 
 - True: there was work at some point in the span, if only a short burst or video.
 - False: NVML shows that there was none in all of it.
@@ -11,8 +11,9 @@ The span of a GPU or process starts where its last one ended, so spans add up. T
 
 - A span is at most 14 seconds long, and what NVML could not show is in none. Such a hole may hide
   work: it is neither busy nor idle time.
-- The first reading after NVML was opened looks 10 seconds back, perhaps over spans that were given
-  before, or to before a process started. Whoever adds spans up must cut that part off.
+- The first reading after NVML was opened, or after an error about that GPU, looks 14 seconds back:
+  perhaps over spans that were given before, or to before a process started. Whoever adds spans up
+  must cut that part off.
 """
 
 from dataclasses import dataclass, field

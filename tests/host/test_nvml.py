@@ -8,13 +8,17 @@ from dataclasses import replace
 
 import pytest
 
-from agent.host import gpu_nodes, nvml_worker
+from agent.host import gpu_nodes
 from agent.host.nvml import NvmlClient
+from agent.host.nvml_worker.devices import caps
+from agent.model.load import GpuLoad, ProcessLoad
 from agent.model.seen import Mig
 from agent.rules.verify.topology import scores
 from tests.allocation.hosts import HOSTS, scores_of
-from tests.rig.driver import HANG, as_jetson, make_gpus, split, under_wsl
+from tests.rig.driver import HANG, LOAD_CALLS, as_gb10, as_jetson, make_gpus, split, under_wsl
 from tests.rig.wait import wait_for
+
+GIB = 2**30
 
 
 @pytest.fixture
@@ -118,6 +122,7 @@ def test_a_jetson_is_listed_and_the_rest_is_unknown(install_driver, client):
     reading = read(client)
     assert ([gpu.uuid for gpu in reading.gpus], reading.complete) == ([jetson.uuid], True)
     assert (reading.pids, "reach is unknown" in reading.gap.cause) == ({}, True)
+    assert reading.load == {jetson.uuid: GpuLoad()}
 
 
 def test_wsl_has_no_minors_and_no_use_and_neither_is_a_gap(install_driver, monkeypatch):
@@ -127,6 +132,7 @@ def test_wsl_has_no_minors_and_no_use_and_neither_is_a_gap(install_driver, monke
     with closing(NvmlClient(timeout=30, open_timeout=30)) as client:
         reading = read(client)
         assert (reading.wsl, reading.complete, reading.gap, reading.pids) == (True, True, None, {})
+        assert reading.load == {}
         client.close()
         driver.fail("init", 17)
         reading = read(client)
@@ -182,8 +188,8 @@ def test_instances_are_followed_but_described_only_once(install_driver, client, 
 def test_the_drivers_table_of_caps_outranks_the_formula(tmp_path):
     table = tmp_path / "mig-minors"
     table.write_text("config 1\nmonitor 2\ngpu1/gi2/access 70\ngpu1/gi2/ci0/access 90\n")
-    assert nvml_worker.caps(1, 2, 0, str(table)) == [70, 90]
-    assert nvml_worker.caps(0, 0, 0, str(tmp_path / "absent")) == [3, 4]
+    assert caps(1, 2, 0, str(table)) == [70, 90]
+    assert caps(0, 0, 0, str(tmp_path / "absent")) == [3, 4]
 
 
 def test_a_cold_start_may_take_longer_than_a_reading(driver, client):
@@ -234,3 +240,60 @@ def test_an_error_in_the_topology_spoils_no_reading(driver, client):
     driver.fail("nvlink", 999)
     reading = read(client)
     assert (reading.complete, reading.gpus[0].links[0].pcie) == (True, None)
+
+
+@pytest.mark.parametrize(("library", "reserved"), [({}, 0), ({"old": True}, 480 * 2**20)], ids=str)
+def test_a_first_reading_tells_work_from_sleep(install_driver, client, library, reserved):
+    driver = install_driver(make_gpus(3), **library)
+    for index in range(3):
+        driver.add_process(index, 10 + index, linger=True)
+    driver.set_work(10, 80)
+    driver.skip(-5)  # so that the burst lies in the past
+    driver.burst(11)
+    driver.skip(5)
+    reading = read(client)
+    assert list(reading.load.values()) == [
+        GpuLoad(GIB + reserved, 80, True, {10: ProcessLoad(GIB, True, 14)}, 14),
+        GpuLoad(GIB + reserved, 0, True, {11: ProcessLoad(GIB, True, 14)}, 14),
+        GpuLoad(GIB + reserved, 0, False, {12: ProcessLoad(GIB, False, 14)}, 14),
+    ]
+    assert read(client) == reading
+
+
+@pytest.mark.parametrize("code", [3, 15, 999])
+def test_an_error_in_the_load_spoils_no_reading(driver, client, code):
+    for pid in (11, 12):
+        driver.add_process(0, pid, linger=True)
+    driver.set_work(11, 80)
+    healthy = read(client)
+    client.close()
+    for call in LOAD_CALLS:
+        driver.fail(call, code)
+    reading = read(client)
+    assert reading == healthy
+    unknown = ProcessLoad(GIB)
+    assert reading.load[driver.gpus[0].uuid] == GpuLoad(
+        2 * GIB, processes={11: unknown, 12: unknown}
+    )
+    driver.fail("memory", code)
+    reading = read(client)
+    assert (reading, reading.load[driver.gpus[0].uuid].memory_used_bytes) == (healthy, None)
+
+
+def test_a_mig_instance_gives_its_memory_and_no_work(install_driver, client, parent):
+    driver = install_driver([parent])
+    big, small, _ = parent.instances
+    driver.add_process(0, 11, linger=True, instance=big)
+    load = read(client).load
+    assert load[big.uuid] == GpuLoad(GIB, processes={11: ProcessLoad(GIB)})
+    assert load[small.uuid] == GpuLoad(0)
+
+
+def test_a_gb10_gives_its_work_and_no_memory(install_driver, client):
+    driver = install_driver([as_gb10(make_gpus(1)[0])])
+    driver.add_process(0, 11, linger=True)
+    driver.set_work(11, 80)
+    reading = read(client)
+    (gpu,) = reading.gpus
+    assert gpu.memory_bytes is None
+    assert reading.load[gpu.uuid] == GpuLoad(None, 80, True, {11: ProcessLoad(GIB, True, 14)}, 14)

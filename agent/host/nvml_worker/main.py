@@ -1,10 +1,16 @@
+<<<<<<< Updated upstream
 """The child process that calls NVML: one JSON reading on stdout for each line on stdin.
 
 It runs as a script and imports nothing of the agent, to stay small and quick to start.
+=======
+"""One JSON reading on stdout for each line on stdin.
+
+>>>>>>> Stashed changes
 With the argument `wsl`, it asks for nothing but the list of GPUs.
 """
 
 import contextlib
+<<<<<<< Updated upstream
 import ctypes
 import functools
 import json
@@ -265,6 +271,18 @@ def _with_topology(found: list[tuple[Record, Any]]) -> list[Record]:
         gpu if "mig" in gpu else gpu | _topology(handle, [p for p in whole if p[0] is not gpu])
         for gpu, handle in found
     ]
+=======
+import json
+import os
+import signal
+import sys
+
+import pynvml
+
+from agent.host.nvml_worker.processes import match_process_records
+from agent.host.nvml_worker.reader import Reader, failure
+from agent.host.nvml_worker.samples import Moment
+>>>>>>> Stashed changes
 
 
 def main() -> None:
@@ -275,6 +293,7 @@ def main() -> None:
         try:
             pynvml.nvmlInit()
         except pynvml.NVMLError as error:
+<<<<<<< Updated upstream
             print(json.dumps({"gpus": [], "errors": [_failure("init", error)]}), file=replies)
             return
         _match_process_records()
@@ -287,3 +306,13 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+=======
+            print(json.dumps({"gpus": [], "errors": [failure("init", error)]}), file=replies)
+            return
+        match_process_records()
+        reader = Reader(wsl="wsl" in sys.argv[1:])
+        for _request in sys.stdin:
+            print(json.dumps(reader.read(Moment.now())), file=replies)
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+>>>>>>> Stashed changes

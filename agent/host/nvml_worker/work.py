@@ -1,0 +1,72 @@
+"""Whether a GPU has worked, and which of its processes did. agent/model/load.py has the terms."""
+
+from collections.abc import Set
+from typing import Any
+
+from agent.host.nvml_worker import samples
+from agent.host.nvml_worker.samples import Moment, Verdict
+
+
+class WorkMeter:
+    """Follows one whole GPU. It makes dear calls only in a thorough reading, and only in doubt."""
+
+    def __init__(self) -> None:
+        self._read_at: Moment | None = None
+        self._judged_at: Moment | None = None
+        self._process_judged_at: dict[int, Moment | None] = {}
+        self._shared = False  # it had several processes since its last verdict
+        self._unclaimed = False  # it did work while shared, and NVML was not yet asked whose
+        self._stamps: dict[int, int | None] = {}  # NVML's last answer to that
+        self._quiet: set[int] = set()  # the processes that showed no work when last checked
+
+    def read(
+        self, handle: Any, pids: Set[int], busy: bool, now: Moment, thorough: bool
+    ) -> tuple[Verdict, dict[int, Verdict]]:
+        """The verdicts on the GPU, and on those of its processes that have one."""
+        self._follow(pids, now)
+        gpu = Verdict()
+        if busy:
+            gpu = Verdict(True, samples.span(self._judged_at, now))
+        elif thorough:
+            gpu = samples.look_back(handle, self._judged_at, now)
+        processes = self._share_out(handle, gpu, now, thorough)
+        if gpu.worked is not None:
+            self._judged_at, self._shared = now, False
+        self._process_judged_at |= dict.fromkeys(processes, now)
+        return gpu, processes
+
+    def _follow(self, pids: Set[int], now: Moment) -> None:
+        known = self._process_judged_at
+        self._shared = self._shared or len(known.keys() | pids) > 1
+        self._process_judged_at = {pid: known.get(pid, self._read_at) for pid in pids}
+        self._read_at = now
+
+    def _share_out(
+        self, handle: Any, gpu: Verdict, now: Moment, thorough: bool
+    ) -> dict[int, Verdict]:
+        spans = {pid: samples.span(at, now) for pid, at in self._process_judged_at.items()}
+        if gpu.worked:
+            self._unclaimed = self._shared
+        if self._unclaimed:
+            return self._ask_who_worked(handle, spans) if thorough else {}
+        if gpu.worked is None:
+            return {}
+        self._quiet = set() if gpu.worked else set(spans)
+        return {pid: Verdict(gpu.worked, min(span, gpu.span)) for pid, span in spans.items()}
+
+    def _ask_who_worked(self, handle: Any, spans: dict[int, float]) -> dict[int, Verdict]:
+        """NVML can miss a process, so one is idle only if it showed no work twice in a row.
+
+        Work is new if its stamp differs from the last answer's, which holds under any clock.
+        """
+        before, stamps = self._stamps, samples.last_work(handle)
+        workers = {pid for pid in spans if stamps.get(pid) not in (None, before.get(pid))}
+        quiet = set()
+        if workers:  # work that is nobody's could be anybody's
+            vague = {pid for pid, stamp in stamps.items() if stamp is None}
+            quiet = spans.keys() - workers - vague
+        verdicts = dict.fromkeys(spans, Verdict())
+        verdicts |= {pid: Verdict(True, spans[pid]) for pid in workers}
+        verdicts |= {pid: Verdict(False, spans[pid]) for pid in quiet & self._quiet}
+        self._stamps, self._quiet, self._unclaimed = stamps, quiet, False
+        return verdicts
