@@ -4,12 +4,14 @@ import json
 import shlex
 
 from tests.node.test_verify import BOTH_NODES, answers
-from tests.rig.agent import Agent, swarm_with_agent
+from tests.rig.agent import UNIT, Agent, swarm_with_agent
+from tests.rig.engine import KIND
 from tests.rig.pids import process_in
 from tests.rig.toolkit import SWARM_RESOURCE
 from tests.rig.wait import wait_for
 
 RESTART = {"action": "restart", "grace": "100ms"}
+MAKE_JAIL = "mkdir /jail; cp /bin/busybox /jail/sleep"
 JAILS = {
     "empty /dev": "mkdir /jail/dev; sleep 600 & exec chroot /jail /sleep 601",
     "no /dev": "sleep 600 & exec chroot /jail /sleep 601",
@@ -36,7 +38,7 @@ def test_reach_is_the_containers_whatever_root_its_first_process_has(boot, old):
     agent, jailed = Agent(node), {}
     for gpu, (name, script) in zip(node.driver.gpus, JAILS.items(), strict=True):
         flags = ("--detach", "--cap-add=SYS_ADMIN", f"--env={SWARM_RESOURCE}={gpu.uuid}")
-        script = f"mkdir /jail; cp /bin/busybox /jail/sleep; {script}"
+        script = f"{MAKE_JAIL}; {script}"
         jailed[name] = node.docker("run", *flags, "plain", "sh", "-c", script), gpu.uuid
     wait_for(lambda: node.run("pgrep", "-cf", "^/?sleep 601", check=False).stdout == "4\n", "jails")
 
@@ -117,6 +119,30 @@ def test_an_exec_is_told_from_the_job(boot, old):
         with process_in(node, task) as outsider:
             node.compute(task, 1, pid=outsider)
             assert by_exec(agent) == set(execs)
+
+
+def test_under_its_unit_the_daemon_kills_neither_for_an_exec_nor_for_a_jail(boot):
+    node = boot(3, toolkit="1.19.0")
+    node.set_toolkit("1.19.0", swarm_resource=f"{SWARM_RESOURCE},EXTRA")
+    agent = swarm_with_agent(node)
+    agent.configure(respond=RESTART)
+    agent.install_units()
+    node.run("systemctl", "start", UNIT)
+    create = ("service", "create", "--detach", "--no-resolve-image", "--name=jailed")
+    script = f"{MAKE_JAIL}; {JAILS['empty /dev']}"
+    node.docker(*create, f"--generic-resource={KIND}=1", "plain", "sh", "-c", script)
+    pid_of(node, "/sleep 601")
+    node.create_service("train", env={"EXTRA": node.driver.gpus[2].uuid}, args=["--user=1000"])
+    tasks = (task,) = node.tasks("train")
+    node.docker("exec", "--detach", task, "sh", "-c", "(setsid sleep 800 &)")
+    node.compute(task, 2, pid=pid_of(node, "sleep 800"))
+
+    def logged(event):
+        return [entry for entry in agent.journal() if entry["event"] == event]
+
+    (held,) = wait_for(lambda: logged("restart_withheld"), "a decision")
+    assert (held["rule"], node.tasks("train")) == ("exec", tasks)
+    assert {entry["service"] for entry in logged("finding_opened")} == {"train"}
 
 
 def by_exec(agent):

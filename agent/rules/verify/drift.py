@@ -15,7 +15,8 @@ from agent.rules.verify.causes import assignment_cause, node_cause, revocation_c
 from agent.rules.verify.sharing import intruded_upon, latest_clash
 
 _END_THE_EXEC = (
-    "End that process: it came from `docker exec` or a health check, or has detached itself."
+    "End that process, and leave the job running. It came from `docker exec` or a health check, "
+    "or has detached itself from the job."
 )
 
 
@@ -79,8 +80,8 @@ class Drift:
         finding = self._about(workload, "wrong-gpu", "critical", text, gpus)
         finding = self._with_fix(finding, workload)
         if all(use.by_exec for use in strays):
-            message = f"{finding.message[:-1]} from an exec, not from its main process."
-            finding = replace(finding, message=message, fix=f"{_END_THE_EXEC} {finding.fix}")
+            message = f"{finding.message[:-1]} from an exec."
+            finding = replace(finding, message=message, fix=_END_THE_EXEC)
         yield self._with_use(finding, strays)
 
     def _over_exposed(self, workload: Workload, assigned: tuple[str, ...]) -> Iterator[Finding]:
