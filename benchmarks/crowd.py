@@ -27,10 +27,11 @@ def crowd(_scene: Scene) -> Iterator[Result]:
         for size in (_FEW, _SOME, _MANY):
             gpu, pid = _start_jobs(node, range(max(costs, default=0), size))
             costs[size] = _percent_of_a_core(node, size, gpu, pid)
+    limits = {_SOME: 5, _MANY: 10 * costs[_FEW]}
     for size, cost in costs.items():
         measure = f"CPU, {size} GPU containers of {_PROCESSES} processes, of one core"
-        limit, target = (10 * costs[_FEW], f"10 times {_FEW}'s") if size == _MANY else (None, "")
-        yield Result(f"crowd-{size}", measure, cost, "%", limit, target)
+        target = f"10 times the cost at {_FEW}" if size == _MANY else ""
+        yield Result(f"crowd-{size}", measure, cost, "%", limits.get(size), target)
 
 
 def _start_jobs(node: Node, numbers: range) -> tuple[int, int]:
