@@ -1,6 +1,7 @@
 """The command line: options, and the way from an error to an exit code."""
 
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from agent.errors import AgentError, ConfigError
 
 if TYPE_CHECKING:
     from agent.config import Config
+    from agent.model.books import Grouping
 
 _FILE = click.Path(path_type=Path, readable=False)
 
@@ -125,6 +127,57 @@ def snapshot(config_file: Path | None) -> None:
     from agent.cli.status import print_snapshot
 
     print_snapshot(_load(config_file))
+
+
+def _moment(text: str) -> float:
+    from agent.rules.usage.moments import parse_moment
+
+    return parse_moment(text, time.time())
+
+
+@cli.command()
+@click.option("--since", type=_moment, metavar="T", help="From then until now. Default: 24h.")
+@click.option("--at", type=_moment, metavar="T", help="Only that moment.")
+@click.option("--gpu", metavar="GPU", help="Only this one: an index or a UUID.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@click.pass_obj
+def history(
+    config_file: Path | None, since: float | None, at: float | None, gpu: str | None, as_json: bool
+) -> None:
+    """Show who held which GPU, and what happened.
+
+    T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
+    """
+    from agent.cli.books import show_history
+
+    if since is not None and at is not None:
+        raise click.UsageError("--at asks about one moment, so it cannot go with --since.")
+    show_history(_load(config_file), since=since, at=at, gpu=gpu, as_json=as_json)
+
+
+@cli.command()
+@click.option("--since", type=_moment, metavar="T", help="Default: all that is kept.")
+@click.option(
+    "--by",
+    type=click.Choice(["service", "stack", "owner", "gpu"], case_sensitive=False),
+    default="service",
+    help="One row for each. Default: service.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+@click.pass_obj
+def usage(
+    config_file: Path | None, since: float | None, by: "Grouping", as_json: bool, as_csv: bool
+) -> None:
+    """Add up GPU-hours, held and busy.
+
+    T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
+    """
+    from agent.cli.books import show_usage
+
+    if as_json and as_csv:
+        raise click.UsageError("Choose --json or --csv, not both.")
+    show_usage(_load(config_file), since=since, by=by, as_json=as_json, as_csv=as_csv)
 
 
 def _positive_duration(text: str) -> float:

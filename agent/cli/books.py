@@ -1,0 +1,46 @@
+"""`history` and `usage`. They read the books, and need no GPU, Docker or daemon."""
+
+import json
+import time
+
+from agent.config import Config
+from agent.host.books import read
+from agent.host.books.database import path_of
+from agent.model.books import Grouping
+from agent.report.books_documents import history_document, usage_document
+from agent.report.usage_csv import usage_csv
+from agent.rules.usage.gpu_names import gpus_named
+
+_DAY = 86400.0
+
+
+def show_history(
+    config: Config, *, since: float | None, at: float | None, gpu: str | None, as_json: bool
+) -> None:
+    path, now = path_of(config.paths), time.time()
+    gpus = None if gpu is None else gpus_named(gpu, read.known_gpus(path))
+    if at is not None:
+        history = read.history(path, at, only_then=True, gpus=gpus)
+    else:
+        history = read.history(path, now - _DAY if since is None else since, gpus=gpus)
+    document = history_document(history)
+    if as_json:
+        print(json.dumps(document, indent=2))
+    else:
+        from agent.report.books_tables import print_history  # rich is slow to load
+
+        print_history(document, now)
+
+
+def show_usage(
+    config: Config, *, since: float | None, by: Grouping, as_json: bool, as_csv: bool
+) -> None:
+    document = usage_document(read.usage(path_of(config.paths), since, by))
+    if as_json:
+        print(json.dumps(document, indent=2))
+    elif as_csv:
+        print(usage_csv(document), end="")
+    else:
+        from agent.report.books_tables import print_usage
+
+        print_usage(document)

@@ -1,0 +1,1 @@
+"""The books: holds, their hours, and events, in one SQLite file."""

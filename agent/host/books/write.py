@@ -1,0 +1,83 @@
+"""Adds to the books, and prunes them."""
+
+import json
+import math
+import sqlite3
+from pathlib import Path
+
+from agent.encoding import printable
+from agent.host.books.database import writing
+from agent.model.activity import Account
+from agent.model.books import Batch, Entry, Hold, Stretch
+
+
+def write(path: Path, batch: Batch) -> None:
+    """All of it or none. A command may call this, whether or not a daemon runs."""
+    with writing(path) as database:
+        database.executemany("REPLACE INTO gpus VALUES (?, ?, ?)", batch.gpus)
+        for entry in batch.entries:
+            _add_entry(database, entry)
+        if batch.holds is not None:
+            database.execute("UPDATE holds SET until = last_seen WHERE until = ?", [math.inf])
+            for hold in batch.holds:
+                _put_hold(database, hold)
+        for stretch in batch.stretches:
+            _put_stretch(database, stretch)
+
+
+def prune(path: Path, before: float) -> None:
+    """Drops what had ended by then. SQLite uses the room again."""
+    with writing(path) as database:
+        for table in ("holds", "stretches", "entries"):
+            database.execute(f"DELETE FROM {table} WHERE until < ?", [before])
+        database.execute(
+            "DELETE FROM charges"
+            " WHERE NOT EXISTS (SELECT 1 FROM stretches WHERE charge = charges.id)"
+            " AND id NOT IN (SELECT charge FROM holds)"
+        )
+
+
+def _add_entry(database: sqlite3.Connection, entry: Entry) -> None:
+    for state in filter(None, (entry.ends, entry.begins)):
+        database.execute(
+            "UPDATE entries SET until = max(at, ?) WHERE until = ? AND begins GLOB ?",
+            [entry.at, math.inf, _pattern(state)],
+        )
+    words = (entry.code, entry.severity, entry.container, entry.service, entry.task)
+    texts = (entry.event, entry.message, json.dumps(entry.gpus), *words, entry.begins, entry.ends)
+    until = math.inf if entry.begins else entry.at
+    # A process's name need not be Unicode, which is all that SQLite takes.
+    row = [entry.at, until, *map(printable, texts)]
+    database.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _pattern(state: str) -> str:
+    """One that ends in a slash stands for all that start with it."""
+    literal = "".join(f"[{c}]" if c in "*?[" else c for c in printable(state))
+    return f"{literal}*" if state.endswith("/") else literal
+
+
+def _put_hold(database: sqlite3.Connection, hold: Hold) -> None:
+    until = hold.last_seen if hold.ended else math.inf
+    row = [
+        *(hold.id, _charge(database, hold.gpu, hold.account)),
+        *(hold.container, hold.started_at, hold.name),
+        *(hold.start, hold.last_seen, hold.last_seen_uptime, until),
+        *(*hold.seconds, hold.idle_seconds, hold.peak_memory_bytes),
+    ]
+    database.execute("REPLACE INTO holds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _put_stretch(database: sqlite3.Connection, stretch: Stretch) -> None:
+    charge = _charge(database, stretch.gpu, stretch.account)
+    row = [charge, stretch.id, stretch.start, stretch.end, *stretch.seconds]
+    database.execute("REPLACE INTO stretches VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _charge(database: sqlite3.Connection, gpu: str, account: Account) -> int | None:
+    """The id of this account on this GPU."""
+    key = [gpu, *account]
+    query = "SELECT id FROM charges WHERE (gpu, stack, service, owner) = (?, ?, ?, ?)"
+    if found := database.execute(query, key).fetchone():
+        return int(found[0])
+    return database.execute("INSERT INTO charges VALUES (NULL, ?, ?, ?, ?)", key).lastrowid
