@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent.actions.executor import Executor
 from agent.config import Config
-from agent.host import installation, systemctl
+from agent.host import bundles, installation, systemctl
 from agent.host.config_source import DEFAULT_PATH
 from agent.host.machine import Machine
 from agent.model.setup import DAEMON_UNIT, SYNC_UNIT, UNIT_DIGEST
@@ -24,7 +24,9 @@ def installing(
     facts = _look(machine, config, config_file)
     risk = None
     if facts.needs_reload and not allow_reload:
-        risk = units.reload_risk(Observer(machine, config).look_once())
+        snapshot = Observer(machine, config).look_once()
+        outside_spec = {c.id: bundles.nodes_outside_spec(c) for c in snapshot.containers or ()}
+        risk = units.reload_risk(snapshot, outside_spec)
     before, after = plan_install(facts, risk)
     executor.carry_out(before)
     try:

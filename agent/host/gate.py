@@ -13,7 +13,7 @@ from pathlib import Path
 from agent.allocation import assignment, formats
 from agent.errors import AgentError
 from agent.gate import REFUSED
-from agent.host import commands, files, procfs
+from agent.host import bundles, commands, files
 from agent.host.installation import PACKAGE
 from agent.model.seen import Container
 from agent.model.setup import Stub
@@ -145,9 +145,7 @@ def update_inventory(
 
 def read_claim(container: Container) -> formats.Claim | None:
     """None if the gate left it untouched. Raises OSError or ValueError if that is not known."""
-    bundle = Path(f"/proc/{procfs.parent_of(container.pid)}/cwd")  # the shim's
-    if bundle.readlink().name != container.id:
-        raise ValueError("its bundle is not where its shim runs")
+    bundle = bundles.bundle_of(container)
     try:
         return formats.load_claim((bundle / formats.CLAIM_FILE).read_bytes())
     except FileNotFoundError:

@@ -2,14 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from agent.allocation.nodes import Node
 from agent.errors import AgentError
 from agent.model.seen import Snapshot
 from agent.model.setup import UNIT_DIGEST
 from agent.phrases import listing
+from agent.rules.doctor import options
 from agent.rules.verify.causes import reload_revokes_access
 
 USUAL_COMMAND = "/usr/local/bin/swarm-gpu-agent"
@@ -76,17 +78,43 @@ def needs_reload(installed: Installed, wanted: str) -> bool:
     return {installed.loaded_digest, on_disk} != {digest(wanted)}
 
 
-def reload_risk(snapshot: Snapshot) -> str | None:
-    """What a daemon-reload would put at risk now. None if it is known to be safe."""
-    revokes = reload_revokes_access(snapshot)
-    if revokes is False:
+def reload_risk(
+    snapshot: Snapshot, outside_spec: Mapping[str, Sequence[Node] | None]
+) -> str | None:
+    """What a daemon-reload would put at risk now. None if it is known to be safe.
+
+    systemd then applies the device rules that it knows, which are those of each container's spec.
+    `outside_spec` has the GPU nodes that these leave out, by container id; None is unknown.
+    """
+    driver, toolkit = _cgroup_driver(snapshot), snapshot.toolkit
+    if driver not in (None, "systemd"):
         return None
+    if toolkit and toolkit.in_user_namespace and toolkit.no_cgroups:
+        return None  # there are no device rules to lose
     if snapshot.containers is None:
         return "may take GPUs from running containers, which Docker did not list"
-    exposed = [c.title for c in snapshot.containers if c.access is None or c.access.visible]
-    if not exposed:
+    in_legacy_mode = reload_revokes_access(snapshot)
+    certain, possible = [], []
+    for container in snapshot.containers:
+        access, outside = container.access, outside_spec.get(container.id)
+        if container.state == "stopping" or (access and not access.visible):
+            continue
+        if access and driver and (outside or in_legacy_mode):
+            certain.append(container.title)
+        elif outside is None or outside:
+            possible.append(container.title)
+    risks = (("would", certain), ("may", possible))
+    said = [f"{verb} take the GPUs from {listing(titles)}" for verb, titles in risks if titles]
+    return ", and ".join(said) or None
+
+
+def _cgroup_driver(snapshot: Snapshot) -> str | None:
+    engine, setup = snapshot.engine, snapshot.dockerd
+    if engine and engine.cgroup_driver:
+        return engine.cgroup_driver
+    if setup is None or setup.unparsable:
         return None
-    return f"{'would' if revokes else 'may'} take the GPUs from {listing(exposed)}"
+    return options.cgroup_driver(setup) or setup.default_cgroup_driver
 
 
 def _is_under(path: str, roots: Iterable[str]) -> bool:

@@ -6,7 +6,7 @@ from agent.config import Config
 from agent.config_file import parse_config
 from agent.errors import AgentError
 from agent.host.installation import daemon_command_line, shipped
-from agent.model.setup import DAEMON_UNIT, SYNC_UNIT, Toolkit
+from agent.model.setup import DAEMON_UNIT, SYNC_UNIT, DockerdSetup, Toolkit
 from agent.rules.install import units
 from agent.rules.install.plan import starter_config
 from agent.rules.install.units import Installed, Site
@@ -85,24 +85,39 @@ def test_an_edit_by_hand_is_noticed():
     assert units.was_edited(shipped(f"systemd/{DAEMON_UNIT}"))
 
 
-JOB, WEB = container("train.1", [0]), container("web.1")
-AT_RISK = {"toolkit": Toolkit("1.17.9"), "engine": replace(ENGINE, cgroup_driver="systemd")}
+JOB, WEB, ODD = container("train.1", [0]), container("web.1"), container("odd", reach=None)
+HOOKED, UNREAD = container("hooked", reach=[1]), container("unread", reach=[2])
+OUTSIDE_SPEC = {JOB.id: (), WEB.id: (), ODD.id: None, HOOKED.id: (2,), UNREAD.id: None}
+LEGACY = {"toolkit": Toolkit("1.17.9")}
+UNLISTED = "may take GPUs from running containers, which Docker did not list"
+
+
+def driver(name):
+    return {"engine": replace(ENGINE, cgroup_driver=name)}
 
 
 @pytest.mark.parametrize(
     ("containers", "changes", "risk"),
     [
-        ((JOB, WEB), {}, "would take the GPUs from train.1"),
-        ((WEB,), {}, None),
-        ((container("odd", reach=None),), {}, "would take the GPUs from odd"),
-        ((JOB,), {"toolkit": Toolkit("1.19.0")}, None),
-        ((JOB,), {"engine": replace(ENGINE, cgroup_driver="cgroupfs")}, None),
-        ((JOB,), {"toolkit": None}, "may take the GPUs from train.1"),
-        (None, {}, "may take GPUs from running containers, which Docker did not list"),
+        ((JOB, WEB), {}, None),
+        ((JOB, HOOKED), {}, "would take the GPUs from hooked"),
+        ((JOB, HOOKED), {"toolkit": None}, "would take the GPUs from hooked"),
+        ((HOOKED,), {"toolkit": Toolkit(None, installed=False)}, "would take the GPUs from hooked"),
+        ((JOB, WEB), LEGACY, "would take the GPUs from train.1"),
+        ((WEB,), LEGACY, None),
+        ((ODD, UNREAD), {}, "may take the GPUs from odd and unread"),
+        ((ODD, HOOKED), {}, "would take the GPUs from hooked, and may take the GPUs from odd"),
+        ((replace(ODD, state="stopping"),), {}, None),
+        ((JOB, HOOKED, ODD), LEGACY | driver("cgroupfs"), None),
+        ((JOB, HOOKED), driver(None), "may take the GPUs from hooked"),
+        ((HOOKED,), {"toolkit": Toolkit("1.19.0", no_cgroups=True, in_user_namespace=True)}, None),
+        (None, {"engine": None}, UNLISTED),
+        (None, {"engine": None, "dockerd": DockerdSetup(default_cgroup_driver="cgroupfs")}, None),
     ],
 )
 def test_the_risk_of_a_reload(containers, changes, risk):
-    assert units.reload_risk(snapshot(containers=containers, **AT_RISK | changes)) == risk
+    node = snapshot(containers=containers, **driver("systemd") | changes)
+    assert units.reload_risk(node, OUTSIDE_SPEC) == risk
 
 
 def test_the_starter_config_sets_nothing_and_takes_one_uncommented_line():
