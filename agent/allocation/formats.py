@@ -50,7 +50,7 @@ class Inventory(NamedTuple):
 
 
 class Claim(NamedTuple):
-    kind: Literal["swarm", "lease", "monitor", "denied"]
+    kind: Literal["swarm", "lease", "monitor", "denied", "trial"]  # a trial holds nothing
     gpus: tuple[str, ...] = ()
     swarm_said: tuple[str, ...] = ()
     reason: str = ""  # why `gpus` is not what Swarm said

@@ -8,8 +8,9 @@ import click
 
 from agent.actions.executor import Executor
 from agent.actions.repair import plan_repair
+from agent.actions.trial import with_trial
 from agent.config import Config
-from agent.errors import AgentError, Exit
+from agent.errors import Exit
 from agent.host.machine import this_machine
 from agent.observe.look import recall_or_look, thorough_look
 from agent.observe.observer import Observer
@@ -30,11 +31,12 @@ def run_doctor(
     trial: bool = False,
     source: Path | None = None,
 ) -> Exit:
-    if trial:
-        raise AgentError("This build cannot start a trial container.", "Leave out --try.")
     if fix:
         _fix(config, dry_run, to_stderr=as_json)
-    diagnosis = examine(*recall_or_look(source, config, thorough=True))
+    snapshot, config = recall_or_look(source, config, thorough=True)
+    diagnosis = examine(snapshot, config)
+    if trial:
+        diagnosis = with_trial(diagnosis, snapshot, config)
     if as_json:
         click.echo(json.dumps(diagnosis_document(diagnosis), indent=2))
     else:

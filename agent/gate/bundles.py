@@ -9,7 +9,7 @@ from agent.allocation.allocate import as_swarm_said
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.allocation.formats import CLAIM_FILE, Claim, load_claim
 from agent.allocation.request import parse_reservation
-from agent.gate.spec import environment
+from agent.gate.spec import environment, is_trial
 
 _REREADS = 20
 
@@ -24,7 +24,7 @@ def holders(own_bundle: str, gate: str, variable: str) -> dict[str, Claim]:
     # containerd puts a dot before the name of a bundle that it is deleting.
     ids = (name for name in os.listdir(bundles) if name != own_id and not name.startswith("."))
     claims = {name: _claim_in(f"{bundles}/{name}", gate, variable) for name in sorted(ids)}
-    return {name: claim for name, claim in claims.items() if claim is not None}
+    return {name: claim for name, claim in claims.items() if claim and claim.kind != "trial"}
 
 
 def read(path: str) -> bytes:
@@ -68,11 +68,12 @@ def _claim_in_spec(bundle: str, variable: str) -> Claim | None:
         if data.rstrip().endswith(b"}") and VARIABLE_PREFIX.encode() not in data:
             return None
         try:
-            reservation = parse_reservation(environment(json.loads(data)), variable)
+            spec = json.loads(data)
         except ValueError:  # NVIDIA's runtime rewrites the file in place
             if not os.path.exists(f"{bundle}/config.json"):
                 break
             time.sleep(0.005)
         else:
-            return as_swarm_said(reservation) if reservation else None
+            reservation = parse_reservation(environment(spec), variable)
+            return as_swarm_said(reservation) if reservation and not is_trial(spec) else None
     return None

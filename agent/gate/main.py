@@ -20,16 +20,18 @@ def main(gate: str, inventory_file: str, unreserved: str, bundle: str, log: str)
     signal.signal(signal.SIGALRM, _give_up)
     signal.alarm(_DEADLINE)
     bundle = os.path.abspath(bundle)
-    container_id, names = os.path.basename(bundle), None
+    container_id, names, is_trial = os.path.basename(bundle), None, False
     try:
         config = json.loads(bundles.read(f"{bundle}/config.json"))
-        names = Names(config, container_id)
+        names, is_trial = Names(config, container_id), spec.is_trial(config)
         _admit(gate, inventory_file, unreserved == "deny", bundle, config, names)
     except (RefusedError, OSError) as error:
         message = f"{formats.RUNTIME_NAME}: {error}"
         # Only this form reaches `docker run` and `docker service ps`.
         with open(log, "a") as file:
             print(json.dumps({"level": "error", "msg": message}), file=file)
+        if is_trial:  # doctor tells of it
+            return REFUSED
         name = names.of(container_id) if names else Name()
         with contextlib.suppress(OSError):  # Docker's own record of it is left
             refusals.note(os.path.dirname(inventory_file), container_id, name, message)
@@ -46,7 +48,10 @@ def _admit(
     variable = inventory.variable if inventory else variable_for(DEFAULT_KIND)
     request = parse_request(environment, variable)
 
-    if request is not None:
+    if request is not None and spec.is_trial(config):
+        # It computes nothing, so it is served as on an empty node, and is in nobody's way.
+        claim = allocate(request, inventory, {})._replace(kind="trial")
+    elif request is not None:
         bundles.lock(os.path.dirname(bundle))
         holders = bundles.holders(bundle, gate, variable)
         claim = allocate(request, inventory, holders, lambda key: names.of(key).title)

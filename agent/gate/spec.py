@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from agent.allocation import nodes
+from agent.allocation import nodes, trial
 from agent.allocation.nodes import Node
 
 Spec = dict[str, Any]
@@ -16,6 +16,11 @@ def environment(spec: Spec) -> dict[str, str]:
     """Where a name repeats, the last wins."""
     entries = (entry.partition("=") for entry in spec.get("process", {}).get("env") or ())
     return {name: value for name, _, value in entries}
+
+
+def is_trial(spec: Spec) -> bool:
+    """Whether `doctor --try` has made it."""
+    return bool(spec.get("process", {}).get("args", [])[:1] == [trial.PROGRAM])
 
 
 def asks_for_gpus(spec: Spec) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import docker
 
 from agent import config
+from agent.allocation import trial
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.host import docker_failures, docker_socket, files
 from agent.model.seen import Container, Engine, FailedStart
@@ -149,10 +150,15 @@ class DockerClient:
 
 
 def _details(api: docker.APIClient, container_id: str) -> dict[str, Any] | None:
+    """None if it is gone, or is the trial of `doctor --try`, which tells of that itself."""
     try:
-        return dict(api.inspect_container(container_id))
+        details = dict(api.inspect_container(container_id))
     except docker.errors.NotFound:
         return None
+    is_trial = details["Path"] == trial.PROGRAM and trial.LABEL in (
+        details["Config"]["Labels"] or ()
+    )
+    return None if is_trial else details
 
 
 def _swarm_tasks(api: docker.APIClient, containers: Sequence[dict[str, Any]]) -> set[str]:

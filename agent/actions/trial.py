@@ -1,0 +1,80 @@
+"""`doctor --try`: starts a container for each way to ask for a GPU, looks, and removes it."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from dataclasses import replace
+
+from agent.allocation.formats import RUNTIME_NAME
+from agent.config import Config
+from agent.errors import NoAnswerError
+from agent.host import docker_trial
+from agent.host.cgroup import Unasked
+from agent.host.kernel import Kernel, LinuxKernel
+from agent.model.diagnosis import Diagnosis
+from agent.model.seen import Container, Gap, Snapshot
+from agent.model.trial import Ask, Outcome
+from agent.rules.doctor import trial, trial_asks
+
+_INTERRUPTIONS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diagnosis:
+    kernel = LinuxKernel(config.paths.kernel_log)
+    if obstacle := kernel.blindness() or trial_asks.obstacle(snapshot, config):
+        return trial.with_gap(diagnosis, obstacle)
+    outcomes: dict[Ask, Outcome] = {}
+    for ask in trial_asks.asks(snapshot, config):
+        with _interruptions_put_off():
+            try:
+                outcomes[ask] = _try(ask, kernel, config)
+            finally:
+                left_behind = _clear_away(config)
+        if left_behind:
+            diagnosis = replace(diagnosis, notes=(*diagnosis.notes, left_behind))
+            break
+    return trial.with_outcomes(diagnosis, outcomes, snapshot)
+
+
+def _try(ask: Ask, kernel: Kernel, config: Config) -> Outcome:
+    try:
+        started = docker_trial.start(config.docker, ask)
+        return _looked_into(started, kernel) if isinstance(started, Container) else started
+    except NoAnswerError as error:
+        return Gap("docker", error.cause, error.fix)
+
+
+def _looked_into(container: Container, kernel: Kernel) -> Container | Gap:
+    access = kernel.check_access([container])[container.id]
+    if access is None:
+        raise docker_trial.ended_early()
+    if isinstance(access, Unasked):
+        return access.gap
+    if isinstance(access, Gap):
+        return access
+    claim = kernel.claim(container) if container.runtime == RUNTIME_NAME else None
+    return replace(container, access=access, claim=claim)
+
+
+def _clear_away(config: Config) -> str:
+    """What to tell the operator if that fails."""
+    try:
+        docker_trial.clear_away(config.docker)
+    except NoAnswerError as error:
+        return f"The trial could not clear up, which the next one will do. {error.cause}"
+    return ""
+
+
+@contextlib.contextmanager
+def _interruptions_put_off() -> Iterator[None]:
+    """Until the block ends, since dockerd goes on with a request whose sender has left."""
+    received: list[int] = []
+    try:
+        with contextlib.ExitStack() as restore:
+            for number in _INTERRUPTIONS:
+                usual = signal.signal(number, lambda caught, _: received.append(caught))
+                restore.callback(signal.signal, number, usual)
+            yield
+    finally:
+        for caught in received:
+            signal.raise_signal(caught)

@@ -1,0 +1,114 @@
+"""Judges what came of `doctor --try`, and adds it to what the node's files have told."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from agent.config import Verify
+from agent.model.diagnosis import Diagnosis, Fault, Remedy
+from agent.model.judged import Cause
+from agent.model.seen import Container, Gap, Snapshot
+from agent.model.trial import Ask, NotStarted, Outcome
+from agent.phrases import name_gpus
+from agent.rules.doctor import order
+from agent.rules.verify import starts
+from agent.rules.verify.answers import workloads
+from agent.rules.verify.causes import node_cause
+
+_AGAIN = "run `swarm-gpu-agent doctor --try` again."
+_AFTER_THE_OTHERS = f"Once the steps above are done, {_AGAIN}"
+_BY_HAND = "Check with `nvidia-smi -L` in a task that it sees its own GPU and no other."
+_UNEXPLAINED = (
+    "The files that doctor reads do not explain this. Check that `nvidia-smi` works, and see "
+    f"dockerd's log and the toolkit's (`debug` in its config.toml). Then {_AGAIN}"
+)
+
+
+def with_outcomes(
+    diagnosis: Diagnosis, outcomes: Mapping[Ask, Outcome], snapshot: Snapshot
+) -> Diagnosis:
+    """`diagnosis` is that of the files, in which a failure's cause and fix are looked for."""
+    judged = diagnosis
+    for ask, outcome in outcomes.items():
+        if isinstance(outcome, Gap):
+            judged = with_gap(judged, outcome)
+        elif isinstance(outcome, NotStarted):
+            judged = _with_error(judged, ask, outcome.error, diagnosis)
+        else:
+            judged = _with_reach(judged, ask, outcome, snapshot, diagnosis)
+    return judged
+
+
+def with_gap(diagnosis: Diagnosis, gap: Gap) -> Diagnosis:
+    message = f"The trial could not be made. {gap.cause}"
+    effect, remedy = "What a task would get was not checked.", Remedy("check-evidence", gap.fix)
+    fault = Fault("evidence-missing", message, effect, (), (remedy,), "warning")
+    return _with_fault(diagnosis, fault)
+
+
+def _with_error(judged: Diagnosis, ask: Ask, error: str, of_files: Diagnosis) -> Diagnosis:
+    words, cause = starts.runtimes_words(error), starts.cause_of(error)
+    if cause.code == "command-missing":  # which says nothing of a task, with its own image
+        return with_gap(
+            judged, Gap("docker", f"This host's `sleep` did not run: {words}.", _BY_HAND)
+        )
+    message = f"A container with {ask} did not start: {words}."
+    return _with_fault(judged, _failure(message, "Tasks fail in the same way.", cause, of_files))
+
+
+def _with_reach(
+    judged: Diagnosis, ask: Ask, container: Container, snapshot: Snapshot, of_files: Diagnosis
+) -> Diagnosis:
+    (workload,) = workloads(replace(snapshot, containers=(container,)), Verify())
+    given, reached = workload.assigned, workload.reachable
+    if reached is None or not snapshot.gpus or (given is None and not snapshot.gpus_complete):
+        why = "A container started, but its device nodes cannot be traced to GPUs."
+        return with_gap(judged, Gap("access", why, _BY_HAND))
+
+    def name(gpus: tuple[str, ...]) -> str:
+        return name_gpus(gpus, snapshot.gpus) if gpus else "no GPU"
+
+    who = f"A container with {ask}, under the runtime {container.runtime},"
+    if given and snapshot.wsl and reached:
+        return _passed(judged, f"{who} reached the one device that WSL has for all GPUs.")
+    if given and set(given) == set(reached):
+        return _passed(judged, f"{who} was given {name(given)}, and reached it and no other.")
+
+    message = f"{who} was given {name(given or ())}, but reached {name(reached)}."
+    if not given:
+        message = f"{who} reached {name(reached)}. Its value names no GPU of this node."
+        effect = "Tasks get no GPU of their own."
+    elif set(given).issubset(reached):
+        effect = "Tasks can use each other's GPUs."
+    else:
+        effect = "Tasks start, but cannot use the GPU that they reserved."
+    return _with_fault(judged, _failure(message, effect, node_cause(container, snapshot), of_files))
+
+
+def _failure(message: str, effect: str, cause: Cause | None, of_files: Diagnosis) -> Fault:
+    if cause and cause.code:
+        message += f" The cause is {cause.code}."
+    return Fault("trial-failed", message, effect, (), _remedies(cause, of_files))
+
+
+def _remedies(cause: Cause | None, of_files: Diagnosis) -> tuple[Remedy, ...]:
+    for fault in of_files.faults:
+        if cause and fault.code == cause.code:
+            return fault.remedies
+    if cause and "swarm-gpu-agent doctor" not in cause.fix:  # whoever reads this has run that
+        return (Remedy("check-evidence", cause.fix),)
+    text = _AFTER_THE_OTHERS if of_files.verdict == "faults" else _UNEXPLAINED
+    return (Remedy("check-evidence", text),)
+
+
+def _passed(diagnosis: Diagnosis, words: str) -> Diagnosis:
+    return replace(diagnosis, notes=(*diagnosis.notes, f"A trial passed. {words}"))
+
+
+def _with_fault(diagnosis: Diagnosis, fault: Fault) -> Diagnosis:
+    """Its new steps go last, which keeps the others in their safe order."""
+    faults = {each.code: each for each in diagnosis.faults}
+    alike = [faults[fault.code]] if fault.code in faults else []
+    (faults[fault.code],) = order.merged([*alike, fault])
+    known = {remedy.text for each in diagnosis.faults for remedy in each.remedies}
+    new_steps = [remedy for remedy in fault.remedies if remedy.text not in known]
+    return replace(diagnosis, faults=tuple(faults.values()), steps=(*diagnosis.steps, *new_steps))
