@@ -149,6 +149,16 @@ def test_a_burst_beside_steady_work_goes_to_its_process_once(shared, step):
     assert (found[TRAINER], found[NOTEBOOK]) == ([(True, 10)] * 3, [(True, 10), (False, 10)])
 
 
+def test_the_stand_in_misses_such_a_burst_when_asked_for_the_last_second(shared):
+    shared.driver.burst(NOTEBOOK)
+    handle = pynvml.nvmlDeviceGetHandleByIndex(0)
+
+    def named(since):
+        return [each.pid for each in pynvml.nvmlDeviceGetProcessUtilization(handle, since)]
+
+    assert (named(int((time.time() - 1) * 1e6)), named(0)) == ([TRAINER], [TRAINER, NOTEBOOK])
+
+
 def test_shared_work_that_has_ended_still_goes_to_its_process(shared):
     shared.verdicts(3)
     shared.driver.set_work(TRAINER, 0)

@@ -11,6 +11,7 @@ typedef struct { uint64_t total, free, used; } MemoryInfo;
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } MemoryInfoV2;
 typedef struct { unsigned gpu, memory; } Rates;
 typedef struct { uint64_t stamp, value; } Sample;
+typedef struct { unsigned id, scope; int64_t stamp, latency; int type, status; uint64_t value; } Field;
 typedef struct { unsigned pid; uint64_t stamp; unsigned sm, memory, encoder, decoder; } ProcessSample;
 
 /* ---- Memory ---- */
@@ -196,7 +197,7 @@ int nvmlDeviceGetProcessUtilization(const Gpu *gpu, ProcessSample *out, unsigned
     return found ? SUCCESS : NOT_FOUND;
 }
 
-/* ---- What only other monitors ask for, each charged as the cheapest call that was measured ---- */
+/* ---- What only other monitors ask for. If unmeasured, it costs what the cheapest call does. ---- */
 
 static int sensor(const Gpu *gpu, unsigned *out, unsigned value) {
     charge(70);
@@ -217,3 +218,24 @@ int nvmlDeviceGetPowerManagementLimit(const Gpu *gpu, unsigned *out) { return se
 EXPORT_SENSOR_BY_KIND(nvmlDeviceGetTemperature, 35)
 EXPORT_SENSOR_BY_KIND(nvmlDeviceGetClockInfo, 1980)
 EXPORT_SENSOR_BY_KIND(nvmlDeviceGetPcieThroughput, 0)
+
+int nvmlDeviceGetFieldValues(const Gpu *gpu, int count, Field *fields) {
+    charge(270);
+    TRY(begin_query("sensors", gpu));
+    for (int i = 0; i < count; i++)
+        fields[i].status = NOT_SUPPORTED;
+    return SUCCESS;
+}
+
+/* A missing symbol would have nvitop spend its time on logging tracebacks. */
+#define EXPORT_UNSUPPORTED(symbol) int symbol(void) { return NOT_SUPPORTED; }
+
+EXPORT_UNSUPPORTED(nvmlDeviceGetFanSpeed)
+EXPORT_UNSUPPORTED(nvmlDeviceGetDriverModel)
+EXPORT_UNSUPPORTED(nvmlDeviceGetComputeMode)
+EXPORT_UNSUPPORTED(nvmlDeviceGetDisplayActive)
+EXPORT_UNSUPPORTED(nvmlDeviceGetPerformanceState)
+EXPORT_UNSUPPORTED(nvmlDeviceGetPersistenceMode)
+EXPORT_UNSUPPORTED(nvmlDeviceGetTotalEccErrors)
+EXPORT_UNSUPPORTED(nvmlSystemGetDriverVersion)
+EXPORT_UNSUPPORTED(nvmlSystemGetCudaDriverVersion)
