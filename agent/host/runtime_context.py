@@ -30,19 +30,10 @@ def environment(dockerd_pid: int, service: systemd.Service | None, is_snap: bool
         containerd = systemd.service("containerd.service")
         if containerd is not None and (containerd.main_pid or not pid):
             pid, service = containerd.main_pid, containerd
-    variables = variables_of(pid) or (service.variables if service else {})
+    variables = _variables_of(pid) or (service.variables if service else {})
     defaults = _SNAP_VARIABLES if is_snap else {"PATH": _DEFAULT_PATH}
     kept = {name: text for name, text in variables.items() if not name.startswith(_NOT_INHERITED)}
     return Inherited(defaults | kept, (Path(f"/proc/{pid}"), *(service.files if service else ())))
-
-
-def variables_of(pid: int) -> dict[str, str]:
-    """Empty where there is no such process, or it may not be read."""
-    try:
-        entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
-    except OSError:
-        return {}
-    return {name: text for name, _, text in (entry.partition("=") for entry in entries) if name}
 
 
 def in_user_namespace(dockerd_pid: int) -> bool:
@@ -60,3 +51,12 @@ def _has_own_containerd(dockerd_pid: int) -> bool:
             if "containerd" in map(procfs.name_of, map(int, listing.read_text().split())):
                 return True
     return False
+
+
+def _variables_of(pid: int) -> dict[str, str]:
+    """Empty where there is no such process, or it may not be read."""
+    try:
+        entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    except OSError:
+        return {}
+    return {name: text for name, _, text in (entry.partition("=") for entry in entries) if name}

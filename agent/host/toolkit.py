@@ -59,7 +59,8 @@ class _Reading:
 
     def _load(self, registered: str, trail: Trail) -> Toolkit | None:
         if trail.programs and trail.environment is None:
-            return Toolkit(trail.version, program=registered, lost_at=str(trail.programs[-1]))
+            lost_at, hides = str(trail.programs[-1]), trail.version is not None
+            return Toolkit(None, program=registered, lost_at=lost_at, hides_toolkit=hides)
         environment = self._environment if trail.environment is None else trail.environment
         file = _chosen_file(environment, trail.version) or self._usual_file
         self._watch(file, file.parent)

@@ -98,12 +98,18 @@ class Toolkit:
     lines: dict[str, int] = field(default_factory=dict)  # by dotted key
     unparsable: Unparsable | None = None
     program: str = NVIDIA_RUNTIME  # as it is registered with dockerd
-    lost_at: str = ""  # a program that cannot be followed; the settings are then unknown
+    lost_at: str = ""  # a program that cannot be followed; version and settings are then unknown
+    hides_toolkit: bool = False  # that program does answer as NVIDIA's runtime
     mode_fixed_by: str = ""  # a program that ignores the config's mode
     cdi: CdiSpecs | None = None  # in cdi mode
     keeper: Keeper | None = None  # of its config
     on_tegra: bool = False
     in_user_namespace: bool = False
+
+    @property
+    def answers(self) -> bool:
+        """Whether `program` is known to lead to NVIDIA's runtime."""
+        return self.version is not None or self.hides_toolkit
 
 
 @dataclass(frozen=True)

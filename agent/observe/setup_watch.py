@@ -43,7 +43,7 @@ class SetupWatch:
             self.gaps.append(Gap("dockerd-config", error.cause, error.fix))
         for program in runtime.programs_to_follow(self.dockerd):
             self.toolkit = self._machine.toolkit(program, self.launch)
-            if self.toolkit is None or self.toolkit.version:
+            if self.toolkit is None or self.toolkit.answers:
                 break
         self.kind = resource_kind(config, self.config, engine)
         if engine and engine.default_runtime == RUNTIME_NAME and gate_is_gone:

@@ -113,7 +113,7 @@ KINDS_OF_FAULT = [
     ({"settings": settings({"firewall-backend": "iptables"})}, ""),
     ({"settings": settings({"cluster-store": "consul://x"})}, "swarm-refuses-setting"),
     ({"toml": LEGACY + "[nvidia-container-cli]\nno-cgroups = true", "driver": "systemd", "toolkit": {"in_user_namespace": True}}, ""),
-    ({"toml": "", "toolkit": {"lost_at": "/usr/local/bin/wrapper"}}, "evidence-missing"),
+    ({"toml": "", "toolkit": {"version": None, "lost_at": "/wrapper", "hides_toolkit": True}}, "evidence-missing"),
     (in_cdi_mode(A, B), ""),
     (in_cdi_mode("0", "1", A), "cdi-name-missing"),
     ({"toolkit": {"mode": "cdi", "cdi": CdiSpecs("nvidia.yaml", None)}}, "evidence-missing"),

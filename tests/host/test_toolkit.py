@@ -90,7 +90,8 @@ def test_a_wrapper_can_take_a_variable_away(site, drop):
 def test_what_cannot_be_followed_is_not_guessed(site, script):
     site.write("bin/wrapper", script)
     found = site.read("wrapper")
-    assert (found.lost_at, found.swarm_resource) == (f"{site.folder}/bin/wrapper", ())
+    assert (found.lost_at, found.version) == (f"{site.folder}/bin/wrapper", None)
+    assert found.answers == ("runc" not in script)
 
 
 @pytest.mark.parametrize(("version", "config"), [("1.17.9", "usual"), ("1.18.0", "other")])

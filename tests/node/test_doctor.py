@@ -1,13 +1,21 @@
 """`doctor` against a real dockerd and systemd, which judge whether its steps work."""
 
 import json
+import subprocess
 
+from tests.doctor import obedient
 from tests.node.test_sync import DROP_IN, KEY
+from tests.node.test_would_start import stop_docker
 from tests.rig.agent import Agent, swarm_with_agent
-from tests.rig.toolkit import CONFIG
+from tests.rig.toolkit import CONFIG, SWARM_RESOURCE
 from tests.rig.wait import wait_for
 
 TOML = f"/{CONFIG}"
+# A node lacks e2fsprogs. This sets or clears the kernel's real flag, with FS_IOC_SETFLAGS.
+CHATTR = """#!/usr/bin/python3
+import fcntl, struct, sys
+fcntl.ioctl(open(sys.argv[2]), 0x40086602, struct.pack("l", 0x10 if sys.argv[1] == "+i" else 0))
+"""
 
 
 def examine(agent, *options):
@@ -127,3 +135,102 @@ def test_a_drop_in_counts_before_systemd_has_loaded_it(boot):
     node.write(DROP_IN, f"[Service]\nRestart=no\nExecStart=\n{start} --storage-driver=none\n")
     node.run("sh", "-c", "systemctl daemon-reload; ! systemctl restart docker")
     assert "journalctl" in examine(agent)["evidence-missing"]["fix"]
+
+
+def gets_only_its_gpu(node):
+    uuid = node.driver.gpus[1].uuid
+    task = node.run_container(f"--env={SWARM_RESOURCE}={uuid}")
+    reached = node.reachable(task)
+    node.docker("rm", "--force", task)
+    return reached == {uuid}
+
+
+def test_it_judges_and_fixes_the_config_that_containers_really_get(boot):
+    node, stock = boot(toolkit="1.19.0"), "[nvidia-container-runtime]\n"
+    agent = Agent(node)
+
+    def is_in_force(folder):
+        file = f"{folder}/nvidia-container-runtime/config.toml"
+        assert not gets_only_its_gpu(node)
+        assert examine(agent)["swarm-resource-unset"]["file"] == file
+        assert "hunter2" not in agent.run("snapshot").stdout
+        assert examine(agent, "--fix") == {}
+        assert gets_only_its_gpu(node)
+
+    # containerd starts the runtime, so its variables count, and dockerd's only if it has its own.
+    for unit in ("docker", "containerd"):
+        node.write(f"/opt/{unit}/nvidia-container-runtime/config.toml", stock)
+        variables = f"XDG_CONFIG_HOME=/opt/{unit} HTTPS_PROXY=http://bob:hunter2@proxy"
+        drop_in = f"/etc/systemd/system/{unit}.service.d/site.conf"
+        node.write(drop_in, f"[Service]\nEnvironment={variables}\n")
+    node.run("sh", "-ec", "systemctl daemon-reload; systemctl restart containerd")
+    node.advertise()
+    is_in_force("/opt/containerd")
+
+    node.write("/opt/site/nvidia-container-runtime/config.toml", stock)
+    wrapper = '#!/bin/sh\nXDG_CONFIG_HOME=/opt/site exec nvidia-container-runtime "$@"\n'
+    node.write("/opt/site/run", wrapper)
+    node.run("chmod", "+x", "/opt/site/run")
+    shim = {"runtimeType": "io.containerd.runc.v2", "options": {"BinaryName": "/opt/site/run"}}
+    node.edit_daemon_json(runtimes={"site": shim}, default_runtime="site")
+    node.restart_docker()
+    is_in_force("/opt/site")
+
+    agent.configure(gate={"enabled": True, "next_runtime": "/usr/bin/nvidia-container-runtime.cdi"})
+    agent.run("sync")
+    refused = node.run(
+        "docker", "run", f"--env={SWARM_RESOURCE}={node.driver.gpus[1].uuid}", "cuda", check=False
+    )
+    assert "unresolvable CDI devices" in refused.stderr
+    obedient.follow(node, examine(agent)["cdi-name-missing"]["fix"])
+    assert (examine(agent), gets_only_its_gpu(node)) == ({}, True)
+
+
+def test_a_file_that_cannot_be_replaced_is_named_as_the_cause(boot):
+    node = boot(toolkit="1.19.0")
+    node.set_toolkit("1.19.0", swarm_resource=None)
+    agent = Agent(node)
+    node.write("/usr/local/bin/chattr", CHATTR)
+    node.run("sh", "-ec", f"chmod +x /usr/local/bin/chattr; chattr +i {TOML}")
+    node.run("mount", "--bind", node.daemon_json, node.daemon_json)
+    before = node.run("ls", "-li", "/etc/docker", TOML).stdout
+    found = examine(agent, "--fix")
+    assert "bind-mounted" in found["not-advertised"]["fix"]
+    assert f"chattr -ia {TOML}" in found["swarm-resource-unset"]["fix"]
+    for options in ((), ("--dry-run",)):
+        result = agent.run("sync", *options, check=False)
+        assert (result.returncode, "bind-mounted" in result.stdout) == (1, True)
+    assert node.run("ls", "-li", "/etc/docker", TOML).stdout == before
+    for step in json.loads(agent.run("doctor", "--json", check=False).stdout)["steps"]:
+        obedient.follow(node, step["text"])
+    assert examine(agent) == {}
+
+
+def test_fix_gives_an_old_dockerd_the_runtime_that_only_a_flag_had(boot):
+    node = boot(toolkit="1.19.0", old=True)
+    stop_docker(node, old=True)
+    listed = [f"NVIDIA-GPU={gpu.uuid}" for gpu in node.driver.gpus]
+    node.edit_daemon_json({KEY: listed, "runtimes": None, "default-runtime": None})
+    command = ["dockerd", "--config-file", node.daemon_json]
+    command.append("--add-runtime=nvidia=/usr/bin/nvidia-container-runtime")
+    for expected in (["runtime-not-default"], []):
+        dockerd = node.popen(*command, stderr=subprocess.DEVNULL)
+        wait_for(lambda: node.run("docker", "info", check=False).returncode == 0, "dockerd")
+        assert list(examine(Agent(node), "--fix")) == expected
+        dockerd.terminate()
+        dockerd.wait(timeout=60)
+
+
+def test_the_three_commands_of_the_guide_finish_a_node_that_was_rolled_out(boot):
+    node = boot(toolkit="1.19.0")
+    node.set_toolkit("1.19.0", swarm_resource=None)
+    node.edit_daemon_json(runtimes=None, default_runtime=None)
+    agent = Agent(node)
+    agent.run("install", check=False)
+    agent.run("sync", "--restart-docker")  # as the role does
+    job = node.run_container(image="plain")
+
+    agent.run("doctor", "--fix", check=False)
+    agent.run("sync", "--restart-docker")
+    agent.run("doctor")
+    assert (node.inspect(job)["State"]["Running"], gets_only_its_gpu(node)) == (True, True)

@@ -131,3 +131,22 @@ def test_stopping_the_agent_lets_a_rollback_finish(node):
     node.run("sh", "-c", "echo >/run/go")
     node.run("systemctl", "stop", UNIT, timeout=30)
     assert node.run("systemctl", "is-active", "docker").stdout == "active\n"
+
+
+def test_the_gate_goes_in_and_out_beside_runtimes_that_flags_register(node):
+    flags = "--add-runtime nvidia=/usr/bin/nvidia-container-runtime --add-runtime other=runc"
+    node.write(DROP_IN, f"[Service]\nExecStart=\nExecStart=/usr/sbin/dockerd -H fd:// {flags}\n")
+    node.run("systemctl", "daemon-reload")
+    node.edit_daemon_json(runtimes=None)
+    node.advertise()
+    agent, uuid = Agent(node), node.driver.gpus[1].uuid
+    job = node.run_container("--runtime=other", image="plain")
+    agent.configure(gate={"enabled": True})
+    agent.run("sync")
+    agent.run("doctor")
+    assert node.reachable(node.run_container(f"--env=DOCKER_RESOURCE_NVIDIA-GPU={uuid}")) == {uuid}
+    agent.configure()
+    agent.run("sync")
+    assert node.docker("info", "--format={{.DefaultRuntime}}") == "nvidia"
+    node.docker("restart", job)
+    node.restart_docker()

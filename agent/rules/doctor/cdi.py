@@ -24,19 +24,16 @@ def faults(toolkit: Toolkit, devices: Iterable[str]) -> Iterator[Fault]:
             "Once the toolkit reads Swarm's assignment, a task that gets it fails to start: "
             '"unresolvable CDI devices".',
             (Place(toolkit.cdi.file),),
-            (Remedy("generate-cdi-spec", _how_to_generate(toolkit, toolkit.cdi.file)),),
+            (_generate(toolkit, toolkit.cdi.file),),
         )
 
 
-def _how_to_generate(toolkit: Toolkit, file: str) -> str:
+def _generate(toolkit: Toolkit, file: str) -> Remedy:
     if toolkit.keeper == "snap":
-        return (
-            f"Run `snap set docker nvidia-support.cdi.device-name-strategy=uuid`. {_LOSES_INDEXES}"
-        )
-    if toolkit.keeper == "nixos":
-        return (
-            'Set `hardware.nvidia-container-toolkit.device-name-strategy = "uuid"`. Drain the '
-            f"node, as that restarts dockerd, and run `nixos-rebuild switch`. {_LOSES_INDEXES}"
-        )
+        command = "snap set docker nvidia-support.cdi.device-name-strategy=uuid"
+        return Remedy("generate-cdi-spec", f"Run `{command}`. {_LOSES_INDEXES}")
+    if toolkit.keeper == "nixos":  # where docker.service depends on the spec's generator
+        option = 'hardware.nvidia-container-toolkit.device-name-strategy = "uuid"'
+        return Remedy("generate-cdi-spec", f"Set `{option}`. {_LOSES_INDEXES}", needs="restart")
     names = "--device-name-strategy=index --device-name-strategy=uuid"
-    return f"Run `nvidia-ctk cdi generate {names} --output={file}`."
+    return Remedy("generate-cdi-spec", f"Run `nvidia-ctk cdi generate {names} --output={file}`.")

@@ -34,7 +34,8 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
     if setup is not None and setup.unit.is_edited:
         notes.append(f"systemd has not loaded the edited flags of {setup.unit.name}.")
     if setup is not None and setup.unit.has_failed and not found:
-        fix = f"See `journalctl -u {setup.unit.name}`."
+        journal = f"`journalctl -u {setup.unit.name}`"
+        fix = f"Run {order.start_command(setup)}. If it fails again, see {journal}."
         found.append(_blind("dockerd has failed, and not for a reason that doctor knows.", fix))
     faults = order.merged(found)
     has_tasks = any(map(snapshot.reservation_of, snapshot.containers or ()))
@@ -88,7 +89,11 @@ def _dockerd_faults(snapshot: Snapshot, setup: DockerdSetup, resources: Resource
     found += resources.faults()
     if not setup.unparsable:
         found += runtime.faults(setup, snapshot.engine, snapshot.toolkit)
-    if setup.objection and not any(fault.stops_dockerd for fault in found):
+    if (
+        setup.objection
+        and not setup.unknown_keys
+        and not any(fault.stops_dockerd for fault in found)
+    ):
         found.append(dockerd.objection(setup))
     found += _restart_pending(snapshot, setup)
     return [_with_flags_runtimes(fault, setup) for fault in found]
@@ -137,12 +142,12 @@ def _blind_spots(snapshot: Snapshot) -> Iterator[Fault]:
         yield because("docker", "Docker did not answer.")
     if installed is None:
         yield _blind("The toolkit's config.toml cannot be read.", "Check it, and run as root.")
+    elif installed.hides_toolkit:
+        cause = f"{installed.lost_at} wraps the toolkit in a way that hides which config it reads."
+        yield _blind(cause, "Run `swarm-gpu-agent doctor --try` to see what a task gets.")
     elif installed.installed and installed.version is None:
         fix = f"Check `{installed.program} --version`."
         yield _blind("The toolkit does not tell its version.", fix)
-    elif installed.lost_at:
-        cause = f"{installed.lost_at} wraps the toolkit in a way that hides which config it reads."
-        yield _blind(cause, "Run `swarm-gpu-agent doctor --try`, which needs no config.")
     elif installed.cdi is not None and installed.cdi.names is None:
         cause = f"The CDI spec {installed.cdi.file} cannot be read."
         yield _blind(cause, "Check that it is a file of at most 1 MiB, and run as root.")

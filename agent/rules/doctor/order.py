@@ -52,6 +52,11 @@ def steps(faults: Sequence[Fault], setup: DockerdSetup, has_tasks: bool) -> tupl
     return tuple(sorted(planned, key=lambda remedy: _ORDER.index(remedy.kind)))
 
 
+def start_command(setup: DockerdSetup) -> str:
+    unit = setup.unit.name.removesuffix(".service")
+    return f"`systemctl reset-failed {unit}; systemctl start {unit}`"
+
+
 def _apply(remedies: Sequence[Remedy], setup: DockerdSetup) -> Remedy:
     unit = setup.unit.name.removesuffix(".service")
     edits_unit = setup.unit.is_edited or any(r.kind == "edit-flags" for r in remedies)
@@ -60,8 +65,9 @@ def _apply(remedies: Sequence[Remedy], setup: DockerdSetup) -> Remedy:
         text = "Drain the node, as a restart stops every container. Run `nixos-rebuild switch`."
         return Remedy("apply", text, needs="restart")
     if setup.stopped:
-        command = f"`systemctl reset-failed {unit}; systemctl start {unit}`"
-        return Remedy("apply", f"Start dockerd: run {first}{command}.", needs="restart")
+        return Remedy(
+            "apply", f"Start dockerd: run {first}{start_command(setup)}.", needs="restart"
+        )
     if all(remedy.needs != "restart" for remedy in remedies):
         # The snap's unit has no command to reload it.
         verb = "kill --kill-who=main --signal=HUP" if setup.unit.name == SNAP_UNIT else "reload"

@@ -104,9 +104,11 @@ class Resources:
             text = f"In {file}, make the --{offer.FLAG} flags list {wanted}"
             return Remedy("edit-flags", text, needs="restart")
         edits = [Edit((offer.KEY,), list(resources))]
-        if not (self._in_file or self._in_flags):
-            edits += [Edit(stray.path) for stray in self._strays]
         text = f'In {setup.file}, make "{offer.KEY}" list {wanted}'
+        if not (self._in_file or self._in_flags):
+            for stray in self._strays:
+                edits.append(Edit(stray.path))
+                text += f' Remove "{".".join(stray.path)}".'
         by_hand = bool(lost_kinds) or not self._is_list_of_strings
         return Remedy("edit-daemon-json", text, tuple(edits), "restart", by_hand=by_hand)
 

@@ -31,7 +31,7 @@ def is_gated(setup: DockerdSetup | None, engine: Engine | None) -> bool:
 
 def nvidia_runtimes(setup: DockerdSetup, toolkit: Toolkit | None = None) -> dict[str, str]:
     """Their programs by name, the default first. One named nvidia may be a site's own wrapper."""
-    answers_as_nvidia = toolkit.program if toolkit and toolkit.version else None
+    answers_as_nvidia = toolkit.program if toolkit and toolkit.answers else None
 
     def is_nvidia(name: str, program: str) -> bool:
         file = PurePath(program).name

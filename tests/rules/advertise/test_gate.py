@@ -132,7 +132,7 @@ def test_declared_sharing_is_not_drift(one, other, shared):
 
 def test_with_the_gate_on_a_replacement_will_be_right():
     seen = judge(*PILE_UP, container("z.1", [1]), toolkit=BAD_TOOLKIT, engine=GATED)
-    assert [decision.step for decision in preview(seen, config().respond)] == ["replace"]
+    assert [decision.step for decision in preview(seen, config())] == ["replace"]
 
 
 def test_who_bypasses_the_gate_and_who_deny_would_hit():
