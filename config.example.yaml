@@ -4,6 +4,7 @@
 resource_kind: null        # the kind that this node already advertises, else NVIDIA-GPU
 
 gpus:
+  kinds: {}                # such as {H100: {model: "*H100*"}, BIG: {min_memory: 70GiB}}; the first match wins
   exclude: []              # full UUIDs, from `nvidia-smi -L`, that nobody is offered
   lease: []                # UUIDs kept from Swarm, for GPU_LEASE; or all
   replicas: 1              # Swarm tasks for each GPU; above 1 needs the gate
@@ -12,6 +13,8 @@ mig:
   resource_kind: null      # a kind of their own for MIG instances; else that of whole GPUs
 
 advertise:
+  values: uuids            # or count: Swarm gets a number, and the gate picks the GPUs
+  labels: false            # true: engine labels describe the GPUs, for constraints
   write: true              # false: another tool owns daemon.json, so only compare
   restart_docker: never    # or when-idle: no running container, and not a manager
 
@@ -67,6 +70,11 @@ alerts:
 
 metrics:
   listen: 127.0.0.1:29835  # 0.0.0.0:29835 for a Prometheus elsewhere; off for none
+
+cluster:
+  token_file: null         # with it, `cluster` commands can read this node's documents
+  port: 29835              # where the other agents listen
+  withhold: false          # on managers: keep Swarm from booking faulty and cordoned GPUs
 
 docker:
   socket: /var/run/docker.sock

@@ -7,11 +7,17 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from agent.allocation.assignment import canonical, is_full_uuid
+from agent.allocation.sizes import parse_size
 from agent.durations import parse_duration
 
 
 def _seconds(value: object) -> float:
     return parse_duration(str(value))
+
+
+def _size(value: object) -> int:
+    """A snapshot's config has it in bytes."""
+    return value if isinstance(value, int) else parse_size(str(value))
 
 
 def _period(seconds: float) -> float:
@@ -122,7 +128,16 @@ class Section(BaseModel):
         return {k: v for k, v in data.items() if v is not None or k not in never_null}
 
 
+class KindRule(Section):
+    """Which GPUs go under a kind. All that is given must hold."""
+
+    model: str | None = None
+    min_memory: Annotated[int, BeforeValidator(_size)] | None = None
+    mig_profile: str | None = None
+
+
 class Gpus(Section):
+    kinds: dict[Kind, KindRule] = {}
     exclude: tuple[Uuid, ...] = ()
     lease: Annotated[tuple[UuidOrAll, ...], BeforeValidator(_all_as_list)] = ()
     replicas: Annotated[int, Field(ge=1, le=64)] = 1
@@ -137,6 +152,8 @@ class Mig(Section):
 
 class Advertise(Section):
     write: bool = True
+    values: Annotated[Literal["uuids", "count"], AnyCase] = "uuids"
+    labels: bool = False
     restart_docker: Annotated[Literal["never", "when-idle"], AnyCase] = "never"
 
 
@@ -234,6 +251,12 @@ class Metrics(Section):
     listen: Annotated[str | None, AfterValidator(_listen)] = "127.0.0.1:29835"
 
 
+class Cluster(Section):
+    token_file: AbsolutePath | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] = 29835
+    withhold: bool = False
+
+
 class Docker(Section):
     socket: Annotated[AbsolutePath, BeforeValidator(_socket_path)] = Path("/var/run/docker.sock")
     unit: str = "docker.service"
@@ -264,6 +287,7 @@ class Config(Section):
     usage: Usage = Usage.model_construct()
     alerts: Alerts = Alerts.model_construct()
     metrics: Metrics = Metrics.model_construct()
+    cluster: Cluster = Cluster.model_construct()
     docker: Docker = Docker.model_construct()
     nvml: Nvml = Nvml.model_construct()
     paths: Paths = Paths.model_construct()
@@ -280,4 +304,6 @@ class Config(Section):
             raise ValueError("gpus.replicas above 1 needs gate.enabled: true")
         if not self.gate.enabled and self.verify.unreserved == "deny":
             raise ValueError("verify.unreserved: deny needs gate.enabled: true")
+        if not self.gate.enabled and self.advertise.values == "count":
+            raise ValueError("advertise.values: count needs gate.enabled: true")
         return self

@@ -15,7 +15,7 @@ EXAMPLE = (ROOT / "config.example.yaml").read_text()
 
 def dotted_keys(mapping, prefix=""):
     for key, value in mapping.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value:
             yield from dotted_keys(value, f"{prefix}{key}.")
         else:
             yield prefix + key
@@ -82,6 +82,8 @@ def test_files_as_editors_save_them(tmp_path, data):
         ("docker:\n  socket: tcp://manager:2375", "local Unix socket"),
         ("gpus: {replicas: 2}", "gpus.replicas above 1 needs gate.enabled: true"),
         ("verify: {unreserved: deny}", "deny needs gate.enabled: true"),
+        ("advertise: {values: count}", "count needs gate.enabled: true"),
+        ("gpus: {kinds: {BIG: {min_memory: 80}}}", "'80' must be a size such as 40GiB"),
         ("metrics: {listen: 9100}", "is not HOST:PORT"),
         ("metrics: {listen: 'a..b:1'}", "'a..b' is no address or host name"),
         ("metrics: {listen: 'http://a:1'}", "is no address or host name"),

@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from agent.allocation import assignment
+from agent.allocation.sizes import parse_size
 
 LEASE, LEASE_NAME, LEASE_MIN_MEMORY = "GPU_LEASE", "GPU_LEASE_NAME", "GPU_LEASE_MIN_MEMORY"
-# As in Docker's --memory, a bare G is a GiB.
-_BYTES = {"mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30, "mi": 2**20, "gi": 2**30}
-_BYTES |= {"mib": 2**20, "gib": 2**30}
 
 
 class RefusedError(Exception):
@@ -69,7 +67,7 @@ def parse_reservation(environment: Mapping[str, str], variable: str = "") -> Res
 
 
 def _bytes(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.lower())
-    if match is None or match[2] not in _BYTES:
-        raise RefusedError(f"{LEASE_MIN_MEMORY}={text[:40]!r} must be a size such as 40GiB")
-    return int(float(match[1]) * _BYTES[match[2]])
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise RefusedError(f"{LEASE_MIN_MEMORY}={error}") from None
