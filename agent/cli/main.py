@@ -1,5 +1,6 @@
 """The command line: options, and the way from an error to an exit code."""
 
+import functools
 import sys
 import time
 from pathlib import Path
@@ -80,12 +81,33 @@ def sync(config_file: Path | None, dry_run: bool, print_keys: bool, restart_dock
 @cli.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 @click.option("--from", "source", type=_FILE, metavar="FILE", help="Judge a saved snapshot.")
+@click.option("--watch", is_flag=True, help="Keep the screen live, until q or Ctrl-C.")
 @click.pass_obj
-def status(config_file: Path | None, as_json: bool, source: Path | None) -> None:
-    """Show who was assigned, can reach and uses each GPU."""
+def status(config_file: Path | None, as_json: bool, source: Path | None, watch: bool) -> None:
+    """Show each GPU's state, and who was assigned, can reach and uses it."""
+    if watch and as_json:
+        raise click.UsageError("--watch draws a screen, so it cannot go with --json.")
+    if watch and source:
+        raise click.UsageError("A snapshot never changes, so --watch cannot go with --from.")
+    if watch:
+        _watch(config_file)
+        return
     from agent.cli.status import show_status
 
-    sys.exit(show_status(_load_unless_saved(config_file, source), as_json=as_json, source=source))
+    load = functools.partial(_load_unless_saved, config_file, source)
+    sys.exit(show_status(config_file, load, as_json=as_json, source=source))
+
+
+def _watch(config_file: Path | None) -> None:
+    from agent.host.terminal import can_redraw
+
+    if not can_redraw():
+        raise click.UsageError(
+            "--watch needs a terminal. Over ssh, pass -t; in a script, repeat `status --json`."
+        )
+    from agent.cli.watch import watch_status
+
+    watch_status(config_file)
 
 
 @cli.command()
@@ -124,7 +146,7 @@ def doctor(
 @click.pass_obj
 def snapshot(config_file: Path | None) -> None:
     """Print the node as JSON, for a bug report."""
-    from agent.cli.status import print_snapshot
+    from agent.cli.own_look import print_snapshot
 
     print_snapshot(_load(config_file))
 

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from agent.errors import AgentError, Exit
-from agent.host.config_source import WatchedConfig
+from agent.host.watched_config import WatchedConfig
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 

@@ -1,40 +1,49 @@
-"""`status` and `snapshot`: one look at the node, with no daemon."""
+"""`status`: the daemon's document if it gives one, else that of a look of its own.
+
+A look of its own needs pydantic and the Docker SDK, whose import takes longer than the daemon's
+whole answer. So they are imported only then.
+"""
 
 import json
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from agent.config import Config
 from agent.errors import Exit
-from agent.host import snapshot_file
-from agent.observe.look import recall_or_look
-from agent.phrases import listing
-from agent.report.documents import status_document
-from agent.report.table import print_status
-from agent.rules.doctor.examine import examine
-from agent.rules.respond.policy import preview
-from agent.rules.verify.assess import assess
-from agent.rules.verify.redact import redacted
+from agent.host.config_source import find_config
+from agent.host.status_socket import DeclinedError, Question, path_for
+from agent.report.say import say
+
+if TYPE_CHECKING:
+    from agent.config import Config
 
 _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 
 
-def show_status(config: Config, *, as_json: bool, source: Path | None) -> Exit:
-    snapshot, config = recall_or_look(source, config)
-    assessment = assess(snapshot, config)
-    explained = {finding.cause for finding in assessment.findings}
-    faults = examine(snapshot, config).beyond_findings
-    if codes := [fault.code for fault in faults if fault.code not in explained]:
-        note = f"The set-up has faults: {listing(codes)}. See `swarm-gpu-agent doctor`."
-        assessment = replace(assessment, notes=(*assessment.notes, note))
-    decisions = preview(assessment, config) if config.respond.action != "alert" else ()
-    if as_json:
-        print(json.dumps(status_document(assessment, decisions), indent=2))
-    else:
-        print_status(assessment, decisions=decisions)
-    return _EXITS[assessment.verdict]
+def show_status(
+    given: Path | None, load: Callable[[], "Config"], *, as_json: bool, source: Path | None
+) -> Exit:
+    question = None if source else Question(path_for(find_config(given)))
+    show = _print_json
+    if not as_json:
+        from agent.report.status_screen import draw_status as show  # while the daemon looks
+
+    status = _from_daemon(question) if question else None
+    if status is None:
+        from agent.cli.own_look import live_status, saved_status
+
+        status = saved_status(source, load()) if source else live_status(load())
+    show(status)
+    return _EXITS[status["verdict"]]
 
 
-def print_snapshot(config: Config) -> None:
-    snapshot, _ = recall_or_look(None, config, thorough=True)
-    print(snapshot_file.dumps(redacted(snapshot, config), config))
+def _from_daemon(question: Question) -> dict[str, Any] | None:
+    try:
+        return question.answer()
+    except DeclinedError as why:
+        say(f"The daemon {why}, so `status` looks for itself.", err=True)
+        return None
+
+
+def _print_json(status: Mapping[str, Any]) -> None:
+    print(json.dumps(status, indent=2))

@@ -18,11 +18,12 @@ from agent.daemon.loop import Daemon
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS, SimulatedNode
 from agent.errors import AgentError
+from agent.model.activity import Activity
 from agent.model.judged import Assessment
+from agent.observe.status import describe
 from agent.report import log
 from agent.report.screen import WIDTH
-from agent.report.table import print_status
-from agent.rules.respond.policy import preview
+from agent.report.status_screen import draw_status
 
 
 def tell() -> None:
@@ -109,7 +110,7 @@ class _Stage:
 
     def show(self, seen: Assessment) -> None:
         click.echo("\n$ swarm-gpu-agent status")
-        print_status(seen, decisions=preview(seen, self._config()))
+        draw_status(describe(seen, Activity(), self._config()))
 
     def _config(self) -> Config:
         return Config.model_validate(self._settings)

@@ -1,29 +1,52 @@
 """The JSON that programs rely on. Keys may be added here, never renamed or removed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
 from agent.allocation.formats import Claim
+from agent.model.activity import Activity, Holder
 from agent.model.judged import Assessment, Decision, Finding, Workload
-from agent.model.seen import Gpu
+from agent.model.load import GpuLoad, ProcessLoad
+from agent.model.seen import Gpu, Snapshot
+from agent.model.standing import Standing
 from agent.model.stored import Ledger, Pause
+from agent.report.remarks import remarks_on
 
 SCHEMA = 1
 
 
-def status_document(assessment: Assessment, decisions: Sequence[Decision] = ()) -> dict[str, Any]:
+def status_document(
+    assessment: Assessment,
+    decisions: Sequence[Decision] = (),
+    standings: Mapping[str, Standing] | None = None,
+    activity: Activity | None = None,
+) -> dict[str, Any]:
+    """All that the `status` screen is drawn from. What is left out here is unknown there."""
     snapshot = assessment.snapshot
+    standings, activity = standings or {}, activity or Activity()
     return {
         "schema": SCHEMA,
         "verdict": assessment.verdict,
         "node": snapshot.node,
+        "time": timestamp(snapshot.taken_at),
         "resource_kind": snapshot.kind,
         "platform": "wsl" if snapshot.wsl else "linux",
-        "gpus": list(map(_gpu, snapshot.gpus)),
-        "containers": [_container(workload, assessment) for workload in assessment.workloads],
+        "gpus": [
+            _gpu(gpu, standings.get(gpu.uuid, Standing()))
+            | _load(gpu, snapshot, activity.load.get(gpu.uuid, GpuLoad()))
+            for gpu in snapshot.gpus
+        ],
+        "containers_known": snapshot.containers is not None,
+        "containers": [
+            _container(workload, assessment) | _holder(activity.holders.get(workload.container.id))
+            for workload in assessment.workloads
+        ],
         "findings": [finding_document(finding) for finding in assessment.findings],
         "notes": list(assessment.notes),
+        "remarks": [
+            {"label": label, "text": text} for label, text in remarks_on(assessment, decisions)
+        ],
         "paused": snapshot.pause is not None,
         "paused_until": pause_document(snapshot.pause)["until"] if snapshot.pause else "",
         **_ledger(snapshot.ledger),
@@ -78,10 +101,51 @@ def claim_document(claim: Claim) -> dict[str, Any]:
     }
 
 
-def _gpu(gpu: Gpu) -> dict[str, Any]:
+def _gpu(gpu: Gpu, standing: Standing) -> dict[str, Any]:
     keys = ("parent", "index", "gpu_instance", "compute_instance")
-    mig = {key: getattr(gpu.mig, key) for key in keys} if gpu.mig else {}
-    return {"uuid": gpu.uuid, "index": gpu.index, "minor": gpu.minor, "name": gpu.name, "mig": mig}
+    return {
+        "uuid": gpu.uuid,
+        "index": gpu.index,
+        "number": gpu.number,
+        "minor": gpu.minor,
+        "name": gpu.name,
+        "mig": {key: getattr(gpu.mig, key) for key in keys} if gpu.mig else {},
+        "awaits_instances": gpu.mig_enabled,
+        "state": standing.state,
+        "kind": standing.kind,
+        "for_lease": standing.for_lease,
+        "memory_bytes": gpu.memory_bytes,
+    }
+
+
+def _load(gpu: Gpu, snapshot: Snapshot, load: GpuLoad) -> dict[str, Any]:
+    processes = [
+        {
+            "pid": use.pid,
+            "name": use.process,
+            "container": None if snapshot.containers is None else use.container,
+            "memory_bytes": load.processes.get(use.pid, ProcessLoad()).memory_bytes,
+        }
+        for use in snapshot.uses
+        if use.gpu == gpu.uuid
+    ]
+    return {
+        "memory_used_bytes": load.memory_used_bytes,
+        "utilization": load.utilization,
+        "processes": processes if gpu.uuid in snapshot.use_known else None,
+    }
+
+
+def _holder(holder: Holder | None) -> dict[str, Any]:
+    if holder is None:
+        return dict.fromkeys(("stack", "owner", "gpu_memory_bytes", "held_since", "idle_seconds"))
+    return {
+        "stack": holder.account.stack,
+        "owner": holder.account.owner,
+        "gpu_memory_bytes": holder.gpu_memory_bytes,
+        "held_since": None if holder.held_since is None else timestamp(holder.held_since),
+        "idle_seconds": None if holder.idle_seconds is None else round(holder.idle_seconds, 1),
+    }
 
 
 def _ledger(ledger: Ledger | None) -> dict[str, Any]:

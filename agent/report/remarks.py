@@ -1,4 +1,4 @@
-"""The lines under the findings in `status`: the gate's choices, the pause, and restarts."""
+"""The last lines of `status`: the gate's choices, the pause, and restarts."""
 
 from collections.abc import Iterator, Sequence
 

@@ -25,15 +25,24 @@ STYLES = {
 
 def show(blocks: Iterable[RenderableType], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
+    print("\n".join(render(blocks, console_for(stream))), file=stream, flush=True)
+
+
+def console_for(stream: TextIO) -> Console:
+    """As wide as the terminal is now, up to WIDTH."""
     coloured = stream.isatty() and not os.environ.get("NO_COLOR")
     console = Console(file=stream, color_system="auto" if coloured else None)
     console.width = min(console.width, WIDTH) if stream.isatty() else WIDTH
+    return console
+
+
+def render(blocks: Iterable[RenderableType], console: Console) -> list[str]:
+    """The lines, with an empty one between blocks."""
     with console.capture() as capture:
         for block in blocks:
             console.print(block)
             console.print()
-    lines = (line.rstrip() for line in capture.get().rstrip().split("\n"))
-    print("\n".join(lines), file=stream, flush=True)
+    return [line.rstrip() for line in capture.get().rstrip().split("\n")]
 
 
 def labelled(rows: Iterable[tuple[Text, Text]]) -> Table:

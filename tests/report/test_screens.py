@@ -1,17 +1,42 @@
 import io
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 
+from agent.allocation.formats import Claim
+from agent.model.activity import Account, Activity, Holder
+from agent.model.load import GpuLoad, ProcessLoad
+from agent.model.stored import Xid
+from agent.observe.status import describe
 from agent.report import log
 from agent.report.documents import status_document
-from agent.report.table import print_status
+from agent.report.status_screen import draw_status
 from agent.rules.verify.assess import assess
-from tests.scenes import BAD_TOOLKIT, PILE_UP, A, B, config, container, id_of, judge, use
+from tests.scenes import (
+    BAD_TOOLKIT,
+    GPUS,
+    PILE_UP,
+    SMALL,
+    SPLIT,
+    UNSPLIT,
+    A,
+    B,
+    C,
+    D,
+    config,
+    container,
+    having,
+    id_of,
+    judge,
+    pid_of,
+    use,
+)
 from tests.strategies import snapshots
 
 HOSTILE = "[red]\x1b[2J\n:smile:"
+GIB, NOW = 2**30, 1_800_000_000
 
 
 class Terminal(io.StringIO):
@@ -19,19 +44,104 @@ class Terminal(io.StringIO):
         return True
 
 
-def screen(assessment, stream=None):
+def document(assessment, activity=None, **settings):
+    """By way of JSON, as from the daemon."""
+    return json.loads(json.dumps(describe(assessment, activity or Activity(), config(**settings))))
+
+
+def screen(assessment, stream=None, activity=None, **settings):
     stream = stream or io.StringIO()
-    print_status(assessment, stream)
+    draw_status(document(assessment, activity, **settings), stream)
     return stream.getvalue()
 
 
+def rows_of(text):
+    return [" ".join(row.split()) for row in text.splitlines()]
+
+
+def notebook():
+    """Asleep on 70 GiB for three hours, of the five that it has held its GPU."""
+    seen = judge(container("lab.1", [0]), use("lab.1", 0), taken_at=NOW)
+    load = {A: GpuLoad(71 * GIB, 0, processes={pid_of("lab.1"): ProcessLoad(70 * GIB)})}
+    holder = Holder(Account("ml", "lab", "ada"), 70 * GIB, NOW - 5 * 3600 - 7, 3 * 3600)
+    return seen, Activity(load | {B: GpuLoad(2**20, 0)}, {id_of("lab.1"): holder})
+
+
 def test_the_offender_and_the_victim_are_plain():
-    rows = [" ".join(row.split()) for row in screen(judge(*PILE_UP)).splitlines()]
-    assert rows[0] == "node-1: DRIFT (1 critical, 2 warnings)"
-    assert "0 GPU-aaaaaaaa H100 80GB HBM3 train.1 train.1, train.2 (!)" in rows
-    assert "1 GPU-bbbbbbbb H100 80GB HBM3 train.2 idle" in rows
-    assert f"train.1 {id_of('train.1')[:12]} 0 0,1 0 VICTIM, over-exposed" in rows
-    assert f"train.2 {id_of('train.2')[:12]} 1 0,1 0 WRONG-GPU, over-exposed" in rows
+    rows = rows_of(screen(judge(*PILE_UP)))
+    assert rows[0] == "node-1: DRIFT (1 critical, 2 warnings) 4 GPUs: 2 held, 2 free"
+    assert rows[2].startswith("wrong-gpu train.2")
+    assert "0 GPU-aaaaaaaa H100 80GB HBM3 held ?/80G ? train.1, train.2 (!)" in rows
+    assert "1 GPU-bbbbbbbb H100 80GB HBM3 held ?/80G ? train.2 (no process)" in rows
+    assert f"train.1 {id_of('train.1')[:12]} 0 0,1 0 VICTIM, over-exposed ? ? ?" in rows
+    assert f"train.2 {id_of('train.2')[:12]} 1 0,1 0 WRONG-GPU, over-exposed ? ? ?" in rows
+
+
+def test_a_sleeping_notebook_does_not_look_like_a_training_run():
+    seen, activity = notebook()
+    rows = rows_of(screen(seen, activity=activity))
+    assert "0 GPU-aaaaaaaa H100 80GB HBM3 held 71G/80G 0% lab.1" in rows
+    assert "1 GPU-bbbbbbbb H100 80GB HBM3 free 1M/80G 0% -" in rows
+    assert f"lab.1 {id_of('lab.1')[:12]} ada 0 0 0 ok 70G 5h 3h" in rows
+
+
+def test_the_document_has_the_figures_and_null_for_the_unknown():
+    status = document(*notebook())
+    gpu = {"state": "held", "kind": "NVIDIA-GPU", "memory_bytes": 80 * GIB, "utilization": 0}
+    assert (gpu | {"memory_used_bytes": 71 * GIB}).items() <= status["gpus"][0].items()
+    assert status["gpus"][0]["processes"][0]["memory_bytes"] == 70 * GIB
+    assert (status["gpus"][2]["memory_used_bytes"], status["gpus"][2]["utilization"]) == (
+        None,
+        None,
+    )
+    holder = {"stack": "ml", "owner": "ada", "gpu_memory_bytes": 70 * GIB, "idle_seconds": 10800}
+    assert holder.items() <= status["containers"][0].items()
+    assert status["containers"][0]["held_since"] == "2027-01-15T02:59:53.000Z"
+
+
+def test_no_gpu_that_swarm_cannot_book_looks_free():
+    gpus = {"exclude": [B], "lease": [C, D]}
+    lessee = container("x", reach=[3], claim=Claim("lease", (D,)))
+    seen = judge(lessee, xids=(Xid(GPUS[0].bus_id, 79, 1),), settings={"gpus": gpus})
+    rows = rows_of(screen(seen, gpus=gpus))
+    states = [row.split()[5] for row in rows if "H100" in row]
+    assert states == ["FAULTY", "excluded", "for-lease", "leased"]
+    assert rows[0].endswith("4 GPUs: 1 faulty, 1 excluded, 1 for-lease, 1 leased")
+
+
+def test_mig_instances_go_by_their_profile():
+    assert f"0:1 {SMALL.uuid[:12]} MIG 1g.10gb free ?/10G ? -" in rows_of(
+        screen(judge(**having(SPLIT)))
+    )
+    assert "excluded ?/80G ? no MIG instances" in " ".join(screen(judge(**having(UNSPLIT))).split())
+
+
+@pytest.mark.parametrize("count", [8, 56])
+def test_a_full_node_with_long_names_loses_no_figure(count):
+    model = "NVIDIA RTX PRO 6000 Blackwell Server Edition"
+    gpus = [
+        replace(GPUS[0], uuid=f"GPU-{n:08x}{A[12:]}", index=n, minor=n, name=model)
+        for n in range(count)
+    ]
+    tasks = [container(f"{'research_finetune-' * 4}.{g.index}", g.uuid) for g in gpus]
+    holder = Holder(Account("", "", "someone.with.a.name@example.org"), 70 * GIB, 0, 86340)
+    activity = Activity(
+        {gpu.uuid: GpuLoad(int(70.5 * GIB), 100) for gpu in gpus},
+        {task.id: holder for task in tasks},
+    )
+    seen = judge(*tasks, **having(tuple(gpus)), taken_at=100 * 86400 - 3600)
+    text = screen(seen, activity=activity)
+    assert max(map(len, text.splitlines())) <= 100
+    words = " ".join(text.split())
+    assert words.count("held 70.5G/80G 100%") == words.count("70G 99d23h 23h59m") == count
+
+
+def test_a_verdict_that_has_scrolled_away_is_repeated(monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    for height, count in (("10", 2), ("60", 1)):
+        monkeypatch.setenv("LINES", height)
+        assert screen(judge(*PILE_UP), Terminal()).count("node-1: DRIFT") == count
 
 
 def test_a_shared_next_step_stands_once():
@@ -41,7 +151,9 @@ def test_a_shared_next_step_stands_once():
 def test_unknown_is_never_shown_as_idle_or_ok():
     text = screen(judge(container("t.1", [0], reach=None), use_known=()))
     assert "idle" not in text
-    assert " ".join(text.split()).endswith("0 ? ? unknown")
+    assert "free" not in text
+    assert "1 GPU-bbbbbbbb H100 80GB HBM3 ? ?/80G ? ?" in rows_of(text)
+    assert rows_of(text)[-1].endswith("0 ? ? unknown ? ? ?")
 
 
 @settings(max_examples=25)
@@ -57,8 +169,9 @@ def test_long_names_fold_rather_than_vanish():
 
 
 def test_names_stay_text():
-    text = screen(judge(use(None, 0, HOSTILE)))
-    assert "[red]\\x1b[2J\\n:smile:" in text
+    seen = judge(use(None, 0, HOSTILE), container("t.1", [1]))
+    text = screen(seen, activity=Activity(holders={id_of("t.1"): Holder(Account("", "", HOSTILE))}))
+    assert text.count("[red]\\x1b[2J\\n:smile:") == 3  # in the finding, as a user, as an owner
     assert "\x1b" not in text
 
 
