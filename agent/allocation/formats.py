@@ -98,7 +98,7 @@ def load_inventory(data: bytes) -> Inventory:
         cards = tuple(Card(**_known(card, Card._fields)) for card in fields["cards"])
         cards = tuple(card._replace(caps=tuple(card.caps)) for card in cards)
         scores = tuple(map(tuple, fields["scores"]))
-        if not cards or [len(row) for row in scores] != [len(cards)] * len(cards):
+        if [len(row) for row in scores] != [len(cards)] * len(cards):
             raise ValueError("not a whole inventory")
         return Inventory(fields["variable"], fields["placement"], cards, scores)
     except (KeyError, TypeError, AttributeError) as error:

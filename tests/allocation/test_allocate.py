@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.allocation.allocate import allocate
-from agent.allocation.formats import Card, Claim, Inventory
+from agent.allocation.formats import Card, Claim, Inventory, dump_inventory, load_inventory
 from agent.allocation.request import RefusedError, parse_request
 from tests.allocation.hosts import scores_of
 from tests.scenes import GONE, UUIDS, VARIABLE, A, B, C, D
@@ -155,3 +155,9 @@ def test_no_order_of_creates_books_a_gpu_twice(placement, sequence):
             on_it = [each for each in holders.values() if gpu in each.gpus]
             replicas = count <= 2 and all(each.shared for each in on_it)
             assert count == 1 or replicas or all(each.name == "x" for each in on_it)
+
+
+def test_an_inventory_may_have_no_cards():
+    """As that of a GPU in MIG mode has, until its instances are made."""
+    empty = Inventory(VARIABLE, "swarm", (), ())
+    assert load_inventory(dump_inventory(empty)) == empty
