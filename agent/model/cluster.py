@@ -1,0 +1,207 @@
+"""A swarm as a manager sees it, and what each node's agent adds. Times are seconds since 1970."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from agent.model.standing import State
+
+WITHHELD_LABEL = "swarm-gpu-agent.withheld"
+STACK_LABEL = "com.docker.stack.namespace"
+
+Mode = Literal["replicated", "global", "replicated-job", "global-job"]
+AgentState = Literal["ok", "unreachable", "refused", "none"]
+
+_BEFORE_ASSIGNMENT = ("new", "allocated", "pending")
+_HOLDING = ("assigned", "accepted", "preparing", "ready", "starting", "running")
+_WANTED = ("ready", "running", "complete")  # a job's tasks are desired to be complete
+
+
+@dataclass(frozen=True)
+class Amount:
+    """So much of one kind of generic resource."""
+
+    count: int = 0
+    values: tuple[str, ...] = ()  # UUIDs or their replicas; none if the kind is a bare count
+
+
+@dataclass(frozen=True)
+class Platform:
+    os: str = ""
+    architecture: str = ""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """All that the scheduler asks of a node for one task."""
+
+    resources: dict[str, int] = field(default_factory=dict)  # by kind; 0 takes all that are free
+    named: tuple[str, ...] = ()  # KIND=value, which the API accepts and no node can satisfy
+    nano_cpus: int = 0
+    memory_bytes: int = 0
+    constraints: tuple[str, ...] = ()
+    platforms: tuple[Platform, ...] = ()  # any of them; none means any at all
+    host_ports: tuple[str, ...] = ()  # as in 8080/tcp
+    max_per_node: int = 0  # 0: no limit
+
+
+@dataclass(frozen=True)
+class SwarmNode:
+    id: str
+    hostname: str
+    address: str = ""  # where other machines reach it; empty if the manager does not know
+    ip: str = ""  # what `node.ip` is compared with, which for a manager can be 0.0.0.0
+    role: str = "worker"  # or manager
+    leader: bool = False
+    availability: str = "active"  # or pause, drain
+    state: str = "ready"  # or down, disconnected, unknown
+    engine_version: str = ""
+    platform: Platform = Platform()
+    labels: dict[str, str] = field(default_factory=dict)
+    engine_labels: dict[str, str] = field(default_factory=dict)
+    nano_cpus: int = 0
+    memory_bytes: int = 0
+    resources: dict[str, Amount] = field(default_factory=dict)  # by kind, whose case matters
+    updated_at: float = 0.0
+
+    @property
+    def takes_tasks(self) -> bool:
+        return self.state == "ready" and self.availability == "active"
+
+
+@dataclass(frozen=True)
+class Service:
+    id: str
+    name: str
+    needs: Needs = Needs()
+    mode: Mode = "replicated"
+    replicas: int | None = 1  # None in the global modes; for a job, how many run at once
+    labels: dict[str, str] = field(default_factory=dict)
+    container_labels: dict[str, str] = field(default_factory=dict)
+    version: int = 0  # an update must name it, and fails if another came first
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    was_updated: bool = False  # its spec has been replaced at least once
+    start_first: bool = False  # an update starts the new task before it stops the old
+    update_state: str = ""  # updating, paused, completed, or rollback_ started, paused, completed
+    update_started_at: float = 0.0
+
+    @property
+    def stack(self) -> str:
+        return self.labels.get(STACK_LABEL, "")
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Its tasks run nothing, and keep Swarm from booking GPUs that are out of service."""
+        return WITHHELD_LABEL in self.labels
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    service_id: str
+    name: str  # as `docker service ps` shows it: train.2, or in the global modes train.NODE_ID
+    slot: int = 0
+    node_id: str = ""  # a global service's task has one even while it waits
+    state: str = "pending"
+    desired_state: str = "running"
+    needs: Needs = Needs()  # those of its own day, which the service may have changed since
+    assigned: dict[str, Amount] = field(default_factory=dict)  # by kind; an ended task keeps them
+    error: str = ""
+    container_id: str = ""
+    exit_code: int | None = None
+    created_at: float = 0.0
+    state_since: float = 0.0
+    outdated: bool = False  # the next update of its service, however small, replaces it
+
+    @property
+    def holds(self) -> bool:
+        """Whether Swarm counts it against its node, which it does whatever the desired state."""
+        return self.state in _HOLDING
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.desired_state in _WANTED
+
+    @property
+    def waits(self) -> bool:
+        """For the scheduler to find it room."""
+        return self.state in _BEFORE_ASSIGNMENT and self.is_wanted
+
+
+@dataclass(frozen=True)
+class Swarm:
+    nodes: tuple[SwarmNode, ...] = ()  # by hostname
+    services: tuple[Service, ...] = ()  # by name
+    tasks: tuple[Task, ...] = ()  # oldest first, with those that have ended
+    taken_at: float = field(default=0.0, compare=False)
+
+    def node(self, node_id: str) -> SwarmNode | None:
+        return self._nodes.get(node_id)
+
+    def service(self, service_id: str) -> Service | None:
+        """None for that of a task which has outlived its service."""
+        return self._services.get(service_id)
+
+    def tasks_of(self, service: Service) -> list[Task]:
+        return self._tasks.get(service.id, [])
+
+    @cached_property
+    def _nodes(self) -> dict[str, SwarmNode]:
+        return {node.id: node for node in self.nodes}
+
+    @cached_property
+    def _services(self) -> dict[str, Service]:
+        return {service.id: service for service in self.services}
+
+    @cached_property
+    def _tasks(self) -> dict[str, list[Task]]:
+        by_service: dict[str, list[Task]] = {}
+        for task in self.tasks:
+            by_service.setdefault(task.service_id, []).append(task)
+        return by_service
+
+
+@dataclass(frozen=True)
+class GpuHolder:
+    """A container that has a GPU, as its node's agent says."""
+
+    container: str  # its id
+    name: str  # its task's, if it has one
+    service: str = ""
+    stack: str | None = None
+    owner: str | None = None
+    gpu_memory_bytes: int | None = None
+    held_since: float | None = None
+    idle_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class AgentGpu:
+    uuid: str
+    number: str  # 0 for a GPU, 0:1 for a MIG instance
+    name: str = ""
+    kind: str | None = None  # under which dockerd advertises it; empty if it does not
+    state: State = "unknown"
+    memory_bytes: int | None = None
+    memory_used_bytes: int | None = None
+    utilization: float | None = None  # percent
+    holders: tuple[GpuHolder, ...] = ()
+    for_lease: bool = False
+
+
+@dataclass(frozen=True)
+class AgentAnswer:
+    """`none`: it was not asked, or no agent is there. Only `ok` says anything of the GPUs."""
+
+    state: AgentState = "none"
+    problem: str = ""
+    gpus: tuple[AgentGpu, ...] = ()
+    # `placement.link_score` for each pair, by position in `gpus`. Empty if it is not known.
+    scores: tuple[tuple[int, ...], ...] = ()
+    by_topology: bool | None = None  # the gate is on, and chooses a task's GPUs by their links
+    document: Mapping[str, Any] = field(default_factory=dict)  # its whole `status --json`
+
+
+Answers = Mapping[str, AgentAnswer]  # by node id; a node may be missing
