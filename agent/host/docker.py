@@ -3,7 +3,6 @@
 import contextlib
 import json
 import signal
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ import docker
 from agent import config
 from agent.allocation import trial
 from agent.allocation.assignment import VARIABLE_PREFIX
+from agent.durations import parse_timestamp
 from agent.host import docker_failures, docker_socket, files
 from agent.model.seen import Container, Engine, FailedStart
 
@@ -175,14 +175,23 @@ def _got_only_gentle_signals(api: docker.APIClient, details: dict[str, Any]) -> 
     stop_signal = details["Config"].get("StopSignal") or "SIGTERM"
     if stop_signal not in ("SIGTERM", "SIGINT", "SIGQUIT"):
         return False
-    filters = {"container": details["Id"], "event": ["start", "kill"]}
     sent: list[int] | None = None
-    for event in api.events(since=1, until=f"{time.time():.6f}", filters=filters, decode=True):  # type: ignore[call-overload]
+    for event in _past_events(api, {"container": [details["Id"]], "event": ["start", "kill"]}):
         if event["Action"] == "start":
             sent = []
         elif sent is not None:
             sent.append(int(event["Actor"]["Attributes"]["signal"]))
     return bool(sent) and all(number in _GENTLE_SIGNALS for number in sent or ())
+
+
+def _past_events(api: docker.APIClient, filters: dict[str, list[str]]) -> list[dict[str, Any]]:
+    """Not by `api.events`, which has no timeout. dockerd would wait for a time yet to come."""
+    now = parse_timestamp(api.info()["SystemTime"])
+    query = {"since": "1", "until": f"{max(now, 1):.6f}", "filters": json.dumps(filters)}
+    url = f"{api.base_url}/v{api.api_version}/events"
+    response = api.get(url, params=query, timeout=api.timeout)
+    response.raise_for_status()
+    return [json.loads(line) for line in response.content.splitlines()]
 
 
 def _resource(entry: dict[str, Any]) -> str:
