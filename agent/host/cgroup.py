@@ -25,6 +25,7 @@ class Unasked:
 
     visible: tuple[nodes.Node, ...]
     gap: Gap
+    is_routine: bool  # as a CPU limit is; like a pause, it is no news while the nodes are right
 
 
 # None: the container is gone, so there is nothing to ask.
@@ -97,7 +98,8 @@ def _stay_out(visit: _Visit, near: NearLimit) -> Unasked:
         limit = f"the {near.resource} limit of {near.cgroup}"
     cause = f"The reach of {container.title} is not checked, as it has come near {limit}."
     fix = "The check would count against that limit. Raise it, or list the job under verify.exempt."
-    return Unasked(visit.visible, Gap("access", cause, fix, container.id))
+    gap = Gap("access", cause, fix, container.id)
+    return Unasked(visit.visible, gap, is_routine=near.resource == "CPU")
 
 
 def _probe_all(visits: list[_Visit]) -> dict[str, Answer]:

@@ -125,7 +125,8 @@ class Containers:
                 self._access_gaps[container_id] = answer
             elif isinstance(answer, Unasked):
                 self.by_id[container_id] = replace(container, access=Access(answer.visible, None))
-                self._access_gaps[container_id] = answer.gap
+                if not answer.is_routine:
+                    self._access_gaps[container_id] = answer.gap
             elif answer.allowed is None:
                 access = container.access or answer
                 self.by_id[container_id] = replace(container, state="paused", access=access)

@@ -81,4 +81,4 @@ def test_the_check_stays_out_of_a_cgroup_that_is_near_a_limit(node):
 
     job = Job(node, "--cpus=0.1", "while :; do :; done")
     wait_for(lambda: job.number("cpu", "stat", "nr_throttled") >= 20, "the job to be throttled")
-    job.assert_left_alone("cpu", "near its CPU limit")
+    assert job.look("cpu") == (None, "")  # To be throttled is normal, so it alerts nobody.
