@@ -9,6 +9,7 @@ _UNITS = {
     60: "m min mins minute minutes",
     3600: "h hr hrs hour hours",
     86400: "d day days",
+    604800: "w week weeks",
 }
 _SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
 _NUMBER = r"(?:\d{1,9}(?:\.\d+)?|\.\d+)"
@@ -41,8 +42,11 @@ def format_duration(seconds: float) -> str:
 
 def parse_timestamp(stamp: str) -> float:
     """Seconds since 1970, or 0 if it is none. Python 3.10 cannot read Docker's nanoseconds."""
-    whole, _, fraction = stamp.removesuffix("Z").partition(".")
+    match = re.fullmatch(r"(.*?)(\.\d+)?(?:Z|([+-]\d\d:\d\d))?", stamp, re.DOTALL)
+    assert match is not None  # every part but the first is optional
+    whole, fraction, offset = match.groups()
     try:
-        return datetime.fromisoformat(f"{whole}+00:00").timestamp() + float(f"0.{fraction}0")
+        moment = datetime.fromisoformat(whole + (offset or "+00:00"))
     except ValueError:
         return 0.0
+    return moment.timestamp() + float(fraction or 0)

@@ -12,6 +12,7 @@ from agent.report.usage_csv import usage_csv
 from agent.rules.usage.gpu_names import gpus_named
 
 _DAY = 86400.0
+_TABLE_ROWS = 250
 
 
 def show_history(
@@ -19,10 +20,11 @@ def show_history(
 ) -> None:
     path, now = path_of(config.paths), time.time()
     gpus = None if gpu is None else gpus_named(gpu, read.known_gpus(path))
+    limit = read.MAX_ROWS if as_json else _TABLE_ROWS
     if at is not None:
-        history = read.history(path, at, only_then=True, gpus=gpus)
+        history = read.history(path, at, only_then=True, gpus=gpus, limit=limit)
     else:
-        history = read.history(path, now - _DAY if since is None else since, gpus=gpus)
+        history = read.history(path, now - _DAY if since is None else since, gpus=gpus, limit=limit)
     document = history_document(history)
     if as_json:
         print(json.dumps(document, indent=2))

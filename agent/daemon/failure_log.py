@@ -1,17 +1,18 @@
-"""Logs and counts each failed start of a GPU container, once."""
+"""Tells of and counts each failed start of a GPU container, once."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence
 
+from agent.model.events import Emit, StartFailed
 from agent.model.judged import Assessment
 from agent.model.seen import FailedStart
-from agent.report.log import log
 from agent.rules.verify import starts
 
 
 class FailureLog:
-    def __init__(self, tally: Counter[str]) -> None:
+    def __init__(self, tally: Counter[str], emit: Emit) -> None:
+        self._emit = emit
         self._tally = tally
         self._since = time.time()  # earlier ones were another daemon's to count
         self._seen: set[tuple[str, float]] = set()
@@ -26,13 +27,6 @@ class FailureLog:
             by = "gate" if starts.is_refusal(failure) else "runtime"
             self._tally[by] += 1
             if (failure.service or failure.name) not in loops:
-                log.warning(
-                    "start_failed",
-                    by=by,
-                    container=failure.container,
-                    service=failure.service,
-                    task=failure.name,
-                    message=starts.runtimes_words(failure.error),
-                    fix=starts.cause_of(failure.error).fix,
-                )
+                words, cause = starts.runtimes_words(failure.error), starts.cause_of(failure.error)
+                self._emit(StartFailed(failure, by, words, cause.fix))
         return bool(new)

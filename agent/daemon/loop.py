@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import queue
 import time
 from collections.abc import Callable
 
 from agent.config import Config
 from agent.daemon import wakeups
 from agent.daemon.advertiser import Advertiser
+from agent.daemon.bookkeeper import Bookkeeper
 from agent.daemon.failure_log import FailureLog
 from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
@@ -19,7 +21,9 @@ from agent.errors import ConfigError
 from agent.host import systemd
 from agent.host.instance import NvmlMarker
 from agent.host.machine import Connect
-from agent.model.judged import Assessment
+from agent.model.activity import Activity
+from agent.model.events import Event, FindingChanged, PauseChanged, RestartDecided
+from agent.model.judged import Assessment, Decision
 from agent.observe.observer import Observer
 from agent.report import log as report
 from agent.report.log import Once, log
@@ -40,6 +44,9 @@ class Daemon:
     def __init__(self, load_config: Callable[[], Config], config: Config, connect: Connect) -> None:
         self.inbox = Inbox()
         self.assessment: Assessment | None = None
+        self.activity = Activity()
+        self._of_snapshot: Assessment | None = None  # without the findings of the accounting
+        self._replaced: queue.SimpleQueue[Decision] = queue.SimpleQueue()  # for the notifier
         self._load_config = load_config
         self._config = config
         self._connect = connect
@@ -57,14 +64,18 @@ class Daemon:
             machine.nvml, NvmlMarker(config.paths.run), lambda: bool(observer.recall.pause())
         )
         self._metrics = metrics = Metrics()
-        self._responder = Responder(machine.docker, observer.stores.ledger, metrics.actions, wake)
+        self._responder = Responder(
+            machine.docker, observer.stores.ledger, metrics.actions, self._emit, wake
+        )
+        self._books = Bookkeeper(config, self._emit, wake)
         self._notifier = Notifier(observer.stores, metrics.deliveries)
-        self._failures = FailureLog(metrics.failed_starts)
+        self._failures = FailureLog(metrics.failed_starts, self._emit)
         self._upkeep = Upkeep(observer, load_config)
         self._second_look = SecondLook()
 
     def run(self) -> None:
         with (
+            self._books.open(),
             contextlib.closing(self._notifier),
             self._listener,
             self._configured,
@@ -101,12 +112,12 @@ class Daemon:
 
     def _apply_config(self) -> None:
         config = self._config
-        periods = {
+        self._periods = {
             Wake.TICK: config.verify.interval,
             Wake.RESYNC: config.verify.resync,
             Wake.IDLE_POLL: _IDLE_POLL,
         }
-        self._timers = wakeups.Timers(self.inbox, periods)
+        self._timers = wakeups.Timers(self.inbox, self._periods)
         self._configured.callback(self._timers.close)
         self._listen(config.metrics.listen)
         self._advertiser = Advertiser(
@@ -116,7 +127,8 @@ class Daemon:
         self._observer.config = config
         self._responder.config = config
         self._notifier.configure(config.alerts)
-        self.assessment = None
+        self._books.configure(config)
+        self.assessment = self._of_snapshot = None
 
     def _listen(self, address: str | None) -> None:
         """A reload that keeps the address interrupts no scrape."""
@@ -153,7 +165,7 @@ class Daemon:
             return  # that reply was taken in the cycle before
         if self._failures.note(self._observer.recall.failures, self.assessment):
             self._nvml.renew_soon()  # an upgraded driver may be the cause
-        before, assessment = self.assessment, self._judge()
+        before, assessment = self.assessment, self._judge(answered)
         may_have_changed = assessment is not before or Wake.RESYNC in reasons
         self._upkeep.turn(assessment, self._advertiser, may_have_changed)
         self._respond(assessment, Wake.TICK in reasons)
@@ -179,24 +191,40 @@ class Daemon:
             observer.forget_nvml()
         return answered
 
-    def _judge(self) -> Assessment:
+    def _judge(self, answered: bool) -> Assessment:
         snapshot = self._observer.snapshot()
-        if self.assessment is not None and self.assessment.snapshot == snapshot:
-            return self.assessment
-        assessment = assess(snapshot, self._config)
+        if self._of_snapshot is None or self._of_snapshot.snapshot != snapshot:
+            self._of_snapshot = assess(snapshot, self._config)
+        load = self._observer.reading.load if answered else None
+        assessment = self._books.turn(self._of_snapshot, load, self._periods[self._nvml.pace])
+        self.activity = self._metrics.activity = self._books.meter.activity
+        if assessment is not self.assessment:
+            self._take_in(assessment)
+        return assessment
+
+    def _take_in(self, assessment: Assessment) -> None:
+        before, pause = self._metrics.assessment, assessment.snapshot.pause
+        if pause != (before.snapshot.pause if before else None):
+            self._emit(PauseChanged(pause))
+        report.gates_choices(before, assessment)
         changes = open_findings.advance(self._open, assessment, time.monotonic())
-        report.node_changes(self._metrics.assessment, assessment)
         for finding in changes.resolved:
-            report.finding_resolved(finding)
+            self._emit(FindingChanged("finding_resolved", finding))
         for finding in changes.opened:
-            report.finding_opened(finding)
+            self._emit(FindingChanged("finding_opened", finding))
         for finding in changes.regraded:
-            report.finding_regraded(finding)
+            self._emit(FindingChanged("finding_regraded", finding))
         self._open = changes.open
         systemd.notify(f"STATUS={assessment.verdict}, {len(self._open)} open findings")
         self._metrics.open_findings = tuple(entry.finding for entry in self._open.values())
         self.assessment = self._metrics.assessment = assessment
-        return assessment
+
+    def _emit(self, event: Event) -> None:
+        report.tell(event)
+        self._books.recorder.note(event)
+        # Of findings the notifier keeps its own account, which outlasts a restart.
+        if isinstance(event, RestartDecided) and event.name == "task_replaced":
+            self._replaced.put(event.decision)
 
     def _respond(self, assessment: Assessment, is_tick: bool) -> None:
         self._responder.review(assessment)
@@ -209,7 +237,8 @@ class Daemon:
             self._responder.act(decision, assessment)
 
     def _report(self, assessment: Assessment) -> None:
-        self._notifier.update(assessment, self._responder.finished())
+        replaced = tuple(self._replaced.get() for _ in range(self._replaced.qsize()))
+        self._notifier.update(assessment, replaced)
         self._metrics.setup_faults = tuple(self._upkeep.checkup.faults)
         blind = any(finding.code == "evidence-missing" for finding in assessment.findings)
         if assessment.snapshot.gpus_complete and not blind:

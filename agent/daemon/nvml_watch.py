@@ -26,9 +26,13 @@ class NvmlWatch:
         self._renewed_at = time.monotonic()
         self._renew_at = self._renewed_at + _MAX_AGE
 
+    @property
+    def pace(self) -> Wake:
+        return Wake.TICK if self._in_use else Wake.IDLE_POLL
+
     def ask_if_due(self, reading: NvmlReading, reasons: set[Reason]) -> bool:
-        pace = Wake.TICK if self._in_use else Wake.IDLE_POLL
-        due = pace if reading.gpus else Wake.RESYNC  # a failure costs a process, so retry slowly
+        # A failure costs a process, so it is retried slowly.
+        due = self.pace if reading.gpus else Wake.RESYNC
         if due not in reasons:
             return False
         if time.monotonic() >= self._renew_at and not self._nvml.is_asked:

@@ -1,6 +1,5 @@
 """Carries out the restart policy's decisions."""
 
-import queue
 import threading
 import time
 from collections import Counter
@@ -11,11 +10,11 @@ from agent.config import Config
 from agent.errors import AgentError
 from agent.host.machine import Docker
 from agent.host.store import Store
+from agent.model.events import Emit, ReplacementJudged, RestartDecided, RestartFailed
 from agent.model.judged import Assessment, Decision
 from agent.model.seen import Container
 from agent.model.stored import Ledger
-from agent.report import log as report
-from agent.report.log import Once, log
+from agent.report.log import Once
 from agent.rules.respond import ledger as bookkeeping
 from agent.rules.respond import policy
 from agent.rules.verify.open_findings import OpenFinding
@@ -23,16 +22,21 @@ from agent.rules.verify.open_findings import OpenFinding
 
 class Responder:
     def __init__(
-        self, docker: Docker, store: Store[Ledger], tally: Counter[str], wake: Callable[[], None]
+        self,
+        docker: Docker,
+        store: Store[Ledger],
+        tally: Counter[str],
+        emit: Emit,
+        wake: Callable[[], None],
     ) -> None:
         self.config = Config()
         self._docker = docker
         self._store = store
         self._tally = tally
+        self._emit = emit
         self._wake = wake
         self._rehearsed = Ledger()  # what dry-run would have done
         self._logged: dict[str, str] = {}  # the last rule logged for each container
-        self._done: queue.SimpleQueue[Decision] = queue.SimpleQueue()
         self._state_trouble = Once("restart_state_failed")
 
     def review(self, assessment: Assessment) -> None:
@@ -49,7 +53,7 @@ class Responder:
             )
             for action in after.actions[-1:]:
                 if before.actions[-1].outcome == "pending" and action.outcome != "pending":
-                    log.info("replacement_judged", task=action.task, outcome=action.outcome)
+                    self._emit(ReplacementJudged(action))
             self._wake()
 
     def choose(self, assessment: Assessment, found: Mapping[str, OpenFinding]) -> Decision | None:
@@ -64,9 +68,11 @@ class Responder:
         for decision in decisions:
             is_new = self._logged.get(decision.finding.container) != decision.rule
             if is_new and decision.step != "replace" and not self._just_acted_on(decision):
-                report.restart_not_made(decision)
                 if decision.step == "hold":
                     self._tally["withheld"] += 1
+                    self._emit(RestartDecided("restart_withheld", decision))
+                else:
+                    self._emit(RestartDecided("restart_deferred", decision))
         self._logged = {decision.finding.container: decision.rule for decision in decisions}
         return next((decision for decision in decisions if decision.step == "replace"), None)
 
@@ -78,17 +84,13 @@ class Responder:
             rehearsed = bookkeeping.record(self._rehearsed, container, code, now, "dry-run")
             self._rehearsed = bookkeeping.review(rehearsed, assessment, self.config.respond, now)
             self._tally["dry-run"] += 1
-            report.restart_rehearsed(decision)
+            self._emit(RestartDecided("restart_dry_run", decision))
             return
         # Written first: a kill that a crash left unrecorded would escape the budget.
         with self._state_trouble:
             self._store.update(lambda ledger: bookkeeping.record(ledger, container, code, now))
             # Docker answers only once the container is down, which can take a while.
             threading.Thread(target=self._replace, args=(container, decision), daemon=True).start()
-
-    def finished(self) -> tuple[Decision, ...]:
-        """The replacements made since the last call."""
-        return tuple(self._done.get() for _ in range(self._done.qsize()))
 
     def _just_acted_on(self, decision: Decision) -> bool:
         return decision.rule == "already-tried" and decision.finding.container in self._logged
@@ -102,11 +104,10 @@ class Responder:
                 self._docker.restart_container(container.id)
         except AgentError as error:
             self._tally["failed"] += 1
-            log.error("restart_failed", task=container.title, message=error.cause, fix=error.fix)
+            self._emit(RestartFailed(decision, error.cause, error.fix))
             with self._state_trouble:
                 self._store.update(bookkeeping.record_failure)
         else:
             self._tally["replaced"] += 1
-            report.task_replaced(decision)
-            self._done.put(decision)
+            self._emit(RestartDecided("task_replaced", decision))
         self._wake()

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from agent.model.activity import Account
 
 Grouping = Literal["service", "stack", "owner", "gpu"]
+STARTED = "agent_started"  # the event after which a daemon tells anew what it finds
 
 
 class Seconds(NamedTuple):
@@ -38,6 +39,7 @@ class Hold:
     seconds: Seconds
     ended: bool = False
     idle_seconds: float | None = None
+    has_processes: bool | None = None
     peak_memory_bytes: int | None = None
 
 
@@ -86,7 +88,8 @@ class Batch:
     entries: tuple[Entry, ...] = ()
     gpus: tuple[KnownGpu, ...] = ()
     stretches: tuple[Stretch, ...] = ()
-    holds: tuple[Hold, ...] | None = None  # if given, all that are open are among them
+    holds: tuple[Hold, ...] = ()
+    has_all_open: bool = False  # then any other hold ended when it was last seen
 
 
 @dataclass(frozen=True)

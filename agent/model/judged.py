@@ -21,6 +21,8 @@ Code = Literal[
     "poor-placement",
     "evidence-missing",
     "breaker-open",
+    "idle-reservation",
+    "books-failing",
 ]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 
@@ -111,6 +113,8 @@ class Assessment:
     victims: frozenset[str]  # container ids
     verdict: Verdict
     notes: tuple[str, ...] = ()  # worth knowing, but not drift
+    # The containers whose idleness is not disproved. Only the daemon's meter can tell.
+    may_be_idle: frozenset[str] = frozenset()
 
     def workload(self, container_id: str) -> Workload | None:
         return self._by_id.get(container_id)

@@ -28,7 +28,7 @@ def usage_document(usage: Usage) -> dict[str, Any]:
     return {"schema": SCHEMA, "since": since, "by": usage.by, "rows": rows}
 
 
-def hold_document(hold: Hold) -> dict[str, Any]:
+def holder_document(hold: Hold) -> dict[str, Any]:
     return {
         "gpu": hold.gpu,
         "container": hold.container,
@@ -37,6 +37,12 @@ def hold_document(hold: Hold) -> dict[str, Any]:
         "stack": hold.account.stack,
         "owner": hold.account.owner,
         "start": timestamp(hold.start),
+    }
+
+
+def hold_document(hold: Hold) -> dict[str, Any]:
+    return {
+        **holder_document(hold),
         "end": timestamp(hold.last_seen) if hold.ended else None,
         "last_seen": timestamp(hold.last_seen),
         **_hours(hold.seconds),

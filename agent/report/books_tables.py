@@ -38,8 +38,8 @@ def _history_blocks(history: Document, now: float) -> Iterator[RenderableType]:
         yield _event_table(history["events"])
     if history["truncated"]:
         shown = max(len(history["holds"]), len(history["events"]))
-        words = f"Only the latest {shown} holds and events are shown. Narrow it with --at or --gpu."
-        yield text(words, STYLES["warning"])
+        words = f"Only the latest {shown} holds and events are shown."
+        yield text(f"{words} Use --at, --gpu or --json.", STYLES["warning"])
 
 
 def _hold_table(holds: list[Document], now: float) -> Table:

@@ -9,8 +9,10 @@ from structlog.typing import EventDict, Processor
 
 from agent.encoding import printable
 from agent.errors import AgentError
+from agent.model import events
 from agent.model.diagnosis import Diagnosis, Fault
-from agent.model.judged import Assessment, Decision, Finding
+from agent.model.judged import Assessment, Finding
+from agent.report.books_documents import hold_document, holder_document
 from agent.report.diagnosis_document import fault_document
 from agent.report.documents import (
     claim_document,
@@ -44,42 +46,39 @@ def configure(stream: TextIO | None = None) -> None:
     structlog.configure(processors, logger_factory=structlog.WriteLoggerFactory(stream))
 
 
+def tell(event: events.Event) -> None:
+    match event:
+        case events.FindingChanged(name, finding):
+            level = "info" if name == "finding_resolved" else finding.severity
+            getattr(log, level)(name, **finding_document(finding))
+        case events.GpuAssigned(hold):
+            log.info("gpu_assigned", task=hold.name, **holder_document(hold))
+        case events.GpuReleased(hold):
+            log.info("gpu_released", task=hold.name, **hold_document(hold))
+        case events.RestartDecided(name, decision):
+            level = "info" if name == "restart_deferred" else "warning"
+            getattr(log, level)(name, **decision_document(decision))
+        case events.RestartFailed(decision, cause, fix):
+            log.error("restart_failed", task=decision.finding.task, message=cause, fix=fix)
+        case events.ReplacementJudged(action):
+            log.info("replacement_judged", task=action.task, outcome=action.outcome)
+        case events.StartFailed(failure, by, message, fix):
+            names = {"container": failure.container, "service": failure.service}
+            log.warning("start_failed", by=by, **names, task=failure.name, message=message, fix=fix)
+        case events.PauseChanged(pause):
+            log.info("paused" if pause else "resumed", **(pause_document(pause) if pause else {}))
+
+
 def finding_opened(finding: Finding) -> None:
-    getattr(log, finding.severity)("finding_opened", **finding_document(finding))
-
-
-def finding_regraded(finding: Finding) -> None:
-    getattr(log, finding.severity)("finding_regraded", **finding_document(finding))
-
-
-def finding_resolved(finding: Finding) -> None:
-    log.info("finding_resolved", **finding_document(finding))
+    tell(events.FindingChanged("finding_opened", finding))
 
 
 def setup_fault_opened(fault: Fault, diagnosis: Diagnosis) -> None:
     log.warning("setup_fault_opened", **fault_document(fault, diagnosis))
 
 
-def task_replaced(decision: Decision) -> None:
-    log.warning("task_replaced", **decision_document(decision))
-
-
-def restart_rehearsed(decision: Decision) -> None:
-    log.warning("restart_dry_run", **decision_document(decision))
-
-
-def restart_not_made(decision: Decision) -> None:
-    if decision.step == "hold":
-        log.warning("restart_withheld", **decision_document(decision))
-    else:
-        log.info("restart_deferred", **decision_document(decision))
-
-
-def node_changes(before: Assessment | None, after: Assessment) -> None:
-    """What is worth a line though it is no finding."""
-    pause = after.snapshot.pause
-    if pause != (before.snapshot.pause if before else None):
-        log.info("paused" if pause else "resumed", **(pause_document(pause) if pause else {}))
+def gates_choices(before: Assessment | None, after: Assessment) -> None:
+    """Those that are worth a line, though they are no finding."""
     known = {(w.container.id, w.container.pid) for w in before.workloads} if before else set()
     for container in after.snapshot.containers or ():
         claim = container.claim

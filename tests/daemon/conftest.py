@@ -3,6 +3,7 @@
 import io
 import json
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -47,6 +48,11 @@ class Running:
         """Both compute on GPU 0, under the node's toolkit 1.18.1."""
         for number, gpu in enumerate(GPUS, start=1):
             self.node.start_task(f"train.{number}", gpu.uuid)
+
+    def drift(self):
+        """train.2 is on the wrong GPU, and a replacement would not be."""
+        self.pile_up()
+        self.node.toolkit = replace(self.node.toolkit, version="1.19.0")
 
     def logged(self, event, **keys):
         entries = map(json.loads, self._lines.getvalue().split("\n")[:-1])

@@ -14,9 +14,7 @@ RESTART = {"action": "restart", "grace": "0"}
 
 @pytest.fixture
 def drifting(running):
-    """train.2 is on the wrong GPU, and a replacement would not be."""
-    running.pile_up()
-    running.node.toolkit = replace(running.node.toolkit, version="1.19.0")
+    running.drift()
     return running
 
 

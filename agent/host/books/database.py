@@ -23,7 +23,7 @@ CREATE TABLE holds (
     id INTEGER PRIMARY KEY, charge INTEGER NOT NULL REFERENCES charges, container TEXT NOT NULL,
     started_at TEXT NOT NULL, name TEXT NOT NULL, start REAL NOT NULL, last_seen REAL NOT NULL,
     last_seen_uptime REAL NOT NULL, until REAL NOT NULL, held REAL NOT NULL, known REAL NOT NULL,
-    busy REAL NOT NULL, idle REAL, peak_memory INTEGER);
+    busy REAL NOT NULL, idle REAL, has_processes INTEGER, peak_memory INTEGER);
 CREATE INDEX holds_by_time ON holds (until, start, charge);
 CREATE TABLE stretches (
     charge INTEGER NOT NULL REFERENCES charges, id INTEGER NOT NULL, start REAL NOT NULL,

@@ -11,12 +11,12 @@ from agent.host.books.database import reading
 from agent.model.activity import Account
 from agent.model.books import Entry, Grouping, History, Hold, KnownGpu, Seconds, Usage
 
-MAX_ROWS = 1000  # of holds, and of entries, in one history
+MAX_ROWS = 2500  # of holds, and of entries, in one history
 AROUND = 300.0  # an entry this near to a moment belongs to it
 
 _HOLDS = """
 SELECT holds.id, gpu, container, started_at, name, stack, service, owner, start, last_seen,
-    last_seen_uptime, until, held, known, busy, idle, peak_memory
+    last_seen_uptime, until, held, known, busy, idle, has_processes, peak_memory
 FROM holds CROSS JOIN charges ON charges.id = charge
 WHERE until >= :since AND start <= :to AND (:gpus IS NULL OR charge IN (
     SELECT id FROM charges WHERE gpu IN (SELECT value FROM json_each(:gpus))))
@@ -55,11 +55,16 @@ def open_holds(path: Path, patience: float = 1.0) -> tuple[Hold, ...]:
 
 
 def history(
-    path: Path, since: float, *, only_then: bool = False, gpus: Collection[str] | None = None
+    path: Path,
+    since: float,
+    *,
+    only_then: bool = False,
+    gpus: Collection[str] | None = None,
+    limit: int = MAX_ROWS,
 ) -> History:
     """What went on from that moment, or only at it. `gpus` are UUIDs."""
     to, margin = (since, AROUND) if only_then else (math.inf, 0.0)
-    asked = {"gpus": None if gpus is None else json.dumps(list(gpus)), "limit": MAX_ROWS + 1}
+    asked = {"gpus": None if gpus is None else json.dumps(list(gpus)), "limit": limit + 1}
     with reading(path) as database:
         holds = database.execute(_HOLDS, asked | {"since": since, "to": to}).fetchall()
         around = {"since": since - margin, "to": to + margin}
@@ -68,10 +73,10 @@ def history(
     return History(
         since,
         at=since if only_then else None,
-        holds=tuple(sorted(map(_hold, holds[:MAX_ROWS]), key=lambda hold: (hold.start, hold.id))),
-        entries=tuple(map(_entry, sorted(entries[:MAX_ROWS]))),
+        holds=tuple(sorted(map(_hold, holds[:limit]), key=lambda hold: (hold.start, hold.id))),
+        entries=tuple(map(_entry, sorted(entries[:limit]))),
         gpus=known,
-        is_cut=max(len(holds), len(entries)) > MAX_ROWS,
+        is_cut=max(len(holds), len(entries)) > limit,
     )
 
 
@@ -90,7 +95,7 @@ def _gpus(database: sqlite3.Connection) -> tuple[KnownGpu, ...]:
 
 def _hold(row: tuple[Any, ...]) -> Hold:
     key, gpu, container, started_at, name, stack, service, owner = row[:8]
-    start, last_seen, uptime, until, held, known, busy, idle, peak = row[8:]
+    start, last_seen, uptime, until, held, known, busy, idle, has_processes, peak = row[8:]
     return Hold(
         id=key,
         gpu=gpu,
@@ -104,6 +109,7 @@ def _hold(row: tuple[Any, ...]) -> Hold:
         seconds=Seconds(held, known, busy),
         ended=until != math.inf,
         idle_seconds=idle,
+        has_processes=None if has_processes is None else bool(has_processes),
         peak_memory_bytes=peak,
     )
 

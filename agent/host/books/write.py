@@ -6,21 +6,27 @@ import sqlite3
 from pathlib import Path
 
 from agent.encoding import printable
-from agent.host.books.database import writing
+from agent.host.books.database import check, writing
 from agent.model.activity import Account
-from agent.model.books import Batch, Entry, Hold, Stretch
+from agent.model.books import STARTED, Batch, Entry, Hold, Stretch
+
+
+def record(path: Path, entry: Entry) -> None:
+    """For a command, whether or not a daemon runs. Raises AgentError if it cannot."""
+    check(path)
+    write(path, Batch(entries=(entry,)))
 
 
 def write(path: Path, batch: Batch) -> None:
-    """All of it or none. A command may call this, whether or not a daemon runs."""
+    """All of it or none."""
     with writing(path) as database:
         database.executemany("REPLACE INTO gpus VALUES (?, ?, ?)", batch.gpus)
         for entry in batch.entries:
             _add_entry(database, entry)
-        if batch.holds is not None:
+        if batch.has_all_open:
             database.execute("UPDATE holds SET until = last_seen WHERE until = ?", [math.inf])
-            for hold in batch.holds:
-                _put_hold(database, hold)
+        for hold in batch.holds:
+            _put_hold(database, hold)
         for stretch in batch.stretches:
             _put_stretch(database, stretch)
 
@@ -38,11 +44,11 @@ def prune(path: Path, before: float) -> None:
 
 
 def _add_entry(database: sqlite3.Connection, entry: Entry) -> None:
+    end = "UPDATE entries SET until = max(at, ?) WHERE until = ?"
+    if entry.event == STARTED:  # only a cordon outlasts the daemon that told of it
+        database.execute(f"{end} AND event != 'cordon'", [entry.at, math.inf])
     for state in filter(None, (entry.ends, entry.begins)):
-        database.execute(
-            "UPDATE entries SET until = max(at, ?) WHERE until = ? AND begins GLOB ?",
-            [entry.at, math.inf, _pattern(state)],
-        )
+        database.execute(f"{end} AND begins = ?", [entry.at, math.inf, printable(state)])
     words = (entry.code, entry.severity, entry.container, entry.service, entry.task)
     texts = (entry.event, entry.message, json.dumps(entry.gpus), *words, entry.begins, entry.ends)
     until = math.inf if entry.begins else entry.at
@@ -51,21 +57,15 @@ def _add_entry(database: sqlite3.Connection, entry: Entry) -> None:
     database.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def _pattern(state: str) -> str:
-    """One that ends in a slash stands for all that start with it."""
-    literal = "".join(f"[{c}]" if c in "*?[" else c for c in printable(state))
-    return f"{literal}*" if state.endswith("/") else literal
-
-
 def _put_hold(database: sqlite3.Connection, hold: Hold) -> None:
     until = hold.last_seen if hold.ended else math.inf
     row = [
         *(hold.id, _charge(database, hold.gpu, hold.account)),
         *(hold.container, hold.started_at, hold.name),
         *(hold.start, hold.last_seen, hold.last_seen_uptime, until),
-        *(*hold.seconds, hold.idle_seconds, hold.peak_memory_bytes),
+        *(*hold.seconds, hold.idle_seconds, hold.has_processes, hold.peak_memory_bytes),
     ]
-    database.execute("REPLACE INTO holds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    database.execute("REPLACE INTO holds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def _put_stretch(database: sqlite3.Connection, stretch: Stretch) -> None:

@@ -1,6 +1,6 @@
 """A snapshot in, the node's findings and verdict out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from agent.config import Config
@@ -18,7 +18,7 @@ USE_NOT_OBSERVABLE = "On WSL, use is not observable, so only assignment and reac
 def assess(snapshot: Snapshot, config: Config) -> Assessment:
     workloads = answers.workloads(snapshot, config.verify)
     drift = Drift(snapshot, workloads, config)
-    findings = sorted(
+    findings = _worst_first(
         (
             *drift.findings(),
             *health.findings(snapshot, workloads),
@@ -27,17 +27,26 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
             *ledger.findings(snapshot),
             *_restart_pending(snapshot),
             *_evidence_missing(snapshot, workloads),
-        ),
-        key=lambda finding: (-SEVERITY_RANK[finding.severity], finding.code, finding.task),
+        )
     )
     return Assessment(
         snapshot,
         workloads,
-        tuple(findings),
+        findings,
         drift.victims,
         verdict(findings),
-        notes=tuple(_notes(snapshot, config)),
+        notes=tuple(_notes(snapshot, workloads, config)),
     )
+
+
+def with_findings(assessment: Assessment, more: Iterable[Finding]) -> Assessment:
+    """Adds those that no snapshot can show, as they take a daemon's watching."""
+    findings = _worst_first((*assessment.findings, *more))
+    return replace(assessment, findings=findings, verdict=verdict(findings))
+
+
+def _worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda f: (-SEVERITY_RANK[f.severity], f.code, f.task)))
 
 
 def verdict(findings: Sequence[Finding]) -> Verdict:
@@ -96,17 +105,43 @@ def _inventory_gap(problem: str) -> Gap:
 
 
 def _blind_spots(workload: Workload, snapshot: Snapshot) -> Iterator[Gap]:
+    container = workload.container
+    if not _was_not_asked(workload, snapshot) or _has_its_nodes(workload, snapshot):
+        return
+    if container.state == "paused":
+        why, step = "is paused", "Unpause it"
+    else:
+        why, step = "could not be asked, as it is at its CPU limit", "Raise that limit"
+    cause = f"{container.title} {why}, and its device nodes are not those assigned."
+    if snapshot.gpus_complete:
+        yield Gap("access", cause, f"{step}, so that it can be checked.", container.id)
+
+
+def _was_not_asked(workload: Workload, snapshot: Snapshot) -> bool:
+    """Whether its cgroup was left alone, and no gap says so already."""
     container, access = workload.container, workload.container.access
-    if access is not None and access.allowed is None and workload.assigned:
-        # Its nodes can still be seen. Where they are the right ones, a pause is no news.
-        visible = set(snapshot.gpus_behind(access.visible))
-        are_right = bool(visible) if snapshot.wsl else visible == set(workload.assigned)
-        if snapshot.gpus_complete and not are_right:
-            cause = f"{container.title} is paused, and its device nodes are not those assigned."
-            yield Gap("access", cause, "Unpause it, so that it can be checked.", container.id)
+    if access is None or access.allowed is not None or not workload.assigned:
+        return False
+    return container.state == "paused" or all(
+        gap.container != container.id for gap in snapshot.gaps
+    )
 
 
-def _notes(snapshot: Snapshot, config: Config) -> Iterator[str]:
+def _has_its_nodes(workload: Workload, snapshot: Snapshot) -> bool:
+    """Those can be seen without asking. Where they are the right ones, nothing is amiss."""
+    access = workload.container.access
+    visible = set(snapshot.gpus_behind(access.visible if access else ()))
+    return bool(visible) if snapshot.wsl else visible == set(workload.assigned or ())
+
+
+def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) -> Iterator[str]:
+    for workload in workloads:
+        is_throttled = workload.container.state == "running" and _was_not_asked(workload, snapshot)
+        if is_throttled and _has_its_nodes(workload, snapshot):
+            yield (
+                f"The reach of {workload.container.title} is not checked while it is at its CPU "
+                "limit; its device nodes are those assigned."
+            )
     yield from starts.notes(snapshot)
     if snapshot.wsl:
         yield USE_NOT_OBSERVABLE

@@ -6,6 +6,7 @@ from typing import get_args
 
 from agent.model.judged import Assessment, Code, Finding
 from agent.rules.respond.policy import Case, is_protected
+from agent.rules.verify.causes import DRIVER_MISMATCH
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,17 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
     if finding.code not in get_args(Code):  # a later release stored it, and nothing here raises it
         return True
     if finding.code == "evidence-missing":  # a new daemon has no gap until NVML's first timeout
-        return finding.subject != "nvml" or snapshot.gpus_complete or snapshot.pause is not None
+        # A pause excuses NVML's silence, but does not mend a driver.
+        is_excused = snapshot.pause is not None and finding.cause != DRIVER_MISMATCH.code
+        return finding.subject != "nvml" or snapshot.gpus_complete or is_excused
     if finding.code == "restart-pending":
         return snapshot.engine is not None and snapshot.configured is not None
     if finding.code == "breaker-open":
         return snapshot.ledger is not None
+    if finding.code == "books-failing":  # they are tried as soon as a daemon starts
+        return True
+    if finding.code == "idle-reservation":
+        return snapshot.containers is not None and finding.container not in assessment.may_be_idle
     if finding.code == "start-failing":
         return snapshot.failed_starts is not None and snapshot.containers is not None
     unread = set(finding.gpus).difference(snapshot.use_known)

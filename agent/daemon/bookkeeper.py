@@ -1,0 +1,80 @@
+"""Runs the meter at each turn of the loop, and hands its holds to the recorder."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from agent.config import Config
+from agent.daemon.recorder import Recorder
+from agent.errors import AgentError
+from agent.host.books import read
+from agent.host.books.database import path_of
+from agent.model.books import STARTED, Batch, Entry, KnownGpu
+from agent.model.events import Emit
+from agent.model.judged import Assessment, Finding
+from agent.model.load import Load
+from agent.model.seen import Gpu
+from agent.rules.usage import idle
+from agent.rules.usage.meter import Meter
+from agent.rules.usage.tally import Now
+from agent.rules.verify.assess import with_findings
+
+_CHECKPOINT_TICKS, _LONGEST_CHECKPOINT = 30, 60.0
+
+
+class Bookkeeper:
+    def __init__(self, config: Config, emit: Emit, wake: Callable[[], None]) -> None:
+        self._config = config
+        self._emit = emit
+        self._path = path_of(config.paths)
+        self.recorder = Recorder(self._path, config.usage.keep, wake)
+        self.meter = Meter()
+        self._gpus: tuple[Gpu, ...] = ()
+        self._checkpoint_at = -math.inf
+        self._added: tuple[Assessment, object, Assessment] | None = None  # to what, why, result
+
+    def configure(self, config: Config) -> None:
+        self._config, self.recorder.keep = config, config.usage.keep
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        with contextlib.suppress(AgentError):  # the recorder will meet it too, and report it
+            self.meter = Meter(read.open_holds(self._path))
+        self.recorder.add(Batch(entries=(Entry(time.time(), STARTED),)))
+        self.recorder.start()
+        try:
+            yield
+        finally:
+            stopped = Entry(time.time(), "agent_stopped")
+            self.recorder.add(replace(self.meter.checkpoint(), entries=(stopped,)))
+            self.recorder.close()
+
+    def turn(self, assessment: Assessment, load: Load | None, pace: float) -> Assessment:
+        """The assessment with the findings of the accounting. NVML is read every `pace` seconds."""
+        now, config = Now(time.time(), time.monotonic()), self._config
+        for event in self.meter.advance(assessment, load, config.usage, now, 2 * pace + 1):
+            self._emit(event)
+        if assessment.snapshot.gpus != self._gpus:
+            self._gpus = gpus = assessment.snapshot.gpus
+            self.recorder.add(Batch(gpus=tuple(KnownGpu(g.uuid, g.number, g.board) for g in gpus)))
+        period = min(_CHECKPOINT_TICKS * config.verify.interval, _LONGEST_CHECKPOINT)
+        if now.uptime - self._checkpoint_at >= period:
+            self._checkpoint_at = now.uptime
+            self.recorder.add(self.meter.checkpoint())
+        return self._with_findings(assessment)
+
+    def _with_findings(self, assessment: Assessment) -> Assessment:
+        """The same object for as long as nothing has changed, which is how the loop can tell."""
+        idleness, trouble = self.meter.idleness, self.recorder.trouble
+        reasons = (idleness, str(trouble))
+        if self._added is None or self._added[0] is not assessment or self._added[1] != reasons:
+            findings = list(idle.findings(assessment, idleness, self._config.usage))
+            if trouble is not None:
+                message = f"GPU-hours and events are not being recorded. {trouble.cause}"
+                findings.append(Finding("books-failing", "warning", "books", message, trouble.fix))
+            result = with_findings(assessment, findings)
+            result = replace(result, may_be_idle=idle.undecided(assessment, idleness))
+            self._added = assessment, reasons, result
+        return self._added[2]

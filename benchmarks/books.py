@@ -1,0 +1,66 @@
+"""Questions to books that hold a million holds."""
+
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent.host.books import write
+from agent.model.activity import Account
+from agent.model.books import Batch, Entry, Hold, KnownGpu, Seconds, Stretch
+from benchmarks.results import Result
+from benchmarks.scene import Scene
+
+_HOLDS, _DAYS, _SERVICES, _RUNS = 1_000_000, 90, 200, 5
+_UUIDS = [f"GPU-{index:08}-0000-0000-0000-000000000000" for index in range(9)]
+_QUESTIONS = {
+    "usage": ["usage", "--json"],
+    "usage-since": ["usage", "--since=89d", "--by=owner"],
+    "history": ["history", "--since=90d", "--json"],
+    "history-table": ["history", "--since=90d"],
+    "history-at": ["history", "--at=89d", "--gpu=3"],
+    "history-unused-gpu": ["history", "--since=90d", "--gpu=8"],
+}
+
+
+def books(_scene: Scene) -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        path, config = Path(folder, "usage.db"), Path(folder, "config.yaml")
+        config.write_text(f"paths: {{state: {folder}}}")
+        fill(path)
+        for name, arguments in _QUESTIONS.items():
+            command = [sys.executable, "-m", "agent", "--config", str(config), *arguments]
+            seconds = statistics.median(_timed(command) for _ in range(_RUNS))
+            what = f"`{' '.join(arguments)}` over a million holds"
+            yield Result(f"books-{name}", what, seconds, "s", limit=1.0)
+        yield Result("books-size", "The file of those holds", path.stat().st_size / 2**20, "MiB")
+
+
+def fill(path: Path) -> None:
+    """Eight GPUs change hands about once a minute, and one hold in twenty has a finding."""
+    chance, step = random.Random(1), _DAYS * 86400 / _HOLDS
+    first, length = time.time() - (_DAYS * 86400 + 8 * step), 8 * step
+    seconds = Seconds(length, length, length / 2)
+    gpus = tuple(KnownGpu(uuid, str(index), uuid) for index, uuid in enumerate(_UUIDS))
+    for chunk in range(0, _HOLDS, 50_000):
+        holds, stretches, entries = [], [], []
+        for key in range(chunk, chunk + 50_000):
+            n, start, gpu = chance.randrange(_SERVICES), first + key * step, _UUIDS[key % 8]
+            account, end = Account(f"stack{n % 20}", f"job{n}", f"user{n % 30}"), start + length
+            who = (f"{key:064x}", "2026-01-01T00:00:00.000000000Z", f"job{n}.1", account)
+            holds.append(Hold(key, gpu, *who, start, end, 0.0, seconds, ended=True))
+            stretches.append(Stretch(key, gpu, account, start, end, seconds))
+            if key % 20 == 0:
+                message = f"job{n}.1 was assigned GPU 0 but can also reach GPU 1."
+                entries.append(Entry(start, "finding_opened", message, (gpu,), "over-exposed"))
+        write.write(path, Batch(tuple(entries), gpus, tuple(stretches), tuple(holds)))
+
+
+def _timed(command: list[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
