@@ -15,6 +15,7 @@ from waitress.server import create_server
 from waitress.task import WSGITask
 
 from agent.config import split_address
+from agent.daemon.routes import MAX_QUERIES, Routes
 from agent.errors import AgentError
 from agent.report.log import log
 from agent.report.metrics import Metrics
@@ -25,7 +26,7 @@ Application = Callable[[dict[str, Any], Any], Iterable[bytes]]  # WSGI
 _MAX_WAITING = 64
 _MAX_SECONDS = 10.0
 _SETTINGS: dict[str, Any] = {
-    "threads": 2,
+    "threads": 2 + MAX_QUERIES,
     "connection_limit": 2 * _MAX_WAITING,
     "backlog": 2048,
     "max_request_header_size": 16 * 2**10,
@@ -34,11 +35,18 @@ _SETTINGS: dict[str, Any] = {
 
 
 @contextlib.contextmanager
-def serving(metrics: Metrics, listen: str) -> Iterator[None]:
+def serving(metrics: Metrics, listen: str, routes: Routes | None = None) -> Iterator[None]:
     registry = CollectorRegistry()
     registry.register(metrics)
     ProcessCollector(registry=registry)
-    with _bind(listen) as listener, _running(_reporting(make_wsgi_app(registry)), listener):
+    scrape: Application = make_wsgi_app(registry)
+
+    def answer(request: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        if routes is not None and routes.serves(request["PATH_INFO"]):
+            return routes.answer(request, start_response)
+        return scrape(request, start_response)
+
+    with _bind(listen) as listener, _running(_reporting(answer), listener):
         yield
 
 

@@ -1,0 +1,145 @@
+"""The node's documents, from the real server on loopback."""
+
+import io
+import json
+import sqlite3
+import time
+from concurrent import futures
+from contextlib import closing
+
+import pytest
+import requests
+
+from agent.daemon.routes import MAX_QUERIES
+from agent.durations import parse_timestamp
+from agent.host.books.database import path_of, writing
+from agent.report import log
+from tests.rig.agents import TOKEN, agent_at, free_port, write_token
+from tests.scenes import config, container, judge
+
+ROUTES = ["/status", "/usage", "/history"]
+NODE = judge(container("train.1", [0]))
+
+
+@pytest.fixture
+def lines():
+    log.configure(stream := io.StringIO())
+    return stream
+
+
+@pytest.fixture
+def settings(tmp_path):
+    cluster = {"token_file": write_token(tmp_path / "token"), "port": free_port()}
+    return config(cluster=cluster, paths={"state": tmp_path})
+
+
+@pytest.fixture
+def routes(settings, lines):
+    with agent_at("127.0.0.1", settings, NODE) as routes:
+        yield routes
+
+
+@pytest.fixture
+def ask(settings):
+    def ask(path, authorization=f"Bearer {TOKEN}", method="GET"):
+        url = f"http://127.0.0.1:{settings.cluster.port}{path}"
+        return requests.request(method, url, headers={"Authorization": authorization}, timeout=30)
+
+    return ask
+
+
+@pytest.mark.parametrize(("path", "key"), list(zip(ROUTES, ["gpus", "rows", "holds"], strict=True)))
+def test_the_token_gets_each_document_by_get_alone(routes, ask, path, key):
+    document = ask(path).json()
+    assert (document["schema"], document["node"], key in document) == (1, "node-1", True)
+    assert {ask(path, method=m).status_code for m in ("POST", "PUT", "DELETE", "HEAD")} == {405}
+
+
+@pytest.mark.parametrize("path", ROUTES)
+def test_anything_but_the_token_gets_401_and_no_log_line(routes, ask, lines, path):
+    wrong = (TOKEN[:-1], TOKEN + "x", TOKEN.upper(), "é", "")
+    for authorization in (None, TOKEN, f"Basic {TOKEN}", *(f"Bearer {each}" for each in wrong)):
+        answer = ask(path, authorization)
+        assert (answer.status_code, answer.headers["WWW-Authenticate"]) == (401, "Bearer")
+        assert list(answer.json()) == ["error"]
+    assert ask(f"{path}?token={TOKEN}", None).status_code == 401
+    assert lines.getvalue() == ""
+
+
+def test_metrics_need_no_token(routes, ask):
+    for path in ("/metrics", "/", "/status/x"):
+        assert ask(path, None).text.startswith("# HELP swarm_gpu_agent_")
+
+
+def test_without_the_key_every_path_serves_the_metrics(routes, ask):
+    routes.configure(config())
+    for path in ROUTES:
+        assert ask(path).text.startswith("# HELP swarm_gpu_agent_")
+
+
+def test_a_new_token_counts_at_once(routes, ask, settings):
+    write_token(settings.cluster.token_file, "\ufeffthe-next-one\r\n")
+    assert [ask("/status", f"bearer {t}").status_code for t in (TOKEN, "the-next-one")] == [
+        401,
+        200,
+    ]
+
+
+@pytest.mark.parametrize(("content", "mode"), [(TOKEN, 0o644), ("\n", 0o600)])
+def test_a_bad_file_admits_nobody_and_is_logged_once(routes, ask, settings, lines, content, mode):
+    write_token(settings.cluster.token_file, content, mode)
+    routes.configure(settings)
+    assert json.loads(lines.getvalue())["event"] == "token_refused"
+    assert [ask("/status", f"Bearer {t}").status_code for t in (TOKEN, "")] == [401, 401]
+    assert ask("/metrics").status_code == 200
+    assert lines.getvalue().count("\n") == 1
+    assert TOKEN not in lines.getvalue()
+    write_token(settings.cluster.token_file)
+    assert ask("/status").status_code == 200
+
+
+def test_the_status_tells_how_old_it_is(routes, ask):
+    routes._look = routes._look._replace(at=time.monotonic() - 100)
+    status = ask("/status").json()
+    assert 100 <= status["age_seconds"] < 160
+    assert 100 <= time.time() - parse_timestamp(status["time"]) < 160
+
+
+def test_there_is_no_document_before_the_first_look(settings, ask):
+    with agent_at("127.0.0.1", settings, None):
+        assert [ask(path).status_code for path in ROUTES] == [503] * 3
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("/usage?by=colour", "one of service"),
+        ("/usage?since=soon", "not a time"),
+        ("/usage?since=@99999999999999", "not a time"),
+        ("/usage?snice=7d", "are: since, by"),
+        ("/history?since=1h&at=1h", "not both"),
+    ],
+)
+def test_a_bad_query_gets_its_cause(routes, ask, path, cause):
+    answer = ask(path)
+    assert (answer.status_code, cause in answer.json()["error"]) == (400, True)
+
+
+def test_damaged_books_are_an_error_and_not_empty(routes, ask, settings):
+    path_of(settings.paths).write_text("no database" * 100)
+    answer = ask("/usage")
+    assert (answer.status_code, "damaged" in answer.json()["error"]) == (500, True)
+
+
+def test_slow_queries_keep_out_neither_scrapes_nor_the_status(routes, ask, settings):
+    with writing(path_of(settings.paths)):
+        pass
+    with closing(sqlite3.connect(path_of(settings.paths))) as books:
+        books.execute("BEGIN EXCLUSIVE")
+        with futures.ThreadPoolExecutor(8) as pool:
+            queries = [pool.submit(ask, "/usage") for _ in range(8)]
+            done = futures.as_completed(queries)
+            assert {next(done).result().status_code for _ in range(8 - MAX_QUERIES)} == {503}
+            assert [ask(path).status_code for path in ("/metrics", "/status")] == [200, 200]
+            books.rollback()
+            assert [query.result().status_code for query in done] == [200] * MAX_QUERIES
