@@ -1,0 +1,135 @@
+"""What another agent's documents must look like before any of them is believed.
+
+Keys that are not named here pass unchecked, since a later release may add some.
+"""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from agent.model.judged import Severity, Verdict
+from agent.model.standing import State
+
+
+def _time(stamp: str) -> str:
+    """As `timestamp` writes it. The screens would fail on any other."""
+    if not re.fullmatch(r"(19|2\d)\d\d-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", stamp):
+        raise ValueError("not a time")
+    datetime.fromisoformat(stamp.removesuffix("Z"))  # there is no 31 February
+    return stamp
+
+
+Time = Annotated[str, AfterValidator(_time)]
+Count = Annotated[int, Field(ge=0, le=2**63)]
+Figure = Annotated[float, Field(ge=0, le=1e12)]
+
+
+class _Shape(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class Document(_Shape):
+    version: Literal[1] = Field(alias="schema")
+    node: str
+
+
+class Gpu(_Shape):
+    uuid: str
+    index: int
+    number: str
+    name: str
+    mig: dict[str, Any]
+    state: State
+    kind: str | None
+    for_lease: bool
+    memory_bytes: Count | None
+    memory_used_bytes: Count | None
+    utilization: Figure | None
+
+
+class Container(_Shape):
+    id: str
+    name: str
+    service: str
+    task: str
+    assigned: list[str] | None
+    used: list[str] | None
+    exempt: bool
+    stack: str | None
+    owner: str | None
+    gpu_memory_bytes: Count | None
+    held_since: Time | None
+    idle_seconds: Figure | None
+
+
+class Finding(_Shape):
+    code: str
+    severity: Severity
+    container: str
+    service: str
+    task: str
+    gpus: list[str]
+    message: str
+    fix: str
+    key: str
+
+
+class Status(Document):
+    verdict: Verdict
+    age_seconds: Figure
+    interval_seconds: Figure
+    gpus: list[Gpu]
+    containers: list[Container]
+    findings: list[Finding]
+    link_scores: list[list[Count]]
+    by_topology: bool
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> "Status":
+        size = len({gpu.uuid for gpu in self.gpus})
+        if size != len(self.gpus) or [len(row) for row in self.link_scores] != [size] * size:
+            raise ValueError("the GPUs and their links do not match")
+        return self
+
+
+class _Hours(_Shape):
+    held_hours: Figure
+    busy_hours: Figure | None
+    unknown_hours: Figure
+
+
+class _Row(_Hours):
+    name: str
+    index: str | None = None
+
+
+class Usage(Document):
+    rows: list[_Row]
+
+
+class _Hold(_Hours):
+    gpu: str
+    index: str | None
+    name: str
+    owner: str
+    start: Time
+    end: Time | None
+    last_seen: Time
+    peak_memory_bytes: Count | None
+
+
+class _Event(_Shape):
+    time: Time
+    event: str
+    code: str
+    severity: str
+    message: str
+
+
+class History(Document):
+    holds: list[_Hold]
+    events: list[_Event]
+    truncated: bool
+    knows_gpu: bool
