@@ -9,7 +9,7 @@ from agent.errors import AgentError
 from agent.host import files
 from agent.host.books import database, write
 from agent.model import events
-from agent.model.books import Batch
+from agent.model.books import Batch, KnownGpu
 from agent.report.log import Once, log
 from agent.rules.usage.backlog import Backlog
 from agent.rules.usage.entries import entry_for
@@ -27,6 +27,7 @@ class Recorder:
         self.trouble: AgentError | None = None
         self._path = path
         self._on_trouble = on_trouble
+        self._gpus: tuple[KnownGpu, ...] = ()
         self._backlog = Backlog()
         self._lock = threading.Lock()  # of the backlog
         self._has_work, self._closing = threading.Event(), threading.Event()
@@ -52,6 +53,7 @@ class Recorder:
     def add(self, batch: Batch) -> None:
         with self._lock:
             self._backlog.add(batch)
+            self._gpus = batch.gpus or self._gpus
         self._has_work.set()
 
     def close(self) -> None:
@@ -97,10 +99,15 @@ class Recorder:
         try:
             self._prune_if_due()  # first, as it makes room
             if backlog:
+                backlog.add(Batch(gpus=self._gpus))  # in case the file has been moved away
                 write.write(self._path, backlog.as_batch())
         except database.UnusableBooksError as error:
             self._damage = error
             raise
+        except (ValueError, OverflowError) as error:  # a value that SQLite cannot store
+            raise AgentError(
+                f"Cannot write {self._path}: {error}.", "Please report this."
+            ) from None
         finally:
             self._stamp = files.stamp(self._path)
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import sqlite3
+import time
 
 import pytest
 
+from agent.daemon.recorder import Recorder
 from agent.demo.node import GPUS
 from agent.host.books import read, write
 from agent.model.books import Batch, Entry
@@ -83,10 +85,29 @@ def test_books_that_someone_has_locked_do_not_hold_up_the_loop(running, books):
     wait_for(lambda: len(read.history(books, 0).holds) == 2, "the holds")
 
 
+def test_books_that_are_moved_away_start_afresh(running, books):
+    running.node.start_task("train.1", GPUS[0].uuid)
+    running.start()
+    wait_for(lambda: read.open_holds(books), "the hold")
+    books.rename(books.with_name("old.db"))
+    wait_for(lambda: read.open_holds(books), "the hold, again")
+    assert [gpu.number for gpu in read.known_gpus(books)] == ["0", "1"]
+
+
 def test_the_daemon_prunes(running, books):
     write.write(books, Batch(holds=(hold(1, -EPOCH, 10 - EPOCH),)))
     running.start(usage={"keep": "1s"})
     wait_for(lambda: not read.history(books, 0).holds, "the old hold to go")
+
+
+def test_a_clock_that_leaps_ahead_prunes_nothing(books, monkeypatch):
+    future = time.time() + 86400 - EPOCH
+    write.write(books, Batch(holds=(hold(1, -EPOCH, 10 - EPOCH), hold(2, future, future))))
+    recorder = Recorder(books, keep=1e-9, on_trouble=lambda: None)
+    monkeypatch.setattr(time, "time", lambda: 2 * EPOCH)
+    recorder.start()
+    recorder.close()
+    assert [each.id for each in read.history(books, 0).holds] == [2]
 
 
 def test_what_waits_is_bounded_and_the_oldest_goes():

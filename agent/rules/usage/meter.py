@@ -58,8 +58,9 @@ class Meter:
         self._watched_since: dict[str, float] = {}  # by GPU
         self._load: Load = {}
         self._totals: dict[Account, GpuSeconds] = {}
-        self._last_turn: Now | None = None
-        self._read_at = self._next_sweep = -math.inf
+        self._turned_at: float | None = None
+        self._sure_at: Now | None = None  # when the holds were last known to go on
+        self._read_at = self._next_sweep = self._stale_until = -math.inf
         self._last_id = 0
 
     def advance(
@@ -69,28 +70,33 @@ class Meter:
 
         A silence longer than `patience`, of the loop or of NVML, is time that was not observed.
         """
+        # After a stall, the assessment may still list containers that ended during it.
+        if self._turned_at is not None and now.uptime - self._turned_at > patience:
+            self._stale_until = now.uptime + patience
+        self._turned_at = now.uptime
+        if now.uptime >= self._stale_until:
+            self._sure_at = now
         events: list[Event] = []
         if assessment is not self._assessment or usage is not self._usage:
-            last = self._last_turn or now
-            self._count_until(now if now.uptime - last.uptime <= patience else last)
+            self._count()
             self._assessment, self._usage, self._next_sweep = assessment, usage, -math.inf
             events = list(self._follow(assessment, now))
         if now.uptime - self._read_at > patience or assessment.snapshot.pause is not None:
             self._watched_since, self._load = {}, {}
         if load is not None:
+            self._sure_at, self._stale_until = now, -math.inf  # each answer has exits checked too
             self._read(assessment, load, now.uptime)
         if now.uptime >= self._next_sweep:
             self._sweep(now)
         elif self.activity.load is not self._load:
             self.activity = replace(self.activity, load=self._load)
-        self._last_turn = now
         return events
 
     def checkpoint(self) -> Batch:
         """Every open hold as of the last turn, with the time that it has added."""
-        if (now := self._last_turn) is None:
+        if (now := self._sure_at) is None:
             return Batch()
-        self._count_until(now)
+        self._count()
         stretches = [tally.take_stretch(self._new_id(now)) for tally in self._tallies.values()]
         holds = tuple(tally.as_hold() for tally in self._tallies.values())
         return Batch(holds=holds, stretches=tuple(filter(None, stretches)), has_all_open=True)
@@ -178,11 +184,11 @@ class Meter:
             if tally.gpu in load and tally.gpu in watched:
                 tally.read(load[tally.gpu], at, watched[tally.gpu])
 
-    def _count_until(self, now: Now) -> None:
+    def _count(self) -> None:
         for tally in self._tallies.values():
-            if not tally.is_confirmed:
+            if not tally.is_confirmed or self._sure_at is None:
                 continue
-            tally.hold_until(now)
+            tally.hold_until(self._sure_at)
             if tally.gpu in self._watched_since:
                 tally.rest_if_empty(self._read_at, self._watched_since[tally.gpu])
             fresh, account = tally.take_untotalled(), tally.account
@@ -194,7 +200,7 @@ class Meter:
     def _sweep(self, now: Now) -> None:
         gap = min(len(self._tallies) * _SWEEP_GAP_PER_HOLD, _LONGEST_SWEEP_GAP)
         self._next_sweep = now.uptime + gap
-        self._count_until(now)
+        self._count()
         by_id = {key: self._holder(member) for key, member in self._members.items()}
         self.activity = Activity(self._load, by_id, dict(self._totals))
         limit, idle, in_doubt = self._usage.idle_after, [], set()

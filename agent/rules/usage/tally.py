@@ -69,8 +69,8 @@ class Tally:
             self._totalled = self.seconds
 
     def hold_until(self, now: Now) -> None:
-        if self.is_confirmed:
-            self._held += max(0.0, now.uptime - self._seen.uptime)
+        if now.uptime > self._seen.uptime:
+            self._held += now.uptime - self._seen.uptime
             self._seen = now
 
     def set_processes(self, pids: Sequence[int], at: float) -> None:

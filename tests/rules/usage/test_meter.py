@@ -154,7 +154,13 @@ def test_while_blind_idleness_is_unknown(gap):
     assert node.holder("job.1").idle_seconds is None
 
 
-@pytest.mark.parametrize("gap", [docker_is_down, loop_stalls])
+def loop_stalls_and_hears_of_the_end_late(node, _things):
+    node.skip(100).run(2, answers=False).meter.checkpoint()
+
+
+@pytest.mark.parametrize(
+    "gap", [docker_is_down, loop_stalls, loop_stalls_and_hears_of_the_end_late]
+)
 def test_a_hold_that_ended_unseen_ends_when_it_was_last_seen(gap):
     node = Metered().see(JOB).run(10)
     gap(node, [JOB])
