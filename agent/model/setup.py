@@ -144,3 +144,4 @@ class Stub:
     next_runtime: tuple[str, ...]  # its command line
     inventory: str
     deny: bool
+    counted: tuple[str, ...] = ()  # Swarm's variables that hold a number of GPUs
