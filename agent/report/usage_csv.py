@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from decimal import Decimal
 from typing import Any
 
 from agent.encoding import printable
@@ -17,10 +18,10 @@ def usage_csv(document: dict[str, Any]) -> str:
     out = io.StringIO()
     out.write(",".join(("name", *_HOURS)) + "\n")
     # Names are always quoted, as some spreadsheets also split at a semicolon.
-    names = csv.writer(out, quoting=csv.QUOTE_ALL, lineterminator=",")
+    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     for row in document["rows"]:
-        names.writerow([_as_text(row["name"])])
-        out.write(",".join("" if row[key] is None else f"{row[key]:.6f}" for key in _HOURS) + "\n")
+        hours = (None if row[key] is None else Decimal(f"{row[key]:.6f}") for key in _HOURS)
+        writer.writerow([_as_text(row["name"]), *hours])
     return out.getvalue()
 
 

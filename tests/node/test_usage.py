@@ -57,9 +57,9 @@ def test_holds_idleness_and_hours_over_a_crash(boot):
     held = sum(hold["held_hours"] for hold in history["holds"][1:])
     assert abs(rows["ana"]["held_hours"] - held) < 1e-5
     assert 0 < rows["ana"]["busy_hours"] <= held / 2
+    assert agent.run("usage", "--by=stack", "--csv").stdout.splitlines()[1].startswith('"ml",0.0')
     for command in ("history", "usage"):
         screen = agent.run(command).stdout
-        print(screen)
         assert ("train" in screen, max(map(len, screen.splitlines())) <= 100) == (True, True)
 
 
