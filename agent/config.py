@@ -135,6 +135,12 @@ class KindRule(Section):
     min_memory: Annotated[int, BeforeValidator(_size)] | None = None
     mig_profile: str | None = None
 
+    @model_validator(mode="after")
+    def _says_something(self) -> "KindRule":
+        if not (self.model or self.min_memory or self.mig_profile):
+            raise ValueError("give model, min_memory or mig_profile; resource_kind takes the rest")
+        return self
+
 
 class Gpus(Section):
     kinds: dict[Kind, KindRule] = {}
@@ -297,6 +303,17 @@ class Config(Section):
         """All that decides what `sync` writes."""
         offer = self.resource_kind, self.gpus, self.mig, self.advertise
         return *offer, self.gate, self.verify.unreserved
+
+    @model_validator(mode="after")
+    def _kinds_differ_in_more_than_case(self) -> "Config":
+        spellings = {kind.upper(): kind for kind in self.gpus.kinds}
+        for kind in filter(None, (*self.gpus.kinds, self.resource_kind, self.mig.resource_kind)):
+            if (other := spellings.get(kind.upper(), kind)) != kind:
+                raise ValueError(
+                    f"the kinds {other} and {kind} differ only in case, so Swarm would give them "
+                    "one variable; rename one in gpus.kinds"
+                )
+        return self
 
     @model_validator(mode="after")
     def _gate_is_on_where_needed(self) -> "Config":
