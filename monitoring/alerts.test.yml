@@ -54,6 +54,21 @@ tests:
           - {labels: '{alertname="SwarmGpuEvidenceMissing", code="evidence-missing"}', value: 1}
           - {labels: '{alertname="SwarmGpuRestartPending", code="restart-pending"}', value: 1}
 
+  - name: neither an idle reservation nor failing books are called drift
+    interval: 1m
+    input_series:
+      - *healthy
+      - series: swarm_gpu_agent_findings{code="idle-reservation", severity="warning"}
+        values: 1x10
+      - series: swarm_gpu_agent_findings{code="books-failing", severity="warning"}
+        values: 1x10
+    promql_expr_test:
+      - expr: *by_code
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="SwarmGpuIdleReservation", code="idle-reservation"}', value: 1}
+          - {labels: '{alertname="SwarmGpuBooksFailing", code="books-failing"}', value: 1}
+
   - name: failing starts are not called drift, and a driver mismatch is critical at once
     interval: 1m
     input_series:

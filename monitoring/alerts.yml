@@ -9,6 +9,7 @@ groups:
         expr: |
           swarm_gpu_agent_findings{
             code!~"gpu-fault|breaker-open|evidence-missing|restart-pending|start-failing",
+            code!~"idle-reservation|books-failing",
             severity!="info"
           } > 0
         for: 1m
@@ -34,6 +35,19 @@ groups:
         annotations:
           summary: Containers that ask for a GPU fail to start on {{ $labels.node }}.
           description: Run `swarm-gpu-agent status` there for the error and the fix.
+
+      - alert: SwarmGpuIdleReservation
+        expr: swarm_gpu_agent_findings{code="idle-reservation"} > 0  # the agent has already waited
+        annotations:
+          summary: GPUs on {{ $labels.node }} are held and do no work.
+          description: Run `swarm-gpu-agent status` there for the containers and their owners.
+
+      - alert: SwarmGpuBooksFailing
+        expr: swarm_gpu_agent_findings{code="books-failing"} > 0
+        for: 5m
+        annotations:
+          summary: The agent on {{ $labels.node }} cannot record GPU-hours.
+          description: Run `swarm-gpu-agent status` there for the cause and the fix.
 
       - alert: SwarmGpuDriverMismatch
         expr: swarm_gpu_agent_findings{code="evidence-missing", severity="critical"} > 0

@@ -8,14 +8,15 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from agent.encoding import printable
-from agent.model.activity import Activity
+from agent.model.activity import Account, Activity
 from agent.model.judged import Assessment, Code, Finding, Workload
 from agent.model.seen import Source
+from agent.model.standing import Standing, State
 
 _PREFIX = "swarm_gpu_agent_"
 _ACTIONS = ("replaced", "failed", "withheld", "dry-run")
-# No Swarm service can have brackets in its name.
-_NO_SERVICE, _HOST = "(container)", "(host)"
+# No Swarm service or resource kind can have brackets in its name.
+_NO_SERVICE, _HOST, _LEASE = "(container)", "(host)", "(lease)"
 
 Samples = Mapping[tuple[str, ...], float]
 
@@ -25,13 +26,14 @@ class Metrics:
     """The loop sets these fields; a scrape only reads them, and never touches the node."""
 
     assessment: Assessment | None = None
-    activity: Activity = field(default_factory=Activity)
     open_findings: tuple[Finding, ...] = ()
     setup_faults: tuple[str, ...] = ()
     last_good_sweep: float = 0.0
     actions: Counter[str] = field(default_factory=Counter)
     failed_starts: Counter[str] = field(default_factory=Counter)
     deliveries: Counter[tuple[str, str]] = field(default_factory=Counter)
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    activity: Activity = field(default_factory=Activity)
 
     def collect(self) -> Iterator[Metric]:
         yield _gauge(
@@ -58,6 +60,8 @@ class Metrics:
         if (assessment := self.assessment) is not None:
             yield from _node(assessment)
             yield from _answers(assessment)
+        yield _states(self.standings)
+        yield from _activity(self.activity)
 
 
 def _findings(findings: Iterable[Finding]) -> Metric:
@@ -80,6 +84,8 @@ def _node(assessment: Assessment) -> Iterator[Metric]:
     yield _gauge("paused", "Whether the agent is paused.", {(): snapshot.pause is not None})
     gpus: Samples = {(gpu.uuid, gpu.number, gpu.name): 1 for gpu in snapshot.gpus}
     yield _gauge("gpu_info", "One series for each GPU.", gpus, "gpu", "index", "model")
+    sizes = _known({gpu.uuid: gpu.memory_bytes for gpu in snapshot.gpus})
+    yield _gauge("gpu_memory_bytes", "All the memory of the GPU.", sizes, "gpu")
 
 
 def _answers(assessment: Assessment) -> Iterator[Metric]:
@@ -95,6 +101,35 @@ def _answers(assessment: Assessment) -> Iterator[Metric]:
         ("gpu_used", "Containers, or host processes, that compute on the GPU.", used),
     ):
         yield _gauge(name, text, dict(counts.items()), "gpu", "service")
+
+
+def _states(standings: Mapping[str, Standing]) -> Metric:
+    """Each state has a series, so that a count of free GPUs is 0, and not absent, when none is."""
+    states = [state for state in get_args(State) if state != "unknown"]
+    samples: Samples = {
+        (gpu, _LEASE if standing.for_lease else standing.kind or "", state): state == standing.state
+        for gpu, standing in standings.items()
+        for state in states
+        if standing.state != "unknown"
+    }
+    return _gauge("gpu_state", "1 for the state that a GPU is in.", samples, "gpu", "kind", "state")
+
+
+def _activity(activity: Activity) -> Iterator[Metric]:
+    loads, totals = activity.load.items(), activity.totals.items()
+    used = _known({gpu: load.memory_used_bytes for gpu, load in loads})
+    yield _gauge("gpu_memory_used_bytes", "GPU memory in use.", used, "gpu")
+    percents = _known({gpu: load.utilization for gpu, load in loads})
+    ratios: Samples = {gpu: percent / 100 for gpu, percent in percents.items()}
+    yield _gauge("gpu_utilization_ratio", "The share of time that the GPU works.", ratios, "gpu")
+    held: Samples = {account: seconds.held for account, seconds in totals}
+    yield _counter("gpu_held_seconds", "Time for which GPUs were held.", held, *Account._fields)
+    busy: Samples = {account: seconds.busy for account, seconds in totals}
+    yield _counter("gpu_busy_seconds", "Held time that was work.", busy, *Account._fields)
+
+
+def _known(by_gpu: Mapping[str, int | None]) -> Samples:
+    return {(gpu,): figure for gpu, figure in by_gpu.items() if figure is not None}
 
 
 def _service(workload: Workload) -> str:

@@ -8,14 +8,17 @@ from typing import get_args
 import pytest
 import yaml
 
+from agent.model.activity import Account, Activity, GpuSeconds
 from agent.model.alerts import Notice
 from agent.model.judged import Code
+from agent.model.load import GpuLoad
+from agent.model.standing import Standing
 from agent.report.metrics import Metrics
 from agent.report.webhook import json_message
 from tests.rig.process import run_on_host
 from tests.rig.product import REPOSITORY
 from tests.rig.prometheus import MONITORING, require
-from tests.scenes import PILE_UP, judge
+from tests.scenes import PILE_UP, A, judge
 
 RULES, RULE_TESTS = MONITORING / "alerts.yml", MONITORING / "alerts.test.yml"
 PAGE = REPOSITORY / "docs/alerts.md"
@@ -28,7 +31,11 @@ def metrics_in(file):
 def exported():
     deliveries = Counter(("chat", outcome) for outcome in ("sent", "failed", "dropped"))
     families = Metrics(
-        judge(*PILE_UP), setup_faults=("stale-uuid",), deliveries=deliveries
+        judge(*PILE_UP),
+        setup_faults=("stale-uuid",),
+        deliveries=deliveries,
+        standings={A: Standing("free")},
+        activity=Activity({A: GpuLoad(0, 0)}, totals={Account("", "", ""): GpuSeconds()}),
     ).collect()
     return {sample.name for family in families for sample in family.samples}
 

@@ -55,12 +55,15 @@ def test_every_dashboard_query_has_an_answer_on_a_drifting_node(node, tmp_path):
         node.create_service("train", replicas=2)
         for task in node.tasks("train"):
             node.compute(task)
+            node.driver.set_work(node.inspect(task)["State"]["Pid"], 90)
         agent.start(alerts={"webhooks": [{"url": webhook.url}]})
         two_scrapes = "count_over_time(swarm_gpu_agent_gpu_used[1m]) >= 2"  # for increase()
         wait_for(lambda: prometheus.query(two_scrapes), "two scrapes that show the drift")
+        busy = 'increase(swarm_gpu_agent_gpu_busy_seconds_total{service="train"}[1m]) > 0'
+        wait_for(lambda: prometheus.query(busy), "work to be counted")
 
         def answer(query, nodes):
-            return prometheus.query(query.replace("$node", nodes).replace("$__interval", "1m"))
+            return prometheus.query(re.sub(r"\$__\w+", "1m", query.replace("$node", nodes)))
 
         assert prometheus.get(f"label/{label}/values", **{"match[]": metric}) == [node.name]
         for nodes in (variable["allValue"], node.name):

@@ -1,16 +1,25 @@
 import pytest
 
+from agent.model.activity import Account, Activity, GpuSeconds
+from agent.model.load import GpuLoad
 from agent.model.seen import Access, Gap
+from agent.model.standing import Standing
 from agent.model.stored import Pause
 from agent.report.metrics import Metrics
-from tests.scenes import PILE_UP, A, B, container, judge, use
+from tests.scenes import PILE_UP, A, B, C, container, judge, use
 
 
 @pytest.fixture
 def value():
     gaps = (Gap("access", "No.", "Fix."),)
     seen = judge(*PILE_UP, container("plain", reach=[1]), use(None, 1), gaps=gaps)
-    samples = [s for family in Metrics(seen, seen.findings).collect() for s in family.samples]
+    standings = {A: Standing("held", "gpu"), B: Standing("free", "", for_lease=True), C: Standing()}
+    activity = Activity(
+        {A: GpuLoad(2**30, 87), B: GpuLoad(0, None)},
+        totals={Account("ml", "train", "ada\n"): GpuSeconds(held=60, busy=45)},
+    )
+    metrics = Metrics(seen, seen.findings, standings=standings, activity=activity)
+    samples = [sample for family in metrics.collect() for sample in family.samples]
 
     def find(name, **labels):
         matches = [s for s in samples if (s.name, s.labels) == (f"swarm_gpu_agent_{name}", labels)]
@@ -39,3 +48,21 @@ def test_every_kind_of_missing_evidence_shows_in_its_source():
     (family,) = (f for f in Metrics(seen).collect() if f.name.endswith("source_up"))
     up = {sample.labels["source"]: sample.value for sample in family.samples}
     assert (up["access"], up["docker"], "nvml" in up) == (0, 1, False)
+
+
+def test_a_gpu_is_in_one_state_and_an_unknown_one_in_none(value):
+    assert [value("gpu_state", gpu=A, kind="gpu", state=s) for s in ("held", "free")] == [1, 0]
+    assert value("gpu_state", gpu=B, kind="(lease)", state="free") == 1
+    assert [value("gpu_state", gpu=C, kind="", state=s) for s in ("free", "unknown")] == [None] * 2
+
+
+def test_a_figure_that_is_unknown_has_no_series(value):
+    assert value("gpu_memory_bytes", gpu=A) == 80 * 2**30
+    assert [value("gpu_memory_used_bytes", gpu=gpu) for gpu in (A, B, C)] == [2**30, 0, None]
+    assert [value("gpu_utilization_ratio", gpu=gpu) for gpu in (A, B, C)] == [0.87, None, None]
+
+
+def test_gpu_seconds_are_counted_by_account_whose_names_stay_text(value):
+    account = {"stack": "ml", "service": "train", "owner": "ada\\n"}
+    assert value("gpu_held_seconds_total", **account) == 60
+    assert value("gpu_busy_seconds_total", **account) == 45
