@@ -1,18 +1,23 @@
 """The looks that `status` and `snapshot` take for themselves, with no daemon."""
 
 import contextlib
+import time
 from pathlib import Path
 from typing import Any
 
 from agent.config import Config
+from agent.errors import AgentError
 from agent.host import snapshot_file
+from agent.host.books import read
+from agent.host.books.database import path_of
 from agent.host.machine import Machine, this_machine
 from agent.host.watched_config import WatchedConfig
-from agent.model.activity import Activity
+from agent.model.books import Hold
 from agent.model.seen import Snapshot
 from agent.observe.look import recall_or_look
 from agent.observe.observer import Observer
 from agent.observe.status import describe
+from agent.rules.usage.holders import glance
 from agent.rules.verify.assess import assess
 from agent.rules.verify.redact import redacted
 
@@ -24,9 +29,8 @@ def live_status(config: Config) -> dict[str, Any]:
 
 
 def saved_status(source: Path, config: Config) -> dict[str, Any]:
-    """A snapshot holds no load, so those figures are unknown."""
     snapshot, config = recall_or_look(source, config)
-    return describe(assess(snapshot, config), Activity(), config)
+    return describe(assess(snapshot, config), None, config)
 
 
 def print_snapshot(config: Config) -> None:
@@ -61,5 +65,15 @@ class OwnLooks:
 
 
 def _describe_look(snapshot: Snapshot, observer: Observer) -> dict[str, Any]:
-    assessment = assess(snapshot, observer.config)
-    return describe(assessment, Activity(observer.reading.load), observer.config)
+    config = observer.config
+    assessment, holds = assess(snapshot, config), _open_holds(config)
+    activity = glance(assessment, observer.reading.load, config.usage, holds, time.monotonic())
+    return describe(assessment, activity, config)
+
+
+def _open_holds(config: Config) -> tuple[Hold, ...]:
+    """Without the books, idleness is unknown. Their faults are the daemon's to report."""
+    try:
+        return read.open_holds(path_of(config.paths))
+    except AgentError:
+        return ()

@@ -1,4 +1,4 @@
-"""`run`: the daemon as a process, with its signals and its lock."""
+"""`run`: the daemon as a process, with its signals, its lock and its socket."""
 
 import contextlib
 import ctypes
@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 from agent.errors import AgentError, Exit
+from agent.host.config_source import find_config
 from agent.host.watched_config import WatchedConfig
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
@@ -27,11 +28,13 @@ def run_daemon(config_file: Path | None) -> Exit:
     # structlog loads rich whenever it can: megabytes that the daemon has no use for.
     sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
 
+    from agent.daemon.desk import Desk
     from agent.daemon.loop import Daemon
     from agent.daemon.wakeups import Wake
     from agent.host.instance import NUDGE, sole_daemon
     from agent.host.machine import this_machine
-    from agent.report.log import configure, log
+    from agent.host.status_socket import path_for
+    from agent.report.log import Once, configure, log
 
     _keep_the_heap_small()
     configure()
@@ -48,7 +51,10 @@ def run_daemon(config_file: Path | None) -> Exit:
         daemon = Daemon(load, config, this_machine)
         for number in wakes:
             signal.signal(number, lambda got, _: daemon.inbox.post(wakes[signal.Signals(got)]))
-        with sole_daemon(config.paths.run):
+        with sole_daemon(config.paths.run), contextlib.ExitStack() as desk:
+            with Once("status_failed"):  # `status` can look for itself
+                path = path_for(find_config(config_file))
+                desk.enter_context(Desk(daemon.look.submit).open_at(path))
             daemon.run()
     except AgentError as error:
         log.error("cannot_run", message=error.cause, fix=error.fix)

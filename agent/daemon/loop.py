@@ -11,6 +11,7 @@ from agent.daemon import wakeups
 from agent.daemon.advertiser import Advertiser
 from agent.daemon.bookkeeper import Bookkeeper
 from agent.daemon.failure_log import FailureLog
+from agent.daemon.fresh_look import FreshLook
 from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
 from agent.daemon.responder import Responder
@@ -32,6 +33,7 @@ from agent.rules.respond import second_look
 from agent.rules.respond.second_look import SecondLook
 from agent.rules.verify import open_findings
 from agent.rules.verify.assess import assess
+from agent.rules.verify.standings import standings
 
 _IDLE_POLL = 60.0
 _FIRST_READING_WAIT = 2.0
@@ -72,6 +74,7 @@ class Daemon:
         self._failures = FailureLog(metrics.failed_starts, self._emit)
         self._upkeep = Upkeep(observer, load_config)
         self._second_look = SecondLook()
+        self.look = FreshLook(machine, observer, self._nvml, load_config, wake)
 
     def run(self) -> None:
         with (
@@ -169,6 +172,7 @@ class Daemon:
         may_have_changed = assessment is not before or Wake.RESYNC in reasons
         self._upkeep.turn(assessment, self._advertiser, may_have_changed)
         self._respond(assessment, Wake.TICK in reasons)
+        self.look.conclude(assessment, self.activity)
         self._nvml.open_or_close(assessment, self._observer.reading)
         self._report(assessment)
 
@@ -189,6 +193,7 @@ class Daemon:
             observer.resync()
         if observer.recall.pause():
             observer.forget_nvml()
+        self.look.observe(answered)
         return answered
 
     def _judge(self, answered: bool) -> Assessment:
@@ -217,6 +222,7 @@ class Daemon:
         self._open = changes.open
         systemd.notify(f"STATUS={assessment.verdict}, {len(self._open)} open findings")
         self._metrics.open_findings = tuple(entry.finding for entry in self._open.values())
+        self._metrics.standings = standings(assessment, self._config)
         self.assessment = self._metrics.assessment = assessment
 
     def _emit(self, event: Event) -> None:

@@ -16,13 +16,17 @@ from agent.config import Config
 from agent.demo.kernel import SimulatedKernel
 from agent.host import daemon_json
 from agent.host.machine import Machine
+from agent.model.load import GpuLoad, ProcessLoad
 from agent.model.seen import Access, Container, Engine, FailedStart, Gpu, NvmlReading
 from agent.model.setup import Launch, Stub, Toolkit
+from agent.report.documents import timestamp
 from agent.rules.advertise import gate, offer
 
+_MODEL, _GIB = "NVIDIA H100 80GB HBM3", 2**30
+_JOB_MEMORY, _JOB_UTILIZATION = 36 * _GIB, 97
 GPUS = (
-    Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, "NVIDIA H100 80GB HBM3"),
-    Gpu("GPU-a81d64e0-25cf-4b97-8c02-e7b3946d5a18", 1, 1, "NVIDIA H100 80GB HBM3"),
+    Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, _MODEL, 80 * _GIB),
+    Gpu("GPU-a81d64e0-25cf-4b97-8c02-e7b3946d5a18", 1, 1, _MODEL, 80 * _GIB),
 )
 _VARIABLE = variable_for(DEFAULT_KIND)
 
@@ -43,6 +47,7 @@ class SimulatedNode:
         self._containers: dict[str, Container] = {}
         self._events: queue.SimpleQueue[str] = queue.SimpleQueue()
         self.failures: list[FailedStart] = []
+        self.asleep: frozenset[str] = frozenset()  # tasks that keep their memory, and do no work
         self._stub: Stub | None = None
         self._pids = itertools.count(4101)
         self.kernel = SimulatedKernel(lambda: self._containers)
@@ -59,7 +64,7 @@ class SimulatedNode:
             self._install_stub,
         )
 
-    def start_task(self, task: str, gpu: str) -> None:
+    def start_task(self, task: str, gpu: str, owner: str = "") -> None:
         """Toolkit 1.18 gives a CUDA image every GPU, unless the gate has named some."""
         runtime = self._engine.default_runtime
         claim = self._pass_gate(gpu) if runtime == RUNTIME_NAME else None
@@ -72,6 +77,8 @@ class SimulatedNode:
             name=task,
             image="pytorch",
             pid=pid,
+            started_at=timestamp(time.time()),
+            labels={"owner": owner} if owner else {},
             service=task.partition(".")[0],
             task=task,
             runtime=runtime,
@@ -106,6 +113,13 @@ class SimulatedNode:
         containers = self._containers.values()
         return tuple(c.pid for c in containers if c.access and c.access.visible[0] == gpu.minor)
 
+    def load_on(self, pids: Sequence[int], span: float) -> GpuLoad:
+        sleepers = {c.pid for c in self._containers.values() if c.task in self.asleep}
+        jobs = {pid: ProcessLoad(_JOB_MEMORY, pid not in sleepers, span) for pid in pids}
+        worked = any(job.worked for job in jobs.values())
+        utilization = _JOB_UTILIZATION if worked else 0
+        return GpuLoad(_JOB_MEMORY * len(jobs), utilization, worked, jobs, span)
+
     # Docker
 
     def engine(self) -> Engine:
@@ -128,7 +142,7 @@ class SimulatedNode:
         old = self._containers[container_id]
         self._containers = {key: c for key, c in self._containers.items() if c is not old}
         self._events.put(container_id)
-        self.start_task(old.task, old.resources[_VARIABLE])
+        self.start_task(old.task, old.resources[_VARIABLE], old.labels.get("owner", ""))
 
     restart_container = kill
 
@@ -166,10 +180,15 @@ class _Nvml:
         self._node = node
         self._on_reply = on_reply
         self._reading: NvmlReading | None = None
+        self._read_at = time.monotonic()
 
     def request(self) -> None:
         pids = {gpu.uuid: self._node.pids_on(gpu) for gpu in GPUS}
-        self._reading = NvmlReading(GPUS, complete=True, pids=pids)
+        before, self._read_at = self._read_at, time.monotonic()
+        load = {
+            gpu: self._node.load_on(on_it, self._read_at - before) for gpu, on_it in pids.items()
+        }
+        self._reading = NvmlReading(GPUS, complete=True, pids=pids, load=load)
         self._on_reply()
 
     def take(self, wait: float = 0.0) -> NvmlReading | None:

@@ -1,23 +1,44 @@
 """The node's `status` document, for the daemon and for the command alike."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from agent.config import Config
 from agent.model.activity import Activity
 from agent.model.judged import Assessment
+from agent.model.seen import Gpu
 from agent.phrases import listing
-from agent.report.documents import status_document
+from agent.report.documents import Details, status_document
 from agent.rules.doctor.examine import examine
 from agent.rules.respond.policy import preview
+from agent.rules.usage.holders import account_of
+from agent.rules.verify import topology
 from agent.rules.verify.standings import standings
 
 
-def describe(assessment: Assessment, activity: Activity, config: Config) -> dict[str, Any]:
+def describe(assessment: Assessment, activity: Activity | None, config: Config) -> dict[str, Any]:
+    """`activity` is None for a saved snapshot, which has neither load nor most labels."""
     explained = {finding.cause for finding in assessment.findings}
     faults = examine(assessment.snapshot, config).beyond_findings
     if codes := [fault.code for fault in faults if fault.code not in explained]:
         note = f"The set-up has faults: {listing(codes)}. See `swarm-gpu-agent doctor`."
         assessment = replace(assessment, notes=(*assessment.notes, note))
     decisions = preview(assessment, config) if config.respond.action != "alert" else ()
-    return status_document(assessment, decisions, standings(assessment, config), activity)
+    containers = (assessment.snapshot.containers or ()) if activity else ()
+    details = Details(
+        standings(assessment, config),
+        _link_scores(assessment.snapshot.gpus),
+        {container.id: account_of(container, config.usage) for container in containers},
+        activity or Activity(),
+    )
+    return status_document(assessment, decisions, details)
+
+
+def _link_scores(gpus: Iterable[Gpu]) -> dict[str, dict[str, int]]:
+    """Between whole GPUs: a MIG instance has no links."""
+    whole = tuple(gpu for gpu in gpus if not (gpu.mig or gpu.mig_enabled))
+    return {
+        gpu.uuid: {peer.uuid: n for peer, n in zip(whole, row, strict=True) if peer is not gpu}
+        for gpu, row in zip(whole, topology.scores(whole), strict=True)
+    }

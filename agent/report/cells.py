@@ -15,22 +15,29 @@ Row = dict[str, Text]  # by header
 
 UNKNOWN = "?"
 _FIGURES = ("MEMORY", "UTIL", "HELD", "IDLE")
-_NEVER_FOLDED = ("GPU", "UUID", "ID", "TREND", *_FIGURES)
+_KEPT_WHOLE = ("GPU", "STATE", "TREND", *_FIGURES)
+_GAP, _WIDEST = 2, 23
 
 
-def table(rows: Sequence[Row], without: Collection[str] = ()) -> Table:
-    """Names fold where room is short, so that no figure is cut."""
-    headers = [header for header in rows[0] if header not in without]
+def table(rows: Sequence[Row], width: int, spare: str, without: Collection[str]) -> Table:
+    """Where room is short, the `spare` column goes, and then names fold. No figure is cut."""
+    needs = {
+        header: max(len(header), *(row[header].cell_len for row in rows))
+        for header in rows[0]
+        if header not in without
+    }
+    if sum(needs.values()) + _GAP * (len(needs) - 1) > width:
+        del needs[spare]
     result = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
+    for header, need in needs.items():
         result.add_column(
             header,
+            width=min(need, _WIDEST) if header in _KEPT_WHOLE else None,
             overflow="fold",
-            no_wrap=header in _NEVER_FOLDED,
             justify="right" if header in _FIGURES else "left",
         )
     for row in rows:
-        result.add_row(*(row[header] for header in headers))
+        result.add_row(*(row[header] for header in needs))
     return result
 
 

@@ -10,7 +10,6 @@ from agent.phrases import short_uuid
 from agent.report.cells import UNKNOWN, Document, Row, duration, faint, size, table, title
 from agent.report.screen import STYLES, WIDTH, text
 
-_ROOM_FOR_OWNER = 80
 _ROOM_FOR_ANSWERS = 72
 _LONG_IDLE = 600.0
 
@@ -25,13 +24,12 @@ def container_table(status: Document, width: int) -> Table | None:
     if not containers:
         return None
     without = set()
-    if width < WIDTH:
-        without.add("ID")
-    if width < _ROOM_FOR_OWNER or not any(container["owner"] for container in containers):
+    if width < WIDTH or not any(container["owner"] for container in containers):
         without.add("OWNER")
     if width < _ROOM_FOR_ANSWERS:
         without |= {"ASSIGNED", "REACHES", "USES"}
-    return table([_row(container, status) for container in containers], without)
+    rows = [_row(container, status) for container in containers]
+    return table(rows, width, spare="ID", without=without)
 
 
 def _row(container: Document, status: Document) -> Row:

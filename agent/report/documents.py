@@ -1,11 +1,12 @@
 """The JSON that programs rely on. Keys may be added here, never renamed or removed."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
 from agent.allocation.formats import Claim
-from agent.model.activity import Activity, Holder
+from agent.model.activity import Account, Activity, Holder
 from agent.model.judged import Assessment, Decision, Finding, Workload
 from agent.model.load import GpuLoad, ProcessLoad
 from agent.model.seen import Gpu, Snapshot
@@ -16,15 +17,22 @@ from agent.report.remarks import remarks_on
 SCHEMA = 1
 
 
+@dataclass(frozen=True)
+class Details:
+    """What `status` tells beyond an assessment. Whatever is missing here is unknown."""
+
+    standings: Mapping[str, Standing] = field(default_factory=dict)  # by UUID
+    link_scores: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by both UUIDs
+    accounts: Mapping[str, Account] = field(default_factory=dict)  # by container id
+    activity: Activity = field(default_factory=Activity)
+
+
 def status_document(
-    assessment: Assessment,
-    decisions: Sequence[Decision] = (),
-    standings: Mapping[str, Standing] | None = None,
-    activity: Activity | None = None,
+    assessment: Assessment, decisions: Sequence[Decision] = (), details: Details | None = None
 ) -> dict[str, Any]:
-    """All that the `status` screen is drawn from. What is left out here is unknown there."""
-    snapshot = assessment.snapshot
-    standings, activity = standings or {}, activity or Activity()
+    """All that the `status` screen is drawn from."""
+    snapshot, details = assessment.snapshot, details or Details()
+    activity = details.activity
     return {
         "schema": SCHEMA,
         "verdict": assessment.verdict,
@@ -33,13 +41,14 @@ def status_document(
         "resource_kind": snapshot.kind,
         "platform": "wsl" if snapshot.wsl else "linux",
         "gpus": [
-            _gpu(gpu, standings.get(gpu.uuid, Standing()))
-            | _load(gpu, snapshot, activity.load.get(gpu.uuid, GpuLoad()))
+            _gpu(gpu, details) | _load(gpu, snapshot, activity.load.get(gpu.uuid, GpuLoad()))
             for gpu in snapshot.gpus
         ],
         "containers_known": snapshot.containers is not None,
         "containers": [
-            _container(workload, assessment) | _holder(activity.holders.get(workload.container.id))
+            _container(workload, assessment)
+            | _account(details.accounts.get(workload.container.id))
+            | _holder(activity.holders.get(workload.container.id))
             for workload in assessment.workloads
         ],
         "findings": [finding_document(finding) for finding in assessment.findings],
@@ -101,7 +110,8 @@ def claim_document(claim: Claim) -> dict[str, Any]:
     }
 
 
-def _gpu(gpu: Gpu, standing: Standing) -> dict[str, Any]:
+def _gpu(gpu: Gpu, details: Details) -> dict[str, Any]:
+    standing = details.standings.get(gpu.uuid, Standing())
     keys = ("parent", "index", "gpu_instance", "compute_instance")
     return {
         "uuid": gpu.uuid,
@@ -114,6 +124,7 @@ def _gpu(gpu: Gpu, standing: Standing) -> dict[str, Any]:
         "state": standing.state,
         "kind": standing.kind,
         "for_lease": standing.for_lease,
+        "link_scores": dict(details.link_scores.get(gpu.uuid, {})),
         "memory_bytes": gpu.memory_bytes,
     }
 
@@ -136,12 +147,17 @@ def _load(gpu: Gpu, snapshot: Snapshot, load: GpuLoad) -> dict[str, Any]:
     }
 
 
+def _account(account: Account | None) -> dict[str, Any]:
+    return {
+        "stack": account.stack if account else None,
+        "owner": account.owner if account else None,
+    }
+
+
 def _holder(holder: Holder | None) -> dict[str, Any]:
     if holder is None:
-        return dict.fromkeys(("stack", "owner", "gpu_memory_bytes", "held_since", "idle_seconds"))
+        return dict.fromkeys(("gpu_memory_bytes", "held_since", "idle_seconds"))
     return {
-        "stack": holder.account.stack,
-        "owner": holder.account.owner,
         "gpu_memory_bytes": holder.gpu_memory_bytes,
         "held_since": None if holder.held_since is None else timestamp(holder.held_since),
         "idle_seconds": None if holder.idle_seconds is None else round(holder.idle_seconds, 1),

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from agent.phrases import counted, short_uuid
 from agent.report.cells import UNKNOWN, Document, Row, faint, size, table, title
-from agent.report.screen import STYLES, WIDTH, text
+from agent.report.screen import STYLES, text
 
 # Recent utilisation by UUID, oldest first.
 Trends = Mapping[str, Iterable[int | None]]
@@ -29,11 +29,10 @@ _STATE_STYLES = {
 
 def gpu_table(status: Document, width: int, trends: Trends | None = None) -> Table:
     without = {"TREND"} if trends is None else set()
-    if width < WIDTH:
-        without.add("UUID")
     if width < _ROOM_FOR_MODEL:
         without.add("MODEL")
-    return table([_row(gpu, status, trends or {}) for gpu in status["gpus"]], without)
+    rows = [_row(gpu, status, trends or {}) for gpu in status["gpus"]]
+    return table(rows, width, spare="UUID", without=without)
 
 
 def tally(status: Document) -> str:

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from agent.allocation.formats import Claim
 from agent.model.activity import Account, Activity, Holder
 from agent.model.load import GpuLoad, ProcessLoad
+from agent.model.seen import Link
 from agent.model.stored import Xid
 from agent.observe.status import describe
 from agent.report import log
@@ -36,6 +37,7 @@ from tests.scenes import (
 from tests.strategies import snapshots
 
 HOSTILE = "[red]\x1b[2J\n:smile:"
+LABELS = {"com.docker.stack.namespace": "ml", "owner": "ada"}
 GIB, NOW = 2**30, 1_800_000_000
 
 
@@ -61,7 +63,7 @@ def rows_of(text):
 
 def notebook():
     """Asleep on 70 GiB for three hours, of the five that it has held its GPU."""
-    seen = judge(container("lab.1", [0]), use("lab.1", 0), taken_at=NOW)
+    seen = judge(container("lab.1", [0], labels=LABELS), use("lab.1", 0), taken_at=NOW)
     load = {A: GpuLoad(71 * GIB, 0, processes={pid_of("lab.1"): ProcessLoad(70 * GIB)})}
     holder = Holder(Account("ml", "lab", "ada"), 70 * GIB, NOW - 5 * 3600 - 7, 3 * 3600)
     return seen, Activity(load | {B: GpuLoad(2**20, 0)}, {id_of("lab.1"): holder})
@@ -99,6 +101,22 @@ def test_the_document_has_the_figures_and_null_for_the_unknown():
     assert status["containers"][0]["held_since"] == "2027-01-15T02:59:53.000Z"
 
 
+def test_every_container_has_an_account_except_in_a_saved_snapshot():
+    seen = judge(container("web.1", labels=LABELS))
+    (live,), (saved,) = (
+        describe(seen, each, config())["containers"] for each in (Activity(), None)
+    )
+    assert (live["stack"], live["owner"], live["held_since"]) == ("ml", "ada", None)
+    assert (saved["stack"], saved["owner"]) == (None, None)
+
+
+def test_whole_gpus_tell_how_well_they_are_linked():
+    gpus = (replace(GPUS[0], links=(Link(B, "PIX", nvlinks=2),)), *GPUS[1:3])
+    scores = [gpu["link_scores"] for gpu in document(judge(**having(gpus)))["gpus"]]
+    assert scores == [{B: 250_000, C: 0}, {A: 250_000, C: 0}, {A: 0, B: 0}]
+    assert [gpu["link_scores"] for gpu in document(judge(**having(SPLIT)))["gpus"]] == [{}] * 4
+
+
 def test_no_gpu_that_swarm_cannot_book_looks_free():
     gpus = {"exclude": [B], "lease": [C, D]}
     lessee = container("x", reach=[3], claim=Claim("lease", (D,)))
@@ -123,8 +141,11 @@ def test_a_full_node_with_long_names_loses_no_figure(count):
         replace(GPUS[0], uuid=f"GPU-{n:08x}{A[12:]}", index=n, minor=n, name=model)
         for n in range(count)
     ]
-    tasks = [container(f"{'research_finetune-' * 4}.{g.index}", g.uuid) for g in gpus]
-    holder = Holder(Account("", "", "someone.with.a.name@example.org"), 70 * GIB, 0, 86340)
+    labels = {"owner": "someone.with.a.name@example.org"}
+    tasks = [
+        container(f"{'research_finetune-' * 4}.{g.index}", g.uuid, labels=labels) for g in gpus
+    ]
+    holder = Holder(Account("", "", ""), 70 * GIB, 0, 86340)
     activity = Activity(
         {gpu.uuid: GpuLoad(int(70.5 * GIB), 100) for gpu in gpus},
         {task.id: holder for task in tasks},
@@ -169,8 +190,8 @@ def test_long_names_fold_rather_than_vanish():
 
 
 def test_names_stay_text():
-    seen = judge(use(None, 0, HOSTILE), container("t.1", [1]))
-    text = screen(seen, activity=Activity(holders={id_of("t.1"): Holder(Account("", "", HOSTILE))}))
+    seen = judge(use(None, 0, HOSTILE), container("t.1", [1], labels={"owner": HOSTILE}))
+    text = screen(seen)
     assert text.count("[red]\\x1b[2J\\n:smile:") == 3  # in the finding, as a user, as an owner
     assert "\x1b" not in text
 

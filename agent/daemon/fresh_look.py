@@ -1,0 +1,102 @@
+"""The loop's side of `status`: a document in which all evidence is newer than the question."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from agent.config import Config
+from agent.daemon.desk import Order
+from agent.daemon.nvml_watch import NvmlWatch
+from agent.errors import ConfigError
+from agent.host.machine import Machine
+from agent.model.activity import Activity
+from agent.model.judged import Assessment
+from agent.model.seen import Access
+from agent.observe.observer import Observer
+from agent.observe.status import describe
+from agent.report.log import log
+
+
+class FreshLook:
+    """Spread over turns of the loop, which thus never waits for NVML on a client's behalf."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        observer: Observer,
+        nvml: NvmlWatch,
+        load_config: Callable[[], Config],
+        wake: Callable[[], None],
+    ) -> None:
+        self._machine = machine
+        self._observer = observer
+        self._nvml = nvml
+        self._load_config = load_config
+        self._wake = wake
+        self._waiting: deque[Order] = deque(maxlen=1)  # the desk has given up on any before it
+        self._order: Order | None = None
+        self._readings = 0  # since that order was taken up
+
+    def submit(self, order: Order) -> None:
+        """From any thread."""
+        self._waiting.append(order)
+        self._wake()
+
+    def observe(self, answered: bool) -> None:
+        """Before the node is judged. `answered`: NVML has, in this turn."""
+        if self._order is not None:
+            if answered:
+                self._readings += 1
+        elif self._waiting and not self._machine.nvml.is_asked:  # that answer would be too old
+            self._order, self._readings = self._waiting.pop(), 0
+            if not self._obstacle():
+                self._nvml.renew_soon()
+                self._nvml.request()
+                self._observer.resync()
+                self._check_bystanders()
+
+    def conclude(self, assessment: Assessment, activity: Activity) -> None:
+        """After it is judged."""
+        if self._order is None:
+            return
+        untraced = set(self._observer.reading.pids).difference(assessment.snapshot.use_known)
+        if obstacle := self._obstacle():
+            self._order.set_result({"declined": obstacle})
+        elif self._readings == 0 or (self._readings == 1 and untraced):
+            self._nvml.request()  # a second reading tells a hidden process from one that ended
+            return
+        else:
+            self._order.set_result(self._reply(assessment, activity))
+        self._order = None
+        if self._waiting:
+            self._wake()
+
+    def _obstacle(self) -> str:
+        if self._observer.recall.pause():
+            return "is paused"
+        with contextlib.suppress(ConfigError):
+            if dict(self._load_config()) == dict(self._observer.config):
+                return ""
+        return "has yet to take up the changed config"
+
+    def _check_bystanders(self) -> None:
+        """Most listings skip the containers that had no GPU within reach."""
+        containers, kernel = self._observer.containers, self._machine.kernel
+        if containers.engine is not None:
+            answers = kernel.check_access(
+                [each for each in containers.by_id.values() if each.access == Access()]
+            )
+            if changed := [key for key, answer in answers.items() if answer != Access()]:
+                containers.update(changed)
+
+    def _reply(self, assessment: Assessment, activity: Activity) -> dict[str, Any]:
+        # An assessment is kept for as long as the node stays the same, with the time of its start.
+        as_of_now = replace(assessment, snapshot=replace(assessment.snapshot, taken_at=time.time()))
+        try:
+            return {"status": describe(as_of_now, activity, self._observer.config)}
+        except Exception:  # noqa: BLE001 - watching the node matters more than telling of it
+            log.error("status_failed", exc_info=True)
+            return {"declined": "failed to describe the node"}
