@@ -32,7 +32,7 @@ def allocate(
 
 def as_swarm_said(reservation: Reservation) -> Claim:
     gpus = dict.fromkeys(assignment.canonical(assignment.gpu_of(v)) for v in reservation.values)
-    shared = all(map(assignment.is_replica, reservation.values))
+    shared = bool(gpus) and all(map(assignment.is_replica, reservation.values))
     return Claim("swarm", tuple(gpus), reservation.values, shared=shared)
 
 
@@ -50,6 +50,38 @@ class _Node:
         self._held_by = [[key for key in held if uuid in held[key]] for uuid in uuids]
 
     def task(self, reservation: Reservation) -> Claim:
+        claim = self._named(reservation)
+        for variable, size in reservation.counts:
+            claim = self._with_count(claim, variable, size)
+        return claim
+
+    def _with_count(self, claim: Claim, variable: str, size: int) -> Claim:
+        """Swarm said only how many, so the choice is the gate's alone."""
+        pool = [
+            gpu
+            for gpu, card in enumerate(self._cards)
+            if variable in card.counted_as and card.uuid not in claim.gpus
+        ]
+        shared = claim.shared if claim.gpus else any(self._cards[gpu].slots > 1 for gpu in pool)
+        free = [gpu for gpu in pool if not self._obstacle(gpu, shared)]
+        if len(free) < size:
+            kind = variable.removeprefix(assignment.VARIABLE_PREFIX)
+            raise self._shortage(f"the task needs {_count(size)} of {kind}", free, pool, shared)
+        # Where one kind has both, whole GPUs go before MIG instances.
+        whole = [gpu for gpu in free if not self._cards[gpu].profile]
+        if len(whole) >= size:
+            chosen = self._choose(whole, size) if size else []
+        else:
+            chosen = self._choose(free, size, required=whole)
+        return claim._replace(
+            gpus=(*claim.gpus, *self._uuids(chosen)),
+            shared=shared,
+            by_topology=True,
+            counts=(*claim.counts, (variable, size)),
+        )
+
+    def _named(self, reservation: Reservation) -> Claim:
+        """For the devices that Swarm named."""
         claim = as_swarm_said(reservation)
         uuids = [card.uuid for card in self._cards]
         expanded = [assignment.expand(value, uuids) for value in reservation.values]

@@ -29,6 +29,7 @@ class Card(NamedTuple):
     profile: str = ""  # of a MIG instance; only devices with the same one are interchangeable
     mig_index: int | None = None
     caps: Sequence[int] = ()  # the minors of a MIG instance's nvidia-caps nodes
+    counted_as: Sequence[str] = ()  # Swarm's variables for the counts that it is part of
 
     @property
     def title(self) -> str:
@@ -43,6 +44,7 @@ class Inventory(NamedTuple):
     placement: str
     cards: tuple[Card, ...]
     scores: tuple[tuple[int, ...], ...]  # in the order of `cards`
+    counted: tuple[str, ...] = ()  # Swarm's variables that hold a number of GPUs
 
     @property
     def is_wsl(self) -> bool:
@@ -57,6 +59,7 @@ class Claim(NamedTuple):
     shared: bool = False  # a replica of each GPU, not the whole
     name: str = ""  # of a lease that several containers share
     by_topology: bool = False
+    counts: tuple[tuple[str, int], ...] = ()  # by variable, where Swarm said only how many
 
 
 class Refusal(NamedTuple):
@@ -96,11 +99,12 @@ def load_inventory(data: bytes) -> Inventory:
     try:
         fields = _load(data)
         cards = tuple(Card(**_known(card, Card._fields)) for card in fields["cards"])
-        cards = tuple(card._replace(caps=tuple(card.caps)) for card in cards)
+        cards = tuple(c._replace(caps=tuple(c.caps), counted_as=tuple(c.counted_as)) for c in cards)
         scores = tuple(map(tuple, fields["scores"]))
         if [len(row) for row in scores] != [len(cards)] * len(cards):
             raise ValueError("not a whole inventory")
-        return Inventory(fields["variable"], fields["placement"], cards, scores)
+        counted = tuple(fields.get("counted", ()))
+        return Inventory(fields["variable"], fields["placement"], cards, scores, counted)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError("not an inventory") from error
 
@@ -109,7 +113,9 @@ def load_claim(data: bytes) -> Claim:
     """Raises ValueError if it is damaged or of another version."""
     try:
         claim = Claim(**_known(_load(data), Claim._fields))
-        return claim._replace(gpus=tuple(claim.gpus), swarm_said=tuple(claim.swarm_said))
+        counts = tuple((variable, amount) for variable, amount in claim.counts)
+        said = tuple(claim.swarm_said)
+        return claim._replace(gpus=tuple(claim.gpus), swarm_said=said, counts=counts)
     except (KeyError, TypeError) as error:
         raise ValueError("not a claim") from error
 

@@ -1,7 +1,7 @@
 """What a container asks of the gate. Its environment is all that an OCI runtime sees of it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from agent.allocation import assignment
@@ -16,7 +16,8 @@ class RefusedError(Exception):
 
 class Reservation(NamedTuple):
     variables: tuple[str, ...]
-    values: tuple[str, ...]
+    values: tuple[str, ...]  # the devices that Swarm named
+    counts: tuple[tuple[str, int], ...] = ()  # by variable, where it said only how many
 
 
 class Lease(NamedTuple):
@@ -32,13 +33,15 @@ class Monitor(NamedTuple):
 Request = Reservation | Lease | Monitor
 
 
-def parse_request(environment: Mapping[str, str], variable: str = "") -> Request | None:
-    """`variable` is Swarm's for the node's own kind of GPU."""
+def parse_request(
+    environment: Mapping[str, str], variable: str = "", counted: Collection[str] = ()
+) -> Request | None:
+    """`variable` is Swarm's for the node's own kind of GPU. `counted` hold numbers of GPUs."""
     # Empty is unset, as a Compose file's ${GPU_LEASE:-} makes it.
     size, name, memory = (
         environment.get(key, "").strip() for key in (LEASE, LEASE_NAME, LEASE_MIN_MEMORY)
     )
-    reservation = parse_reservation(environment, variable)
+    reservation = parse_reservation(environment, variable, counted)
     if reservation and size:
         raise RefusedError(f"this task reserves GPUs from Swarm and also sets {LEASE}; drop one")
     if (name or memory) and size.lower() in ("", "monitor"):
@@ -55,7 +58,9 @@ def parse_request(environment: Mapping[str, str], variable: str = "") -> Request
     return Lease(int(size), name, _bytes(memory) if memory else 0)
 
 
-def parse_reservation(environment: Mapping[str, str], variable: str = "") -> Reservation | None:
+def parse_reservation(
+    environment: Mapping[str, str], variable: str = "", counted: Collection[str] = ()
+) -> Reservation | None:
     """Goes by the values where they tell, so that it works without an inventory."""
     found = {
         name: assignment.split_values(text)
@@ -63,7 +68,14 @@ def parse_reservation(environment: Mapping[str, str], variable: str = "") -> Res
         if assignment.names_device(text) or assignment.may_name_device(text)  # not a count
     }
     values = dict.fromkeys(value for each in found.values() for value in each)
-    return Reservation(tuple(found), tuple(values)) if found else None
+    counts = {
+        name: int(environment[name])
+        for name in counted
+        if re.fullmatch(r"[0-9]{1,9}", environment.get(name, ""))
+    }
+    if not (found or counts):
+        return None
+    return Reservation((*found, *counts), tuple(values), tuple(counts.items()))
 
 
 def _bytes(text: str) -> int:

@@ -46,7 +46,7 @@ def _admit(
     environment = spec.environment(config)
     inventory = _inventory(inventory_file)
     variable = inventory.variable if inventory else variable_for(DEFAULT_KIND)
-    request = parse_request(environment, variable)
+    request = parse_request(environment, variable, inventory.counted if inventory else ())
 
     if request is not None and spec.is_trial(config):
         # It computes nothing, so it is served as on an empty node, and is in nobody's way.

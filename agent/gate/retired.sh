@@ -3,5 +3,15 @@
 # Containers that were made under the gate still run this file. Once none is left, stopped ones
 # included, take swarm-gpu-gate out of daemon.json and delete it.
 
+counted=@COUNTED@
+
+@READ_ARGUMENTS@
+
+# The toolkit would take a number of GPUs for the index of one.
+if [ "$counted" ] && [ "$creating" ] && LC_ALL=C grep -qsE @HAS_COUNT@ "$bundle/config.json"; then
+    printf '%s\n' @COUNT_UNSETTLED@ >>"$log"
+    exit 1
+fi
+
 [ -x @NEXT_PROGRAM@ ] || exec runc "$@"
 exec @NEXT_RUNTIME@ "$@"

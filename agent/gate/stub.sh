@@ -5,6 +5,8 @@
 # It runs for every container, exec and health check, so it prints nothing, and needs Python
 # only to create a container that mentions a GPU.
 
+counted=@COUNTED@
+
 next_runtime() { exec @NEXT_RUNTIME@ "$@"; }
 
 pass_on() {
@@ -15,21 +17,12 @@ pass_on() {
 
 spec_has() { LC_ALL=C grep -qsE "$1" "$bundle/config.json"; }
 
-creating='' bundle=. log=/dev/stderr previous=''
-for word; do
-    case $previous in
-        -b | --b | -bundle | --bundle) bundle=$word ;;
-        -log | --log) log=$word ;;
-        *)
-            case $word in
-                create) creating=1 ;;
-                -b=* | --b=* | -bundle=* | --bundle=*) bundle=${word#*=} ;;
-                -log=* | --log=*) log=${word#*=} ;;
-            esac
-            ;;
-    esac
-    previous=$word
-done
+fail_with() {
+    printf '%s\n' "$1" >>"$log"
+    exit 1
+}
+
+@READ_ARGUMENTS@
 
 [ "$creating" ] || pass_on "$@"
 spec_has @MIGHT_GET_GPU@ || pass_on "$@"
@@ -37,11 +30,16 @@ spec_has @MIGHT_GET_GPU@ || pass_on "$@"
 # The standard streams are the container's own.
 { @PYTHON@ "$0" @SETTINGS@ "$bundle" "$log"; } </dev/null >/dev/null 2>&1
 case $? in
-    0) next_runtime "$@" ;;
-    @REFUSED@) ;;
+    0) ;;
+    @REFUSED@) exit 1 ;;
     *)
         spec_has @ASKS_FOR_GPU@ || pass_on "$@"
-        printf '%s\n' @BROKEN@ >>"$log"
+        fail_with @BROKEN@
         ;;
 esac
-exit 1
+
+# The toolkit would take a number of GPUs for the index of one.
+if [ "$counted" ] && spec_has @HAS_COUNT@; then
+    fail_with @COUNT_UNSETTLED@
+fi
+next_runtime "$@"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.allocation import assignment
+from agent.allocation.formats import RUNTIME_NAME
 from agent.allocation.request import LEASE
 from agent.durations import parse_timestamp
 from agent.model.seen import Container, FailedStart
@@ -32,7 +33,9 @@ def attempt(details: dict[str, Any], container: Container, record: Path, kind: s
     state = details["State"]
     is_waiting = state["Status"] == "created" and not state["Error"]
     environment = dict(entry.partition("=")[::2] for entry in details["Config"]["Env"] or ())
-    if not (_FROM_THE_RUNTIME.search(state["Error"]) and _asks_for_gpu(details, environment, kind)):
+    # The gate refuses only those that ask for a GPU, and knows of counts of every kind.
+    asks = f"{RUNTIME_NAME}: " in state["Error"] or _asks_for_gpu(details, environment, kind)
+    if not (asks and _FROM_THE_RUNTIME.search(state["Error"])):
         return Attempt(container.title, is_waiting, None)
     policy = (details["HostConfig"].get("RestartPolicy") or {}).get("Name")
     failure = FailedStart(

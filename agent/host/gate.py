@@ -26,8 +26,16 @@ _ASKS_WITHOUT_CLAIM = (
 _MAY_ASK = (assignment.UNMARKED_VARIABLE,)  # on WSL or a Jetson
 _HAS_NODES = ('"major": ?195', '"/dev/dxg"')  # as any privileged container does
 _BROKEN = (
-    f"{formats.RUNTIME_NAME}: the agent's Python failed, so no GPU can be given. "
+    "the agent's Python failed, so no GPU can be given. "
     "Reinstall swarm-gpu-agent, then run `swarm-gpu-agent sync`"
+)
+_NO_INVENTORY = (
+    "the task has a count of GPUs, and there is no inventory to pick them from. "
+    "Run `swarm-gpu-agent sync`"
+)
+_RETIRED = (
+    "the task has a count of GPUs, and the gate that would pick them was uninstalled. "
+    "Advertise UUIDs in daemon.json, then restart dockerd"
 )
 
 
@@ -44,6 +52,8 @@ def render_stub(stub: Stub) -> str:
             "The gate's next runtime is the gate itself.", "Correct gate.next_runtime."
         )
     asks, might_get = [*_ASKS], [*_MAY_ASK]
+    if stub.counted:
+        asks.append(_count_in(stub.counted))
     if stub.deny:
         asks += _ASKS_WITHOUT_CLAIM
         might_get += _HAS_NODES
@@ -60,21 +70,52 @@ def render_stub(stub: Stub) -> str:
         "PYTHON": [sys.executable, "-I", "-S", "-c", start],
         "SETTINGS": [stub.inventory, "deny" if stub.deny else "allow"],
         "REFUSED": [str(REFUSED)],
-        "BROKEN": [json.dumps({"level": "error", "msg": _BROKEN})],
+        "BROKEN": [_log_line(_BROKEN)],
+        "COUNT_UNSETTLED": [_log_line(_NO_INVENTORY)],
     }
-    return _script("stub.sh", [found, *arguments], fields)
+    return _script("stub.sh", [found, *arguments], stub.counted, fields)
 
 
-def render_retired_stub(next_runtime: tuple[str, ...]) -> str:
+def render_retired_stub(next_runtime: tuple[str, ...], counted: tuple[str, ...] = ()) -> str:
     """What takes the stub's place when the agent leaves a node. It needs no Python."""
     program, *arguments = next_runtime
-    return _script("retired.sh", [shutil.which(program) or program, *arguments], {})
+    fields = {"COUNT_UNSETTLED": [_log_line(_RETIRED)]}
+    return _script("retired.sh", [shutil.which(program) or program, *arguments], counted, fields)
 
 
-def _script(name: str, next_runtime: list[str], fields: dict[str, list[str]]) -> str:
-    fields = fields | {"NEXT_RUNTIME": next_runtime, "NEXT_PROGRAM": next_runtime[:1]}
-    template = (PACKAGE / "gate" / name).read_text()
+def _script(
+    name: str, next_runtime: list[str], counted: tuple[str, ...], fields: dict[str, list[str]]
+) -> str:
+    fields = fields | {
+        "NEXT_RUNTIME": next_runtime,
+        "NEXT_PROGRAM": next_runtime[:1],
+        "COUNTED": [" ".join(counted)],
+        "HAS_COUNT": [_count_in(counted)],
+    }
+    folder = PACKAGE / "gate"
+    arguments = (folder / "arguments.sh").read_text()
+    template = (folder / name).read_text().replace("@READ_ARGUMENTS@\n", arguments)
     return re.sub(r"@(\w+)@", lambda match: shlex.join(fields[match[1]]), template)
+
+
+def _count_in(variables: tuple[str, ...]) -> str:
+    """How `grep -E` finds a number in one of these variables of a spec."""
+    names = "|".join(re.sub(r"[.*+?^$|(){}[\\]", r"\\\g<0>", name) for name in variables)
+    return f'"({names})=[0-9]+"'
+
+
+def _log_line(message: str) -> str:
+    """In the one form that reaches `docker run` and `docker service ps`."""
+    return json.dumps({"level": "error", "msg": f"{formats.RUNTIME_NAME}: {message}"})
+
+
+def counted_by_stub(path: Path) -> tuple[str, ...]:
+    """The variables that the installed stub takes for counts. Unlike the inventory, it lasts."""
+    try:
+        line = re.search(r"^counted=(.*)", path.read_text(), re.MULTILINE)
+    except (OSError, ValueError):
+        return ()
+    return tuple(line[1].strip("'").split()) if line else ()
 
 
 def has_stub(stub: Stub) -> bool:

@@ -13,7 +13,7 @@ import pytest
 
 from agent.allocation import formats
 from agent.errors import AgentError
-from agent.host.gate import install_stub
+from agent.host.gate import counted_by_stub, install_stub, render_retired_stub
 from agent.model.setup import Stub
 from tests.rig.wait import wait_for
 from tests.scenes import BIG, VARIABLE, A, B, C
@@ -31,12 +31,12 @@ class Runtime:
             [formats.Card(uuid, n, n, None, 1, VARIABLE) for n, uuid in enumerate((A, B, C))]
         )
 
-    def install(self, deny=False):
-        install_stub(Stub(str(self.stub), ("echo", "next"), str(self.inventory), deny))
+    def install(self, deny=False, counted=()):
+        install_stub(Stub(str(self.stub), ("echo", "next"), str(self.inventory), deny, counted))
 
-    def publish(self, cards):
+    def publish(self, cards, **fields):
         scores = ((0,) * len(cards),) * len(cards)
-        inventory = formats.Inventory(VARIABLE, "swarm", tuple(cards), scores)
+        inventory = formats.Inventory(VARIABLE, "swarm", tuple(cards), scores, **fields)
         self.inventory.write_bytes(formats.dump_inventory(inventory))
 
     def bundle(self, name, *env, **more):
@@ -239,3 +239,53 @@ def test_with_python_broken_deny_stops_no_container_that_did_not_ask(runtime):
         "linux"
     ]
     assert "Python failed" in runtime.create(f"{VISIBLE}=all")
+
+
+SLICE = "DOCKER_RESOURCE_1G.10GB"
+COUNTED = (SLICE, VARIABLE)
+NOT_GPUS = ["DOCKER_RESOURCE_VRAM=80", "DOCKER_RESOURCE_AMD-GPU=2", "DOCKER_RESOURCE_1GX10GB=1"]
+
+
+@pytest.fixture
+def counting(runtime):
+    runtime.install(counted=COUNTED)
+    cards = [formats.Card(uuid, n, n, counted_as=(VARIABLE,)) for n, uuid in enumerate((A, B, C))]
+    runtime.publish([*cards, formats.Card(BIG.uuid, 3, 3, counted_as=(SLICE,))], counted=COUNTED)
+    return runtime
+
+
+def test_a_count_becomes_that_many_gpus(counting):
+    first = counting.create(f"{VARIABLE}=2", *NOT_GPUS, name="first")
+    assert first["process"]["env"] == [*NOT_GPUS, f"{VARIABLE}={B},{C}", f"{VISIBLE}={B},{C}"]
+    both = counting.create(f"{VARIABLE}=1", f"{SLICE}=1", name="both")
+    assert both["process"]["env"] == [f"{VISIBLE}={BIG.uuid},{A}"]
+    assert "needs 1 GPU of NVIDIA-GPU, but 0 of 3 are free" in counting.create(f"{VARIABLE}=1")
+    assert visible(counting.create(f"{VARIABLE}=0", name="none")) == "void"
+    assert counted_by_stub(counting.stub) == COUNTED
+
+
+def test_a_count_that_the_gate_was_not_told_of_is_left_alone(runtime):
+    assert runtime.create(f"{VARIABLE}=1")["process"]["env"] == [f"{VARIABLE}=1"]
+    assert counted_by_stub(runtime.stub) == ()
+
+
+@pytest.mark.parametrize("deny", [False, True])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda r: r.inventory.unlink(), "no inventory"),
+        (lambda r: r.inventory.write_text("{"), "no inventory"),
+        (lambda r: r.publish([formats.Card(A, 0)]), "no inventory"),
+        (lambda r: r.stub.write_text(r.stub.read_text().replace(sys.executable, "/no")), "Python"),
+        (lambda r: r.stub.write_text(render_retired_stub(("echo", "next"), COUNTED)), "uninstall"),
+    ],
+    ids=["missing", "damaged", "from before counts", "no Python", "retired"],
+)
+def test_a_count_never_reaches_the_toolkit(counting, deny, damage, message):
+    counting.install(deny, COUNTED)
+    damage(counting)
+    assert message in counting.create(f"{VARIABLE}=1", f"{VISIBLE}=all")
+    assert message in counting.create(f"{SLICE}=1", f"{VARIABLE}={A}", name="beside a UUID")
+    assert counting.create(*NOT_GPUS, name="others")["process"]["env"] == NOT_GPUS
+    bundle = counting.folder / "moby/new"
+    assert subprocess.check_output([counting.stub, "delete"], cwd=bundle) == b"next delete\n"

@@ -7,7 +7,7 @@ from agent.allocation.formats import Card, Inventory
 from agent.config import Config
 from agent.model.judged import Assessment
 from agent.model.seen import Gpu
-from agent.rules.advertise import offer
+from agent.rules.advertise import counted_cards, offer
 from agent.rules.advertise.devices import Device, devices
 from agent.rules.verify import topology
 from agent.rules.verify.answers import accountable_uses
@@ -29,7 +29,7 @@ def due(
     knows_gpus = snapshot.gpus_complete or bool(snapshot.lost or snapshot.pause)
     knows_offer = snapshot.engine is not None or dockerd_is_down
     if published is None or (knows_gpus and knows_offer):
-        fresh = inventory(assessment, config)
+        fresh = inventory(assessment, config, published)
     else:
         fresh = _with_faults(published, assessment)
     return None if fresh == published else fresh
@@ -54,7 +54,9 @@ def _with_faults(published: Inventory, assessment: Assessment) -> Inventory:
     return published._replace(cards=tuple(cards))
 
 
-def inventory(assessment: Assessment, config: Config) -> Inventory:
+def inventory(
+    assessment: Assessment, config: Config, published: Inventory | None = None
+) -> Inventory:
     snapshot = assessment.snapshot
     upcoming = snapshot.configured or ()
     live = snapshot.engine.resources if snapshot.engine else upcoming
@@ -71,6 +73,7 @@ def inventory(assessment: Assessment, config: Config) -> Inventory:
     ]
     # A restart may apply the upcoming list before anyone writes the inventory again.
     slots = Counter(offer.gpus_in(live, ids)) | Counter(offer.gpus_in(upcoming, ids))
+    shares = counted_cards.shares(snapshot, config, published)
     faulty = {*faulty_gpus(snapshot), *(device.id for device in absent)}
     claimed = {(w.container.id, gpu) for w in assessment.workloads for gpu in w.assigned or ()}
     uses = accountable_uses(snapshot, assessment.workloads, config.verify)
@@ -86,8 +89,16 @@ def inventory(assessment: Assessment, config: Config) -> Inventory:
             return plain
         if device.is_leased(config.gpus):
             return plain._replace(lease="after-restart" if plain.slots else "yes")
-        variable = assignment.variable_for(kinds[device.id]) if device.id in kinds else ""
-        return plain._replace(substitute_for=variable)
+        share = shares.get(device.id, counted_cards.Share())
+        # A task from before a switch to counts still names a GPU, and may need another.
+        variable = share.variables[0] if share.variables else ""
+        if device.id in kinds:
+            variable = assignment.variable_for(kinds[device.id])
+        return plain._replace(
+            substitute_for=variable,
+            counted_as=share.variables,
+            slots=max(plain.slots, share.slots),
+        )
 
     everything = (*present, *absent)
     return Inventory(
@@ -95,6 +106,7 @@ def inventory(assessment: Assessment, config: Config) -> Inventory:
         config.gate.placement,
         tuple(map(card, everything)),
         topology.scores(tuple(device.gpus[0] for device in everything)),
+        counted_cards.counted_variables(snapshot, config, published),
     )
 
 

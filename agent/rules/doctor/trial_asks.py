@@ -5,7 +5,7 @@ from agent.allocation.request import LEASE
 from agent.config import Config
 from agent.model.seen import Gap, Snapshot
 from agent.model.trial import Ask
-from agent.rules.advertise import offer
+from agent.rules.advertise import counted_cards, offer
 from agent.rules.advertise.devices import devices, named_by
 from agent.rules.verify.answers import workloads
 from agent.rules.verify.causes import gate_is_on
@@ -38,8 +38,10 @@ def asks(snapshot: Snapshot, config: Config) -> list[Ask]:
 
     # The toolkit treats each differently: a GPU, a MIG instance, and a value that names neither.
     alike: dict[tuple[str, bool, bool], list[Ask]] = {}
-    for entry in offer.gpu_entries(live, snapshot.kind):
-        kind, _, value = entry.partition("=")
+    counted = counted_cards.counted_variables(snapshot, config, None)
+    counts = [e for e in live if assignment.variable_for(offer.split_entry(e)[0]) in counted]
+    for entry in (*offer.gpu_entries(live, snapshot.kind), *counts):
+        kind, value = offer.split_entry(entry)
         sort = (kind, assignment.names_mig_device(value), named_by(value, ids) is None)
         # Of a count, Swarm tells a task only how many it has reserved.
         ask = Ask(assignment.variable_for(kind), "1" if assignment.is_count(value) else value)

@@ -2,7 +2,7 @@
 
 from agent.allocation.allocate import allocate, as_swarm_said
 from agent.allocation.assignment import variable_for
-from agent.allocation.formats import Claim
+from agent.allocation.formats import Claim, Inventory
 from agent.allocation.request import Lease, RefusedError, Request, parse_reservation
 from agent.config import Config
 from agent.model.judged import Assessment, Finding, Workload
@@ -16,7 +16,8 @@ from agent.rules.verify.health import faulty_gpus
 def gates_objection(workload: Workload, assessment: Assessment, config: Config) -> str:
     """Asks the gate's own allocator, as if the task were gone. Empty if it would get sound GPUs."""
     snapshot, container = assessment.snapshot, workload.container
-    request = _request_of(container, snapshot)
+    cards = inventory(assessment, config)
+    request = _request_of(container, snapshot, cards)
     if request is None:
         return ""
     if snapshot.inventory_problem:
@@ -24,7 +25,7 @@ def gates_objection(workload: Workload, assessment: Assessment, config: Config) 
     others = {c.id: c for c in snapshot.containers or () if c.id != container.id}
     holders = {key: claim for key, c in others.items() if (claim := _claim_of(c, snapshot))}
     try:
-        claim = allocate(request, inventory(assessment, config), holders, lambda k: others[k].title)
+        claim = allocate(request, cards, holders, lambda k: others[k].title)
     except RefusedError as refusal:
         return str(refusal)
     if faulty := set(claim.gpus).intersection(faulty_gpus(snapshot)):  # by a shared lease
@@ -42,10 +43,12 @@ def failing_starts(workload: Workload, assessment: Assessment) -> Finding | None
     return None
 
 
-def _request_of(container: Container, snapshot: Snapshot) -> Request | None:
+def _request_of(container: Container, snapshot: Snapshot, cards: Inventory) -> Request | None:
     claim = container.claim
     if claim is None or claim.kind != "lease":
-        return parse_reservation(container.resources, variable_for(snapshot.kind))
+        counts = {variable: str(amount) for variable, amount in claim.counts} if claim else {}
+        counted = dict.fromkeys((*cards.counted, *counts))
+        return parse_reservation(container.resources | counts, cards.variable, counted)
     # How much memory it asked for is not known, but its present GPUs have enough.
     sizes = [gpu.memory_bytes or 0 for gpu in snapshot.gpus if gpu.uuid in claim.gpus]
     return Lease(len(claim.gpus), claim.name, min(sizes, default=0))

@@ -16,6 +16,7 @@ _REINSTALL = "Reinstall the NVIDIA Container Toolkit, all its packages in one ve
 # The first that matches the runtime's error is its cause.
 _CAUSES = (
     (r"Python failed", "gate-broken", "Reinstall the agent, then run `swarm-gpu-agent sync`."),
+    (r"no inventory to pick", "gate-broken", "Run `swarm-gpu-agent sync`, or start the daemon."),
     (
         rf"{RUNTIME_NAME}: .*is faulty",
         "gate-refused",
