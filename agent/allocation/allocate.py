@@ -3,7 +3,7 @@
 Two containers get the same GPU only if both hold replicas of it, or both name one lease.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from agent.allocation import assignment
 from agent.allocation.formats import Card, Claim, Inventory
@@ -11,23 +11,33 @@ from agent.allocation.placement import best_set, set_score
 from agent.allocation.request import LEASE, Lease, Monitor, RefusedError, Request, Reservation
 
 _HELD = "is held"
+_CORDONED = "is cordoned"
 
 Holders = Mapping[str, Claim]  # by container id
 NameOf = Callable[[str], str]  # from a container's id, for messages; empty if it is not known
 
 
 def allocate(
-    request: Request, inventory: Inventory | None, holders: Holders, name_of: NameOf = lambda _: ""
+    request: Request,
+    inventory: Inventory | None,
+    holders: Holders,
+    name_of: NameOf = lambda _: "",
+    cordoned: Collection[str] = (),
 ) -> Claim:
+    """`cordoned` are the UUIDs of GPUs and MIG instances."""
     if isinstance(request, Monitor):
         return Claim("monitor")
-    if isinstance(request, Lease):
-        if inventory is None:
-            raise RefusedError(f"{LEASE} needs the GPU inventory; run `swarm-gpu-agent sync`")
-        return _Node(inventory, holders, name_of).lease(request)
-    if inventory is None:
-        return as_swarm_said(request)
-    return _Node(inventory, holders, name_of).task(request)
+    if inventory is not None:
+        node = _Node(inventory, holders, name_of, cordoned)
+        claim = node.lease(request) if isinstance(request, Lease) else node.task(request)
+    elif isinstance(request, Lease):
+        raise RefusedError(f"{LEASE} needs the GPU inventory; run `swarm-gpu-agent sync`")
+    else:
+        claim = as_swarm_said(request)
+    for gpu in claim.gpus:  # Swarm's pick stands unchecked where the inventory does not know it
+        if assignment.expand(gpu, cordoned):
+            raise RefusedError(f"{gpu[:12]} {_CORDONED}, and no other GPU is known to be free")
+    return claim
 
 
 def as_swarm_said(reservation: Reservation) -> Claim:
@@ -39,7 +49,10 @@ def as_swarm_said(reservation: Reservation) -> Claim:
 class _Node:
     """GPUs go by their position in the inventory here."""
 
-    def __init__(self, inventory: Inventory, holders: Holders, name_of: NameOf) -> None:
+    def __init__(
+        self, inventory: Inventory, holders: Holders, name_of: NameOf, cordoned: Collection[str]
+    ) -> None:
+        self._cordoned = cordoned
         self._name_of = name_of
         self._inventory = inventory
         self._cards = inventory.cards
@@ -147,6 +160,8 @@ class _Node:
             numbers = ", ".join(card.title for card in cards)
             raise RefusedError(f"{LEASE} asks for {_count(lease.size)}, but {held} {numbers}")
         for card in cards:
+            if card.is_among(self._cordoned):
+                raise RefusedError(f"{held} {card.title}, which {_CORDONED}")
             if shortfall := _too_small(card, lease):
                 raise RefusedError(f"{held} {card.title}, which {shortfall}")
         return claim
@@ -157,6 +172,8 @@ class _Node:
         all_share = shared and all(self._holders[key].shared for key in holders)
         if holders and not (all_share and len(holders) < card.slots):
             return _HELD
+        if card.is_among(self._cordoned):
+            return _CORDONED
         if card.faulty:
             return "is faulty"
         if lease and card.lease == "after-restart":

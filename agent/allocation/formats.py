@@ -1,16 +1,18 @@
-"""The files that the gate and the agent share: the inventory, claims and refusals.
+"""The files that the gate and the agent share: the inventory, claims, cordons and refusals.
 
 Named tuples rather than dataclasses, whose import would cost the gate a quarter of its time.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 from agent.allocation.assignment import ALL
 
 RUNTIME_NAME = "swarm-gpu-gate"
 CLAIM_FILE = "gpu-claim.json"
+CORDONS_FILE = "cordons.json"
+DEFAULT_STATE_FOLDER = "/var/lib/swarm-gpu-agent"
 INVENTORY_FILE = "inventory.json"
 REFUSALS_FOLDER = "refusals"
 _VERSION = 1
@@ -30,6 +32,7 @@ class Card(NamedTuple):
     mig_index: int | None = None
     caps: Sequence[int] = ()  # the minors of a MIG instance's nvidia-caps nodes
     counted_as: Sequence[str] = ()  # Swarm's variables for the counts that it is part of
+    board: str = ""  # the UUID of a MIG instance's GPU
 
     @property
     def title(self) -> str:
@@ -38,6 +41,10 @@ class Card(NamedTuple):
         instance = "" if self.mig_index is None else f":{self.mig_index}"
         return f"GPU {self.number}{instance}" if self.number >= 0 else self.uuid[:12]
 
+    def is_among(self, uuids: Collection[str]) -> bool:
+        """A GPU's UUID stands for its MIG instances too, and on WSL for the one device."""
+        return self.uuid in uuids or self.board in uuids or (self.uuid == ALL and bool(uuids))
+
 
 class Inventory(NamedTuple):
     variable: str  # Swarm's
@@ -45,6 +52,7 @@ class Inventory(NamedTuple):
     cards: tuple[Card, ...]
     scores: tuple[tuple[int, ...], ...]  # in the order of `cards`
     counted: tuple[str, ...] = ()  # Swarm's variables that hold a number of GPUs
+    state: str = ""  # the folder of what outlasts a reboot
 
     @property
     def is_wsl(self) -> bool:
@@ -103,8 +111,8 @@ def load_inventory(data: bytes) -> Inventory:
         scores = tuple(map(tuple, fields["scores"]))
         if [len(row) for row in scores] != [len(cards)] * len(cards):
             raise ValueError("not a whole inventory")
-        counted = tuple(fields.get("counted", ()))
-        return Inventory(fields["variable"], fields["placement"], cards, scores, counted)
+        counted, state = tuple(fields.get("counted", ())), fields.get("state", "")
+        return Inventory(fields["variable"], fields["placement"], cards, scores, counted, state)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError("not an inventory") from error
 
@@ -118,6 +126,14 @@ def load_claim(data: bytes) -> Claim:
         return claim._replace(gpus=tuple(claim.gpus), swarm_said=said, counts=counts)
     except (KeyError, TypeError) as error:
         raise ValueError("not a claim") from error
+
+
+def load_cordoned(data: bytes) -> frozenset[str]:
+    """The UUIDs in the agent's file of cordons. Raises ValueError if it cannot be read."""
+    try:
+        return frozenset(cordon["gpu"] for cordon in _load(data)["cordons"])
+    except (KeyError, TypeError) as error:
+        raise ValueError("not a list of cordons") from error
 
 
 def _dump(fields: dict[str, Any]) -> bytes:

@@ -227,6 +227,27 @@ def resume(config_file: Path | None) -> None:
     maintenance.resume(_load(config_file))
 
 
+@cli.command()
+@click.argument("gpu")
+@click.option("--reason", default="", metavar="TEXT", help="Shown in `status` and `history`.")
+@click.pass_obj
+def cordon(config_file: Path | None, gpu: str, reason: str) -> None:
+    """Take one GPU (an index or UUID) out of service. Its jobs keep running."""
+    from agent.cli import cordon
+
+    cordon.cordon(_load(config_file), gpu, reason)
+
+
+@cli.command()
+@click.argument("gpu")
+@click.pass_obj
+def uncordon(config_file: Path | None, gpu: str) -> None:
+    """Put a cordoned GPU back in service."""
+    from agent.cli import cordon
+
+    cordon.uncordon(_load(config_file), gpu)
+
+
 @cli.group()
 def reset() -> None:
     """Close the breaker, or clear GPU faults."""

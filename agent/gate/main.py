@@ -47,14 +47,17 @@ def _admit(
     inventory = _inventory(inventory_file)
     variable = inventory.variable if inventory else variable_for(DEFAULT_KIND)
     request = parse_request(environment, variable, inventory.counted if inventory else ())
+    state = (inventory and inventory.state) or formats.DEFAULT_STATE_FOLDER
 
     if request is not None and spec.is_trial(config):
         # It computes nothing, so it is served as on an empty node, and is in nobody's way.
-        claim = allocate(request, inventory, {})._replace(kind="trial")
+        claim = allocate(request, inventory, {}, cordoned=_cordoned(state))._replace(kind="trial")
     elif request is not None:
         bundles.lock(os.path.dirname(bundle))
         holders = bundles.holders(bundle, gate, variable)
-        claim = allocate(request, inventory, holders, lambda key: names.of(key).title)
+        claim = allocate(
+            request, inventory, holders, lambda key: names.of(key).title, _cordoned(state)
+        )
     elif deny and not environment.get(variable) and spec.asks_for_gpus(config):
         claim = formats.Claim("denied")
     else:
@@ -75,6 +78,14 @@ def _inventory(path: str) -> formats.Inventory | None:
         return formats.load_inventory(bundles.read(path))
     except ValueError:
         return None
+
+
+def _cordoned(state: str) -> frozenset[str]:
+    """A file that cannot be read must not stop every GPU container. `status` tells of it."""
+    try:
+        return formats.load_cordoned(bundles.read(f"{state}/{formats.CORDONS_FILE}"))
+    except (OSError, ValueError):
+        return frozenset()
 
 
 def _devices(claim: formats.Claim, inventory: formats.Inventory | None) -> tuple[str, ...]:

@@ -1,10 +1,11 @@
 """Every file in which the agent keeps state. docs/architecture.md lists them."""
 
+from agent.allocation.formats import CORDONS_FILE
 from agent.config import Paths
 from agent.host.store import Store
 from agent.model.alerts import AlertState, Unsent
 from agent.model.seen import SeenGpus
-from agent.model.stored import KeptXids, KnownCards, Ledger, Pause, Written
+from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause, Written
 
 
 class Stores:
@@ -16,4 +17,5 @@ class Stores:
         self.outbox = Store(paths.state / "outbox.json", Unsent())
         self.xids = Store(paths.state / "xids.json", KeptXids())
         self.cards = Store(paths.state / "cards.json", KnownCards())
+        self.cordons = Store(paths.state / CORDONS_FILE, Cordons())
         self.seen_gpus = Store(paths.run / "gpus.json", SeenGpus())

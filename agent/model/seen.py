@@ -10,7 +10,7 @@ from agent.allocation.formats import Claim
 from agent.allocation.nodes import DXG, Node, cap
 from agent.model.load import Load
 from agent.model.setup import DockerdSetup, Toolkit
-from agent.model.stored import Ledger, Pause, Xid
+from agent.model.stored import Cordon, Ledger, Pause, Xid
 
 Source = Literal["nvml", "docker", "access", "dockerd-config", "kernel-log", "state"]
 
@@ -194,6 +194,7 @@ class Snapshot:
     newer_than_gpus: tuple[str, ...] = ()  # containers that may be on MIG instances not yet listed
     failed_starts: tuple[FailedStart, ...] | None = ()
     inventory_problem: str = ""  # why the gate cannot read its inventory
+    cordons: tuple[Cordon, ...] = ()
     taken_at: float = field(default=0.0, compare=False)
 
     @property

@@ -72,6 +72,27 @@ class KeptXids:
 
 
 @dataclass(frozen=True)
+class Cordon:
+    """A GPU or MIG instance that the operator has taken out of service."""
+
+    gpu: str  # its UUID; the gate reads this field
+    board: str  # the UUID of the card that it is, or is part of
+    number: str = ""  # its index at the time, if that was known
+    bus_id: str = ""
+    reason: str = ""
+    since: float = 0.0
+
+    @property
+    def title(self) -> str:
+        return f"GPU {self.number} ({self.gpu[:12]})" if self.number else self.gpu[:12]
+
+
+@dataclass(frozen=True)
+class Cordons:
+    cordons: tuple[Cordon, ...] = ()
+
+
+@dataclass(frozen=True)
 class Written:
     """What the agent must remember about its own edits to daemon.json."""
 

@@ -13,8 +13,8 @@ from agent.host.machine import Docker
 from agent.host.state_files import Stores
 from agent.host.store import Store
 from agent.model.seen import FailedStart, Gap, Gpu, SeenGpus, Snapshot
-from agent.model.stored import KeptXids, KnownCards, Ledger, Pause
-from agent.rules.verify import starts, xids
+from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause
+from agent.rules.verify import cordons, starts, xids
 from agent.rules.verify.causes import gate_is_on
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Recall:
     def complete(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot, with what is known of the past."""
         pause, ledger, kept = self.pause(), self.ledger(), self.xids()
-        known = self._read(self._stores.cards) or KnownCards()
+        known, cordoned = self.cards(), self._read(self._stores.cordons) or Cordons()
         problem = gate.inventory_problem(self._config.paths.run) if gate_is_on(snapshot) else ""
         return replace(
             snapshot,
@@ -61,6 +61,7 @@ class Recall:
             xids_watched=self.xids_watched,
             failed_starts=self._current_failures,
             inventory_problem=problem,
+            cordons=cordons.in_force(cordoned, snapshot.gpus).cordons,
             gaps=(*snapshot.gaps, *self.gaps),
         )
 
@@ -74,6 +75,9 @@ class Recall:
     def gpus(self) -> tuple[Gpu, ...]:
         return (self._read(self._stores.seen_gpus) or SeenGpus()).gpus
 
+    def cards(self) -> KnownCards:
+        return self._read(self._stores.cards) or KnownCards()
+
     def keep(self, gpus: tuple[Gpu, ...]) -> None:
         """Stores what a later run could no longer find out."""
         if gpus and gpus != self.gpus():
@@ -84,6 +88,9 @@ class Recall:
         known = self._read(self._stores.cards)
         if known is not None and xids.with_cards(known, gpus) != known:
             self._stores.cards.update(lambda old: xids.with_cards(old, gpus))
+        cordoned = self._read(self._stores.cordons)
+        if cordoned is not None and cordons.in_force(cordoned, gpus) != cordoned:
+            self._stores.cordons.update(lambda old: cordons.in_force(old, gpus))
 
     def xids(self, _codes: object = None) -> KeptXids:
         try:

@@ -289,3 +289,14 @@ def test_a_count_never_reaches_the_toolkit(counting, deny, damage, message):
     assert counting.create(*NOT_GPUS, name="others")["process"]["env"] == NOT_GPUS
     bundle = counting.folder / "moby/new"
     assert subprocess.check_output([counting.stub, "delete"], cwd=bundle) == b"next delete\n"
+
+
+def test_the_gate_reads_the_cordons_as_the_agent_stores_them(runtime):
+    cards = [formats.Card(uuid, n, substitute_for=VARIABLE) for n, uuid in enumerate((B, C))]
+    runtime.publish(cards, state=str(runtime.folder))
+    cordons = runtime.folder / formats.CORDONS_FILE
+    shutil.copy(Path(__file__).parents[1] / "formats/v1" / cordons.name, cordons)
+    assert visible(runtime.create(f"{VARIABLE}={B}", name="first")) == C
+    assert "GPU 0 is cordoned" in runtime.create(f"{VARIABLE}={C}", name="second")
+    cordons.write_text("{")
+    assert visible(runtime.create(f"{VARIABLE}={B}")) == B

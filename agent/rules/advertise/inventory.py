@@ -107,6 +107,7 @@ def inventory(
         tuple(map(card, everything)),
         topology.scores(tuple(device.gpus[0] for device in everything)),
         counted_cards.counted_variables(snapshot, config, published),
+        str(config.paths.state),
     )
 
 
@@ -117,4 +118,6 @@ def _described(device: Device) -> Card:
         return card
     # Only the name tells the compute share. An instance without one is like no other.
     profile = gpu.name if " MIG " in gpu.name else gpu.uuid
-    return card._replace(profile=profile, mig_index=gpu.mig.index, caps=gpu.mig.caps)
+    return card._replace(
+        profile=profile, mig_index=gpu.mig.index, caps=gpu.mig.caps, board=gpu.board
+    )

@@ -9,6 +9,7 @@ from agent.rules.advertise import counted_cards, offer
 from agent.rules.advertise.devices import devices, named_by
 from agent.rules.verify.answers import workloads
 from agent.rules.verify.causes import gate_is_on
+from agent.rules.verify.cordons import cordoned_gpus
 from agent.rules.verify.health import faulty_gpus
 
 _MOST_FROM_SWARM = 8
@@ -29,12 +30,12 @@ def asks(snapshot: Snapshot, config: Config) -> list[Ask]:
     live = snapshot.engine.resources if snapshot.engine else ()
     present = devices(snapshot.reading)
     ids = [device.id for device in present]
-    faulty = faulty_gpus(snapshot)
+    unfit = {*faulty_gpus(snapshot), *cordoned_gpus(snapshot)}
     held = {gpu for each in workloads(snapshot, config.verify) for gpu in each.assigned or ()}
 
     def rank(ask: Ask) -> tuple[bool, bool]:
         device = named_by(ask.value, ids)
-        return device in faulty, device in held
+        return device in unfit, device in held
 
     # The toolkit treats each differently: a GPU, a MIG instance, and a value that names neither.
     alike: dict[tuple[str, bool, bool], list[Ask]] = {}

@@ -15,8 +15,10 @@ from agent.durations import format_duration
 from agent.model.judged import Assessment, Decision, Finding, Workload
 from agent.model.seen import Container
 from agent.model.stored import Ledger
+from agent.phrases import TURN_ON_THE_GATE
 from agent.rules.respond import replacement
 from agent.rules.verify.causes import DRIVER_MISMATCH, next_runtime, node_cause
+from agent.rules.verify.cordons import cordoned_gpus
 
 OPT_OUT_LABEL = "swarm-gpu-agent.restart"
 _MPS_SERVER = "nvidia-cuda-mps"
@@ -159,6 +161,9 @@ def _node_faults(workload: Workload, assessment: Assessment) -> Iterator[Hold]:
         return  # the gate cures all that follows
     if workload.container.privileged:
         yield Hold("privileged", "A replacement would reach every GPU too.", "Drop --privileged.")
+    if set(cordoned_gpus(assessment.snapshot)).intersection(workload.assigned or ()):
+        fix = f"To keep new tasks off it, {TURN_ON_THE_GATE}."
+        yield Hold("cordoned", "A replacement could get the same cordoned GPU.", fix)
     for finding in assessment.findings:
         if not set(finding.gpus).intersection(workload.assigned or ()):
             continue
@@ -175,7 +180,7 @@ def _no_way_back(workload: Workload, assessment: Assessment, config: Config) -> 
     is_gated = next_runtime(workload.container, assessment.snapshot) == RUNTIME_NAME
     if is_gated and (objection := replacement.gates_objection(workload, assessment, config)):
         reason = f"The gate could give a replacement no sound GPU: {objection}."
-        yield Hold("no-gpu-for-replacement", reason, "Free a GPU, or mend the faulty one.")
+        yield Hold("no-gpu-for-replacement", reason, "Free, mend or uncordon a GPU.")
 
 
 def _limits(

@@ -10,6 +10,7 @@ from agent.model.seen import Container, Snapshot
 from agent.phrases import name_gpus
 from agent.rules.advertise.inventory import inventory
 from agent.rules.verify import starts
+from agent.rules.verify.cordons import cordoned_gpus
 from agent.rules.verify.health import faulty_gpus
 
 
@@ -25,7 +26,9 @@ def gates_objection(workload: Workload, assessment: Assessment, config: Config) 
     others = {c.id: c for c in snapshot.containers or () if c.id != container.id}
     holders = {key: claim for key, c in others.items() if (claim := _claim_of(c, snapshot))}
     try:
-        claim = allocate(request, cards, holders, lambda k: others[k].title)
+        claim = allocate(
+            request, cards, holders, lambda k: others[k].title, cordoned_gpus(snapshot)
+        )
     except RefusedError as refusal:
         return str(refusal)
     if faulty := set(claim.gpus).intersection(faulty_gpus(snapshot)):  # by a shared lease

@@ -7,6 +7,7 @@ from agent.model.judged import Finding, Workload
 from agent.model.seen import Gpu, Snapshot
 from agent.model.stored import FAILED_PROBE, OFF_THE_BUS, Xid
 from agent.phrases import listing, name_container, short_uuid
+from agent.rules.verify.cordons import cordoned_gpus
 
 _LOST_FIX = "Drain the node and reboot it. If the GPU is lost again, check its power and seating."
 
@@ -16,6 +17,25 @@ def faulty_gpus(snapshot: Snapshot) -> list[str]:
 
 
 def findings(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
+    for fault in _faults(snapshot, workloads):
+        if is_acknowledged(fault, snapshot):
+            fault = replace(fault, severity="info", message=f"{fault.message} It is cordoned.")
+        yield fault
+
+
+def is_acknowledged(fault: Finding, snapshot: Snapshot) -> bool:
+    """Whether the operator has cordoned all that a `gpu-fault` is about."""
+    if fault.gpus:
+        return set(fault.gpus).issubset(cordoned_gpus(snapshot))
+    listed = {gpu.board for gpu in snapshot.gpus}
+    return any(
+        fault.subject in (f"index-{cordon.number}", cordon.bus_id)
+        for cordon in snapshot.cordons
+        if cordon.board not in listed
+    )
+
+
+def _faults(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
     faulty = faulty_gpus(snapshot)
     # A fault is the board's, and takes all its MIG instances with it.
     for board, gpu in {gpu.board: gpu for gpu in snapshot.gpus if gpu.uuid in faulty}.items():

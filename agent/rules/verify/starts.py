@@ -22,6 +22,7 @@ _CAUSES = (
         "gate-refused",
         "Mend the GPU that `swarm-gpu-agent status` names, or free another.",
     ),
+    (rf"{RUNTIME_NAME}: .*is cordoned", "gate-refused", "Uncordon the GPU, or free another."),
     (rf"{RUNTIME_NAME}: .* free", "gate-refused", "Free a GPU, or ask for fewer."),
     (rf"{RUNTIME_NAME}: ", "gate-refused", "Do as the gate's message says."),
     (r"version mismatch", "driver-mismatch", "Drain the node and reboot, to load the new driver."),

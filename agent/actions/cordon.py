@@ -1,0 +1,44 @@
+"""`cordon` and `uncordon`. The gate reads their file itself, so they need no daemon."""
+
+from agent.actions.executor import Executor
+from agent.config import Config
+from agent.host import gate
+from agent.host.instance import nudge_daemon
+from agent.host.machine import Machine
+from agent.host.state_files import Stores
+from agent.model.stored import Cordon, Cordons
+from agent.observe.observer import Observer
+from agent.rules.advertise import cordoning
+from agent.rules.verify.assess import assess
+
+
+def cordon(
+    machine: Machine, config: Config, executor: Executor, name: str, reason: str
+) -> tuple[Cordon, list[str]]:
+    """Returns the cordon, and what the operator should know."""
+    seen = _look(machine, config)
+    wanted, assessment = cordoning.cordon_for(name, reason, seen), assess(seen.snapshot, config)
+    executor.carry_out(cordoning.plan_gate(assessment, config, seen.published))
+    stored = Stores(config.paths).cordons.update(lambda old: cordoning.with_cordon(old, wanted))
+    placed = stored.cordons[-1]
+    nudge_daemon(config.paths.run)
+    return placed, list(cordoning.consequences(placed, assessment, config))
+
+
+def uncordon(machine: Machine, config: Config, name: str) -> tuple[Cordon, ...]:
+    """Returns those that it lifted."""
+    lifted = cordoning.to_lift(name, _look(machine, config))
+    gpus = {each.gpu for each in lifted}
+    Stores(config.paths).cordons.update(
+        lambda old: Cordons(tuple(each for each in old.cordons if each.gpu not in gpus))
+    )
+    nudge_daemon(config.paths.run)
+    return lifted
+
+
+def _look(machine: Machine, config: Config) -> cordoning.Sightings:
+    observer = Observer(machine, config)
+    snapshot = observer.look_once()
+    machine.nvml.close()
+    published = gate.read_inventory(config.paths.run)
+    return cordoning.Sightings(snapshot, observer.recall.gpus(), published, observer.recall.cards())
