@@ -46,6 +46,20 @@ def as_swarm_said(reservation: Reservation) -> Claim:
     return Claim("swarm", tuple(gpus), reservation.values, shared=shared)
 
 
+def with_returning(
+    holders: Holders, returning: Holders, inventory: Inventory, cordoned: Collection[str]
+) -> Holders:
+    """Containers that Docker is about to restart keep their leases, where those are still good."""
+    sound = {
+        card.uuid
+        for card in inventory.cards
+        if card.lease == "yes" and not (card.faulty or card.is_among(cordoned))
+    }
+    free = sound.difference(gpu for claim in holders.values() for gpu in claim.gpus)
+    kept = {key: claim for key, claim in returning.items() if free.issuperset(claim.gpus)}
+    return {**holders, **kept}
+
+
 class _Node:
     """GPUs go by their position in the inventory here."""
 
@@ -150,8 +164,20 @@ class _Node:
         free = [gpu for gpu in pool if not self._obstacle(gpu, lease=lease)]
         if len(free) < lease.size:
             raise self._shortage(f"{LEASE} asks for {_count(lease.size)}", free, pool, lease=lease)
-        gpus = self._uuids(self._choose(free, lease.size))
-        return Claim("lease", gpus, name=lease.name, by_topology=True)
+        chosen = [gpu for gpu in free if self._cards[gpu].uuid in lease.earlier]
+        if len(chosen) != lease.size or any(self._cards[gpu].busy for gpu in chosen):
+            chosen = self._choose(self._smallest(free, lease.size), lease.size)
+        return Claim("lease", self._uuids(chosen), name=lease.name, by_topology=True)
+
+    def _smallest(self, free: list[int], size: int) -> list[int]:
+        """The unused GPUs of the least memory of which there are enough, or else all."""
+        by_bulk: dict[tuple[bool, int], list[int]] = {}
+        for gpu in free:
+            card = self._cards[gpu]
+            if not card.busy:  # cards of one model can differ by a few MiB
+                bulk = (not card.profile, round((card.memory_bytes or 0) / 2**30))
+                by_bulk.setdefault(bulk, []).append(gpu)
+        return next((gpus for _, gpus in sorted(by_bulk.items()) if len(gpus) >= size), free)
 
     def _join(self, lease: Lease, claim: Claim, holder: str) -> Claim:
         cards = [card for card in self._cards if card.uuid in claim.gpus]
@@ -228,6 +254,8 @@ class _Node:
         lease: Lease | None = None,
     ) -> RefusedError:
         have = f"{need}, but {len(free)} of {len(pool)} {'is' if len(free) == 1 else 'are'} free"
+        if shared and free:  # Swarm counts replicas, wherever they are
+            have += ", as replicas of one GPU count once"
         return RefusedError(": ".join(filter(None, (have, self._obstacles(pool, shared, lease)))))
 
     def _obstacles(self, gpus: list[int], shared: bool, lease: Lease | None = None) -> str:

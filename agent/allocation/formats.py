@@ -1,10 +1,10 @@
-"""The files that the gate and the agent share: the inventory, claims, cordons and refusals.
+"""The files that the gate and the agent share: the inventory, claims, cordons, leases and refusals.
 
 Named tuples rather than dataclasses, whose import would cost the gate a quarter of its time.
 """
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from agent.allocation.assignment import ALL
@@ -14,6 +14,7 @@ CLAIM_FILE = "gpu-claim.json"
 CORDONS_FILE = "cordons.json"
 DEFAULT_STATE_FOLDER = "/var/lib/swarm-gpu-agent"
 INVENTORY_FILE = "inventory.json"
+LEASES_FILE = "leases.json"
 REFUSALS_FOLDER = "refusals"
 _VERSION = 1
 
@@ -90,6 +91,10 @@ def dump_claim(claim: Claim) -> bytes:
     return _dump(claim._asdict())
 
 
+def dump_leases(leases: Mapping[str, Claim]) -> bytes:
+    return _dump({"leases": {container: claim._asdict() for container, claim in leases.items()}})
+
+
 def dump_refusal(refusal: Refusal) -> bytes:
     return _dump(refusal._asdict())
 
@@ -120,12 +125,17 @@ def load_inventory(data: bytes) -> Inventory:
 def load_claim(data: bytes) -> Claim:
     """Raises ValueError if it is damaged or of another version."""
     try:
-        claim = Claim(**_known(_load(data), Claim._fields))
-        counts = tuple((variable, amount) for variable, amount in claim.counts)
-        said = tuple(claim.swarm_said)
-        return claim._replace(gpus=tuple(claim.gpus), swarm_said=said, counts=counts)
+        return _claim(_load(data))
     except (KeyError, TypeError) as error:
         raise ValueError("not a claim") from error
+
+
+def load_leases(data: bytes) -> dict[str, Claim]:
+    """By container id. Raises ValueError if it is damaged or of another version."""
+    try:
+        return {container: _claim(each) for container, each in _load(data)["leases"].items()}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError("not a list of leases") from error
 
 
 def load_cordoned(data: bytes) -> frozenset[str]:
@@ -134,6 +144,12 @@ def load_cordoned(data: bytes) -> frozenset[str]:
         return frozenset(cordon["gpu"] for cordon in _load(data)["cordons"])
     except (KeyError, TypeError) as error:
         raise ValueError("not a list of cordons") from error
+
+
+def _claim(fields: dict[str, Any]) -> Claim:
+    claim = Claim(**_known(fields, Claim._fields))
+    counts = tuple((variable, amount) for variable, amount in claim.counts)
+    return claim._replace(gpus=tuple(claim.gpus), swarm_said=tuple(claim.swarm_said), counts=counts)
 
 
 def _dump(fields: dict[str, Any]) -> bytes:

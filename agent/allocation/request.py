@@ -24,6 +24,7 @@ class Lease(NamedTuple):
     size: int
     name: str = ""
     min_memory: int = 0
+    earlier: tuple[str, ...] = ()  # the GPUs that this container had when it last ran
 
 
 class Monitor(NamedTuple):

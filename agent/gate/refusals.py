@@ -5,7 +5,7 @@ import time
 
 from agent.allocation import formats
 from agent.gate import bundles
-from agent.gate.names import Name
+from agent.gate.records import Name
 
 _KEPT = 100
 

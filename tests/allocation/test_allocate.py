@@ -161,3 +161,15 @@ def test_an_inventory_may_have_no_cards():
     """As that of a GPU in MIG mode has, until its instances are made."""
     empty = Inventory(VARIABLE, "swarm", (), ())
     assert load_inventory(dump_inventory(empty)) == empty
+
+
+def test_a_lease_of_several_gets_the_smallest_cards_that_are_alike():
+    every, small = {"lease": "yes"}, {"memory_bytes": 24 * GIB}
+    assert ask({"GPU_LEASE": "2"}, inventory(every=every, A=small, B=small)).gpus == (A, B)
+    assert ask({"GPU_LEASE": "2"}, inventory(every=every, A=small)).gpus == (B, C)
+
+
+def test_free_replicas_on_one_gpu_are_no_two_gpus():
+    full = {name: held(A, B, C, shared=True) for name in "xy"}
+    with pytest.raises(RefusedError, match="1 of 4 is free, as replicas of one GPU count once"):
+        ask(f"{D}::0,{D}::1", HALVES, **full)

@@ -37,6 +37,7 @@ class Runtime:
     def publish(self, cards, **fields):
         scores = ((0,) * len(cards),) * len(cards)
         inventory = formats.Inventory(VARIABLE, "swarm", tuple(cards), scores, **fields)
+        inventory = inventory._replace(state=str(self.folder))
         self.inventory.write_bytes(formats.dump_inventory(inventory))
 
     def bundle(self, name, *env, **more):
@@ -293,7 +294,7 @@ def test_a_count_never_reaches_the_toolkit(counting, deny, damage, message):
 
 def test_the_gate_reads_the_cordons_as_the_agent_stores_them(runtime):
     cards = [formats.Card(uuid, n, substitute_for=VARIABLE) for n, uuid in enumerate((B, C))]
-    runtime.publish(cards, state=str(runtime.folder))
+    runtime.publish(cards)
     cordons = runtime.folder / formats.CORDONS_FILE
     shutil.copy(Path(__file__).parents[1] / "formats/v1" / cordons.name, cordons)
     assert visible(runtime.create(f"{VARIABLE}={B}", name="first")) == C

@@ -23,6 +23,12 @@ _CAUSES = (
         "Mend the GPU that `swarm-gpu-agent status` names, or free another.",
     ),
     (rf"{RUNTIME_NAME}: .*is cordoned", "gate-refused", "Uncordon the GPU, or free another."),
+    (
+        r"replicas of one GPU count once",
+        "gate-refused",
+        "Swarm cannot tell which GPUs its free replicas are on. End a task on a full GPU, or run "
+        "tasks that need several GPUs on a node without gpus.replicas.",
+    ),
     (rf"{RUNTIME_NAME}: .* free", "gate-refused", "Free a GPU, or ask for fewer."),
     (rf"{RUNTIME_NAME}: ", "gate-refused", "Do as the gate's message says."),
     (r"version mismatch", "driver-mismatch", "Drain the node and reboot, to load the new driver."),

@@ -1,0 +1,44 @@
+"""Leases that outlast a run of their container, as Docker gives up at the first refused restart."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Mapping
+
+from agent.allocation import formats
+from agent.allocation.formats import Claim
+from agent.gate import bundles
+
+DRIVER_WAIT = 60
+_KEPT = 256
+
+
+def recall(state_folder: str) -> dict[str, Claim]:
+    """Each container's last lease, by id. Without them, leases are merely chosen afresh."""
+    try:
+        return formats.load_leases(bundles.read(f"{state_folder}/{formats.LEASES_FILE}"))
+    except (OSError, ValueError):
+        return {}
+
+
+def remember(state_folder: str, earlier: Mapping[str, Claim], container: str, claim: Claim) -> None:
+    """It takes the place of every other lease of those GPUs. Call it under the lock."""
+    if earlier.get(container) == claim:
+        return
+    others = [
+        (key, each)
+        for key, each in earlier.items()
+        if key != container
+        if set(each.gpus).isdisjoint(claim.gpus) or (claim.name and each == claim)
+    ]
+    data = formats.dump_leases(dict([*others, (container, claim)][-_KEPT:]))
+    with contextlib.suppress(OSError):  # a full disk is no reason to refuse a container
+        os.makedirs(state_folder, 0o755, exist_ok=True)
+        bundles.write(f"{state_folder}/{formats.LEASES_FILE}", data, 0o644)
+
+
+def wait_until(is_ready: Callable[[], bool], seconds: float = DRIVER_WAIT) -> None:
+    """Or for that long, since dockerd's own start waits for its containers."""
+    deadline = time.monotonic() + seconds
+    while not is_ready() and time.monotonic() < deadline:
+        time.sleep(0.1)

@@ -1,0 +1,67 @@
+"""dockerd's records of its containers: a runtime is told none of this, and may not call Docker."""
+
+import json
+from typing import Any, NamedTuple
+
+from agent.gate.spec import Spec
+
+_SWARM = "com.docker.swarm."
+# What a record tells is never worth failing a create for.
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
+
+
+class Name(NamedTuple):
+    title: str = ""  # "train.2" for a task; empty if it cannot be told
+    service: str = ""
+
+
+class Records:
+    def __init__(self, spec: Spec, own_id: str) -> None:
+        # dockerd mounts a few files, such as /etc/hosts, from the folder that has its record.
+        sources = (str(mount.get("source")) for mount in spec.get("mounts") or ())
+        marker = f"/containers/{own_id}/"
+        self._data_root = next((s.partition(marker)[0] for s in sources if marker in s), None)
+
+    def name_of(self, container_id: str) -> Name:
+        try:
+            record = self._read(container_id, "config.v2.json")
+            name = record["Name"].lstrip("/")
+            if not record.get("Managed"):  # by Swarm
+                return Name(name)
+            labels = record["Config"]["Labels"]
+            task = name.removesuffix("." + labels[f"{_SWARM}task.id"])
+            return Name(task, labels[f"{_SWARM}service.name"])
+        except _UNREADABLE:
+            return Name()
+
+    def restarts_by_itself(self, container_id: str) -> bool:
+        """Whether it has run before, and has a restart policy."""
+        try:
+            started = self._read(container_id, "config.v2.json")["State"]["StartedAt"]
+            return bool(self._policy(container_id)) and not started.startswith("0001-")
+        except _UNREADABLE:
+            return False
+
+    def is_coming_back(self, container_id: str) -> bool:
+        """For one that does not run: whether Docker is about to start it again."""
+        try:
+            record, policy = self._read(container_id, "config.v2.json"), self._policy(container_id)
+            state = record["State"]
+            # dockerd notes a crash only after the bundle is gone, and a power cut never.
+            if state["Restarting"] or state["Running"]:
+                return bool(policy)
+            stays_down = record["HasBeenManuallyStopped"] or state["Error"]
+            return policy in ("always", "unless-stopped") and not stays_down
+        except _UNREADABLE:
+            return False
+
+    def _policy(self, container_id: str) -> str:
+        """Empty if it has none."""
+        name: str = self._read(container_id, "hostconfig.json")["RestartPolicy"]["Name"]
+        return "" if name == "no" else name
+
+    def _read(self, container_id: str, name: str) -> Any:
+        if self._data_root is None:
+            raise FileNotFoundError(name)
+        with open(f"{self._data_root}/containers/{container_id}/{name}", "rb") as file:
+            return json.load(file)
