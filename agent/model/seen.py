@@ -194,6 +194,7 @@ class Snapshot:
     newer_than_gpus: tuple[str, ...] = ()  # containers that may be on MIG instances not yet listed
     failed_starts: tuple[FailedStart, ...] | None = ()
     inventory_problem: str = ""  # why the gate cannot read its inventory
+    counted: tuple[str, ...] = ()  # the variables that the gate's stub takes for numbers of GPUs
     cordons: tuple[Cordon, ...] = ()
     taken_at: float = field(default=0.0, compare=False)
 

@@ -25,6 +25,7 @@ class Recall:
         self._stores = stores
         self._kernel = kernel
         self._config = Config()
+        self._counted: tuple[str, ...] = ()
         self._gaps: dict[object, Gap] = {}
         self._current_failures: tuple[FailedStart, ...] | None = ()
         self.failures: list[FailedStart] = []  # all that Docker and the gate still know of
@@ -37,6 +38,7 @@ class Recall:
     def refresh(self, docker: Docker, config: Config) -> None:
         """Reads what is too slow for every snapshot. Call it after each listing of containers."""
         self._config = config
+        self._counted = gate.counted_by_stub(config.gate.path)
         try:
             in_docker = docker.failed_starts(config.resource_kind or DEFAULT_KIND)
         except NoAnswerError:
@@ -61,6 +63,7 @@ class Recall:
             xids_watched=self.xids_watched,
             failed_starts=self._current_failures,
             inventory_problem=problem,
+            counted=self._counted,
             cordons=cordons.in_force(cordoned, snapshot.gpus).cordons,
             gaps=(*snapshot.gaps, *self.gaps),
         )

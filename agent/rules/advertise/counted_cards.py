@@ -27,7 +27,7 @@ def counted_variables(
 
     A count stays the gate's for as long as dockerd advertises it, whatever the config says by then.
     """
-    ours = set(published.counted if published else ())
+    ours = {*snapshot.counted, *(published.counted if published else ())}
     if config.advertise.values == "count":
         kinds = (snapshot.kind, config.mig.resource_kind or snapshot.kind, *config.gpus.kinds)
         ours.update(map(assignment.variable_for, kinds))

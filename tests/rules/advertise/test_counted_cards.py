@@ -107,6 +107,8 @@ def test_counts_stay_the_gates_until_the_restart_that_ends_them():
     meanwhile = inventory(seen(upcoming=ADVERTISED), uuids, published)
     assert pick(meanwhile, gpu=4).gpus == UUIDS
     assert inventory(seen(live=ADVERTISED), uuids, meanwhile).counted == ()
+    only_the_stub_knows = seen(upcoming=ADVERTISED, counted=(VARIABLE,))
+    assert inventory(only_the_stub_knows, uuids) == meanwhile
 
 
 def test_a_count_that_was_written_by_hand_is_not_the_gates():
