@@ -1,39 +1,56 @@
 """`cordon` and `uncordon`. The gate reads their file itself, so they need no daemon."""
 
-from agent.actions.executor import Executor
+from agent.actions.executor import Executor, Listener
 from agent.config import Config
+from agent.errors import AgentError
 from agent.host import gate
+from agent.host.books import database, write
 from agent.host.instance import nudge_daemon
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
+from agent.model.books import Entry
 from agent.model.stored import Cordon, Cordons
 from agent.observe.observer import Observer
 from agent.rules.advertise import cordoning
+from agent.rules.usage import entries
 from agent.rules.verify.assess import assess
 
 
 def cordon(
-    machine: Machine, config: Config, executor: Executor, name: str, reason: str
+    machine: Machine, config: Config, listener: Listener, name: str, reason: str
 ) -> tuple[Cordon, list[str]]:
     """Returns the cordon, and what the operator should know."""
     seen = _look(machine, config)
     wanted, assessment = cordoning.cordon_for(name, reason, seen), assess(seen.snapshot, config)
-    executor.carry_out(cordoning.plan_gate(assessment, config, seen.published))
+    Executor(machine, config, listener).carry_out(
+        cordoning.plan_gate(assessment, config, seen.published)
+    )
     stored = Stores(config.paths).cordons.update(lambda old: cordoning.with_cordon(old, wanted))
     placed = stored.cordons[-1]
     nudge_daemon(config.paths.run)
+    _record(entries.cordon(placed.gpu, placed.reason, seen.snapshot.taken_at), config, listener)
     return placed, list(cordoning.consequences(placed, assessment, config))
 
 
-def uncordon(machine: Machine, config: Config, name: str) -> tuple[Cordon, ...]:
+def uncordon(machine: Machine, config: Config, listener: Listener, name: str) -> tuple[Cordon, ...]:
     """Returns those that it lifted."""
-    lifted = cordoning.to_lift(name, _look(machine, config))
+    seen = _look(machine, config)
+    lifted = cordoning.to_lift(name, seen)
     gpus = {each.gpu for each in lifted}
     Stores(config.paths).cordons.update(
         lambda old: Cordons(tuple(each for each in old.cordons if each.gpu not in gpus))
     )
     nudge_daemon(config.paths.run)
+    for each in lifted:
+        _record(entries.uncordon(each.gpu, seen.snapshot.taken_at), config, listener)
     return lifted
+
+
+def _record(entry: Entry, config: Config, listener: Listener) -> None:
+    try:
+        write.record(database.path_of(config.paths), entry)
+    except AgentError as error:
+        listener.warn(f"`history` will not show this. {error.cause} {error.fix}")
 
 
 def _look(machine: Machine, config: Config) -> cordoning.Sightings:

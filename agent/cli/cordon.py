@@ -3,7 +3,6 @@
 import contextlib
 
 from agent.actions import cordon as actions
-from agent.actions.executor import Executor
 from agent.config import Config
 from agent.host.machine import this_machine
 from agent.phrases import listing
@@ -13,8 +12,7 @@ from agent.report.steps import Narrator
 
 def cordon(config: Config, name: str, reason: str) -> None:
     with contextlib.closing(this_machine(config)) as machine:
-        executor = Executor(machine, config, Narrator(dry_run=False))
-        placed, notes = actions.cordon(machine, config, executor, name, reason)
+        placed, notes = actions.cordon(machine, config, Narrator(dry_run=False), name, reason)
     say(f"Cordoned {placed.title}.")
     for note in notes:
         say(note)
@@ -22,6 +20,6 @@ def cordon(config: Config, name: str, reason: str) -> None:
 
 def uncordon(config: Config, name: str) -> None:
     with contextlib.closing(this_machine(config)) as machine:
-        lifted = actions.uncordon(machine, config, name)
+        lifted = actions.uncordon(machine, config, Narrator(dry_run=False), name)
     titles = listing(cordon.title for cordon in lifted)
     say(f"Uncordoned {titles}." if lifted else "That GPU was not cordoned.")

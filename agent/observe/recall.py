@@ -8,12 +8,14 @@ from agent.allocation.assignment import DEFAULT_KIND
 from agent.config import Config
 from agent.errors import NoAnswerError
 from agent.host import gate
+from agent.host.books import database, write
 from agent.host.kernel import Kernel
 from agent.host.machine import Docker
 from agent.host.state_files import Stores
 from agent.host.store import Store
 from agent.model.seen import FailedStart, Gap, Gpu, SeenGpus, Snapshot
 from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause
+from agent.rules.usage import entries
 from agent.rules.verify import cordons, starts, xids
 from agent.rules.verify.causes import gate_is_on
 
@@ -91,9 +93,17 @@ class Recall:
         known = self._read(self._stores.cards)
         if known is not None and xids.with_cards(known, gpus) != known:
             self._stores.cards.update(lambda old: xids.with_cards(old, gpus))
-        cordoned = self._read(self._stores.cordons)
-        if cordoned is not None and cordons.in_force(cordoned, gpus) != cordoned:
-            self._stores.cordons.update(lambda old: cordons.in_force(old, gpus))
+        self._follow_cordons(gpus)
+
+    def _follow_cordons(self, gpus: tuple[Gpu, ...]) -> None:
+        before = self._read(self._stores.cordons)
+        if before is None or cordons.in_force(before, gpus) == before:
+            return
+        after = self._stores.cordons.update(lambda old: cordons.in_force(old, gpus))
+        for swapped in {c.gpu for c in before.cordons} - {c.gpu for c in after.cordons}:
+            write.record(
+                database.path_of(self._config.paths), entries.uncordon(swapped, time.time())
+            )
 
     def xids(self, _codes: object = None) -> KeptXids:
         try:
