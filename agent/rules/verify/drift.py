@@ -5,13 +5,18 @@ from dataclasses import replace
 
 from agent.allocation import assignment
 from agent.config import Config
-from agent.model.judged import Code, Finding, Severity, Workload
+from agent.model.judged import Cause, Code, Finding, Severity, Workload
 from agent.model.seen import GpuUse, Snapshot
 from agent.phrases import listing, name_container, name_gpus
 from agent.rules.advertise.devices import is_excluded
 from agent.rules.verify import advice
 from agent.rules.verify.answers import accountable_uses, by_container
-from agent.rules.verify.causes import assignment_cause, node_cause, revocation_cause
+from agent.rules.verify.causes import (
+    assignment_cause,
+    double_booking_cause,
+    node_cause,
+    revocation_cause,
+)
 from agent.rules.verify.sharing import intruded_upon, latest_clash
 
 _END_THE_EXEC = (
@@ -158,12 +163,15 @@ class Drift:
             earlier, latest = clash
             others = listing(name_container(holder.container) for holder in earlier)
             text = f"was assigned {self._name([gpu])}, which {others} already holds"
+            cause = double_booking_cause(gpu, self._snapshot) or Cause(
+                "swarm-double-booking", advice.for_double_booking(latest, earlier, self._snapshot)
+            )
             yield replace(
                 self._about(latest, "double-booked", "critical", text, [gpu]),
                 subject=gpu,
                 victims=tuple(h.container.id for h in earlier if h.container.id in self.victims),
-                cause="swarm-double-booking",
-                fix=advice.for_double_booking(latest, earlier, self._snapshot),
+                cause=cause.code,
+                fix=cause.fix,
             )
 
     def _about(

@@ -153,3 +153,17 @@ def test_poor_placement_is_info_and_needs_a_better_set_to_be_free():
     assert "has GPUs 0 and 1, but GPUs 0 and 3 are better linked" in seen.findings[0].message
     assert codes(task, container("u.1", [2, 3]), gpus=BRIDGED) == []
     assert codes(container("t.1", [0, 3]), gpus=BRIDGED) == []
+
+
+@pytest.mark.parametrize(
+    ("also", "cause"),
+    [
+        ((), "swarm-double-booking"),
+        ((f"gpu={B}",), "swarm-double-booking"),
+        ((f"gpu={A}",), "duplicate-uuid"),
+    ],
+)
+def test_a_gpu_under_two_kinds_explains_its_double_booking(also, cause):
+    engine = replace(ENGINE, resources=(*ADVERTISED, *also))
+    findings = judge(container("a.1", [0]), container("b.1", [0]), engine=engine).findings
+    assert [finding.cause for finding in findings if finding.code == "double-booked"] == [cause]
