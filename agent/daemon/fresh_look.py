@@ -1,10 +1,8 @@
 """The loop's side of `status`: a document in which all evidence is newer than the question."""
 
 import contextlib
-import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from agent.config import Config
@@ -16,7 +14,7 @@ from agent.model.activity import Activity
 from agent.model.judged import Assessment
 from agent.model.seen import Access
 from agent.observe.observer import Observer
-from agent.observe.status import describe
+from agent.observe.status import as_of_now, describe
 from agent.report.log import log
 
 
@@ -93,10 +91,8 @@ class FreshLook:
                 containers.update(changed)
 
     def _reply(self, assessment: Assessment, activity: Activity) -> dict[str, Any]:
-        # An assessment is kept for as long as the node stays the same, with the time of its start.
-        as_of_now = replace(assessment, snapshot=replace(assessment.snapshot, taken_at=time.time()))
         try:
-            return {"status": describe(as_of_now, activity, self._observer.config)}
+            return {"status": describe(as_of_now(assessment), activity, self._observer.config)}
         except Exception:  # noqa: BLE001 - watching the node matters more than telling of it
             log.error("status_failed", exc_info=True)
             return {"declined": "failed to describe the node"}

@@ -17,11 +17,15 @@ from agent.config import Config
 from agent.daemon.loop import Daemon
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS, SimulatedNode
+from agent.demo.past import record_a_day
 from agent.errors import AgentError
-from agent.model.activity import Activity
+from agent.host.books import read
+from agent.host.books.database import path_of
 from agent.model.judged import Assessment
-from agent.observe.status import describe
+from agent.observe.status import as_of_now, describe
 from agent.report import log
+from agent.report.books_documents import usage_document
+from agent.report.books_tables import print_usage
 from agent.report.screen import WIDTH
 from agent.report.status_screen import draw_status
 
@@ -38,8 +42,8 @@ def tell() -> None:
             click.echo(f"\ndaemon.json is now:\n{node.daemon_json.read_text().rstrip()}")
 
             _heading("2. Two replicas reserve one GPU each, but toolkit 1.18.1 ignores Swarm.")
-            node.start_task("train.1", GPUS[0].uuid)
-            node.start_task("train.2", GPUS[1].uuid)
+            node.start_task("train.1", GPUS[0].uuid, owner="ada")
+            node.start_task("train.2", GPUS[1].uuid, owner="ada")
             stage.show(stage.wait_for(lambda _: stage.has_logged("restart_withheld")))
 
             _heading("3. The toolkit is upgraded. The agent replaces the offender, not the victim.")
@@ -53,9 +57,16 @@ def tell() -> None:
             stage.wait_for(lambda _: stage.has_logged("docker_reloaded"))
 
             _heading("5. After a manager's restart, Swarm gives two tasks the same GPU.")
-            node.start_task("train.1", GPUS[0].uuid)
-            node.start_task("serve.1", GPUS[0].uuid)
+            node.start_task("train.1", GPUS[0].uuid, owner="ada")
+            node.start_task("notebook.1", GPUS[0].uuid, owner="bob")
             stage.show(stage.wait_for(_both_gpus_are_used_rightly))
+
+            _heading("6. The notebook falls asleep on its GPU. Here, usage.idle_after is 2s.")
+            node.asleep = frozenset({"notebook.1"})
+            stage.show(stage.wait_for(lambda seen: bool(seen.findings)))
+
+        _heading("7. The books say who had the GPUs. They also hold a simulated day before this.")
+        stage.show_usage()
     click.echo("\nThat node was simulated. On a real one, start with `swarm-gpu-agent status`.")
 
 
@@ -68,12 +79,14 @@ class _Stage:
             "verify": {"interval": "100ms", "resync": "200ms"},
             "respond": {"action": "restart", "grace": "500ms"},
             "gate": {"path": scratch / "gate"},
+            "usage": {"idle_after": "2s"},
             "metrics": {"listen": None},
             "paths": {"state": scratch / "state", "run": scratch / "run"},
         }
         self._log = io.StringIO()
         self._lines_shown = 0
         log.configure(self._log)
+        record_a_day(self._config())
         self._daemon = Daemon(self._config, self._config(), node.connect)
 
     @contextlib.contextmanager
@@ -110,7 +123,11 @@ class _Stage:
 
     def show(self, seen: Assessment) -> None:
         click.echo("\n$ swarm-gpu-agent status")
-        draw_status(describe(seen, Activity(), self._config()))
+        draw_status(describe(as_of_now(seen), self._daemon.activity, self._config()))
+
+    def show_usage(self) -> None:
+        click.echo("\n$ swarm-gpu-agent usage --by owner")
+        print_usage(usage_document(read.usage(path_of(self._config().paths), None, "owner")))
 
     def _config(self) -> Config:
         return Config.model_validate(self._settings)

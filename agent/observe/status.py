@@ -1,5 +1,6 @@
 """The node's `status` document, for the daemon and for the command alike."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -33,6 +34,11 @@ def describe(assessment: Assessment, activity: Activity | None, config: Config) 
         activity or Activity(),
     )
     return status_document(assessment, decisions, details)
+
+
+def as_of_now(assessment: Assessment) -> Assessment:
+    """The daemon keeps an assessment, and its time, for as long as the node stays the same."""
+    return replace(assessment, snapshot=replace(assessment.snapshot, taken_at=time.time()))
 
 
 def _link_scores(gpus: Iterable[Gpu]) -> dict[str, dict[str, int]]:

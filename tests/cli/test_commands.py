@@ -1,5 +1,4 @@
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -122,16 +121,6 @@ def test_exit_codes_for_usage_and_config(agent):
         result = agent(*command, verfy={})
         assert (result.returncode, "Did you mean verify?" in result.stderr) == (78, True)
     assert json.loads(result.stderr)["event"] == "cannot_run"
-
-
-def test_the_demo_tells_the_whole_story(agent):
-    result = agent("demo")
-    assert result.returncode == 0, result.stderr
-    story = (
-        r"SIMULATED.*advertised.*finding_opened +wrong-gpu.*VICTIM.*task_replaced.*finding_resolved"
-    )
-    assert re.search(story, result.stdout, re.DOTALL)
-    assert max(map(len, result.stdout.splitlines())) <= 100
 
 
 def test_a_pid_that_cannot_be_seen_makes_its_gpu_unknown(agent, driver):

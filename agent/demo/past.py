@@ -1,0 +1,62 @@
+"""A day in the books, so that `usage` has hours to add up. The real meter counts them."""
+
+import time
+from dataclasses import replace
+
+from agent.allocation.assignment import DEFAULT_KIND, variable_for
+from agent.config import Config
+from agent.demo.node import GPUS
+from agent.host.books import write
+from agent.host.books.database import path_of
+from agent.model.load import GpuLoad, ProcessLoad
+from agent.model.seen import Container, GpuUse, Snapshot
+from agent.rules.usage.meter import Meter
+from agent.rules.usage.tally import Now
+from agent.rules.verify.assess import assess
+
+_HOUR, _HOURS = 3600, 24
+# One for each GPU: its service, its owner, and for how many hours it works before it sleeps.
+_JOBS = (("train", "ada", 23), ("notebook", "bob", 2))
+
+
+def record_a_day(config: Config) -> None:
+    assessment, meter = assess(_snapshot(), config), Meter()
+    start = time.time() - _HOURS * _HOUR
+    for hour in range(_HOURS + 1):
+        load = {
+            gpu.uuid: GpuLoad(processes={gpu.index: ProcessLoad(None, hour <= busy_hours, _HOUR)})
+            for gpu, (_, _, busy_hours) in zip(GPUS, _JOBS, strict=True)
+        }
+        now = Now(wall=start + hour * _HOUR, uptime=hour * _HOUR)
+        meter.advance(assessment, load, config.usage, now, patience=2 * _HOUR)
+    day = meter.checkpoint()
+    ended = tuple(replace(hold, ended=True) for hold in day.holds)
+    write.write(path_of(config.paths), replace(day, holds=ended))
+
+
+def _snapshot() -> Snapshot:
+    """Each job is one process, whose PID is its GPU's index."""
+    containers, uses = [], []
+    for gpu, (service, owner, _) in zip(GPUS, _JOBS, strict=True):
+        resources = {variable_for(DEFAULT_KIND): gpu.uuid}
+        containers.append(
+            Container(
+                service,
+                service,
+                "pytorch",
+                gpu.index,
+                service=service,
+                labels={"owner": owner},
+                resources=resources,
+            )
+        )
+        uses.append(GpuUse(gpu.uuid, gpu.index, "python", service))
+    return Snapshot(
+        "simulated-node",
+        DEFAULT_KIND,
+        GPUS,
+        gpus_complete=True,
+        use_known=tuple(gpu.uuid for gpu in GPUS),
+        uses=tuple(uses),
+        containers=tuple(containers),
+    )
