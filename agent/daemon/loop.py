@@ -15,6 +15,7 @@ from agent.daemon.fresh_look import FreshLook
 from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
 from agent.daemon.responder import Responder
+from agent.daemon.routes import Routes
 from agent.daemon.server import serving
 from agent.daemon.upkeep import Upkeep
 from agent.daemon.wakeups import Inbox, Reason, Wake
@@ -56,6 +57,7 @@ class Daemon:
         self._configured = contextlib.ExitStack()  # what a reload tears down and sets up again
         self._listener = contextlib.ExitStack()
         self._listening_on: str | None = None
+        self._routes = Routes()
 
         wake = functools.partial(self.inbox.post, Wake.LOOK)
         self._machine = machine = connect(
@@ -122,6 +124,7 @@ class Daemon:
         }
         self._timers = wakeups.Timers(self.inbox, self._periods)
         self._configured.callback(self._timers.close)
+        self._routes.configure(config)
         self._listen(config.metrics.listen)
         self._advertiser = Advertiser(
             self._connect(config, lambda: None), config, lambda: self.inbox.post(Wake.RESYNC)
@@ -141,7 +144,7 @@ class Daemon:
         self._listening_on = None
         if address is not None:
             with Once("metrics_failed"):  # watching the node matters more than being watched
-                self._listener.enter_context(serving(self._metrics, address))
+                self._listener.enter_context(serving(self._metrics, address, self._routes))
                 self._listening_on = address
 
     def _reload(self) -> None:
@@ -245,6 +248,7 @@ class Daemon:
     def _report(self, assessment: Assessment) -> None:
         replaced = tuple(self._replaced.get() for _ in range(self._replaced.qsize()))
         self._notifier.update(assessment, replaced)
+        self._routes.publish(assessment, self.activity)
         self._metrics.setup_faults = tuple(self._upkeep.checkup.faults)
         blind = any(finding.code == "evidence-missing" for finding in assessment.findings)
         if assessment.snapshot.gpus_complete and not blind:

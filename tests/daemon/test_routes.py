@@ -1,8 +1,9 @@
-"""The node's documents, from the real server on loopback."""
+"""The node's documents, from the real server on loopback, and at the end from the real loop."""
 
 import io
 import json
 import sqlite3
+import threading
 import time
 from concurrent import futures
 from contextlib import closing
@@ -11,10 +12,13 @@ import pytest
 import requests
 
 from agent.daemon.routes import MAX_QUERIES
+from agent.daemon.wakeups import Wake
+from agent.demo.node import GPUS
 from agent.durations import parse_timestamp
 from agent.host.books.database import path_of, writing
 from agent.report import log
 from tests.rig.agents import TOKEN, agent_at, free_port, write_token
+from tests.rig.wait import wait_for
 from tests.scenes import config, container, judge
 
 ROUTES = ["/status", "/usage", "/history"]
@@ -143,3 +147,43 @@ def test_slow_queries_keep_out_neither_scrapes_nor_the_status(routes, ask, setti
             assert [ask(path).status_code for path in ("/metrics", "/status")] == [200, 200]
             books.rollback()
             assert [query.result().status_code for query in done] == [200] * MAX_QUERIES
+
+
+@pytest.fixture
+def start(running, settings):
+    listen = {"listen": f"127.0.0.1:{settings.cluster.port}"}
+    return lambda **sections: running.start(metrics=listen, **sections)
+
+
+def test_the_daemon_serves_its_node_from_the_reload_that_brings_the_key(
+    running, start, settings, ask
+):
+    start()
+    assert ask("/status").text.startswith("# HELP")
+    running.sections["cluster"] = {"token_file": settings.cluster.token_file}
+    running.daemon.inbox.post(Wake.RELOAD)
+    running.wait_for("config_reloaded")
+    running.node.start_task("train.1", GPUS[0].uuid)
+    wait_for(lambda: ask("/status").json()["gpus"][0]["state"] == "held", "the GPU to be held")
+    assert TOKEN not in running._lines.getvalue() + running.config().model_dump_json()
+
+
+def test_the_daemon_goes_on_with_a_bad_token_file(running, start, settings, ask):
+    settings.cluster.token_file.chmod(0o644)
+    start(cluster={"token_file": settings.cluster.token_file})
+    assert "chmod 600" in running.wait_for("token_refused")["fix"]
+    running.pile_up()
+    running.wait_for("finding_opened", code="wrong-gpu")
+    assert [ask(path).status_code for path in ("/status", "/metrics")] == [401, 200]
+
+
+def test_a_stalled_loop_still_answers_and_its_document_ages(running, start, settings, ask):
+    start(cluster={"token_file": settings.cluster.token_file})
+    wait_for(lambda: ask("/status").ok, "the first document")
+    cured, snapshot = threading.Event(), running.daemon._observer.snapshot
+    running.daemon._observer.snapshot = lambda: cured.wait(60) and snapshot()
+    try:
+        wait_for(lambda: ask("/status").json()["age_seconds"] > 0.5, "the document to age")
+    finally:
+        cured.set()
+    wait_for(lambda: ask("/status").json()["age_seconds"] < 0.5, "a fresh document")
