@@ -310,11 +310,14 @@ def config_commands() -> None:
 def check(config_file: Path | None) -> None:
     """Validate the config file."""
     from agent.host.config_source import DEFAULT_PATH, find_config
+    from agent.host.token_file import read_token
     from agent.report.delivery import address
 
-    alerts = _load(config_file).alerts
+    config = _load(config_file)
+    if config.cluster.token_file:
+        read_token(config.cluster.token_file)
     try:
-        for receiver in (*alerts.webhooks, *alerts.alertmanagers):
+        for receiver in (*config.alerts.webhooks, *config.alerts.alertmanagers):
             address(receiver)
     except AgentError as error:
         raise ConfigError(error.cause, error.fix) from None
