@@ -27,7 +27,6 @@ from agent.report.books_documents import history_document, usage_document
 from agent.report.log import Once
 from agent.rules.usage.gpu_names import gpus_named
 from agent.rules.usage.moments import parse_moment
-from agent.rules.verify import topology
 
 Document = dict[str, Any]
 Query = Mapping[str, str]
@@ -129,7 +128,7 @@ def _status(look: _Look, config: Config) -> Document:
     return describe(replace(look.assessment, snapshot=snapshot), look.activity, config) | {
         "age_seconds": round(age, 3),
         "interval_seconds": config.verify.interval,
-        "link_scores": topology.scores(snapshot.gpus),
+        "gate": config.gate.enabled,
         "by_topology": config.gate.enabled and config.gate.placement == "topology",
     }
 

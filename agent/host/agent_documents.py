@@ -5,12 +5,14 @@ Keys that are not named here pass unchecked, since a later release may add some.
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from agent.model.judged import Severity, Verdict
 from agent.model.standing import State
+
+_MAX_GPUS = 256  # their links grow by the square
 
 
 def _time(stamp: str) -> str:
@@ -37,16 +39,15 @@ class Document(_Shape):
 
 class Gpu(_Shape):
     uuid: str
-    index: int
-    number: str
+    number: Annotated[str, Field(pattern=r"^[0-9]{1,4}(:[0-9]{1,4})?$")]
     name: str
-    mig: dict[str, Any]
     state: State
     kind: str | None
     for_lease: bool
     memory_bytes: Count | None
     memory_used_bytes: Count | None
     utilization: Figure | None
+    link_scores: dict[str, Count]
 
 
 class Container(_Shape):
@@ -80,17 +81,17 @@ class Status(Document):
     verdict: Verdict
     age_seconds: Figure
     interval_seconds: Figure
-    gpus: list[Gpu]
+    gpus: Annotated[list[Gpu], Field(max_length=_MAX_GPUS)]
     containers: list[Container]
     findings: list[Finding]
-    link_scores: list[list[Count]]
+    paused: bool
+    gate: bool
     by_topology: bool
 
     @model_validator(mode="after")
-    def _adds_up(self) -> "Status":
-        size = len({gpu.uuid for gpu in self.gpus})
-        if size != len(self.gpus) or [len(row) for row in self.link_scores] != [size] * size:
-            raise ValueError("the GPUs and their links do not match")
+    def _gpus_differ(self) -> "Status":
+        if len({gpu.uuid for gpu in self.gpus}) != len(self.gpus):
+            raise ValueError("a GPU is listed twice")
         return self
 
 

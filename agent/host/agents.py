@@ -123,7 +123,9 @@ def _with_gpus(answer: AgentAnswer, status: shapes.Status) -> AgentAnswer:
     return replace(
         answer,
         gpus=tuple(_gpu(gpu, holders.get(gpu.uuid, ())) for gpu in status.gpus),
-        scores=tuple(map(tuple, status.link_scores)),
+        scores=tuple(
+            tuple(gpu.link_scores.get(peer.uuid, 0) for peer in status.gpus) for gpu in status.gpus
+        ),
         by_topology=status.by_topology,
     )
 

@@ -13,8 +13,10 @@ from agent.host.agents import ask_agents
 from agent.model.activity import Account, Activity, Holder
 from agent.model.cluster import GpuHolder, SwarmNode
 from agent.model.load import GpuLoad
+from agent.model.seen import Link
+from agent.rules.verify import topology
 from tests.rig.agents import TOKEN, agent_at, free_port, server_at, write_token
-from tests.scenes import A, config, container, id_of, judge, use
+from tests.scenes import GPUS, A, config, container, id_of, judge, use
 
 NODE = SwarmNode("id-1", "node-1", "127.0.0.1")
 OTHER = SwarmNode("id-2", "node-1", "127.0.0.2")
@@ -61,7 +63,7 @@ def beside_a_good_one(settings, behave):
     return answers[OTHER.id]
 
 
-def test_an_answer_has_each_gpu_with_its_holders_and_links(settings):
+def test_an_answer_has_each_gpu_with_its_holders(settings):
     holder = Holder(Account("ml", "train", "ada"), 5, 1700000000.0, 60.0)
     activity = Activity({A: GpuLoad(utilization=97)}, {id_of("train.1"): holder})
     with agent_at(NODE.address, settings, SEEN, activity):
@@ -71,7 +73,15 @@ def test_an_answer_has_each_gpu_with_its_holders_and_links(settings):
     expected = GpuHolder(id_of("train.1"), "train.1", "train", "ml", "ada", 5, 1700000000.0, 60.0)
     assert (first.utilization, first.holders) == (97, (expected,))
     assert [each.name for each in second.holders] == ["stray"]
-    assert (len(answer.scores), answer.by_topology) == (4, False)
+    assert (answer.by_topology, answer.document["gate"]) == (False, False)
+
+
+def test_an_answer_has_the_links_that_the_gate_goes_by(settings):
+    gpus = (replace(GPUS[0], links=(Link(GPUS[2].uuid, "PIX", 4),)), *GPUS[1:])
+    with agent_at(NODE.address, settings, judge(gpus=gpus)):
+        scores = ask_agents([NODE], settings)[NODE.id].scores
+    assert scores == topology.scores(gpus)
+    assert scores[2][0] > scores[2][1]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +114,7 @@ def test_what_is_no_agent_is_unknown(settings, good, monkeypatch, behave, proble
         (lambda d: d.pop("age_seconds"), "no document"),
         (lambda d: d.update(age_seconds=float("nan")), "no document"),
         (lambda d: d.update(schema=2), "no document"),
-        (lambda d: d.update(link_scores=[[0]]), "no document"),
+        (lambda d: d["gpus"][0].update(link_scores=[0]), "no document"),
         (lambda d: d["gpus"][1].update(uuid=A), "no document"),
         (lambda d: d["gpus"][0].update(state="fine"), "no document"),
         (lambda d: d["gpus"][0].update(memory_bytes="80G"), "no document"),
