@@ -20,7 +20,12 @@ from tests.scenes import GPUS, A, config, container, id_of, judge, use
 
 NODE = SwarmNode("id-1", "node-1", "127.0.0.1")
 OTHER = SwarmNode("id-2", "node-1", "127.0.0.2")
-SEEN = judge(container("train.1", [0]), container("stray", reach=[1]), use("stray", 1, "py\udc80"))
+LABELS = {"com.docker.stack.namespace": "ml", "owner": "ada"}
+SEEN = judge(
+    container("train.1", [0], labels=LABELS),
+    container("stray", reach=[1]),
+    use("stray", 1, "py\udc80"),
+)
 
 
 @pytest.fixture
