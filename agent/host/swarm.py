@@ -13,7 +13,7 @@ from docker.utils import kwargs_from_env
 
 from agent import config
 from agent.errors import NoAnswerError
-from agent.host import docker_socket, swarm_records
+from agent.host import docker_socket, docker_ssh, service_spec, swarm_records
 from agent.model.cluster import Swarm
 
 _LEAST_TIMEOUT = 15.0  # a busy manager takes seconds to list thousands of tasks
@@ -31,6 +31,13 @@ def read_from(api: docker.APIClient) -> Swarm:
     """Three calls, whatever the swarm's size. Tasks come last, as they change fastest."""
     nodes, services, tasks = api.nodes(), api.services(), api.tasks()  # type: ignore[no-untyped-call]
     return swarm_records.swarm(nodes, services, tasks, taken_at=time.time())
+
+
+def read_service(api: docker.APIClient, service_id: str) -> Swarm:
+    """One service and its tasks, without the nodes."""
+    service = service_spec.inspect(api, service_id)
+    tasks = api.tasks(filters={"service": service_id})  # type: ignore[no-untyped-call]
+    return swarm_records.swarm((), [service], tasks, taken_at=time.time())
 
 
 @contextlib.contextmanager
@@ -72,6 +79,8 @@ def _chosen_endpoint() -> tuple[str, docker.TLSConfig | None]:
 
 
 def _open_remote(host: str, tls: docker.TLSConfig | None, timeout: float) -> docker.APIClient:
+    if host.startswith("ssh://"):
+        return docker_ssh.open_api(host, timeout)
     return docker.APIClient(host, "auto", round(timeout), tls or False)
 
 

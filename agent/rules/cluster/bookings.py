@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent.allocation.assignment import gpu_of, may_name_device, names_device
 from agent.model.cluster import Amount, Answers, Swarm, SwarmNode, Task
@@ -71,6 +71,15 @@ class Bookings:
             [task for task in self.placeholders if task.id not in task_ids],
         )
 
+    def with_task(self, task: Task) -> "Bookings":
+        """As it would be if Swarm put this task here, which must fit."""
+        assigned = {}
+        for kind, wanted in task.needs.resources.items():
+            values = self.pool(kind).free_values[: wanted or None]
+            assigned[kind] = Amount(len(values) or wanted, values)
+        placed = replace(task, node_id=self.node.id, state="assigned", assigned=assigned)
+        return _book(self.node, [*self.tasks, placed], list(self.placeholders))
+
 
 def bookings(swarm: Swarm) -> dict[str, Bookings]:
     """By node id, in the swarm's order."""
@@ -92,12 +101,12 @@ def gpu_kinds(swarm: Swarm, answers: Answers) -> set[str]:
     kinds = {gpu.kind for answer in answers.values() for gpu in answer.gpus if gpu.kind}
     for node in swarm.nodes:
         for kind, amount in node.resources.items():
-            if kind not in kinds and _holds_gpus(kind, amount):
+            if kind not in kinds and holds_gpus(kind, amount):
                 kinds.add(kind)
     return kinds
 
 
-def _holds_gpus(kind: str, amount: Amount) -> bool:
+def holds_gpus(kind: str, amount: Amount) -> bool:
     if any(names_device(value) or may_name_device(value) for value in amount.values):
         return True
     return bool(_SOUNDS_LIKE_GPUS.search(kind)) and not _SOUNDS_LIKE_MEMORY.search(kind)

@@ -1,0 +1,61 @@
+"""`cluster place`."""
+
+import json
+from typing import Any
+
+from agent.actions.placing import Mover
+from agent.config import Config
+from agent.errors import Exit
+from agent.host.agents import ask_agents
+from agent.host.swarm import read_swarm
+from agent.model.cluster import Swarm
+from agent.model.scheduling import MoveStep, Ranking, Wish
+from agent.report.say import say
+from agent.report.scheduling_documents import describe, place_document
+from agent.report.scheduling_screens import print_places
+from agent.rules.cluster.move import plan_move
+from agent.rules.cluster.places import places_for, places_for_service
+from agent.rules.cluster.service_names import service_named
+
+
+def show_places(config: Config, wish: Wish, *, as_json: bool) -> Exit:
+    swarm = read_swarm(config.docker)
+    ranking = places_for(wish, swarm, ask_agents(swarm.nodes, config))
+    _print(place_document(ranking), as_json)
+    return _exit_code(ranking)
+
+
+def place_service(
+    config: Config, name: str, *, apply: bool, interrupt: bool, timeout: float, as_json: bool
+) -> Exit:
+    swarm = read_swarm(config.docker)
+    service = service_named(name, swarm)
+    answers = ask_agents(swarm.nodes, config)
+
+    def plan(now: Swarm) -> list[MoveStep]:
+        latest = service_named(service.name, now)
+        ranking = places_for_service(latest, now, answers)
+        return plan_move(latest, now, ranking, interrupt=interrupt, timeout=timeout)
+
+    ranking, steps = places_for_service(service, swarm, answers), plan(swarm)
+    _print(place_document(ranking, service, steps), as_json)
+    if apply and steps:
+        Mover(config, plan, lambda step: say(f"-> {describe(step)}", err=as_json)).carry_out(steps)
+        say(f"{service.name} runs on {ranking.places[0].node.hostname}.", err=as_json)
+    elif not as_json:
+        for step in steps:
+            say(f"With --apply, would {describe(step).rstrip('.')}.")
+    return _exit_code(ranking)
+
+
+def _print(document: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(document, indent=2), flush=True)
+    else:
+        print_places(document)
+
+
+def _exit_code(ranking: Ranking) -> Exit:
+    if ranking.why_none is None:
+        return Exit.OK
+    return Exit.FAILED if ranking.why_none.reason else Exit.UNKNOWN

@@ -1,0 +1,48 @@
+"""`cluster why`."""
+
+import json
+import time
+
+from agent.config import Config
+from agent.errors import Exit
+from agent.host.agents import ask_agents
+from agent.host.swarm import read_swarm
+from agent.model.cluster import Service, Swarm
+from agent.model.scheduling import Explanation
+from agent.report.scheduling_documents import why_document
+from agent.report.scheduling_screens import print_why
+from agent.rules.cluster.service_names import service_named
+from agent.rules.cluster.why import explain
+
+_LOOKS = 5
+_BETWEEN_LOOKS = 1.2  # longer than the scheduler puts off a pass
+
+
+def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
+    service, swarm, explanation = _settled(config, name)
+    if explanation.reason in ("all-busy", "withheld"):  # the only ones that the agents add to
+        explanation = explain(service, swarm, ask_agents(swarm.nodes, config))
+    document = why_document(service, swarm, explanation)
+    if as_json:
+        print(json.dumps(document, indent=2))
+    else:
+        print_why(document)
+    if explanation.reason is None:
+        return Exit.UNKNOWN
+    return Exit.OK if explanation.reason == "running" else Exit.FAILED
+
+
+def _settled(config: Config, name: str) -> tuple[Service, Swarm, Explanation]:
+    """Room may have come free this instant, so Swarm is blamed only by two looks in a row."""
+    earlier = None
+    for look in range(_LOOKS):
+        if look:
+            time.sleep(_BETWEEN_LOOKS)
+        swarm = read_swarm(config.docker)
+        service = service_named(name, swarm)
+        explanation = explain(service, swarm, {})
+        reason = explanation.reason
+        if reason is not None and (reason == earlier or reason not in ("stranded", "leaked")):
+            break
+        earlier = reason
+    return service, swarm, explanation

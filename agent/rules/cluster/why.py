@@ -1,0 +1,184 @@
+"""One reason for which a service's tasks wait or fail."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from agent.durations import format_duration
+from agent.model.cluster import Answers, Service, Swarm, Task
+from agent.model.scheduling import Explanation
+from agent.phrases import counted
+from agent.rules.cluster import fit
+from agent.rules.cluster.bookings import Bookings, bookings
+from agent.rules.cluster.impossible import reservation, why_impossible
+from agent.rules.cluster.shortage import Search, why_no_room
+
+SETTLES_IN = 3.0  # the scheduler puts off a pass for a second at most
+_FAILED = ("failed", "rejected")
+_ASK_AGAIN = "Ask again in a few seconds."
+
+
+def explain(
+    service: Service, swarm: Swarm, answers: Answers, booked: Mapping[str, Bookings] | None = None
+) -> Explanation:
+    """Whoever explains many services passes `bookings(swarm)`, to have it made only once."""
+    if service.is_placeholder:
+        message = "It is the agent's placeholder: its tasks run nothing, and withhold GPUs."
+        return Explanation("running", message)
+    booked = bookings(swarm) if booked is None else booked
+    search = Search(service.needs, swarm, list(booked.values()), answers, service.id)
+    tasks = swarm.tasks_of(service)
+    waiting = [task for task in tasks if task.waits]
+    # One stands for all, except that each task of a global service is bound to its own node.
+    for task in {task.node_id: task for task in waiting}.values():
+        if obstacle := _obstacle(service, task, replace(search, only_node=task.node_id)):
+            return obstacle
+    overdue = [task for task in waiting if swarm.taken_at - task.created_at >= SETTLES_IN]
+    if overdue:
+        return _despite_room(service, overdue[0], replace(search, only_node=overdue[0].node_id))
+    if failures := _failures(service, tasks):
+        return _start_failing(failures[-1], service, swarm)
+    if waiting:
+        return Explanation(None, "A node has room, and Swarm has yet to look.", _ASK_AGAIN)
+    return _nothing_waits(service, tasks, search)
+
+
+def _obstacle(service: Service, task: Task, search: Search) -> Explanation | None:
+    if impossible := why_impossible(service.needs, search.swarm.nodes):
+        return impossible
+    if not search.candidates():
+        return _not_on_its_node(task, search)
+    shortage = why_no_room(search)
+    if shortage is None:
+        return None
+    if start_first := _start_first(service, search):
+        return start_first
+    if _was_changed_since(service, task) and service.update_state != "updating":
+        warning = "Its service has changed since, so Swarm may overlook it then: ask again."
+        return replace(shortage, fix=f"{shortage.fix} {warning}")
+    return shortage
+
+
+def _not_on_its_node(task: Task, search: Search) -> Explanation:
+    node = search.swarm.node(task.node_id)
+    if node is not None and not fit.is_large_enough(search.needs, node):
+        return Explanation(
+            "exceeds-node",
+            f"A global service has a task for every node, and {node.hostname} does not offer "
+            f"{reservation(search.needs)}.",
+            "Add a constraint that only the GPU nodes meet.",
+        )
+    return Explanation(
+        "constraint-unmet",
+        f"Its task is bound to {_node_name(task, search.swarm)}, which does not qualify for it.",
+        "Add a constraint that rules that node out.",
+    )
+
+
+def _start_first(service: Service, search: Search) -> Explanation | None:
+    if not service.start_first:
+        return None
+    waiting = {task.name for task in search.swarm.tasks_of(service) if task.waits}
+    for each in search.candidates():
+        for old in each.tasks:
+            is_being_replaced = old.name in waiting and old.is_wanted
+            if is_being_replaced and fit.fits(service.needs, each.without({old.id}), service.id):
+                return Explanation(
+                    "start-first-no-spare",
+                    f"The update starts a new {old.name} before it stops the old one, which "
+                    f"holds the only room for it, on {each.node.hostname}.",
+                    f"Run `docker service update --update-order stop-first --force {service.name}`"
+                    ", which restarts its tasks; or free as much as one task needs.",
+                )
+    return None
+
+
+def _despite_room(service: Service, task: Task, search: Search) -> Explanation:
+    node = next(
+        each.node for each in search.candidates() if fit.fits(service.needs, each, service.id)
+    )
+    waited = format_duration(search.swarm.taken_at - task.created_at)
+    facts = f"{task.name} has waited {waited}, though {node.hostname} has room"
+    see_tasks = f"See `docker service ps --no-trunc {service.name}`."
+    if task.state != "pending":
+        fix = f"Check that its networks have free addresses. {see_tasks}"
+        return Explanation("other-resources", f"{facts}: Swarm has not allocated it yet.", fix)
+    if "missing plugin" in task.error or "CSI volume" in task.error:
+        fix = "Install its volume, network or log plugin there, or make its volume available."
+        return Explanation("other-resources", f"{facts}. Swarm says: {task.error}.", fix)
+    if service.update_state == "updating" and (task.outdated or task.needs != service.needs):
+        return Explanation(None, f"{facts}: the update has yet to reach it.", _ASK_AGAIN)
+    if _was_changed_since(service, task) and not task.node_id:
+        fix = f"Run `docker service update --force {service.name}`"
+        if running := sum(each.state == "running" for each in search.swarm.tasks_of(service)):
+            fix += f", which also restarts its {counted(running, 'running task')}"
+        cause = "Swarm drops a waiting task from its queue when its service is scaled or changed"
+        return Explanation("stranded", f"{facts}. {cause}.", f"{fix}.")
+    if service.needs.resources and "insufficient resources" in task.error:
+        return Explanation(
+            "leaked",
+            f"{facts}. Swarm counts GPUs there that no task holds, as it can after an election.",
+            f"Run `docker node update --availability active {shlex.quote(node.hostname)}`, which "
+            "makes it count again. Like any node update, that can evict a task which is on a "
+            "double-booked GPU, or on that of a finished job.",
+        )
+    return Explanation(None, f"{facts}. Swarm says: {task.error or 'nothing'}.", see_tasks)
+
+
+def _was_changed_since(service: Service, task: Task) -> bool:
+    """The API hides which version a task is of. A rollout also touches `updated_at` as it goes."""
+    changed_at = service.update_started_at or service.updated_at
+    return service.was_updated and changed_at > task.created_at
+
+
+def _failures(service: Service, tasks: Sequence[Task]) -> list[Task]:
+    """The last task to end in each slot where that one failed and none runs now, oldest first."""
+    running = {task.name for task in tasks if task.state == "running" and task.is_wanted}
+    if service.mode == "replicated" and len(running) >= (service.replicas or 0):
+        return []
+    current = [task for task in tasks if task.desired_state != "remove"]
+    retried = {task.name for task in current if task.holds or task.waits}
+    last_ended = {task.name: task for task in current if not (task.holds or task.waits)}
+    failures = [
+        task
+        for name, task in last_ended.items()
+        if task.state in _FAILED and name not in running
+        if not (task.outdated and name in retried)  # an update may have cured it
+    ]
+    return sorted(failures, key=lambda task: task.state_since)
+
+
+def _start_failing(task: Task, service: Service, swarm: Swarm) -> Explanation:
+    node = _node_name(task, swarm)
+    message = f"{task.name} is scheduled, but failed on {node}: {task.error.rstrip('.')}."
+    if not any(each.holds or each.waits for each in swarm.tasks_of(service)):
+        message += " Swarm has started no other in its place."
+    if "non-zero exit" in task.error or "unhealthy container" in task.error:
+        fix = f"The program itself ends. See `docker service logs {service.name}`."
+    elif task.state == "rejected":
+        fix = f"Give {node} what it lacks, such as the image or a mount's source."
+    else:
+        fix = f"Run `swarm-gpu-agent status` and `swarm-gpu-agent doctor --try` on {node}."
+    return Explanation("start-failing", message, fix)
+
+
+def _nothing_waits(service: Service, tasks: Sequence[Task], search: Search) -> Explanation:
+    live = [task for task in tasks if task.holds and task.is_wanted]
+    running = sum(task.state == "running" for task in live)
+    if live:
+        starting = f", and {len(live) - running} placed and starting" if running < len(live) else ""
+        return Explanation(
+            "running", f"Nothing waits: {counted(running, 'task')} running{starting}."
+        )
+    if service.replicas == 0:
+        return Explanation("running", "Nothing waits: it is scaled to 0.")
+    if any(task.state == "complete" for task in tasks):
+        return Explanation("running", "Nothing waits: its tasks have run to their end.")
+    # A global service gets no task at all for a node that is ruled out or away.
+    obstacle = why_impossible(service.needs, search.swarm.nodes) or why_no_room(search)
+    return obstacle or Explanation(None, "Swarm has made no task for it yet.", _ASK_AGAIN)
+
+
+def _node_name(task: Task, swarm: Swarm) -> str:
+    node = swarm.node(task.node_id)
+    return node.hostname if node else "a node that has left"
