@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -16,11 +17,13 @@ from agent.errors import AgentError, Exit
 from agent.host.config_source import DEFAULT_PATH, find_config
 from agent.host.machine import this_machine
 from agent.host.systemctl import require_systemd_and_root
+from agent.model.plan import Facts
 from agent.report.documents import SCHEMA
 from agent.report.say import say
 from agent.report.steps import Narrator
 from agent.rules.advertise.offer import gpu_entries
 from agent.rules.advertise.plan import Plan, plan_sync
+from agent.rules.verify import no_gpu
 
 
 def run_install(
@@ -29,44 +32,59 @@ def run_install(
     require_systemd_and_root("install")
     config_file = find_config(given) or DEFAULT_PATH
     narrator = Narrator(dry_run, to_stderr=as_json)
-    failure = None
+    plan, failure = None, None
     with contextlib.closing(this_machine(config)) as machine:
         executor = Executor(machine, config, narrator, dry_run)
         with installing(machine, config, config_file, executor, allow_reload):
             try:
-                facts = sync.look(machine, config)
-                plan = plan_sync(facts, config)
-                for note in plan.target.notes:
-                    narrator.warn(note)
-                sync.carry_out(plan, executor, config)
-                tell_what_is_left(facts, plan, narrator, given)
+                plan = _first_sync(sync.look(machine, config), config, given, executor, narrator)
             except AgentError as error:  # doctor's verdict is worth all the more then
                 failure = error
     if not (as_json or dry_run):
-        _conclude(config, config_file)
+        _conclude(config, config_file, has_gpus=plan is not None or failure is not None)
     if failure is not None:
         raise failure
     if as_json:
         _print_document(plan, narrator.changes)
 
 
-def _print_document(plan: Plan, changes: list[str]) -> None:
+def _first_sync(
+    facts: Facts, config: Config, given: Path | None, executor: Executor, narrator: Narrator
+) -> Plan | None:
+    """None on a node with no GPU, whose dockerd is left as it is."""
+    plan = plan_sync(facts, config)
+    if no_gpu.has_none(facts.snapshot):
+        sync.carry_out(replace(plan, steps=()), executor, config)  # the daemon still reloads
+        narrator.tell(no_gpu.NOTE)
+        return None
+    for note in plan.target.notes:
+        narrator.warn(note)
+    sync.carry_out(plan, executor, config)
+    tell_what_is_left(facts, plan, narrator, given)
+    return plan
+
+
+def _print_document(plan: Plan | None, changes: list[str]) -> None:
+    resources = gpu_entries(plan.target.wanted_resources, plan.result.snapshot.kind) if plan else []
     document = {
         "schema": SCHEMA,
         "changes": changes,
-        "resources": gpu_entries(plan.target.wanted_resources, plan.result.snapshot.kind),
-        "restart_pending": plan.restart_pending,
-        "left_to_owner": plan.target.left_to_owner,
+        "resources": resources,
+        "restart_pending": plan is not None and plan.restart_pending,
+        "left_to_owner": plan.target.left_to_owner if plan else "",
     }
     click.echo(json.dumps(document, indent=2))
 
 
-def _conclude(config: Config, config_file: Path) -> None:
+def _conclude(config: Config, config_file: Path, has_gpus: bool) -> None:
     say("")
-    verdict = run_doctor(config)
-    say("")
+    if has_gpus:
+        verdict = run_doctor(config)
+        say("")
     say(f"The agent is running, and starts at boot. Its settings are in {config_file}.")
-    if verdict is Exit.OK:
+    if not has_gpus:
+        say("Next: see the swarm's GPUs with `swarm-gpu-agent cluster status`.")
+    elif verdict is Exit.OK:
         say("Next: start a GPU service, and check it with `swarm-gpu-agent status`.")
     else:
         say("Next: take the steps above in order, until `swarm-gpu-agent doctor` finds nothing.")

@@ -6,6 +6,7 @@ from agent.model.seen import Snapshot
 from agent.observe.setup_watch import SetupWatch
 from agent.report import log as report
 from agent.rules.doctor.examine import examine
+from agent.rules.verify import no_gpu
 
 
 class Checkup:
@@ -15,6 +16,9 @@ class Checkup:
         self._situation: object = None
 
     def review(self, snapshot: Snapshot, setup: SetupWatch, config: Config) -> None:
+        if no_gpu.has_none(snapshot):  # then it needs no toolkit, and no runtime
+            self.faults, self._situation = {}, None
+            return
         self._notice_rewrites(setup)
         situation = (
             *(snapshot.dockerd, snapshot.toolkit, snapshot.engine),

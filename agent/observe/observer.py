@@ -1,9 +1,12 @@
 """Gathers every source's latest answer into one snapshot."""
 
+import contextlib
 import math
 import time
 
 from agent.config import Config
+from agent.errors import NoAnswerError
+from agent.host import nvidia_devices
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
 from agent.model.seen import Gpu, NvmlReading, Snapshot
@@ -11,6 +14,7 @@ from agent.observe.containers import Containers
 from agent.observe.gpu_users import GpuUsers
 from agent.observe.recall import Recall
 from agent.observe.setup_watch import SetupWatch
+from agent.rules.verify import no_gpu
 
 
 class Observer:
@@ -54,6 +58,8 @@ class Observer:
         reading = self._machine.nvml.take(wait)
         if reading is None:
             return False
+        if self._has_no_gpu(reading):
+            reading = NvmlReading(complete=True)
         self.reading, self._lost, self._wsl = reading, reading.lost, reading.wsl
         self._as_old_as_gpus = set(self.containers.by_id)
         self._users.take_reading(reading)
@@ -67,6 +73,17 @@ class Observer:
         gpus = {gpu.uuid: gpu for gpu in (*silent, *reading.gpus)}
         self._gpus = tuple(sorted(gpus.values(), key=lambda gpu: gpu.index))
         return True
+
+    def _has_no_gpu(self, reading: NvmlReading) -> bool:
+        engine, advertised = self.containers.engine, None
+        if self.setup.config is not None:
+            advertised = (*self.setup.config.resources, *(engine.resources if engine else ()))
+        if not no_gpu.may_have_none(reading, self.config, advertised, self.setup.kind):
+            return False
+        with contextlib.suppress(NoAnswerError):
+            had_gpus = self._gpus or self.stores.cards.read().uuids or self.recall.gpus()
+            return not (had_gpus or nvidia_devices.may_be_present())
+        return False
 
     def forget_nvml(self) -> None:
         """Once NVML is closed for a pause, its last answer says nothing of the present."""

@@ -8,7 +8,7 @@ from agent.model.judged import SEVERITY_RANK, Assessment, Finding, Verdict, Work
 from agent.model.seen import Gap, Snapshot
 from agent.rules.advertise import offer, pending
 from agent.rules.respond import ledger
-from agent.rules.verify import answers, health, starts, topology
+from agent.rules.verify import answers, health, no_gpu, starts, topology
 from agent.rules.verify.causes import DRIVER_MISMATCH, gate_is_on
 from agent.rules.verify.drift import Drift
 
@@ -135,6 +135,9 @@ def _has_its_nodes(workload: Workload, snapshot: Snapshot) -> bool:
 
 
 def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) -> Iterator[str]:
+    if no_gpu.has_none(snapshot):
+        yield no_gpu.NOTE
+        return
     for workload in workloads:
         is_throttled = workload.container.state == "running" and _was_not_asked(workload, snapshot)
         if is_throttled and _has_its_nodes(workload, snapshot):
