@@ -1,17 +1,23 @@
 """`uninstall`: takes the agent out of the node's start-up, and out of every container's way."""
 
 import contextlib
+from collections.abc import Callable
 
+from agent.actions import withholding
 from agent.actions.executor import Executor
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
+from agent.errors import NoAnswerError
 from agent.host import gate as gate_files
-from agent.host import systemctl
+from agent.host import placeholders, systemctl
 from agent.host.instance import sole_daemon
 from agent.host.machine import Machine
+from agent.host.swarm import manager
+from agent.model.cluster import Swarm
 from agent.model.plan import Refuse, Step
 from agent.model.seen import NvmlReading
 from agent.model.setup import DAEMON_UNIT, SYNC_UNIT
+from agent.model.withholding import WithholdingStep
 from agent.observe.facts import gather
 from agent.observe.observer import Observer
 from agent.rules.advertise import gate
@@ -28,6 +34,24 @@ def uninstall(machine: Machine, config: Config, executor: Executor) -> list[str]
     # A daemon that was started by hand would bring the gate back.
     with contextlib.nullcontext() if executor.dry_run else sole_daemon(config.paths.run):
         executor.carry_out(gate_steps)
+    return notes
+
+
+def remove_placeholders(
+    config: Config, tell: Callable[[WithholdingStep], None], dry_run: bool
+) -> list[str]:
+    """For when the daemon is gone, which would bring them back. Returns notes, as `uninstall`."""
+    try:
+        with manager(config.docker, local=True) as api:
+            node_id, has_image = placeholders.own_node_id(api), placeholders.has_image(api)
+            swarm = placeholders.with_nodes(api, placeholders.read(api)) if node_id else Swarm()
+            steps, notes = removal.plan_placeholder_removal(swarm, node_id, has_image)
+            withholding.carry_out(api, steps, tell, dry_run)
+    except NoAnswerError as error:
+        if not config.cluster.withhold:
+            return []
+        cause = f"The agent is uninstalled, but its placeholders may remain. {error.cause}"
+        raise NoAnswerError(cause, "Run `uninstall` again once Docker answers.") from None
     return notes
 
 

@@ -37,6 +37,7 @@ from agent.rules.verify.assess import assess
 from agent.rules.verify.standings import standings
 
 _IDLE_POLL = 60.0
+_IDLE_POLL_IN_A_CLUSTER = 10.0  # the swarm should hear of a lost GPU before it books it
 _FIRST_READING_WAIT = 2.0
 _BRIEF_WAIT = 0.01
 # Their connections and locks are set up once.
@@ -120,7 +121,7 @@ class Daemon:
         self._periods = {
             Wake.TICK: config.verify.interval,
             Wake.RESYNC: config.verify.resync,
-            Wake.IDLE_POLL: _IDLE_POLL,
+            Wake.IDLE_POLL: _IDLE_POLL_IN_A_CLUSTER if config.cluster.token_file else _IDLE_POLL,
         }
         self._timers = wakeups.Timers(self.inbox, self._periods)
         self._configured.callback(self._timers.close)

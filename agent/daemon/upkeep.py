@@ -7,6 +7,7 @@ from agent.allocation.formats import Inventory
 from agent.config import Config
 from agent.daemon.advertiser import Advertiser
 from agent.daemon.checkup import Checkup
+from agent.daemon.withholder import Withholder
 from agent.errors import AgentError, ConfigError
 from agent.host import gate
 from agent.model.judged import Assessment
@@ -16,12 +17,13 @@ from agent.rules.advertise import inventory
 
 
 class Upkeep:
-    """Keeps the gate's inventory current, notices faults of the set-up, and starts syncs."""
+    """Keeps the gate's inventory and the placeholders current, notices faults, and starts syncs."""
 
     def __init__(self, observer: Observer, load_config: Callable[[], Config]) -> None:
         self._observer = observer
         self._load_config = load_config
         self.checkup = Checkup()
+        self._withholder = Withholder()
         self._state_trouble = Once("state_failed")
         self._inventory_trouble = Once("setup_suspended")
         self._suspension = Once("setup_suspended")
@@ -35,6 +37,7 @@ class Upkeep:
         if may_have_changed or self._inventory_trouble.cause:
             with self._inventory_trouble:
                 self._publish_inventory(assessment, awaits_reload)
+        self._withholder.consider(assessment, config)
         with self._suspension:
             if awaits_reload:
                 raise AgentError(

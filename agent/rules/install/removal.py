@@ -6,6 +6,7 @@ from pathlib import Path
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError
+from agent.model.cluster import Swarm
 from agent.model.plan import (
     ControlUnit,
     Facts,
@@ -14,14 +15,42 @@ from agent.model.plan import (
     Step,
 )
 from agent.model.setup import NVIDIA_RUNTIME
+from agent.model.withholding import NAME_PREFIX, RemoveImage, WithholdingStep
 from agent.phrases import listing
 from agent.rules.advertise import gate
 from agent.rules.advertise import plan as sync
 from agent.rules.advertise.target import target
+from agent.rules.cluster import withhold
 
 
 def plan_unit_removal(present: Sequence[str]) -> list[Step]:
     return [ControlUnit("remove", unit) for unit in present]
+
+
+def plan_placeholder_removal(
+    swarm: Swarm, own_node_id: str, has_image: bool
+) -> tuple[list[WithholdingStep], list[str]]:
+    """Those that nobody would ever give back. A worker sees no swarm, and has no `own_node_id`."""
+    present, own_node = withhold.own_placeholders(swarm), swarm.node(own_node_id)
+    leads = own_node is not None and own_node.leader
+    going = [each for each in present if leads or withhold.node_id_of(each) == own_node_id]
+    steps = withhold.plan_release(swarm, going, "the agent is being uninstalled")
+    notes = []
+    if staying := [each.name for each in present if each not in going]:
+        notes.append(
+            f"The leading manager's agent keeps {listing(staying)}. If it has none, remove them "
+            "with `docker service rm`."
+        )
+    if going and leads and sum(node.role == "manager" for node in swarm.nodes) > 1:
+        notes.append("No GPU is withheld until a manager with the agent leads the swarm.")
+    if has_image:
+        steps.append(RemoveImage(even_if_used=True))
+    if has_image and own_node is None:
+        notes.append(
+            "A GPU of this node may stay withheld, as no agent will tell of its return. On a "
+            f"manager, remove this node's {NAME_PREFIX}* services."
+        )
+    return steps, notes
 
 
 def retired_stub(facts: Facts, config: Config) -> RetireStub:

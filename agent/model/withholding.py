@@ -1,0 +1,54 @@
+"""Placeholder services, which keep Swarm from booking GPUs that are out of service."""
+
+from dataclasses import dataclass, field
+
+NAME_PREFIX = "gpu-withheld-"
+TRIES_LABEL = "swarm-gpu-agent.tries"
+
+
+@dataclass(frozen=True)
+class AddPlaceholder:
+    """Takes one of `kind` off a node's count."""
+
+    name: str
+    node_id: str
+    hostname: str
+    kind: str
+    reason: str
+    tries: int = 1  # how many of this name there have been in a row
+
+
+@dataclass(frozen=True)
+class RemovePlaceholder:
+    name: str
+    service_id: str
+    hostname: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class AddImage:
+    """Gives this node the empty image without which a placeholder holds nothing there."""
+
+
+@dataclass(frozen=True)
+class RemoveImage:
+    even_if_used: bool = False
+
+
+WithholdingStep = AddPlaceholder | RemovePlaceholder | AddImage | RemoveImage
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a node's placeholders may not be what they should."""
+
+    hostname: str
+    message: str = field(compare=False)  # its figures may change while it lasts
+    fix: str
+
+
+@dataclass(frozen=True)
+class Withholding:
+    steps: tuple[WithholdingStep, ...] = ()
+    obstacles: tuple[Obstacle, ...] = ()

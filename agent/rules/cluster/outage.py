@@ -1,0 +1,99 @@
+"""How much of what a node offers is out of service, by its agent's answer."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from agent.allocation import assignment
+from agent.model.cluster import AgentAnswer, AgentGpu, Amount
+from agent.phrases import listing, short_uuid
+
+_OUT_OF_SERVICE = ("faulty", "cordoned")
+
+
+@dataclass(frozen=True)
+class Outage:
+    """Of one kind on one node. Its figures count what Swarm does, so each replica is one."""
+
+    gpus: tuple[tuple[AgentGpu, int], ...] = ()  # each with its share of the offer
+    size: int = 0
+    futile: str = ""  # why a placeholder would cost a good GPU and leave the bad one on offer
+
+    @property
+    def reason(self) -> str:
+        return listing(f"GPU {gpu.number} is {gpu.state}" for gpu, _ in self.gpus)
+
+
+def why_unknown(answer: AgentAnswer) -> str:
+    """Empty if the answer shows, for each GPU that Swarm is offered, whether it is in service."""
+    if answer.state != "ok":
+        return answer.problem or "Its agent was not asked."
+    if answer.document.get("paused"):
+        return "Its agent is paused."
+    if not answer.gpus:
+        return "Its agent sees no GPU."
+    if any(gpu.kind is None for gpu in answer.gpus):
+        return "Its agent cannot ask Docker."
+    if _has_finding(answer, "evidence-missing:state"):
+        return "Its agent cannot read its own files."
+    if _has_finding(answer, "evidence-missing:nvml"):  # which a lost GPU raises too
+        answered = {g["uuid"] for g in answer.document["gpus"] if g.get("processes") is not None}
+        in_service = (g for g in answer.gpus if g.kind and g.state not in _OUT_OF_SERVICE)
+        if any(gpu.uuid not in answered for gpu in in_service):
+            return "NVML does not answer for all its GPUs."
+    return ""
+
+
+def outage(kind: str, offer: Amount, answer: AgentAnswer) -> Outage:
+    """For an answer that leaves nothing unknown."""
+    shares = _by_value(offer.values, answer) if offer.values else _by_count(kind, offer, answer)
+    out = tuple((gpu, share) for gpu, share in shares if gpu.state in _OUT_OF_SERVICE)
+    in_service = sum(share for gpu, share in shares if gpu.state not in _OUT_OF_SERVICE)
+    # A count can be older than the list of GPUs.
+    size = max(0, min(sum(share for _, share in out), offer.count - in_service))
+    if size in (0, offer.count):
+        return Outage(out, size)
+    # Swarm chooses the placeholder's value, so the gate has to exchange the others' for good ones.
+    if not _has_gate(answer):
+        return Outage(out, size, "the gate is off there")
+    if offer.values and len(_profiles(gpu for gpu, _ in shares)) > 1:
+        return Outage(out, size, f"{kind} mixes MIG profiles, which the gate does not exchange")
+    return Outage(out, size)
+
+
+def _by_value(values: Sequence[str], answer: AgentAnswer) -> list[tuple[AgentGpu, int]]:
+    gpus = {gpu.uuid: gpu for gpu in answer.gpus}
+    # A GPU that was lost before its agent first saw it has no name there, and the gate refuses it.
+    unlisted_are_lost = _has_gate(answer) and _has_finding(answer, "gpu-fault:")
+    shares: Counter[AgentGpu] = Counter()
+    for value in values:
+        name = assignment.gpu_of(value)
+        if uuid := assignment.expand(value, gpus):
+            shares[gpus[uuid]] += 1
+        elif unlisted_are_lost and assignment.names_gpu(name):
+            shares[AgentGpu(name, short_uuid(name), state="faulty")] += 1
+    return list(shares.items())
+
+
+def _by_count(kind: str, offer: Amount, answer: AgentAnswer) -> list[tuple[AgentGpu, int]]:
+    gpus = [gpu for gpu in answer.gpus if gpu.kind == kind]
+    return [(gpu, max(1, offer.count // len(gpus))) for gpu in gpus]
+
+
+def _profiles(gpus: Iterable[AgentGpu]) -> set[str]:
+    """As the gate's inventory tells them apart."""
+
+    def profile(gpu: AgentGpu) -> str:
+        if not assignment.names_mig_device(gpu.uuid):
+            return ""
+        return gpu.name if " MIG " in gpu.name else gpu.uuid
+
+    return set(map(profile, gpus))
+
+
+def _has_gate(answer: AgentAnswer) -> bool:
+    return bool(answer.document.get("gate"))
+
+
+def _has_finding(answer: AgentAnswer, key: str) -> bool:
+    return any(each["key"].startswith(key) for each in answer.document.get("findings", ()))
