@@ -56,6 +56,10 @@ def status_document(
         "remarks": [
             {"label": label, "text": text} for label, text in remarks_on(assessment, decisions)
         ],
+        "cordons": [
+            {"gpu": cordon.gpu, "reason": cordon.reason, "since": timestamp(cordon.since)}
+            for cordon in snapshot.cordons
+        ],
         "paused": snapshot.pause is not None,
         "paused_until": pause_document(snapshot.pause)["until"] if snapshot.pause else "",
         **_ledger(snapshot.ledger),

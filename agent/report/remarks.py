@@ -1,12 +1,13 @@
-"""The last lines of `status`: the gate's choices, the pause, and restarts."""
+"""The last lines of `status`: cordons, the gate's choices, the pause, and restarts."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from agent.allocation.assignment import gpu_of
-from agent.allocation.formats import Claim
+from agent.allocation.formats import RUNTIME_NAME, Claim
 from agent.durations import format_duration
 from agent.model.judged import Assessment, Decision
-from agent.phrases import listing, name_gpus
+from agent.phrases import TURN_ON_THE_GATE, listing, name_gpus
 
 _RECENT_ACTIONS = 5
 _OUTCOMES = {
@@ -22,6 +23,7 @@ def remarks_on(assessment: Assessment, decisions: Sequence[Decision]) -> Iterato
     """Each is a label and a sentence."""
     snapshot = assessment.snapshot
     now = snapshot.taken_at
+    yield from _cordons(assessment)
     yield from _claims(assessment)
     yield from _outside_the_gate(assessment)
     if pause := snapshot.pause:
@@ -35,6 +37,20 @@ def remarks_on(assessment: Assessment, decisions: Sequence[Decision]) -> Iterato
         yield "action", f"{ago} ago, {done}; {_OUTCOMES[action.outcome]}."
     for note in assessment.notes:
         yield "note", note
+
+
+def _cordons(assessment: Assessment) -> Iterator[tuple[str, str]]:
+    snapshot = assessment.snapshot
+    numbers = {gpu.board: str(gpu.index) for gpu in snapshot.gpus}
+    numbers |= {gpu.uuid: gpu.number for gpu in snapshot.gpus}
+    for cordon in snapshot.cordons:
+        # Its index may have changed since, or gone to another card.
+        title = replace(cordon, number=numbers.get(cordon.gpu, "")).title
+        age = format_duration(max(1, snapshot.taken_at - cordon.since))
+        yield "cordon", f"{title}, for {age}: {cordon.reason or 'no reason was given'}"
+    engine = snapshot.engine
+    if snapshot.cordons and engine is not None and engine.default_runtime != RUNTIME_NAME:
+        yield "cordon", f"Swarm can still book a cordoned GPU, until you {TURN_ON_THE_GATE}."
 
 
 def _claims(assessment: Assessment) -> Iterator[tuple[str, str]]:

@@ -54,6 +54,14 @@ def shares(snapshot: Snapshot, config: Config, published: Inventory | None) -> d
     return found
 
 
+def live_kinds(snapshot: Snapshot, config: Config) -> dict[str, str]:
+    """By device id, the kind under which the running dockerd counts it."""
+    live, upcoming = _lists(snapshot)
+    kinds = {assignment.variable_for(kind): kind for kind, _ in map(offer.split_entry, live)}
+    members = _members(live, upcoming, counted_variables(snapshot, config, None), snapshot, config)
+    return {device: kinds[variable] for device, variable in members.items()}
+
+
 def _lists(snapshot: Snapshot) -> tuple[Sequence[str], Sequence[str]]:
     upcoming = snapshot.configured or ()
     return snapshot.engine.resources if snapshot.engine else upcoming, upcoming

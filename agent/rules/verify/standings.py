@@ -4,9 +4,10 @@ from agent.config import Config
 from agent.model.judged import Assessment
 from agent.model.seen import Gpu
 from agent.model.standing import Standing, State
-from agent.rules.advertise import offer
+from agent.rules.advertise import counted_cards, offer
 from agent.rules.advertise.devices import devices
 from agent.rules.verify.answers import accountable_uses
+from agent.rules.verify.cordons import cordoned_gpus
 from agent.rules.verify.health import faulty_gpus
 
 
@@ -16,6 +17,7 @@ def standings(assessment: Assessment, config: Config) -> dict[str, Standing]:
     present = devices(snapshot.reading)
     # In order of precedence. A GPU that is in none is free.
     claims: dict[State, set[str]] = {
+        "cordoned": set(cordoned_gpus(snapshot)),
         "faulty": set(faulty_gpus(snapshot)),
         "excluded": _excluded(assessment, config),
         "held": _held(assessment, config),
@@ -24,6 +26,7 @@ def standings(assessment: Assessment, config: Config) -> dict[str, Standing]:
     for_lease = {gpu.uuid for d in present if d.is_leased(config.gpus) for gpu in d.gpus}
     advertised = snapshot.engine.resources if snapshot.engine else ()
     by_device = offer.kinds_by_gpu(advertised, [device.id for device in present])
+    by_device |= counted_cards.live_kinds(snapshot, config)
     kinds = {gpu.uuid: by_device.get(device.id, "") for device in present for gpu in device.gpus}
 
     def standing(uuid: str) -> Standing:

@@ -9,11 +9,13 @@ from agent.allocation.formats import Claim
 from agent.allocation.request import RefusedError, parse_request
 from agent.errors import AgentError
 from agent.model.stored import FAILED_PROBE, Cordon, Cordons, KnownCards, Xid
+from agent.report.remarks import remarks_on
 from agent.rules.advertise import cordoning
 from agent.rules.advertise.cordoning import Sightings
 from agent.rules.advertise.inventory import inventory
 from agent.rules.respond.policy import preview
 from agent.rules.verify.cordons import cordoned_gpus, in_force
+from agent.rules.verify.standings import standings
 from tests.rules.advertise.test_gate import GATED, ON
 from tests.scenes import (
     BIG,
@@ -176,3 +178,12 @@ def test_the_inventory_is_written_only_if_it_does_not_lead_the_gate_to_the_cordo
     blind = judge(engine=GATED, **SILENT)
     for assessment, published in ((seen, None), (blind, current._replace(state=""))):
         assert [s.inventory for s in cordoning.plan_gate(assessment, ON, published)] == [current]
+
+
+def test_status_shows_it_before_a_fault_and_warns_if_nothing_enforces_it():
+    cordons = (replace(on("0"), reason="fan"), Cordon(GONE, GONE, "1"))
+    seen = judge(lost=(0,), cordons=cordons, taken_at=60)
+    assert [each.state for each in standings(seen, ON).values()][:2] == ["cordoned", "free"]
+    *each, warning = (text for label, text in remarks_on(seen, ()) if label == "cordon")
+    assert each == [f"GPU 0 ({A[:12]}), for 1m: fan", f"{GONE[:12]}, for 1m: no reason was given"]
+    assert "Swarm can still book" in warning

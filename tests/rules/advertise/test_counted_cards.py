@@ -11,6 +11,7 @@ from agent.model.trial import Ask
 from agent.rules.advertise.inventory import inventory
 from agent.rules.doctor.trial_asks import asks
 from agent.rules.respond.replacement import gates_objection
+from agent.rules.verify.standings import standings
 from tests.rules.advertise.test_gate import BRIDGED, GATED
 from tests.scenes import (
     ADVERTISED,
@@ -148,3 +149,8 @@ def test_the_restart_policy_asks_whether_a_count_could_be_met(lost, objects):
 def test_doctor_tries_each_counted_kind():
     snapshot = seen(live=(*TWO_KINDS, "VRAM=80"), gpus=MIXED).snapshot
     assert asks(snapshot, settings(kinds=KINDS)) == [Ask(VARIABLE, "1"), Ask(L4, "1")]
+
+
+def test_status_tells_each_counted_gpus_kind():
+    found = standings(seen(live=TWO_KINDS, gpus=MIXED), settings(kinds=KINDS, exclude=[B]))
+    assert [standing.kind for standing in found.values()] == [KIND, "", "L4", "L4"]
