@@ -90,7 +90,8 @@ class Executor:
             case plan.WriteStub():
                 self._write_stub(step)
             case plan.RetireStub():
-                gate.write(step.path, gate.render_retired_stub(step.next_runtime).encode(), 0o755)
+                text = gate.render_retired_stub(step.next_runtime, gate.counted_by_stub(step.path))
+                gate.write(step.path, text.encode(), 0o755)
             case plan.WriteInventory():
                 gate.update_inventory(self._config.paths.run, lambda _: step.inventory)
             case plan.Remember():
