@@ -1,10 +1,11 @@
 """What the rules make of a snapshot."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from agent.model.seen import Container, Snapshot
+from agent.model.seen import Container, GpuUse, Snapshot
 
 Severity = Literal["info", "warning", "critical"]
 Verdict = Literal["ok", "drift", "unknown"]
@@ -25,6 +26,14 @@ Code = Literal[
     "books-failing",
 ]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+
+
+def by_container(uses: Iterable[GpuUse]) -> dict[str, list[GpuUse]]:
+    """The host's are under the empty id."""
+    grouped: dict[str, list[GpuUse]] = {}
+    for use in uses:
+        grouped.setdefault(use.container, []).append(use)
+    return grouped
 
 
 class Terms(NamedTuple):
@@ -118,6 +127,21 @@ class Assessment:
 
     def workload(self, container_id: str) -> Workload | None:
         return self._by_id.get(container_id)
+
+    def uses_by(self, container_id: str) -> Sequence[GpuUse]:
+        return self._uses_by_container.get(container_id, ())
+
+    def is_on(self, gpu: str, process: str) -> bool:
+        """Whether a process of that name is."""
+        return (gpu, process) in self._processes
+
+    @cached_property
+    def _uses_by_container(self) -> dict[str, list[GpuUse]]:
+        return by_container(self.snapshot.uses)
+
+    @cached_property
+    def _processes(self) -> set[tuple[str, str]]:
+        return {(use.gpu, use.process) for use in self.snapshot.uses}
 
     @cached_property
     def _by_id(self) -> dict[str, Workload]:

@@ -145,11 +145,10 @@ def _work_in_progress(workload: Workload, assessment: Assessment) -> Iterator[Ho
         yield Hold("computing", "It is computing on all its assigned GPUs.")
     if (assigned & used).difference(workload.reachable or ()):
         yield Hold("computing", "Its job still computes on a GPU that it opened earlier.")
-    own = [use for use in assessment.snapshot.uses if use.container == workload.container.id]
-    strays = [use for use in own if use.gpu not in assigned]
+    strays = [use for use in assessment.uses_by(workload.container.id) if use.gpu not in assigned]
     if strays and all(use.by_exec for use in strays):
         yield Hold("exec", "What is on the wrong GPU is someone's `docker exec`, not its job.")
-    if any(u.gpu in assigned and u.process == _MPS_SERVER for u in assessment.snapshot.uses):
+    if any(assessment.is_on(gpu, _MPS_SERVER) for gpu in assigned):
         yield Hold("unknown", "An MPS server is on its GPU, and may be computing for it.")
 
 

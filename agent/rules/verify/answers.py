@@ -1,12 +1,12 @@
 """Each container's three answers: which GPUs it was assigned, can reach, and uses."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Verify
-from agent.model.judged import Workload
+from agent.model.judged import Workload, by_container
 from agent.model.seen import Container, GpuUse, Snapshot
 from agent.rules.verify.causes import gate_is_on
 from agent.rules.verify.exempt import is_exempt_container, is_exempt_process
@@ -18,14 +18,6 @@ def workloads(snapshot: Snapshot, verify: Verify) -> tuple[Workload, ...]:
         _workload(container, uses.get(container.id, ()), snapshot, verify)
         for container in snapshot.containers or ()
     )
-
-
-def by_container(uses: Iterable[GpuUse]) -> dict[str, list[GpuUse]]:
-    """The host's are under the empty id."""
-    grouped: dict[str, list[GpuUse]] = {}
-    for use in uses:
-        grouped.setdefault(use.container, []).append(use)
-    return grouped
 
 
 def accountable_uses(

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from agent.allocation import assignment
 from agent.config import Config
-from agent.model.judged import Cause, Code, Finding, Severity, Workload
+from agent.model.judged import Cause, Code, Finding, Severity, Workload, by_container
 from agent.model.seen import GpuUse, Snapshot
 from agent.phrases import listing, name_container, name_gpus
 from agent.rules.advertise.devices import is_excluded
 from agent.rules.verify import advice
-from agent.rules.verify.answers import accountable_uses, by_container
+from agent.rules.verify.answers import accountable_uses
 from agent.rules.verify.causes import (
     assignment_cause,
     double_booking_cause,
