@@ -47,11 +47,12 @@ class Records:
         try:
             record, policy = self._read(container_id, "config.v2.json"), self._policy(container_id)
             state = record["State"]
+            if state["Restarting"]:
+                return True
+            if record["HasBeenManuallyStopped"] or state["Error"]:
+                return False
             # dockerd notes a crash only after the bundle is gone, and a power cut never.
-            if state["Restarting"] or state["Running"]:
-                return bool(policy)
-            stays_down = record["HasBeenManuallyStopped"] or state["Error"]
-            return policy in ("always", "unless-stopped") and not stays_down
+            return bool(policy) if state["Running"] else policy in ("always", "unless-stopped")
         except _UNREADABLE:
             return False
 

@@ -64,7 +64,7 @@ def test_the_smallest_adequate_card_and_then_the_same_one(node):
         ({"Restarting": True, "policy": "on-failure"}, True),
         ({"Running": True}, True),
         ({"policy": "unless-stopped"}, True),
-        ({"stopped": True}, False),
+        ({"stopped": True, "Running": True}, False),
         ({"Error": "refused"}, False),
         ({"policy": "on-failure"}, False),
         ({"policy": "no", "Running": True}, False),
