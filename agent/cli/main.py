@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from agent.cli.cluster import cluster
 from agent.durations import parse_duration
 from agent.encoding import printable
 from agent.errors import AgentError, ConfigError
@@ -49,6 +50,9 @@ def cli(context: click.Context, config_file: Path | None) -> None:
     Exit codes: 0 fine, 1 findings or failure, 2 usage, 3 could not tell, 78 bad config.
     """
     context.obj = config_file
+
+
+cli.add_command(cluster)
 
 
 @cli.command()
@@ -334,8 +338,12 @@ def demo() -> None:
 
 
 def main() -> None:
+    run_program(cli, "swarm-gpu-agent")
+
+
+def run_program(group: click.Group, name: str) -> None:
     try:
-        cli(prog_name="swarm-gpu-agent")
+        group(prog_name=name)
     except AgentError as error:
         for line in f"error: {error.cause}\n{error.fix}".split("\n"):
             click.echo(printable(line), err=True)

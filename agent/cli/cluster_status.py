@@ -1,0 +1,60 @@
+"""`cluster status`, once or live."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from agent.cli.cluster_config import load_cluster_config
+from agent.config import Config
+from agent.errors import AgentError, Exit
+from agent.host.agents import ask_agents
+from agent.host.swarm import read_swarm
+from agent.model.overview import Overview
+from agent.report.cluster_document import cluster_document
+from agent.rules.cluster.overview import overview
+
+_SCHEDULER_PAUSE = 1.2  # longer than it puts off a pass
+_EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
+
+
+def show_cluster(given: Path | None, *, as_json: bool) -> Exit:
+    cluster = _look(load_cluster_config(given))
+    if as_json:
+        print(json.dumps(cluster, indent=2))
+    else:
+        from agent.report.cluster_screen import cluster_blocks  # rich is slow to load
+        from agent.report.screen import console_for, show
+
+        show(cluster_blocks(cluster, console_for(sys.stdout).width))
+    return _EXITS[cluster["verdict"]]
+
+
+def watch_cluster(given: Path | None) -> None:
+    from agent.cli.live import Look, keep_live
+    from agent.report.cluster_screen import LiveCluster
+
+    def looks(config: Config) -> Iterator[Look]:
+        while True:
+            try:
+                yield Look(_look(config), time.strftime("as of %H:%M:%S"))
+            except AgentError as error:
+                yield Look(error, "trying again")
+
+    keep_live(looks(load_cluster_config(given)), LiveCluster())
+
+
+def _look(config: Config) -> dict[str, Any]:
+    """Room may have come free this instant, so Swarm is blamed only after a second look."""
+    seen = _overview(config)
+    if any(each.explanation.reason in ("stranded", "leaked") for each in seen.waiting):
+        time.sleep(_SCHEDULER_PAUSE)
+        seen = _overview(config)
+    return cluster_document(seen)
+
+
+def _overview(config: Config) -> Overview:
+    swarm = read_swarm(config.docker)
+    return overview(swarm, ask_agents(swarm.nodes, config), config.cluster.port)

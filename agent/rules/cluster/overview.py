@@ -1,0 +1,77 @@
+"""The whole swarm: its GPUs, what is wrong, and what waits."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from agent.model.cluster import AgentAnswer, Answers, Swarm
+from agent.model.judged import SEVERITY_RANK, Finding, Verdict
+from agent.model.overview import NodeFinding, NodeView, Overview, Total, Waiting
+from agent.model.standing import State
+from agent.rules.cluster.bookings import Bookings, bookings, gpu_kinds
+from agent.rules.cluster.findings import NO_AGENT, node_findings
+from agent.rules.cluster.join import join
+from agent.rules.cluster.why import explain
+
+
+def overview(swarm: Swarm, answers: Answers, port: int) -> Overview:
+    """`port` is where the agents were asked."""
+    kinds, booked = gpu_kinds(swarm, answers), bookings(swarm)
+    nodes, findings = [], []
+    for node_id, books in booked.items():
+        view = join(swarm, books, answers.get(node_id, AgentAnswer()), kinds)
+        nodes.append(view)
+        found = node_findings(view, books, kinds, port)
+        findings += [NodeFinding(view.node.hostname, finding) for finding in found]
+    waiting = sorted(_waiting(swarm, answers, booked), key=lambda each: each.tasks[0].created_at)
+    findings += _swarms_faults(waiting)
+    findings.sort(key=lambda each: (-SEVERITY_RANK[each.finding.severity], each.finding.code))
+    unasked = dict.fromkeys(view.answer.problem for view in nodes if view.answer.state == "none")
+    return Overview(
+        _verdict(nodes, findings),
+        tuple(_totals(nodes)),
+        tuple(nodes),
+        tuple(findings),
+        tuple(waiting),
+        tuple(f"No agent was asked, so this is only Swarm's half: {why}" for why in unasked),
+        swarm.taken_at,
+    )
+
+
+def _verdict(nodes: Sequence[NodeView], findings: Sequence[NodeFinding]) -> Verdict:
+    """A queue is no fault."""
+    codes = {each.finding.code for each in findings if each.finding.severity != "info"}
+    if codes - {"evidence-missing", NO_AGENT}:
+        return "drift"
+    is_blind = any(view.gpus and view.answer.state != "ok" for view in nodes)
+    return "unknown" if codes or is_blind else "ok"
+
+
+def _totals(nodes: Sequence[NodeView]) -> Iterator[Total]:
+    states: dict[str, Counter[State]] = {}
+    bookable: dict[str, Counter[str]] = {}  # by model, then by node
+    for view in nodes:
+        for gpu in view.gpus:
+            states.setdefault(gpu.seen.name, Counter())[gpu.state] += 1
+            bookable.setdefault(gpu.seen.name, Counter())[view.node.id] += view.can_book(gpu)
+    for model in sorted(states, key=lambda model: (not model, model)):
+        yield Total(model, states[model], bookable[model].total(), max(bookable[model].values()))
+
+
+def _waiting(swarm: Swarm, answers: Answers, booked: Mapping[str, Bookings]) -> Iterator[Waiting]:
+    """Whatever kind a task reserves, since it may have misspelt that of the GPUs."""
+    for service in swarm.services:
+        tasks = [
+            task
+            for task in swarm.tasks_of(service)
+            if task.waits and (task.needs.resources or task.needs.named)
+        ]
+        if tasks and not service.is_placeholder:
+            yield Waiting(service, tuple(tasks), explain(service, swarm, answers, booked))
+
+
+def _swarms_faults(waiting: Iterable[Waiting]) -> Iterator[NodeFinding]:
+    for each in waiting:
+        why, name = each.explanation, each.service.name
+        if why.reason in ("stranded", "leaked"):
+            finding = Finding(why.reason, "warning", name, why.message, why.fix, service=name)
+            yield NodeFinding("", finding)
