@@ -136,6 +136,8 @@ def _describe(problem: ErrorDetails, file: str, lines: dict[Location, int]) -> s
 
 def _explain(problem: ErrorDetails) -> str:
     kind = problem["type"]
+    if kind == "extra_forbidden" and not str(problem["loc"][-1]).isprintable():
+        return "this key has an invisible character in it, such as a non-breaking space. Retype it."
     if kind == "extra_forbidden":
         return "unknown key. " + _suggest_key(problem["loc"])
     if kind == "literal_error":

@@ -91,6 +91,7 @@ def test_files_as_editors_save_them(tmp_path, data):
         ("verify: {<<: x}", "line 1, column 14: expected a mapping"),
         ("alerts: {webhooks: [&a {name: x, url_file: /x}, *a]}", "the same name"),
         ("verify:\n  resync:\u00a01s\n  interval: 1s", "non-breaking spaces"),
+        ("verify\u00a0: {}", "an invisible character"),
         ("- a list", "expected `key: value` lines"),
         ("a: &a [*a]", "nested too deep"),
         ("a: \x00", "control character"),

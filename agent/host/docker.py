@@ -15,18 +15,18 @@ from agent.allocation import trial
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.durations import parse_timestamp
 from agent.host import docker_failures, docker_socket, files
+from agent.host.docker_failures import RECORD
 from agent.model.seen import Container, Engine, FailedStart
 
 _TASK_ID = "com.docker.swarm.task.id"
 _EVENTS = ["start", "kill", "die", "pause", "unpause", "update", "rename"]
-_RECORD = "config.v2.json"
 _NEWEST = 100
 _KILL_TIMEOUT = 60
 # These ask a job to reload or to save its work, unless its container stops by one of them.
 _GENTLE_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 
-# By container id, each with the stamp of dockerd's record when it was inspected.
-_Attempts = dict[str, tuple[files.Stamp, docker_failures.Attempt]]
+# With the stamp of dockerd's record when that was read.
+_StampedAttempt = tuple[files.Stamp, docker_failures.Attempt | None]
 
 
 class DockerClient:
@@ -36,7 +36,7 @@ class DockerClient:
         self._settings = settings
         self._open_api: docker.APIClient | None = None
         self._records = Path("/var/lib/docker/containers")  # until dockerd has said where
-        self._attempts: _Attempts = {}
+        self._attempts: dict[str, _StampedAttempt] = {}  # newest first
 
     def engine(self) -> Engine:
         with self._api() as api:
@@ -78,22 +78,25 @@ class DockerClient:
     def failed_starts(self, kind: str) -> list[FailedStart]:
         """Among the newest containers that are not running. `kind` is the node's for GPUs."""
         with self._api() as api:
-            filters = {"status": ["created", "exited"]}
-            ids = [row["Id"] for row in api.containers(all=True, limit=_NEWEST, filters=filters)]
-            stamps = {key: files.stamp(self._records / key / _RECORD) for key in ids}
-            known: _Attempts = {
-                key: (stamp, attempt)
-                for key, (stamp, attempt) in self._attempts.items()
-                if stamp is not None and stamp == stamps.get(key)
+            rows = api.containers(
+                all=True, limit=_NEWEST, filters={"status": ["created", "exited"]}
+            )
+            self._attempts = {
+                row["Id"]: self._attempt(row["Id"], row["State"], kind) for row in rows
             }
-            changed = list(filter(None, (_details(api, key) for key in ids if key not in known)))
-            tasks = _swarm_tasks(api, changed)
-        for details in changed:
-            key = details["Id"]
-            container, record = _container(details, key in tasks), self._records / key
-            known[key] = stamps[key], docker_failures.attempt(details, container, record, kind)
-        self._attempts = known
-        return list(docker_failures.failures(known[key][1] for key in ids if key in known))
+        attempts = (attempt for _, attempt in self._attempts.values() if attempt is not None)
+        return list(docker_failures.failures(attempts))
+
+    def _attempt(self, container_id: str, status: str, kind: str) -> _StampedAttempt:
+        record = self._records / container_id
+        stamp, known = files.stamp(record / RECORD), self._attempts.get(container_id)
+        if known is not None and known[0] == stamp:
+            return known
+        details = docker_failures.read_record(record, status)
+        if details is None or _is_trial(details):
+            return stamp, None
+        container = _container(details, is_task=details["Managed"])
+        return stamp, docker_failures.attempt(details, container, record, kind)
 
     def events(self) -> Iterator[str]:
         """Subscribes at once, then yields the id of each container that changes."""
@@ -142,7 +145,7 @@ class DockerClient:
     def _was_told_to_stop(self, api: docker.APIClient, details: dict[str, Any]) -> bool | None:
         """The API does not tell, but dockerd marks its own record at any signal that it sends."""
         try:
-            record = json.loads((self._records / details["Id"] / _RECORD).read_bytes())
+            record = json.loads((self._records / details["Id"] / RECORD).read_bytes())
             was_signalled = bool(record["HasBeenManuallyStopped"])
         except (OSError, ValueError, KeyError):
             return None
@@ -155,10 +158,11 @@ def _details(api: docker.APIClient, container_id: str) -> dict[str, Any] | None:
         details = dict(api.inspect_container(container_id))
     except docker.errors.NotFound:
         return None
-    is_trial = details["Path"] == trial.PROGRAM and trial.LABEL in (
-        details["Config"]["Labels"] or ()
-    )
-    return None if is_trial else details
+    return None if _is_trial(details) else details
+
+
+def _is_trial(details: dict[str, Any]) -> bool:
+    return details["Path"] == trial.PROGRAM and trial.LABEL in (details["Config"]["Labels"] or ())
 
 
 def _swarm_tasks(api: docker.APIClient, containers: Sequence[dict[str, Any]]) -> set[str]:

@@ -1,6 +1,7 @@
 """Containers that asked for a GPU and did not start, from what Docker keeps of them."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,12 +12,13 @@ from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
 from agent.allocation.request import LEASE
 from agent.durations import parse_timestamp
+from agent.host.runtime_errors import without_secrets
 from agent.model.seen import Container, FailedStart
 
+RECORD = "config.v2.json"
 _MAX_ERROR = 1000
+_FOUND_DEAD = 255  # by a dockerd that starts after a crash of the node
 _FROM_THE_RUNTIME = re.compile(r"OCI runtime|shim|device driver|CDI|runtime name|/dev/nvidia")
-_GPU_VARIABLES = (assignment.VARIABLE_PREFIX, "NVIDIA_", "CUDA_", LEASE)
-_SHORTEST_SECRET = 6
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,20 @@ class Attempt:
     failure: FailedStart | None
 
 
+_without_values = without_secrets
+
+
+def read_record(record: Path, status: str) -> dict[str, Any] | None:
+    """What `docker inspect` would give. That waits for as long as the runtime is at work on it."""
+    try:
+        details: dict[str, Any] = json.loads((record / RECORD).read_bytes())
+        details["HostConfig"] = json.loads((record / "hostconfig.json").read_bytes())
+    except (FileNotFoundError, PermissionError):  # it is gone; or the lack of root is reported
+        return None
+    details["State"]["Status"] = status
+    return details | {"Id": details["ID"]}
+
+
 def attempt(details: dict[str, Any], container: Container, record: Path, kind: str) -> Attempt:
     """`record` is dockerd's folder for the container, and `kind` the node's for GPUs."""
     state = details["State"]
@@ -37,15 +53,13 @@ def attempt(details: dict[str, Any], container: Container, record: Path, kind: s
     asks = f"{RUNTIME_NAME}: " in state["Error"] or _asks_for_gpu(details, environment, kind)
     if not (asks and _FROM_THE_RUNTIME.search(state["Error"])):
         return Attempt(container.title, is_waiting, None)
-    policy = (details["HostConfig"].get("RestartPolicy") or {}).get("Name")
     failure = FailedStart(
         container.id,
         container.title,
         container.service,
         at=_time_of_last_try(details, record),
-        error=_without_values(state["Error"], environment)[:_MAX_ERROR],
-        # It has run and ought to run again, yet Docker gives up at the first start that fails.
-        retried=state["Status"] == "exited" and policy not in (None, "", "no"),
+        error=without_secrets(state["Error"], environment, details["Path"])[:_MAX_ERROR],
+        retried=_docker_gave_up(details, record),
     )
     return Attempt(container.title, is_waiting, failure)
 
@@ -72,18 +86,24 @@ def _asks_for_gpu(details: dict[str, Any], environment: dict[str, str], kind: st
     )
 
 
+def _docker_gave_up(details: dict[str, Any], record: Path) -> bool:
+    """Whether the try was its restart policy's, after a crash or at boot, and not a person's."""
+    state = details["State"]
+    policy = (details["HostConfig"].get("RestartPolicy") or {}).get("Name")
+    if state["Status"] != "exited" or policy in (None, "", "no"):
+        return False
+    if details["RestartCount"] or state["ExitCode"] == _FOUND_DEAD:
+        return True
+    try:
+        dockerd_started = (record.parents[1] / "runtimes").stat().st_mtime  # it makes that anew
+    except OSError:
+        return True
+    return parse_timestamp(state["FinishedAt"]) < dockerd_started
+
+
 def _time_of_last_try(details: dict[str, Any], record: Path) -> float:
     """The API has no time for a failed start, but dockerd writes this file at each try."""
     times = [parse_timestamp(details["Created"]), parse_timestamp(details["State"]["FinishedAt"])]
     with contextlib.suppress(OSError):
         times.append((record / "hostname").stat().st_mtime)
     return max(times)
-
-
-def _without_values(error: str, environment: dict[str, str]) -> str:
-    """A runtime quotes the variable that it objects to."""
-    values = (v for name, v in environment.items() if not name.startswith(_GPU_VARIABLES))
-    for value in sorted(values, key=len, reverse=True):
-        if len(value) >= _SHORTEST_SECRET:
-            error = re.sub(rf"(?<![\w/-]){re.escape(value)}(?![\w/-])", "...", error)
-    return error

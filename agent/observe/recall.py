@@ -43,9 +43,11 @@ class Recall:
         self._counted = gate.counted_by_stub(config.gate.path)
         try:
             in_docker = docker.failed_starts(config.resource_kind or DEFAULT_KIND)
-        except NoAnswerError:
+        except NoAnswerError as error:
             self._current_failures = None
+            self._gaps["docker"] = Gap("docker", error.cause, error.fix)
             return
+        self._gaps.pop("docker", None)
         self.failures = starts.merged(in_docker, gate.read_refusals(config.paths.run))
         ids = {failure.container for failure in in_docker}
         self._current_failures = starts.current(
@@ -54,14 +56,14 @@ class Recall:
 
     def complete(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot, with what is known of the past."""
-        pause, ledger, kept = self.pause(), self.ledger(), self.xids()
+        pause, ledger, kept = self.pause(), self.ledger(), self._xids()
         known, cordoned = self.cards(), self._read(self._stores.cordons) or Cordons()
         problem = gate.inventory_problem(self._config.paths.run) if gate_is_on(snapshot) else ""
         return replace(
             snapshot,
             pause=pause,
             ledger=ledger,
-            xids=tuple(xids.faults(kept, snapshot.gpus, known)),
+            xids=tuple(xids.faults(kept, snapshot.gpus or self.gpus(), known)),
             xids_watched=self.xids_watched,
             failed_starts=self._current_failures,
             inventory_problem=problem,
@@ -87,7 +89,7 @@ class Recall:
         """Stores what a later run could no longer find out."""
         if gpus and gpus != self.gpus():
             self._stores.seen_gpus.update(lambda _: SeenGpus(gpus))
-        kept, codes = self.xids(), self._config.health.xids
+        kept, codes = self._xids(), self._config.health.xids
         if kept.xids and kept != self._read(self._stores.xids):
             self._stores.xids.update(lambda old: xids.remember(old, kept.xids, kept.boot_id, codes))
         known = self._read(self._stores.cards)
@@ -105,7 +107,7 @@ class Recall:
                 database.path_of(self._config.paths), entries.uncordon(swapped, time.time())
             )
 
-    def xids(self, _codes: object = None) -> KeptXids:
+    def _xids(self) -> KeptXids:
         try:
             logged = self._kernel.xids()
         except NoAnswerError as error:

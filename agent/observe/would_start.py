@@ -5,6 +5,7 @@ from agent.model.daemon_json import DaemonJson
 from agent.model.seen import Engine
 from agent.model.setup import Launch
 from agent.rules.advertise import blockers
+from agent.rules.verify import redact
 
 
 def obstacles_to_start(
@@ -20,7 +21,7 @@ def obstacles_to_start(
     causes = blockers.blockers(file.settings, launch, in_swarm=in_swarm, known_flags=known_flags)
     release = blockers.release_of(known_flags)
     if not causes and (words := objection(dockerd, launch, file, release)):
-        causes = [f"It says: {words}."]
+        causes = [f"It says: {redact.without_values(words, file.settings, launch.flags)}."]
     return causes
 
 

@@ -82,3 +82,24 @@ def test_the_gates_refusals_and_its_inventory(node):
     assert agent.wait_for("finding_opened", code="start-failing")["service"] == "lessee"
     node.docker("rm", "--force", holder)
     agent.wait_for("finding_resolved", code="start-failing")
+
+    # A person who starts it by hand has seen the error, whatever its restart policy.
+    node.docker("service", "rm", "lessee")
+    wait_for(lambda: not node.tasks("lessee"), "the lease to be free")
+    node.run_container("--name=parked", "--restart=unless-stopped", "-eGPU_LEASE=1")
+    node.docker("stop", "parked")
+    node.run_container("-eGPU_LEASE=1")
+    assert node.run("docker", "start", "parked", check=False).returncode == 1
+    agent.wait_for("start_failed", task="parked")
+    assert agent.codes() == []
+
+
+def test_a_start_that_hangs_hides_no_other(boot):
+    node = boot(toolkit="1.19.0")
+    agent = swarm_with_agent(node)
+    node.create_service("train", args=["--entrypoint=nosuch"], wait=False)
+    hang = 'case "$*" in *create*) grep -qs HANG config.json && touch /run/held && sleep 600;; esac'
+    node.write(RUNTIME, node.read(RUNTIME).replace("\n", f"\n{hang}\n", 1))
+    node.popen("docker", "run", "-eHANG=1", "cuda")
+    wait_for(node.path("/run/held").exists, "the runtime to hang")
+    wait_for(lambda: agent.codes() == ["start-failing"], "the crash loop to show")

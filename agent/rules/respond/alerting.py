@@ -7,6 +7,7 @@ from agent.model.alerts import Alert, AlertState, Notice
 from agent.model.judged import SEVERITY_RANK, Assessment, Finding
 from agent.rules.respond.incidents import follow_incidents, gravest_first
 from agent.rules.verify.open_findings import has_ended
+from agent.rules.verify.starts import NODE_WIDE
 
 # Alertmanager asks that a resolve be repeated for this long.
 _REPEAT_RESOLVES = 300.0
@@ -86,9 +87,15 @@ def _follow(
                 )
                 break
         else:
-            group = finding.cause or _owner(finding) or finding.key
-            alerts.append(Alert(finding, group, opened_at=now))
+            alerts.append(Alert(finding, _group(finding), opened_at=now))
     return alerts, superseded
+
+
+def _group(finding: Finding) -> str:
+    """Findings with one cause are one incident, unless that cause lies with each by itself."""
+    if finding.code == "start-failing" and finding.cause not in NODE_WIDE:
+        return finding.key
+    return finding.cause or _owner(finding) or finding.key
 
 
 def _succeeds(finding: Finding, alert: Alert, assessment: Assessment) -> bool:

@@ -40,8 +40,10 @@ def failing_starts(workload: Workload, assessment: Assessment) -> Finding | None
     """Of its own service, or for a cause that meets every GPU container."""
     service = workload.container.service
     for finding in assessment.findings:
-        is_shared = finding.cause in starts.NODE_WIDE or (service and finding.service == service)
-        if finding.code == "start-failing" and is_shared:
+        if finding.code != "start-failing":
+            continue
+        is_own = bool(service) and finding.service == service
+        if is_own or starts.stops_every_gpu_container(finding, assessment.snapshot):
             return finding
     return None
 

@@ -91,12 +91,17 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
         if _is_a_loop(failures):
             last, cause = failures[-1], cause_of(failures[-1].error)
             who = f"Tasks of {owner} fail" if last.service else f"{owner} fails"
+            fix = cause.fix
+            if last.retried and not last.service:
+                fix += (
+                    f" Docker does not try again, so then run `docker start {owner}`, or remove it."
+                )
             yield Finding(
                 "start-failing",
                 "warning",
                 subject=owner,
                 message=f"{who} to start: {runtimes_words(last.error)}.",
-                fix=cause.fix,
+                fix=fix,
                 service=last.service,
                 task="" if last.service else last.name,
                 cause=cause.code,
@@ -108,6 +113,15 @@ def notes(snapshot: Snapshot) -> Iterator[str]:
     alone = [f[-1] for f in _by_owner(snapshot).values() if not _is_a_loop(f)]
     for failure in alone[-3:]:
         yield f"{failure.name} did not start: {runtimes_words(failure.error)}."
+
+
+def stops_every_gpu_container(finding: Finding, snapshot: Snapshot) -> bool:
+    """Whether its cause is the node's, and no GPU container has started since."""
+    if finding.cause not in NODE_WIDE:
+        return False
+    failed_at = _by_owner(snapshot)[finding.subject][-1].at
+    with_gpus = (c for c in snapshot.containers or () if c.access and c.access.visible)
+    return all(parse_timestamp(container.started_at) <= failed_at for container in with_gpus)
 
 
 def is_refusal(failure: FailedStart) -> bool:

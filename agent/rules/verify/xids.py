@@ -32,7 +32,7 @@ def clear(kept: KeptXids, xids: Sequence[Xid]) -> KeptXids:
 
 
 def faults(kept: KeptXids, gpus: Sequence[Gpu], known: KnownCards) -> Iterator[Xid]:
-    """Those that stand now. `gpus` are the ones that NVML lists."""
+    """Those that stand now. `gpus` are the ones that NVML last listed in this boot."""
     for xid in kept.xids:
         if xid.code == FAILED_PROBE:
             was_there = known.uuids.get(xid.bus_id, "")

@@ -3,10 +3,12 @@ from dataclasses import replace
 import pytest
 
 from agent.allocation.formats import Refusal
+from agent.model.alerts import AlertState
 from agent.model.seen import FailedStart, Gap
+from agent.rules.respond.alerting import advance
 from agent.rules.verify import starts
 from agent.rules.verify.open_findings import has_ended
-from tests.scenes import container, judge
+from tests.scenes import config, container, judge
 
 WRAPPED = "failed to create shim task: OCI runtime create failed: {}: unknown"
 NO_CTK = "error running hook #0: fork/exec /usr/bin/nvidia-ctk: no such file or directory"
@@ -84,3 +86,22 @@ def test_a_driver_mismatch_is_critical_and_says_what_it_stops():
     (finding,) = judge(driver_mismatch=True, gaps=(gap,)).findings
     assert (finding.severity, finding.cause) == ("critical", "driver-mismatch")
     assert finding.message.startswith("No new GPU container can start")
+
+
+@pytest.mark.parametrize(("second", "stops"), [(39, True), (41, False)])
+def test_a_fault_of_the_node_is_disproved_by_a_later_start(second, stops):
+    seen = judge(
+        container("x", [0], started_at=f"1970-01-01T00:01:{second}Z"), failed_starts=(TASK,)
+    )
+    assert starts.stops_every_gpu_container(seen.findings[0], seen.snapshot) == stops
+
+
+@pytest.mark.parametrize(("error", "messages"), [(NO_CTK, 1), (SHORTAGE, 2)])
+def test_chat_hears_of_each_service_unless_the_fault_is_the_nodes(error, messages):
+    failures = [FailedStart(name, f"{name}.1", name, 100, error) for name in ("a", "b")]
+    state, news = AlertState(), []
+    for count in (1, 2):
+        seen = judge(failed_starts=tuple(failures[:count]))
+        state, notice = advance(state, seen, config(alerts={"group_wait": 0}).alerts, count)
+        news += notice.news
+    assert len(news) == messages
