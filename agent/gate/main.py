@@ -7,8 +7,10 @@ import signal
 from typing import NoReturn
 
 from agent.allocation import formats, nodes
-from agent.allocation.allocate import Holders, allocate, with_returning
+from agent.allocation.allocate import allocate
 from agent.allocation.assignment import ALL, DEFAULT_KIND, variable_for
+from agent.allocation.leasing import with_returning
+from agent.allocation.pool import Holders
 from agent.allocation.request import LEASE, Lease, RefusedError, Request, Reservation, parse_request
 from agent.gate import REFUSED, bundles, leases, refusals, spec
 from agent.gate.records import Name, Records
