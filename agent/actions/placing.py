@@ -34,7 +34,6 @@ class Mover:
         self._tell = tell
         self._interrupted_by = ""
         self._may_be_pinned = False
-        self._had_placement = True
         self._earlier_tasks: set[str] = set()
 
     def carry_out(self, steps: Sequence[MoveStep]) -> None:
@@ -60,8 +59,11 @@ class Mover:
                 if not is_same_move(self._replan(now), steps):
                     break
                 self._stop_if_interrupted("Nothing was changed.")
+                if not spec.has_placement:  # or a rollback of the pin would take it away
+                    with contextlib.suppress(OutOfSequenceError):
+                        spec.write(())
+                    continue
                 self._earlier_tasks = {t.id for t in now.tasks_of(step.service) if not t.waits}
-                self._had_placement = spec.has_placement
                 self._may_be_pinned = True  # a write can take effect and lose its answer
                 try:
                     spec.write([*spec.constraints, step.constraint])
@@ -124,7 +126,7 @@ class Mover:
                 due = next_constraints(step, spec.constraints, spec.previous_constraints, waits)
                 if due is None:
                     return
-                spec.write(due, keep_empty_placement=self._had_placement)
+                spec.write(due)
 
     def _stop_if_interrupted(self, fix: str) -> None:
         if self._interrupted_by:

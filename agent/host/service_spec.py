@@ -30,12 +30,11 @@ class ServiceSpec:
         self.constraints = _constraints(self._spec)
         self.previous_constraints = _constraints(service.get("PreviousSpec") or {})
 
-    def write(self, constraints: Sequence[str], keep_empty_placement: bool = True) -> None:
+    def write(self, constraints: Sequence[str]) -> None:
+        """It always leaves a placement, if empty: taking one away crashes the leader's dockerd."""
         spec = copy.deepcopy(self._spec)
         template = spec["TaskTemplate"]
-        placement = (template.pop("Placement", None) or {}) | {"Constraints": list(constraints)}
-        if keep_empty_placement or any(placement.values()):
-            template["Placement"] = placement
+        template["Placement"] = template.get("Placement", {}) | {"Constraints": list(constraints)}
         # `update_service` would rebuild the spec from the fields that it knows, and replace the
         # service's registry credentials with this user's.
         url = f"{self._api.base_url}/v{self._api.api_version}/services/{self._id}/update"

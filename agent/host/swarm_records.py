@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from agent.durations import parse_timestamp
-from agent.host.docker_failures import _without_values
+from agent.host.runtime_errors import without_secrets
 from agent.model.cluster import Amount, Mode, Needs, Platform, Service, Swarm, SwarmNode, Task
 
 Json = Mapping[str, Any]
@@ -125,9 +125,10 @@ def _but_placement(template: Json) -> Json:
 def _error(text: str, template: Json) -> str:
     if not text:
         return ""
-    variables = _at(template, "ContainerSpec").get("Env") or ()
-    environment = dict(entry.partition("=")[::2] for entry in variables)
-    return _without_values(text, environment)[:_MAX_ERROR]
+    container = _at(template, "ContainerSpec")
+    environment = dict(entry.partition("=")[::2] for entry in container.get("Env") or ())
+    program = (container.get("Command") or container.get("Args") or [""])[0]
+    return without_secrets(text, environment, program)[:_MAX_ERROR]
 
 
 def _needs(template: Json, ports: Iterable[Json]) -> Needs:
