@@ -1,5 +1,6 @@
 """`cluster status`, once or live."""
 
+import gc
 import json
 import sys
 import time
@@ -21,6 +22,7 @@ _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 
 
 def show_cluster(given: Path | None, *, as_json: bool) -> Exit:
+    gc.disable()  # it would scan a large swarm over and over, in a process that is about to end
     cluster = _look(load_cluster_config(given))
     if as_json:
         print(json.dumps(cluster, indent=2))

@@ -6,11 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from agent.model.cluster import AgentAnswer, Answers, Swarm
 from agent.model.judged import SEVERITY_RANK, Finding, Verdict
 from agent.model.overview import NodeFinding, NodeView, Overview, Total, Waiting
+from agent.model.scheduling import Explanation
 from agent.model.standing import State
 from agent.rules.cluster.bookings import Bookings, bookings, gpu_kinds
 from agent.rules.cluster.findings import NO_AGENT, node_findings
 from agent.rules.cluster.join import join
 from agent.rules.cluster.why import explain
+
+MAX_TRIALS = 10_000  # of a waiting service against a node; a long queue must not slow the screen
 
 
 def overview(swarm: Swarm, answers: Answers, port: int) -> Overview:
@@ -22,7 +25,7 @@ def overview(swarm: Swarm, answers: Answers, port: int) -> Overview:
         nodes.append(view)
         found = node_findings(view, books, kinds, port)
         findings += [NodeFinding(view.node.hostname, finding) for finding in found]
-    waiting = sorted(_waiting(swarm, answers, booked), key=lambda each: each.tasks[0].created_at)
+    waiting = tuple(_waiting(swarm, answers, booked))
     findings += _swarms_faults(waiting)
     findings.sort(key=lambda each: (-SEVERITY_RANK[each.finding.severity], each.finding.code))
     unasked = dict.fromkeys(view.answer.problem for view in nodes if view.answer.state == "none")
@@ -31,7 +34,7 @@ def overview(swarm: Swarm, answers: Answers, port: int) -> Overview:
         tuple(_totals(nodes)),
         tuple(nodes),
         tuple(findings),
-        tuple(waiting),
+        waiting,
         tuple(f"No agent was asked, so this is only Swarm's half: {why}" for why in unasked),
         swarm.taken_at,
     )
@@ -58,15 +61,23 @@ def _totals(nodes: Sequence[NodeView]) -> Iterator[Total]:
 
 
 def _waiting(swarm: Swarm, answers: Answers, booked: Mapping[str, Bookings]) -> Iterator[Waiting]:
-    """Whatever kind a task reserves, since it may have misspelt that of the GPUs."""
+    """Longest first. Any kind counts, since a task may have misspelt that of the GPUs."""
+    queue = []
     for service in swarm.services:
-        tasks = [
+        tasks = tuple(
             task
             for task in swarm.tasks_of(service)
             if task.waits and (task.needs.resources or task.needs.named)
-        ]
+        )
         if tasks and not service.is_placeholder:
-            yield Waiting(service, tuple(tasks), explain(service, swarm, answers, booked))
+            queue.append((service, tasks))
+    queue.sort(key=lambda entry: entry[1][0].created_at)
+    for place, (service, tasks) in enumerate(queue):
+        if place * len(swarm.nodes) < MAX_TRIALS:
+            yield Waiting(service, tasks, explain(service, swarm, answers, booked))
+        else:
+            fix = f"Run `swarm-gpu-agent cluster why {service.name}`."
+            yield Waiting(service, tasks, Explanation(None, "Too many wait to explain each.", fix))
 
 
 def _swarms_faults(waiting: Iterable[Waiting]) -> Iterator[NodeFinding]:

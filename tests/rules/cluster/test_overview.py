@@ -239,6 +239,14 @@ def test_a_waiting_service_has_its_reason_and_one_with_no_reservation_is_left_ou
     assert (waiting["tasks"], waiting["reason"]) == (["a.1", "a.2"], "unknown-kind")
 
 
+def test_of_a_very_long_queue_the_oldest_are_explained(monkeypatch):
+    monkeypatch.setattr("agent.rules.cluster.overview.MAX_TRIALS", 1)
+    large = Needs({KIND: 5})
+    tasks = task("a.1", needs=large, created_at=2.0), task("b.1", needs=large, created_at=1.0)
+    reasons = [(each["service"], each["reason"]) for each in status(answer(), *tasks)["pending"]]
+    assert reasons == [("b", "exceeds-node"), ("a", None)]
+
+
 @given(
     states=st.dictionaries(st.sampled_from(UUIDS), st.sampled_from(["unknown", "faulty", "held"])),
     booked=st.lists(st.sampled_from([A, B, C, GONE]), max_size=4),
