@@ -50,13 +50,15 @@ def _median_ms(size: int) -> float:
         nodes, services, tasks, answers = _swarm(size, _real_answer(settings))
         times = []
         with paper.manager_of(nodes, services, tasks) as host, _agents(answers, settings["port"]):
-            for _ in range(_ROUNDS):
+            # The first round compiles the bytecode that pip gives an installed agent.
+            bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+            environment = os.environ | bytecode | {"DOCKER_HOST": host}
+            for _ in range(1 + _ROUNDS):
                 start = time.perf_counter()
-                environment = os.environ | {"DOCKER_HOST": host}
                 run = subprocess.run(argv, env=environment, capture_output=True, text=True)
                 times.append((time.perf_counter() - start) * 1e3)
                 assert f"{8 * size} GPUs on {size} nodes, {2 * size} free" in run.stdout, run.stderr
-    return statistics.median(times)
+    return statistics.median(times[1:])
 
 
 def _real_answer(settings: dict[str, object]) -> str:
