@@ -126,6 +126,7 @@ class _Event(_Shape):
     event: str
     code: str
     severity: str
+    indexes: list[str | None]
     message: str
 
 

@@ -54,7 +54,7 @@ def print_usage(usage: dict[str, Any]) -> None:
 def print_history(history: dict[str, Any], now: float) -> None:
     holds = [hold | {"index": _place(hold, "gpu")} for hold in history["holds"]]
     events = [
-        event | {"code": ": ".join(filter(None, (event["node"], event["code"])))}
+        event | {"code": ": ".join(filter(None, (_scene(event), event["code"])))}
         for event in history["events"]
     ]
     books_tables.print_history(history | {"holds": holds, "events": events}, now)
@@ -62,6 +62,10 @@ def print_history(history: dict[str, Any], now: float) -> None:
 
 def _place(row: Document, uuid_key: str) -> str:
     return f"{row['node']}/{row['index'] or short_uuid(row[uuid_key])}"
+
+
+def _scene(event: Document) -> str:
+    return "/".join(filter(None, (event["node"], ",".join(filter(None, event["indexes"])))))
 
 
 def _brief_blocks(cluster: Document) -> Iterator[RenderableType]:
@@ -90,8 +94,8 @@ def _headline(cluster: Document) -> Text:
     parts = [f"{gpus} on {counted(len(nodes), 'node')}"]
     if any(node["agent"] == "ok" for node in nodes):
         parts.append(f"{sum(total['bookable'] for total in totals)} free")
-    if unseen := sum(node["unbooked"] for node in nodes if node["agent"] == "none"):
-        parts.append(f"{unseen} not booked by Swarm")
+    if unknown := sum(total["unknown"] for total in totals):
+        parts.append(f"{unknown} unknown")
     if withheld := sum(node["withheld"] for node in nodes):
         parts.append(f"{withheld} withheld")
     if findings := cluster["findings"]:

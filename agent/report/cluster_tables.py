@@ -11,6 +11,7 @@ from agent.report.screen import STYLES, WIDTH
 
 _RARE_STATES = ("faulty", "cordoned", "excluded", "unknown")
 _STATE_STYLES = {"free": "green", "FAULTY": STYLES["critical"], "cordoned": "yellow"}
+_NO_HOLDER = {"held": "(a process)", "unknown": "? (not booked)"}
 _MOST_HOLDERS = 3
 
 
@@ -73,7 +74,8 @@ def _row(node: Document, gpu: Document, now: float) -> dict[str, str]:
         "UTIL": UNKNOWN if percent is None else f"{percent:.0f}%",
         "HELD": duration(max(held, default=None)) if holders else "-",
         "IDLE": duration(None if None in idle else min(idle)) if holders else "-",
-        "WHO": listing((_who(each) for each in holders), _MOST_HOLDERS) or "-",
+        "WHO": listing((_who(each) for each in holders), _MOST_HOLDERS)
+        or _NO_HOLDER.get(gpu["state"], "-"),
     }
 
 

@@ -92,12 +92,12 @@ def test_status_shows_totals_gpus_findings_and_the_queue_in_that_order(scene):
     done = scene.run("status")
     shown = lines(done.stdout)
     starts = [
-        "Swarm: UNKNOWN 12 GPUs on 3 nodes, 6 free, 1 finding, 1 task waiting",
+        "Swarm: UNKNOWN 12 GPUs on 3 nodes, 6 free, 3 unknown, 1 finding, 1 task waiting",
         "H100 80GB HBM3 8 6 2 0 3",
         "(unknown) 4 0 1 3 0",
         "gpu-1 0 H100 80GB HBM3 held 32G/80G 97% 2h 10m train.1 (ada)",
         r"gpu-2 0 H100 80GB HBM3 held 32G/80G 97% 2h 10m train.2 ([red]\x1b[2J",
-        "gpu-3 ? GPU-bbbbbbbb unknown ? ? - - -",
+        "gpu-3 ? GPU-bbbbbbbb unknown ? ? - - ? (not booked)",
         f"no-agent gpu-3: Port {scene.port} of 127.0.0.3 has nothing listening.",
         "big 1 NVIDIA-GPU=4",
     ]
@@ -130,7 +130,7 @@ def test_the_exit_codes_are_those_of_status(scene):
 def test_without_a_token_status_shows_swarms_half_and_usage_says_why_it_cannot(scene):
     scene.configure()
     done = scene.run("status")
-    assert "9 not booked by Swarm" in lines(done.stdout)[0]
+    assert done.stdout.count("? (not booked)") == 9
     assert ("train.1 (booked)" in done.stdout, " free " in done.stdout) == (True, False)
     assert (done.returncode, "cluster.token_file is not set" in done.stdout) == (3, True)
     done = scene.run("usage")
@@ -173,7 +173,7 @@ def test_history_merges_the_nodes_in_order_of_time(scene):
     assert holds("--at=90m") == [("gpu-1", "train.1")]
     assert holds(f"--gpu={B[:12]}") == [("gpu-2", "train.2")]
     shown = "\n".join(lines(scene.run("history").stdout))
-    assert ("gpu-1/0 train.1 ada" in shown, "cordon gpu-1: by ada" in shown) == (True, True)
+    assert ("gpu-1/0 train.1 ada" in shown, "cordon gpu-1/0: by ada" in shown) == (True, True)
     with paper.manager_of(scene.nodes[:2]) as host:
         done = scene.run("history", "--gpu=7", host=host)
     assert (done.returncode, "No node's books" in done.stderr) == (1, True)
