@@ -1,0 +1,198 @@
+"""`cluster.withhold` on real swarms."""
+
+import json
+
+import pytest
+
+from tests.rig.agent import UNIT, Agent, swarm_with_agent
+from tests.rig.cluster import form_cluster
+from tests.rig.driver import GPU_IS_LOST, make_gpus
+from tests.rig.wait import wait_for
+
+TOKEN = "/etc/swarm-gpu-agent/token"
+ONCE = ["--mode=replicated-job", "--restart-condition=none"]
+
+
+def settings(node, withhold=True, **more):
+    node.write(TOKEN, "0123456789abcdef" * 2)
+    node.run("chmod", "600", TOKEN)
+    return {
+        "cluster": {"token_file": TOKEN, "withhold": withhold},
+        "metrics": {"listen": "0.0.0.0:29835"},
+        "gate": {"enabled": True},
+    } | more
+
+
+def start_agent(node, **options):
+    agent = Agent(node)
+    agent.configure(**settings(node, **options))
+    if node.driver.gpus:
+        agent.run("sync")
+    agent.start()
+    return agent
+
+
+def placeholders(manager):
+    listing = ("service", "ls", "--quiet", "--filter=label=swarm-gpu-agent.withheld")
+    return manager.docker(*listing).split()
+
+
+def states(manager, *services):
+    """Of their tasks, newest first."""
+    lines = manager.docker("service", "ps", "--format={{.CurrentState}}", *services).splitlines()
+    return [line.split()[0] for line in lines]
+
+
+def wait_until_withheld(manager, count=1):
+    def are_holding():
+        found = placeholders(manager)
+        return len(found) == count and states(manager, *found).count("Ready") == count
+
+    wait_for(are_holding, f"{count} placeholders to hold")
+    return placeholders(manager)
+
+
+def wait_for_states(manager, services, expected):
+    wait_for(lambda: sorted(states(manager, *services)) == expected, f"tasks in {expected}")
+
+
+def node_versions(manager):
+    ids = manager.docker("node", "ls", "--quiet").split()
+    return manager.docker("node", "inspect", "--format={{.Version.Index}}", *ids)
+
+
+def test_jobs_keep_off_a_lost_gpu_and_the_last_runs_when_it_returns(boot):
+    gpus = make_gpus(4)
+    manager, worker = boot(gpus[:2]), boot(gpus[2:])
+    for node in (manager, worker):
+        node.advertise()
+    form_cluster([manager], [worker])
+    leader, agent = start_agent(manager), start_agent(worker, withhold=False)
+    versions, images = node_versions(manager), worker.docker("images", "--quiet")
+    dockerd = worker.show("docker.service", "InvocationID")
+
+    worker.driver.lose(1)  # while the node is idle, and NVML is closed
+    wait_until_withheld(manager)
+    jobs = [f"job{number}" for number in range(4)]
+    for job in jobs:
+        manager.create_service(job, args=ONCE, wait=False)
+    wait_for_states(manager, jobs, ["Pending", "Running", "Running", "Running"])
+    (running,) = worker.docker("ps", "--quiet").split()
+    assert worker.reachable(running) == {gpus[2].uuid}
+    assert agent.codes() == ["evidence-missing", "gpu-fault"]
+    assert leader.wait_for("placeholder_added")["reason"] == "GPU 1 is faulty"
+
+    worker.driver.heal()
+    wait_for_states(manager, jobs, ["Running"] * 4)
+    agent.wait_for("placeholder_image_removed")
+    assert (placeholders(manager), worker.docker("images", "--quiet")) == ([], images)
+    assert node_versions(manager) == versions
+    assert worker.show("docker.service", "InvocationID") == dockerd
+    assert not leader.logged("withholding_failed") + agent.logged("withholding_failed")
+
+    the_placeholder_beats_a_waiting_job_to_a_held_gpu(leader, agent)
+    what_a_node_leaves_behind_is_removed(leader, agent)
+
+
+def the_placeholder_beats_a_waiting_job_to_a_held_gpu(leader, agent):
+    manager, worker = leader.node, agent.node
+    holder = worker.docker("ps", "--quiet").split()[0]
+    manager.create_service("next", args=ONCE, wait=False)
+    agent.run("cordon", *worker.reachable(holder))
+    (standby,) = wait_for(lambda: placeholders(manager), "a placeholder")
+    wait_for_states(manager, [standby, "next"], ["Pending", "Pending"])
+    worker.docker("kill", holder)
+    assert wait_until_withheld(manager) == [standby]
+    assert states(manager, "next") == ["Pending"]
+
+
+def what_a_node_leaves_behind_is_removed(leader, agent):
+    manager, worker = leader.node, agent.node
+    agent.stop()
+    leader.wait_for("withholding_hindered", node=worker.name)
+    assert "may stay withheld" in agent.run("uninstall").stdout
+    assert len(placeholders(manager)) == 1
+    manager.docker("service", "rm", *(f"job{number}" for number in range(4)), "next")
+    worker.docker("swarm", "leave")
+    manager.docker("node", "rm", "--force", worker.name)
+    leader.wait_for("placeholder_removed", reason="its node has left the swarm")
+    assert placeholders(manager) == []
+
+
+@pytest.mark.parametrize("old", [False, True], ids=["26", "20.10"])
+def test_a_placeholder_outlasts_restarts_and_blindness_but_not_its_key(boot, old):
+    node = boot(old=old)
+    swarm_with_agent(node)
+    agent = start_agent(node)
+    node.create_service("train")
+    (train,) = node.tasks("train")
+    (spare,) = set(node.driver.devices()) - node.reachable(train)
+    agent.run("cordon", spare)
+    first = wait_until_withheld(node)
+    assert (node.tasks("train"), agent.codes()) == ([train], [])
+
+    agent.stop()
+    node.driver.fail("init", GPU_IS_LOST)
+    agent.run("uncordon", spare)
+    agent.start()
+    agent.wait_for("withholding_hindered")
+    assert placeholders(node) == first
+    node.driver.heal()
+    agent.wait_for("placeholder_removed", reason="a GPU is back in service")
+
+    node.docker("service", "rm", "train")
+    agent.run("cordon", spare)
+    wait_until_withheld(node)
+    node.restart_docker()
+    node.create_service("pair", replicas=2, wait=False)
+    wait_for(lambda: states(node, "pair").count("Running") == 1, "one task to run")
+    wait_until_withheld(node)
+    wait_for(lambda: "Pending" in states(node, "pair"), "the other to wait")
+
+    agent.configure(**settings(node, withhold=False))
+    agent.signal("HUP")
+    agent.wait_for("placeholder_removed", reason="cluster.withhold is off")
+    assert placeholders(node) == []
+
+
+def take_away_nvidia(node):
+    library, toolkit = "/usr/lib/*/libnvidia-ml.so.1", "/usr/bin/nvidia-* /etc/nvidia-container-*"
+    node.run("sh", "-c", f"rm -r {library} {toolkit} /dev/nvidiactl")
+    node.edit_daemon_json(runtimes=None, default_runtime=None)
+    node.restart_docker()
+
+
+def test_managers_with_no_gpu_install_quietly_and_take_over_from_each_other(boot):
+    first, second, worker = boot(gpus=0), boot(gpus=0), boot()
+    worker.advertise()
+    for node in (first, second):
+        take_away_nvidia(node)
+    form_cluster([first, second], [worker])
+    agent, follower, leader = start_agent(worker), Agent(second), start_agent(first)
+    daemon_json = second.read(second.daemon_json)
+    follower.configure(**settings(second))
+    assert "This node has no GPU" in follower.run("install").stdout
+    assert json.loads(follower.run("install", "--json").stdout)["changes"] == []
+    assert (follower.status()["verdict"], second.read(second.daemon_json)) == ("ok", daemon_json)
+
+    agent.run("cordon", "0")
+    before = wait_until_withheld(first)
+    assert [e["event"] for e in leader.logged() if e["level"] != "info"] == ["placeholder_added"]
+    assert {entry["event"] for entry in follower.journal()} <= {"ready", "config_reloaded"}
+    assert "The leading manager's agent keeps" in follower.run("uninstall", "--dry-run").stdout
+
+    first.docker("node", "demote", first.name)
+    own_role = ("docker", "node", "inspect", "self", "--format={{.ManagerStatus.Leader}}")
+    wait_for(lambda: "true" in second.run(*own_role, check=False).stdout, "an election", 60)
+    agent.run("cordon", "1")
+    assert set(before) < set(wait_until_withheld(second, count=2))
+    assert len(leader.logged("placeholder_added")) == 1
+    assert second.show(UNIT, "NRestarts") == "0"
+
+    assert follower.run("uninstall", "--dry-run").stdout.count("Would remove the placeholder") == 2
+    assert follower.run("uninstall").stdout.count("-> remove the placeholder") == 2
+    assert placeholders(second) == []
+
+    # With a device there, the same silence is a broken driver.
+    second.run("mknod", "/dev/nvidia0", "c", "195", "0")
+    assert follower.codes() == ["evidence-missing"]
