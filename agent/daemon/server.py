@@ -35,14 +35,14 @@ _SETTINGS: dict[str, Any] = {
 
 
 @contextlib.contextmanager
-def serving(metrics: Metrics, listen: str, routes: Routes | None = None) -> Iterator[None]:
+def serving(metrics: Metrics, listen: str, routes: Routes) -> Iterator[None]:
     registry = CollectorRegistry()
     registry.register(metrics)
     ProcessCollector(registry=registry)
     scrape: Application = make_wsgi_app(registry)
 
     def answer(request: dict[str, Any], start_response: Any) -> Iterable[bytes]:
-        if routes is not None and routes.serves(request["PATH_INFO"]):
+        if routes.serves(request["PATH_INFO"]):
             return routes.answer(request, start_response)
         return scrape(request, start_response)
 

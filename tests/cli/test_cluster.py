@@ -218,6 +218,11 @@ def test_the_plugin_goes_where_dockers_own_options_say(docker, scene):
     assert (done.returncode, done.stderr.startswith("error: Cannot reach Docker")) == (3, True)
 
 
+def test_the_plugins_own_config_option_is_not_taken_for_dockers(docker, tmp_path):
+    done = docker("gpu", "--config", tmp_path / "absent.yaml", "ls")
+    assert (done.returncode, "absent.yaml" in done.stderr) == (78, True)
+
+
 def test_the_plugin_refuses_to_ignore_tls_options(docker, scene):
     done = docker("-H", scene.host, "--tls", "gpu", "ls")
     assert (done.returncode, "Put them in a context" in done.stderr) == (2, True)

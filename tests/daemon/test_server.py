@@ -11,6 +11,7 @@ import pytest
 import requests
 
 from agent.daemon import server
+from agent.daemon.routes import Routes
 from agent.daemon.server import serving
 from agent.errors import AgentError
 from agent.report import log
@@ -26,7 +27,7 @@ def port():
 
 @pytest.fixture
 def served(port):
-    with serving(Metrics(), f"127.0.0.1:{port}"):
+    with serving(Metrics(), f"127.0.0.1:{port}", Routes()):
         yield port
 
 
@@ -44,7 +45,7 @@ def ask(port, request=b"GET /metrics HTTP/1.1\r\n\r\n", host="127.0.0.1"):
     return answer
 
 
-@pytest.mark.parametrize("path", ["/metrics", "/", "/any/other?x=1"])
+@pytest.mark.parametrize("path", ["/metrics", "/", "/any/other?x=1", "/status"])
 def test_every_path_serves_the_metrics(served, path):
     text = requests.get(f"http://127.0.0.1:{served}{path}", timeout=5).text
     assert "swarm_gpu_agent_findings{" in text
@@ -54,7 +55,7 @@ def test_every_path_serves_the_metrics(served, path):
 def test_the_ipv6_wildcard_serves_both_families(port):
     if not socket.has_dualstack_ipv6():
         pytest.skip("this kernel has no IPv6")
-    with serving(Metrics(), f"[::]:{port}"):
+    with serving(Metrics(), f"[::]:{port}", Routes()):
         for host in ("::1", "127.0.0.1"):
             assert ask(port, host=host).startswith(b"HTTP/1.1 200")
 
@@ -62,7 +63,7 @@ def test_the_ipv6_wildcard_serves_both_families(port):
 def test_a_reload_binds_the_same_port_at_once_and_leaves_nothing_behind(port):
     files, threads = set(os.listdir("/proc/self/fd")), set(threading.enumerate())
     for _ in range(5):
-        with ExitStack() as clients, serving(Metrics(), f"127.0.0.1:{port}"):
+        with ExitStack() as clients, serving(Metrics(), f"127.0.0.1:{port}", Routes()):
             clients.enter_context(connect(port))
             assert ask(port).startswith(b"HTTP/1.1 200")
     assert len(os.listdir("/proc/self/fd")) <= len(files)
@@ -71,13 +72,16 @@ def test_a_reload_binds_the_same_port_at_once_and_leaves_nothing_behind(port):
 
 @pytest.mark.parametrize("listen", ["a..b:1", "x" * 70 + ":1", "\udc80:1", "192.0.2.1:1", "none"])
 def test_a_bad_address_is_an_error_with_a_fix(listen):
-    with pytest.raises(AgentError, match=r"Change metrics\.listen"), serving(Metrics(), listen):
+    with (
+        pytest.raises(AgentError, match=r"Change metrics\.listen"),
+        serving(Metrics(), listen, Routes()),
+    ):
         pass
 
 
 def test_a_port_that_is_taken_is_an_error(served):
     listen = f"127.0.0.1:{served}"
-    with pytest.raises(AgentError, match="already in use"), serving(Metrics(), listen):
+    with pytest.raises(AgentError, match="already in use"), serving(Metrics(), listen, Routes()):
         pass
 
 
@@ -113,7 +117,7 @@ def test_a_connection_gets_one_answer_and_no_log_line(served, caplog, sent, stat
 
 def test_a_fault_of_the_agents_own_is_logged_once(port, caplog):
     log.configure(lines := io.StringIO())
-    with serving(metrics := Metrics(), f"127.0.0.1:{port}"):
+    with serving(metrics := Metrics(), f"127.0.0.1:{port}", Routes()):
         metrics.open_findings = None
         assert [ask(port).split()[1] for _ in range(3)] == [b"500"] * 3
     assert json.loads(lines.getvalue())["event"] == "metrics_failed"
