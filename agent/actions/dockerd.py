@@ -48,6 +48,8 @@ def restart(machine: Machine, step: RestartDockerd, last_check: Callable[[], Non
     def begin() -> None:
         nonlocal has_begun
         last_check()
+        if step.relabels is not None:
+            daemon_json.replace(step.relabels, step.file, keep_old_at=None)
         has_begun = True
 
     try:

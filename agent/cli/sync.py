@@ -14,12 +14,12 @@ from agent.config import Config
 from agent.errors import Exit, NoAnswerError
 from agent.host.config_source import find_config
 from agent.host.machine import this_machine
-from agent.model.plan import Facts
+from agent.model.plan import Facts, RestartDockerd
 from agent.phrases import counted, listing
 from agent.report.say import say
 from agent.report.steps import Narrator
-from agent.rules.advertise import pending
-from agent.rules.advertise.offer import gpu_entries
+from agent.rules.advertise import labels, pending
+from agent.rules.advertise.offer import counts_in, gpu_entries
 from agent.rules.advertise.plan import Plan, plan_sync
 from agent.rules.advertise.target import target
 from agent.rules.verify import health
@@ -32,6 +32,10 @@ def run_sync(config: Config, config_file: Path | None, *, dry_run: bool, restart
         plan = plan_sync(facts, config, may_restart=restart)
         for note in plan.target.notes:
             narrator.warn(note)
+        for step in plan.steps:
+            if isinstance(step, RestartDockerd) and step.relabels is not None:
+                old, new = (labels.in_file(file.settings) for file in (step.relabels, step.file))
+                narrator.tell(f"The restart {labels.difference(old, new)}.")
         sync.carry_out(plan, Executor(machine, config, narrator, dry_run), config)
     tell_what_is_left(facts, plan, narrator, config_file)
     return Exit.FAILED if plan.target.left_to_owner else Exit.OK
@@ -40,10 +44,10 @@ def run_sync(config: Config, config_file: Path | None, *, dry_run: bool, restart
 def print_keys(config: Config) -> None:
     with contextlib.closing(this_machine(config)) as machine:
         facts = sync.look(machine, config)
-    # Whoever reads this may replace the whole list with it, so it must be complete.
-    if (gap := facts.reading.gap) and not facts.reading.complete:
-        raise NoAnswerError(gap.cause, gap.fix)
     goal = target(facts, config)
+    # Whoever reads this may replace the whole list with it, so it must be complete.
+    if (gap := facts.reading.gap) and not goal.knows_enough:
+        raise NoAnswerError(gap.cause, gap.fix)
     for note in goal.notes:
         say(f"note: {note}", err=True)
     if config.gate.enabled and not facts.stub_exists:
@@ -54,7 +58,7 @@ def print_keys(config: Config) -> None:
 def tell_what_is_left(
     facts: Facts, plan: Plan, narrator: Narrator, config_file: Path | None
 ) -> None:
-    """Raises NoAnswerError if NVML's list was not whole."""
+    """Raises NoAnswerError if NVML's list lacks a GPU that Swarm may have."""
     goal, tell, command = plan.target, narrator.tell, _command(config_file)
     writes = goal.file is not facts.file
     if writes and plan.result.snapshot.engine is None:
@@ -65,9 +69,14 @@ def tell_what_is_left(
     if goal.left_to_owner:
         tell(f"The GPUs are advertised by {goal.owner}. The right set-up {goal.left_to_owner}.")
         tell(f"Apply what `{command} sync --print` shows.")
-    if (gap := facts.reading.gap) and not facts.reading.complete:
-        raise NoAnswerError(f"{gap.cause} No entry was dropped.", gap.fix)
-    if not (writes or goal.left_to_owner):
+    if (gap := facts.reading.gap) and not goal.knows_enough:
+        dropped = "No entry was dropped, unless gpus.exclude or gpus.lease names its GPU."
+        raise NoAnswerError(f"{gap.cause} {dropped}", gap.fix)
+    if gap and facts.reading.lost:
+        narrator.warn(f"{gap.cause} The config keeps it from Swarm.")
+    if goal.is_undecided:
+        tell("The list is not right yet: the notes above say what is for you to decide.")
+    elif not (writes or goal.left_to_owner):
         tell(f"Up to date: {_tally(plan)}, set by {goal.owner or facts.file.path}.")
     if change := pending.pending_restart(plan.result.snapshot):
         tell(f"restart-pending: dockerd's config {change}, which only a restart applies.")
@@ -87,6 +96,8 @@ def _command(config_file: Path | None) -> str:
 
 def _tally(plan: Plan) -> str:
     kind = plan.result.snapshot.kind
-    entries = gpu_entries(plan.target.wanted_resources, kind)
+    entries = gpu_entries(plan.target.wanted_resources, kind, plan.target.counted)
+    if counts_in(entries, plan.target.counted):
+        return listing(entries)
     counts = Counter(entry.partition("=")[0] for entry in entries) or {kind: 0}
     return listing(f"{counted(count, 'value')} as {each}" for each, count in counts.items())

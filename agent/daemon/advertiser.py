@@ -13,6 +13,7 @@ from agent.model import plan
 from agent.model.seen import NvmlReading, Snapshot
 from agent.observe.facts import gather
 from agent.report.log import Once, log
+from agent.rules.advertise import offer, withheld
 from agent.rules.advertise.target import Target
 from agent.rules.advertise.unattended import MAX_REWRITES, Attempts, plan_unattended
 
@@ -41,7 +42,8 @@ class Advertiser:
         """Starts a sync if anything that bears on it has changed."""
         if self.is_busy:
             return
-        if not reading.gpus:  # NVML is failing, or the agent is paused
+        # With no GPU, NVML is failing or the agent is paused.
+        if not reading.gpus and not (reading.gap and self._may_drop(snapshot)):
             self._situation = None
             return
         idle = snapshot.containers == ()
@@ -54,6 +56,15 @@ class Advertiser:
                 target=self._sync, args=(snapshot, reading), name="advertise"
             )
             self._thread.start()
+
+    def _may_drop(self, snapshot: Snapshot) -> bool:
+        """Whether Swarm may still be offered a GPU that the config keeps from it."""
+        policy, engine = self._config.gpus, snapshot.engine
+        entries = (*(snapshot.configured or ()), *(engine.resources if engine else ()))
+        if offer.counts_in(entries, snapshot.counted):
+            return bool(policy.exclude or policy.lease)
+        values = (offer.split_entry(entry)[1] for entry in entries)
+        return any(withheld.is_named(value, snapshot.reading, policy) for value in values)
 
     def finish(self) -> None:
         """Waits, because stopping between a failed restart and its rollback leaves Docker down."""

@@ -7,7 +7,7 @@ from typing import Literal
 from agent.allocation.formats import Inventory
 from agent.model.daemon_json import DaemonJson
 from agent.model.keeper import Keeper
-from agent.model.seen import Engine, NvmlReading, Snapshot
+from agent.model.seen import Engine, Gpu, NvmlReading, Snapshot
 from agent.model.setup import Launch, Stub
 from agent.model.stored import Written
 
@@ -94,6 +94,9 @@ class RestartDockerd:
     file: DaemonJson
     rollback: DaemonJson | None
     only_if_idle: bool
+    # The file on disk, if `file` has other labels. It is replaced only as the restart begins,
+    # since a reload would apply them under running tasks.
+    relabels: DaemonJson | None = None
 
 
 @dataclass(frozen=True)
@@ -152,6 +155,7 @@ class Facts:
     stub_is_current: bool = False
     stub_obstacle: Refuse | None = None  # why none can be made
     inventory: Inventory | None = None  # as the gate reads it now
+    silent: tuple[Gpu, ...] = ()  # seen in this boot, and missing from an incomplete reading
 
     @property
     def keeper(self) -> Keeper | None:

@@ -69,6 +69,7 @@ class DockerdSetup:
     keeper: Keeper | None = None  # of its file
     release: int | None = None  # Docker's major version; any from 24 on may be given as 24
     late_objections: tuple[str, ...] = ()  # that dockerd raises only in the course of its start
+    wants_labels: bool | None = None  # advertise.labels; None if they are not the agent's to write
     # These are slow to find out, so only `doctor` and `snapshot` have them.
     unknown_keys: tuple[str, ...] = ()
     objection: str = ""

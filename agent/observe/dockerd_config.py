@@ -30,11 +30,19 @@ class DockerdConfig:
 
 
 def resource_kind(config: Config, dockerd: DockerdConfig | None, engine: Engine | None) -> str:
-    kind = config.resource_kind or offer.gpu_kind(
+    """That of the GPUs which no rule takes."""
+    if config.resource_kind:
+        return config.resource_kind
+    remembered = None
+    with contextlib.suppress(NoAnswerError):
+        remembered = Stores(config.paths).written.read().kind
+    lists = (
         dockerd.resources if dockerd else (),
         engine.resources if engine else (),
         offer.ignored_in_file(dockerd.file.settings) if dockerd else (),
     )
-    with contextlib.suppress(NoAnswerError):
-        kind = kind or Stores(config.paths).written.read().kind
-    return kind or DEFAULT_KIND
+    ruled = config.gpus.kinds
+    unruled = ([e for e in each if offer.split_entry(e)[0] not in ruled] for each in lists)
+    if remembered in ruled:
+        remembered = None
+    return offer.gpu_kind(*unruled) or remembered or DEFAULT_KIND

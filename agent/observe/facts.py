@@ -7,7 +7,7 @@ from pathlib import Path
 from agent.config import Config
 from agent.errors import AgentError, DockerStoppedError, NoAnswerError
 from agent.host import daemon_json, files
-from agent.host.gate import read_inventory
+from agent.host.gate import counted_by_stub, read_inventory
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
 from agent.model.daemon_json import DaemonJson
@@ -33,6 +33,11 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
     written = Written()
     with contextlib.suppress(NoAnswerError):  # a plan that needs to store it fails there
         written = Stores(config.paths).written.read()
+    remembered = snapshot.gpus
+    with contextlib.suppress(NoAnswerError):  # the snapshot has a gap for that
+        remembered += Stores(config.paths).seen_gpus.read().gpus
+    answered = {gpu.board for gpu in reading.gpus}
+    silent = {gpu.uuid: gpu for gpu in remembered if gpu.board not in answered}
     facts = Facts(
         replace(
             snapshot,
@@ -41,6 +46,7 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
             configured=dockerd.resources,
             dockerd=setup.dockerd,
             toolkit=setup.toolkit,
+            counted=counted_by_stub(config.gate.path),
         ),
         reading,
         dockerd.launch,
@@ -52,6 +58,7 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
         written=written,
         stub_exists=config.gate.path.exists(),
         inventory=read_inventory(config.paths.run),
+        silent=() if reading.complete else tuple(silent.values()),
     )
     try:
         stub = stub_for(facts, config)

@@ -15,7 +15,7 @@ from agent.model.seen import Engine, Gap
 from agent.model.setup import DockerdSetup, Launch, Toolkit, UnitState
 from agent.observe import would_start
 from agent.observe.dockerd_config import DockerdConfig, resource_kind
-from agent.rules.advertise import blockers, offer
+from agent.rules.advertise import blockers, labels, offer
 from agent.rules.doctor import options, runtime
 from agent.rules.verify import redact
 
@@ -103,6 +103,9 @@ class SetupWatch:
             raise
         lines = json_edit.lines(file.text, options.OFTEN_NESTED)
         setup = replace(setup, settings=redact.settings(file.settings), lines=lines)
+        # dockerd does not start with labels both in its flags and in its file.
+        if config.advertise.write and not setup.keeper and labels.FLAG not in launch.flags:
+            setup = replace(setup, wants_labels=config.advertise.labels)
         programs = options.runtime_programs(setup).values()
         setup = replace(setup, missing_programs=dockerd.missing(programs))
         major = engine.version.partition(".")[0] if engine else ""

@@ -25,6 +25,7 @@ gather, manager, readiness, restart = (
     for name in ("gather", "manager", "readiness", "restart")
 )
 NO_NVML = (Gap("nvml", "It hangs.", "Reboot."),)
+LOST = {"gaps": (Gap("nvml", "GPU 1 did not answer: GPU is lost.", "Reboot."),), "lost": (1,)}
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,8 @@ def test_the_managers_view(state, role, offered, words):
         ((container("db"),), {}, "plain containers (db)."),
         ((container("web.1", reach=None),), {}, "dockerd must restart"),
         ((), {"gaps": NO_NVML}, "cannot tell"),
+        ((), LOST, None),
+        ((container("train.1", [0]),), LOST, "GPU work (train.1)."),
     ],
 )
 def test_what_stands_in_the_way_of_a_restart(things, fields, words):
@@ -102,6 +105,14 @@ def test_a_daemon_is_ready_in_spite_of_drift_but_not_of_blindness(fields, swept_
     assessment, registry = judge(*PILE_UP, **fields), CollectorRegistry()
     registry.register(Metrics(assessment, assessment.findings, last_good_sweep=swept_at))
     assert (readiness.daemon_trouble(generate_latest(registry).decode()) is None) is is_ready
+
+
+@pytest.mark.parametrize(("fields", "is_ready"), [(LOST, True), ({"gaps": NO_NVML}, False)])
+def test_a_lost_gpu_that_is_withheld_excuses_no_other_blindness(fields, is_ready):
+    assessment, registry = judge(**fields), CollectorRegistry()
+    registry.register(Metrics(assessment, assessment.findings))
+    trouble = readiness.daemon_trouble(generate_latest(registry).decode(), has_lost_gpu=True)
+    assert (trouble is None) is is_ready
 
 
 @pytest.mark.parametrize(("python", "unmet"), [("3.10", ["backport>=1"]), ("3.12", [])])

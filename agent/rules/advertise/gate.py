@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -12,8 +12,9 @@ from agent.config import Config
 from agent.errors import AgentError
 from agent.model.seen import Engine
 from agent.model.setup import NVIDIA_RUNTIME, Stub
-from agent.rules.advertise import offer
+from agent.rules.advertise import labels, offer
 from agent.rules.advertise.runtimes import Flags, in_file, program_of, registered
+from agent.rules.advertise.sorting import GENERIC_KIND
 
 Settings = Mapping[str, Any]
 
@@ -31,8 +32,21 @@ def with_flags_runtimes(settings: Settings, flags: Flags) -> Settings:
     return {**settings, "runtimes": registered(settings, flags)}
 
 
-def has_replicas(resources: Iterable[str]) -> bool:
-    return any(assignment.is_replica(entry.partition("=")[2]) for entry in resources)
+def has_replicas(resources: Iterable[str], counted: Collection[str] | None = None) -> bool:
+    """Whether any entry is a replica or a count of GPUs, which only the gate can serve.
+
+    Without `counted`, the variables of the gate's counts, the entries must tell which those are.
+    """
+    pairs = list(map(offer.split_entry, resources))
+    if counted is None:
+        named = {kind for kind, value in pairs if assignment.names_device(value)}
+        likely = (k for k, _ in pairs if not named or k in named or GENERIC_KIND.fullmatch(k))
+        counted = set(map(assignment.variable_for, likely))
+    return any(
+        assignment.is_replica(value)
+        or (assignment.is_count(value) and assignment.variable_for(kind) in counted)
+        for kind, value in pairs
+    )
 
 
 def keys(settings: Settings, config: Config, earlier_default: str | None) -> dict[str, Any]:
@@ -67,6 +81,10 @@ def differ_only_in_agent_keys(one: Settings, other: Settings) -> bool:
 def others_digest(settings: Settings) -> str:
     """Stands for all that the agent never writes."""
     rest = {k: v for k, v in settings.items() if k not in (offer.KEY, "default-runtime")}
+    if labels.MARK in labels.in_file(settings):
+        rest[labels.KEY] = labels.merged(labels.in_file(settings), ())
+    if not rest.get(labels.KEY):
+        rest.pop(labels.KEY, None)
     rest["runtimes"] = runtimes(settings) | {RUNTIME_NAME: None}
     return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
 

@@ -1,32 +1,37 @@
 """What `node-generic-resources` should hold."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agent.allocation import assignment
 from agent.allocation.placement import adjacent_order
 from agent.config import Config
 from agent.errors import AgentError
-from agent.model.seen import NvmlReading
+from agent.model.seen import Gpu, NvmlReading
 from agent.model.setup import Launch
 from agent.phrases import listing, name_gpus
+from agent.rules.advertise import withheld
 from agent.rules.advertise.devices import Device, devices, named_by
+from agent.rules.advertise.kind_values import Chooser
+from agent.rules.advertise.sorting import GENERIC_KIND, Sorting
 from agent.rules.verify import topology
 
 KEY = "node-generic-resources"
 FLAG = "node-generic-resource"
 
-# Tells a count of GPUs from counts such as GPU_MEMORY, VRAM or AMD-GPU.
-_GPU_KIND = re.compile(r"(nvidia(\.com)?[-_./]?)?gpus?|nvidia", re.IGNORECASE)
+_NO_COUNTS_BY_HAND = (
+    "The GPUs stay advertised by UUID, as a count would not tell which are under the kinds listed "
+    "by hand. Give each kind a rule in gpus.kinds."
+)
 
 
 @dataclass(frozen=True)
 class Advertisement:
     resources: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    undecided: tuple[str, ...] = ()  # what is still wrong, as only a person can settle it
 
 
 def in_file(settings: Mapping[str, Any], path: str) -> tuple[str, ...]:
@@ -57,17 +62,27 @@ def gpu_kind(*lists: Iterable[str]) -> str | None:
     for resources in lists:
         pairs = _pairs(resources)
         named = Counter(kind for kind, value in pairs if assignment.names_gpu(value))
-        likely = [*dict(named.most_common()), *(k for k, _ in pairs if _GPU_KIND.fullmatch(k))]
+        likely = [*dict(named.most_common()), *(k for k, _ in pairs if GENERIC_KIND.fullmatch(k))]
         if likely:
             return likely[0]
     return None
 
 
-def gpu_entries(resources: Iterable[str], kind: str) -> list[str]:
+def gpu_entries(resources: Iterable[str], kind: str, counted: Collection[str] = ()) -> list[str]:
+    """`counted` are the variables of the kinds whose counts are the gate's, here as below."""
     return [
         f"{k}={value}"
         for k, value in _pairs(resources)
-        if k == kind or assignment.names_device(value)
+        if k == kind or assignment.names_device(value) or assignment.variable_for(k) in counted
+    ]
+
+
+def counts_in(resources: Iterable[str], counted: Collection[str]) -> list[str]:
+    """The entries that are counts of the gate's."""
+    return [
+        f"{kind}={value}"
+        for kind, value in _pairs(resources)
+        if assignment.is_count(value) and assignment.variable_for(kind) in counted
     ]
 
 
@@ -78,17 +93,19 @@ def gpus_in(resources: Iterable[str], uuids: Sequence[str]) -> list[str]:
 
 def kinds_by_gpu(resources: Iterable[str], uuids: Sequence[str]) -> dict[str, str]:
     """Also for a full UUID that is not among `uuids`."""
-    kinds = {}
+    found = {}
     for kind, value in _pairs(resources):
         uuid = named_by(value, uuids) or assignment.canonical(assignment.gpu_of(value))
         if uuid in uuids or assignment.is_full_uuid(uuid):
-            kinds[uuid] = kind
-    return kinds
+            found[uuid] = kind
+    return found
 
 
-def difference(before: Iterable[str], after: Iterable[str], kind: str) -> str:
+def difference(
+    before: Iterable[str], after: Iterable[str], kind: str, counted: Collection[str] = ()
+) -> str:
     """How the GPU entries differ, order aside. Empty if they do not."""
-    old, new = Counter(gpu_entries(before, kind)), Counter(gpu_entries(after, kind))
+    old, new = (Counter(gpu_entries(each, kind, counted)) for each in (before, after))
     changes = (("adds", new - old), ("drops", old - new))
     return "; ".join(f"{verb} {listing(entries, most=4)}" for verb, entries in changes if entries)
 
@@ -105,41 +122,54 @@ def offered(reading: NvmlReading, config: Config) -> tuple[str, ...]:
 
 
 def kind_for(device_id: str, kind: str, config: Config) -> str:
-    """The kind that a device belongs under, where `kind` is that of whole GPUs."""
+    """The kind of a device that no rule takes, where `kind` is that of whole GPUs."""
     return (config.mig.resource_kind or kind) if assignment.names_mig_device(device_id) else kind
 
 
 def wanted(
-    current: Sequence[str], kind: str, reading: NvmlReading, config: Config, booting: bool = False
+    current: Sequence[str],
+    kind: str,
+    reading: NvmlReading,
+    config: Config,
+    booting: bool = False,
+    *,
+    silent: Sequence[Gpu] = (),
+    counted: Collection[str] = (),
 ) -> Advertisement:
-    """Other kinds stay as they are, and so does the order of everything that stays.
+    """What is no GPU stays as it is, and so does the order of everything that stays.
 
     `booting`: dockerd has yet to start, so it will run with this list until its next restart.
+    `silent`: the GPUs that do not answer, but are remembered.
     """
-    ids = [device.id for device in devices(reading)]
-    ours = dict.fromkeys((kind, config.mig.resource_kind or kind))
-    listed = [(k, device) for k, value in _pairs(current) if (device := named_by(value, ids))]
-    # A device that is under our kind too stays under both: a service may reserve either.
-    ours_already = {device for k, device in listed if k in ours}
-    elsewhere = {d: k for k, d in listed if k not in ours and d not in ours_already}
-    # An incomplete reading drops nothing, so what is there must not be added a second time.
-    taken = elsewhere if reading.complete else {device for _, device in listed}
-    free = [device for device in offered(reading, config) if device not in taken]
-    # A reboot takes MIG instances away, and whatever makes them may not have run yet.
-    awaits_instances = booting and any(gpu.mig_enabled for gpu in reading.gpus)
+    known = replace(reading, gpus=(*reading.gpus, *silent))
+    free, ids = offered(reading, config), [device.id for device in devices(reading)]
+    sorting = Sorting(_pairs(current), kind, reading, config, free)
+    undecided = list(sorting.undecided())
+    as_counts = config.advertise.values == "count" and config.gate.enabled
+    if as_counts and (undecided or sorting.has_hand_kinds):
+        as_counts = False
+        undecided.append(_NO_COUNTS_BY_HAND)
+    chooser = Chooser(sorting, reading, silent, config, booting, as_counts)
+    counted_kinds = dict(_pairs(counts_in(current, counted)))
+    every_kind = dict.fromkeys((*sorting.own_kinds, *counted_kinds, *sorting.listed))
 
-    def stays(value: str) -> bool:
-        is_awaited = assignment.names_mig_device(value) and not named_by(value, ids)
-        if assignment.is_count(value) and elsewhere and not free:
-            return True  # no UUID is left to take its place, so its kind would go
-        return not reading.complete or (awaits_instances and is_awaited)
-
-    resources = tuple(current)
-    for each in ours:
-        of_kind = [device for device in free if kind_for(device, kind, config) == each]
-        resources = _settled(resources, each, _values(of_kind, config.gpus.replicas), ids, stays)
-    notes = (*_notes(elsewhere, kind, reading, config), *_twice(resources, reading))
-    return Advertisement(resources, notes)
+    resources = tuple(
+        entry
+        for entry in current
+        if not withheld.is_named(split_entry(entry)[1], known, config.gpus)
+    )
+    for each in every_kind:
+        now = [value for listed_kind, value in _pairs(resources) if listed_kind == each]
+        values = chooser.values(each, now, sorting.members(each), each in counted_kinds)
+        resources = _settled(resources, each, values.fresh, ids, values.kept)
+        undecided.append(values.undecided)
+    notes = (
+        *sorting.notes(),
+        *_emptied(current, resources, every_kind),
+        *_notes(reading, config),
+        *_twice(resources, reading),
+    )
+    return Advertisement(resources, notes, tuple(filter(None, undecided)))
 
 
 def kinds_of(device: str, resources: Iterable[str], ids: Sequence[str]) -> list[str]:
@@ -153,11 +183,10 @@ def _is_for_swarm(device: Device, config: Config) -> bool:
     return not (device.is_excluded(config.gpus) or device.is_leased(config.gpus))
 
 
-def _values(ids: Sequence[str], replicas: int) -> list[str]:
-    """A device's replicas stand apart, so that tasks spread."""
-    if replicas == 1:
-        return list(ids)
-    return [assignment.replica_value(each, number) for number in range(replicas) for each in ids]
+def _emptied(before: Sequence[str], after: Sequence[str], ours: Collection[str]) -> Iterator[str]:
+    left = {kind for kind, _ in _pairs(after)}
+    if gone := [kind for kind in dict(_pairs(before)) if kind in ours and kind not in left]:
+        yield f"No GPU is left under {listing(gone)}: a service that reserves it cannot run here."
 
 
 def _settled(
@@ -165,9 +194,9 @@ def _settled(
     kind: str,
     values: Sequence[str],
     ids: Sequence[str],
-    stays: Callable[[str], bool],
+    kept: Collection[str],
 ) -> tuple[str, ...]:
-    """The list with `values` under this kind, besides those of its entries that stay."""
+    """The list with `values` under this kind, besides those of its values that are `kept`."""
     missing = dict.fromkeys(values)
     resources = []
     end_of_kind = None
@@ -176,7 +205,7 @@ def _settled(
             resources.append(entry)
             continue
         spelt_out = (named_by(value, ids) or "") + value.removeprefix(assignment.gpu_of(value))
-        if stays(value):
+        if value in kept:
             if assignment.is_count(value):  # a name beside a count stops dockerd
                 return current
             resources.append(entry)
@@ -189,18 +218,8 @@ def _settled(
     return tuple(resources)
 
 
-def _notes(
-    elsewhere: Mapping[str, str], kind: str, reading: NvmlReading, config: Config
-) -> Iterator[str]:
+def _notes(reading: NvmlReading, config: Config) -> Iterator[str]:
     """Why any GPU is left out unasked."""
-    moves: dict[tuple[str, str], list[str]] = {}
-    for device, other in elsewhere.items():
-        moves.setdefault((other, kind_for(device, kind, config)), []).append(device)
-    for (other, own), ids in moves.items():
-        yield (
-            f"The kind {other} keeps {name_gpus(ids, reading.gpus)}, as two kinds would book a "
-            f"GPU twice. Remove an entry there to move it to {own}."
-        )
     for gpu in reading.gpus:
         if gpu.mig_enabled and gpu.uuid not in config.gpus.exclude:
             yield f"GPU {gpu.index} is in MIG mode and has no instances, so it can run nothing."
@@ -211,7 +230,7 @@ def _notes(
 def _twice(resources: Sequence[str], reading: NvmlReading) -> Iterator[str]:
     ids = [device.id for device in devices(reading)]
     listed = {(k, device) for k, value in _pairs(resources) if (device := named_by(value, ids))}
-    if twice := [device for device, kinds in Counter(d for _, d in listed).items() if kinds > 1]:
+    if twice := [device for device, n in Counter(d for _, d in listed).items() if n > 1]:
         yield (
             f"More than one kind lists {name_gpus(twice, reading.gpus)}, so Swarm can book it "
             "twice (duplicate-uuid). Each kind stays, as a service may reserve it."

@@ -1,7 +1,7 @@
 """Whether dockerd awaits a restart. `status`, `doctor`, `sync` and the daemon all ask here."""
 
 from agent.model.seen import Snapshot
-from agent.rules.advertise import blockers, offer
+from agent.rules.advertise import blockers, labels, offer
 from agent.rules.doctor import options
 
 # systemd restarts a unit as it has loaded it, so an edit on disk needs this first.
@@ -16,7 +16,7 @@ def pending_restart(snapshot: Snapshot) -> str:
     engine, setup = snapshot.engine, snapshot.dockerd
     if engine is None or snapshot.configured is None:
         return ""
-    changes = [offer.difference(engine.resources, snapshot.configured, snapshot.kind)]
+    changes = [pending_gpus(snapshot), labels.pending(snapshot)]
     if setup is not None:
         driver = options.cgroup_driver(setup)
         if driver and engine.cgroup_driver and driver != engine.cgroup_driver:
@@ -27,6 +27,13 @@ def pending_restart(snapshot: Snapshot) -> str:
         ):
             changes.append("turns live restore off")
     return "; ".join(filter(None, changes))
+
+
+def pending_gpus(snapshot: Snapshot) -> str:
+    if snapshot.engine is None or snapshot.configured is None:
+        return ""
+    live = snapshot.engine.resources
+    return offer.difference(live, snapshot.configured, snapshot.kind, snapshot.counted)
 
 
 def awaits_unit_reload(snapshot: Snapshot) -> bool:

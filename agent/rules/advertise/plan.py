@@ -5,7 +5,7 @@ inventory before the reload that puts the gate in, and dockerd's own check befor
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from agent.allocation.formats import RUNTIME_NAME
@@ -26,8 +26,8 @@ from agent.model.plan import (
 )
 from agent.model.setup import Stub
 from agent.model.stored import Written
-from agent.rules.advertise import gate, inventory, pending, restart, runtimes
-from agent.rules.advertise.target import Target, target
+from agent.rules.advertise import gate, inventory, labels, pending, restart, runtimes
+from agent.rules.advertise.target import Target, counted_variables, target
 from agent.rules.diff import diff
 from agent.rules.doctor.runtime import nvidia_runtimes
 from agent.rules.verify import redact
@@ -51,7 +51,7 @@ def plan_sync(facts: Facts, config: Config, may_restart: bool = False) -> Plan:
     goal = target(facts, config)
     written = after_write(facts, goal)
     is_due = facts.stopped or bool(pending.pending_restart(written.snapshot))
-    restarts = may_restart and is_due and bool(facts.reading.gpus)
+    restarts = may_restart and is_due and restart.has_grounds(written, config)
     awaited = _awaited_default(written) if may_restart else None
     last: list[Step]
     if restarts or (awaited and not _reload_is_harmless(written)):
@@ -68,12 +68,14 @@ def plan_sync(facts: Facts, config: Config, may_restart: bool = False) -> Plan:
     steps: list[Step] = [*stub_steps(facts, goal, config), check, *writes]
     if due is not None:
         steps.append(WriteInventory(due))
-    steps += last
+    steps += with_last_check(last)
     result = replace(written, stub_is_current=True, inventory=due or facts.inventory)
     if not any(isinstance(step, RestartDockerd) for step in last):
         return Plan(tuple(steps), goal, result)
     # The restart may free GPUs for leases, or let the gate come out.
-    sequel = plan_sync(restart.after_restart(result), config)
+    restarted = restart.after_restart(result)
+    is_current = counted_variables(restarted, config) == goal.counted
+    sequel = plan_sync(replace(restarted, stub_is_current=is_current), config)
     steps += [step for step in sequel.steps if not _is_only_a_warning(step)]
     notes = goal.notes if sequel.target.file is goal.file else sequel.target.notes
     return Plan(tuple(steps), replace(goal, notes=notes), sequel.result)
@@ -96,19 +98,27 @@ def stub_for(facts: Facts, config: Config) -> Stub:
         cause = "The Docker snap is confined, and cannot run the gate."
         raise AgentError(cause, "Set gate.enabled to false, or install Docker from its packages.")
     settings = gate.with_flags_runtimes(facts.file.settings, facts.launch.flags)
-    return gate.stub(settings, config, facts.written.default_runtime)
+    stub = gate.stub(settings, config, facts.written.default_runtime)
+    return replace(stub, counted=counted_variables(facts, config))
 
 
 def start_check(facts: Facts, only_warn: bool = False) -> CheckStart:
     return CheckStart(facts.launch, facts.snapshot.engine, facts.file, only_warn)
 
 
+def with_last_check(steps: Iterable[Step]) -> Iterator[Step]:
+    """A restart that brings new labels has a file of its own for dockerd to check."""
+    for step in steps:
+        if isinstance(step, RestartDockerd) and step.relabels is not None:
+            yield CheckStart(step.launch, None, step.file)
+        yield step
+
+
 def write_steps(facts: Facts, goal: Target) -> Iterator[Step]:
     if goal.file is facts.file:
         return
     before, after = (
-        json.dumps({key: file.settings[key] for key in goal.keys if key in file.settings}, indent=2)
-        for file in (facts.file, goal.file)
+        json.dumps(_our_part(file.settings, goal), indent=2) for file in (facts.file, goal.file)
     )
     backup: Backup = "none" if restart.keeps_backup(facts) else "latest"
     lines = diff(before, after, str(facts.file.path), "planned")
@@ -137,6 +147,7 @@ def reload_steps(facts: Facts, config: Config) -> Iterator[Step]:
 
 def after_write(facts: Facts, goal: Target) -> Facts:
     """The node as `write_steps` will leave it."""
+    facts = replace(facts, snapshot=replace(facts.snapshot, counted=goal.counted))
     if goal.file is facts.file:
         return replace(facts, written=with_running_settings(facts))
     setup = facts.snapshot.dockerd
@@ -158,6 +169,13 @@ def with_running_settings(facts: Facts) -> Written:
     if not facts.file_is_in_force:
         return facts.written
     return replace(facts.written, others_digest=gate.others_digest(facts.file.settings))
+
+
+def _our_part(settings: gate.Settings, goal: Target) -> dict[str, object]:
+    """Other keys and labels can hold secrets."""
+    part = {key: settings[key] for key in goal.keys if key in settings and key != labels.KEY}
+    ours = labels.with_our_names(labels.in_file(settings))
+    return part | {labels.KEY: ours} if ours else part
 
 
 def _written_with(facts: Facts, goal: Target) -> Written:
@@ -185,9 +203,9 @@ def _reload_is_harmless(facts: Facts) -> bool:
 
 
 def _has_new_labels(facts: Facts) -> bool:
-    engine, labels = facts.snapshot.engine, facts.file.settings.get("labels")
+    engine, listed = facts.snapshot.engine, facts.file.settings.get(labels.KEY)
     live = engine.labels if engine else ()
-    return isinstance(labels, list) and set(map(str, labels)) != set(live)
+    return isinstance(listed, list) and set(map(str, listed)) != set(live)
 
 
 def _is_only_a_warning(step: Step) -> bool:

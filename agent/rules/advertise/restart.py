@@ -2,19 +2,37 @@
 
 from dataclasses import replace
 
+from agent.allocation.assignment import is_count
+from agent.allocation.formats import RUNTIME_NAME
+from agent.config import Config
 from agent.errors import AgentError
 from agent.model.daemon_json import DaemonJson, parse
 from agent.model.plan import Facts, Refuse, RestartDockerd
-from agent.model.seen import Engine
-from agent.rules.advertise import gate, offer, pending
+from agent.model.seen import Engine, NvmlReading
+from agent.rules.advertise import gate, labels, offer, pending, withheld
 from agent.rules.doctor import options
 
 
 def gpus_await_restart(facts: Facts) -> bool:
-    snapshot = facts.snapshot
-    if snapshot.engine is None or snapshot.configured is None:
-        return False
-    return bool(offer.difference(snapshot.engine.resources, snapshot.configured, snapshot.kind))
+    """Their entries, or the labels that describe them."""
+    return bool(pending.pending_gpus(facts.snapshot) or labels.pending(facts.snapshot))
+
+
+def has_grounds(facts: Facts, config: Config) -> bool:
+    """While no GPU answers, only the operator's wish to drop one is worth a restart."""
+    if facts.reading.gpus:
+        return True
+    snapshot, known = facts.snapshot, NvmlReading(facts.silent)
+    live = snapshot.engine.resources if snapshot.engine else ()
+    dropped = set(live).difference(snapshot.configured or ())
+    if offer.counts_in(dropped, snapshot.counted) and (config.gpus.exclude or config.gpus.lease):
+        return True
+    return any(withheld.is_named(offer.split_entry(e)[1], known, config.gpus) for e in dropped)
+
+
+def labelled(facts: Facts) -> DaemonJson:
+    """The file that dockerd is restarted with."""
+    return labels.written(facts.file, labels.to_write(facts.snapshot))
 
 
 def restart_or_refusal(facts: Facts, unit: str, only_if_idle: bool) -> RestartDockerd | Refuse:
@@ -30,7 +48,9 @@ def restart_or_refusal(facts: Facts, unit: str, only_if_idle: bool) -> RestartDo
             f"dockerd was not restarted, as systemd has not loaded the edited flags of {unit}.",
             f"Drain the node and run {pending.RELOAD_THE_UNIT}. Then try again.",
         )
-    return RestartDockerd(facts.launch, facts.file, _rollback(facts), only_if_idle)
+    file = labelled(facts)
+    relabels = None if file is facts.file else facts.file
+    return RestartDockerd(facts.launch, file, _rollback(facts), only_if_idle, relabels)
 
 
 def keeps_backup(facts: Facts) -> bool:
@@ -42,30 +62,47 @@ def keeps_backup(facts: Facts) -> bool:
         resources = offer.in_file(backup.settings, str(backup.path))
     except AgentError:
         return False
-    return not offer.difference(resources, engine.resources, facts.snapshot.kind)
+    return not offer.difference(
+        resources, engine.resources, facts.snapshot.kind, facts.snapshot.counted
+    )
 
 
 def after_restart(facts: Facts) -> Facts:
     """The node as a successful restart will leave it."""
-    snapshot, setup = facts.snapshot, facts.snapshot.dockerd
+    snapshot, setup, file = facts.snapshot, facts.snapshot.dockerd, labelled(facts)
     engine = replace(
         snapshot.engine or Engine(version=""),
         resources=snapshot.configured or (),
         default_runtime=gate.default_runtime(facts.file.settings),
-        labels=tuple(facts.file.settings.get("labels") or ()),
+        labels=tuple(labels.in_file(file.settings)),
         cgroup_driver=options.cgroup_driver(setup) if setup else None,
         live_restore=False,
     )
     snapshot = replace(snapshot, engine=engine, containers=(), uses=())
-    return replace(facts, snapshot=snapshot, stopped=False, file_is_in_force=True)
+    return replace(facts, snapshot=snapshot, file=file, stopped=False, file_is_in_force=True)
 
 
 def _rollback(facts: Facts) -> DaemonJson | None:
+    snapshot, engine = facts.snapshot, facts.snapshot.engine
+    if labels.pending(snapshot) and not pending.pending_gpus(snapshot):
+        return facts.file  # the backup is from before the last restart
     backup = _restorable_backup(facts)
     if backup is None or facts.keeper:
         return None
-    in_use = gate.in_use(facts.file.settings, backup.settings, facts.snapshot.engine)
-    return backup.with_settings(in_use)
+    earlier = backup.with_settings(gate.in_use(facts.file.settings, backup.settings, engine))
+    if engine is not None and labels.to_write(snapshot) is not None:
+        ours = labels.with_our_names(engine.labels) if labels.MARK in engine.labels else ()
+        earlier = labels.written(earlier, ours)
+    listed = backup.settings.get(offer.KEY)
+    resources = list(map(str, listed)) if isinstance(listed, list) else []
+    known = (*(engine.resources if engine else ()), *(snapshot.configured or ()))
+    counts = (entry for entry in resources if is_count(offer.split_entry(entry)[1]))
+    if gate.has_replicas(resources, snapshot.counted):
+        is_registered = RUNTIME_NAME in gate.runtimes(earlier.settings)
+        return earlier.with_settings({"default-runtime": RUNTIME_NAME}) if is_registered else None
+    if gate.default_runtime(backup.settings) == RUNTIME_NAME and not set(counts).issubset(known):
+        return None  # they may be counts that the gate has since forgotten
+    return earlier
 
 
 def _restorable_backup(facts: Facts) -> DaemonJson | None:

@@ -1,11 +1,12 @@
 """The daemon's plan: the steps of `sync`, with the restraint that nobody being there calls for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent.config import Config
+from agent.model.daemon_json import DaemonJson
 from agent.model.plan import Facts, GiveUp, Refuse, Remember, Step
-from agent.rules.advertise import gate, restart
+from agent.rules.advertise import gate, labels, restart
 from agent.rules.advertise import plan as sync
 from agent.rules.advertise.target import Target, target
 
@@ -34,24 +35,29 @@ def plan_unattended(facts: Facts, config: Config, attempts: Attempts, now: float
     if writes and (obstacle := _obstacle_to_writing(facts, goal, attempts, now)):
         return sync.Plan((*steps, obstacle), goal, facts)
     changes = [*writes, *sync.reload_steps(written, config)]
-    changes += _last_step(written, goal, config, attempts)
+    changes += sync.with_last_check(_last_step(written, goal, config, attempts))
     if not all(isinstance(step, Refuse) for step in changes):
         steps.append(sync.start_check(written))
     return sync.Plan((*steps, *changes), goal, written)
 
 
 def _obstacle_to_writing(facts: Facts, goal: Target, attempts: Attempts, now: float) -> Step | None:
-    path = facts.file.path
     repeats = [
         at
         for resources, at in attempts.writes
         if resources == goal.wanted_resources and at > now - _REWRITE_WINDOW
     ]
     if attempts.gave_up or len(repeats) >= MAX_REWRITES:
-        return GiveUp(path)
-    if facts.rejected is not None and facts.rejected.raw == goal.file.raw:
+        return GiveUp(facts.file.path)
+    return _failed_before(facts, goal.file)
+
+
+def _failed_before(facts: Facts, file: DaemonJson) -> Refuse | None:
+    # A restart adds the labels, so they are in the file that failed.
+    drafts = (file.raw, restart.labelled(replace(facts, file=file)).raw)
+    if facts.rejected is not None and facts.rejected.raw in drafts:
         return Refuse(
-            f"dockerd has failed to start with this change to {path} before.",
+            f"dockerd has failed to start with this change to {file.path} before.",
             "Find the cause, then run `swarm-gpu-agent sync --restart-docker`.",
         )
     return None
@@ -67,7 +73,11 @@ def _last_step(facts: Facts, goal: Target, config: Config, attempts: Attempts) -
     is_wanted = config.advertise.restart_docker == "when-idle" and restart.gpus_await_restart(facts)
     if not is_wanted or not _looks_idle(facts) or attempts.restarted_for == goal.wanted_resources:
         return
-    if facts.written.others_digest != gate.others_digest(facts.file.settings):
+    if not restart.has_grounds(facts, config):
+        return
+    if labels.pending(facts.snapshot) and (refusal := _failed_before(facts, facts.file)):
+        yield refusal
+    elif facts.written.others_digest != gate.others_digest(facts.file.settings):
         yield Refuse(
             f"dockerd was not restarted, as {facts.file.path} may hold other changes "
             "that it has never run with.",

@@ -1,7 +1,7 @@
 """Which entries of a resource list are meant as GPUs, and what each of them names."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from agent.allocation import assignment
@@ -11,7 +11,7 @@ from agent.rules.advertise import offer
 from agent.rules.advertise.devices import devices, named_by
 from agent.rules.doctor.options import Value
 
-Form = Literal["right", "count", "short", "stale", "replica", "unknown"]
+Form = Literal["right", "count", "ungated-count", "short", "stale", "replica", "unknown"]
 
 # Such as NVIDIA-A100 or GPU0, but not GPU_MEMORY or AMD-GPU.
 _LIKELY_KIND = re.compile(r"(?!.*(mem|ram|[gm]i?b\b|slot|share|core|amd|intel)).*(nvidia|gpu|cuda)")
@@ -31,8 +31,11 @@ class Entry(NamedTuple):
 
 
 class Reader:
-    def __init__(self, snapshot: Snapshot, everything: Sequence[Value], gated: bool) -> None:
-        self._snapshot, self._gated = snapshot, gated
+    def __init__(
+        self, snapshot: Snapshot, everything: Sequence[Value], gated: bool, counted: Collection[str]
+    ) -> None:
+        """`counted` are the variables of the kinds whose counts are the gate's."""
+        self._snapshot, self._gated, self._counted = snapshot, gated, counted
         self._ids = [device.id for device in devices(snapshot.reading)]
         self._uuids = [gpu.uuid for gpu in snapshot.gpus if not gpu.mig_enabled]
         # A reboot takes MIG instances away, and whatever makes them may not have run yet.
@@ -46,7 +49,7 @@ class Reader:
     def read(self, values: Iterable[Value]) -> list[Entry]:
         pairs = ((*offer.split_entry(text), place) for text, place in values if "=" in text)
         return [
-            Entry(kind, value, *self._trace(value), place)
+            Entry(kind, value, *self._trace(kind, value), place)
             for kind, value, place in pairs
             if kind in self._kinds or self._is_surely_gpu(kind, value)
         ]
@@ -65,6 +68,7 @@ class Reader:
         return bool(
             kind == self._snapshot.kind
             or assignment.variable_for(kind) in (toolkit.swarm_resource if toolkit else ())
+            or assignment.variable_for(kind) in self._counted
             or assignment.names_device(value)
             or offer.gpu_kind([f"{kind}={value}"])
             or (
@@ -72,9 +76,11 @@ class Reader:
             )
         )
 
-    def _trace(self, value: str) -> tuple[Form, str | None]:
+    def _trace(self, kind: str, value: str) -> tuple[Form, str | None]:
         if assignment.is_count(value):
-            return "count", None
+            if assignment.variable_for(kind) not in self._counted:
+                return "count", None
+            return "right" if self._gated else "ungated-count", None
         uuid = assignment.expand(value, {*self._uuids, *self._ids})
         if uuid is None:
             is_awaited = self.awaits_instances and assignment.names_mig_device(value)

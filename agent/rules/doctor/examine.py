@@ -8,10 +8,10 @@ from agent.model.diagnosis import Diagnosis, Fault, Remedy
 from agent.model.seen import Snapshot, Source
 from agent.model.setup import DockerdSetup, Place, Toolkit
 from agent.phrases import listing
-from agent.rules.advertise import offer
+from agent.rules.advertise import labels, offer
 from agent.rules.advertise.pending import pending_restart
 from agent.rules.doctor import cdi, dockerd, keepers, order, runtime, toolkit
-from agent.rules.doctor.resources import TURN_GATE_ON, Resources
+from agent.rules.doctor.resources import SYNC_AND_RESTART, TURN_GATE_ON, Resources
 from agent.rules.verify.causes import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revokes_access
 
 
@@ -121,6 +121,8 @@ def _restart_pending(snapshot: Snapshot, setup: DockerdSetup) -> Iterator[Fault]
     if change := pending_restart(snapshot):
         message = f"dockerd's config has been changed: it {change}."
         effect, remedy = "Tasks still get the old settings.", Remedy("apply", "", needs="restart")
+        if labels.pending(snapshot):  # a restart by hand would not write them
+            remedy = SYNC_AND_RESTART
         yield Fault("restart-pending", message, effect, places, (remedy,), "warning")
 
 
@@ -144,7 +146,7 @@ def _blind_spots(snapshot: Snapshot) -> Iterator[Fault]:
         yield _blind("The toolkit's config.toml cannot be read.", "Check it, and run as root.")
     elif installed.hides_toolkit:
         cause = f"{installed.lost_at} wraps the toolkit in a way that hides which config it reads."
-        yield _blind(cause, "Run `swarm-gpu-agent doctor --try` to see what a task gets.")
+        yield _blind(cause, "Go by `swarm-gpu-agent doctor --try`, which needs no config.")
     elif installed.installed and installed.version is None:
         fix = f"Check `{installed.program} --version`."
         yield _blind("The toolkit does not tell its version.", fix)

@@ -12,11 +12,20 @@ from agent.model.seen import Snapshot
 from agent.model.setup import DockerdSetup, Place
 from agent.phrases import listing, name_gpus
 from agent.rules.advertise import blockers, offer
+from agent.rules.advertise.counted_cards import counted_variables
 from agent.rules.doctor import entries, options
 from agent.rules.doctor.dockerd import WILL_NOT_START
 from agent.rules.doctor.entries import Entry
 
 TURN_GATE_ON = Remedy("sync", "Run `swarm-gpu-agent sync`, which turns the gate on.")
+SYNC_AND_RESTART = Remedy(
+    "sync",
+    "Drain the node, as a restart stops every container. Run `swarm-gpu-agent sync "
+    "--restart-docker`.",
+)
+_APPLY_PRINTED = Remedy(
+    "sync", "Run `swarm-gpu-agent sync`, then apply what `sync --print` shows.", needs="restart"
+)
 _MOST_SPELT_OUT = 4
 _REJECTED = 'Once the toolkit reads it, a task that gets it fails to start: "unknown device".'
 _BAD_FORMS = (
@@ -25,6 +34,12 @@ _BAD_FORMS = (
         "count-not-uuid",
         "A count stands in place of UUIDs",
         "Tasks are not told which GPU is theirs, and the toolkit takes the number for an index.",
+    ),
+    (
+        "ungated-count",
+        "count-not-uuid",
+        "Only the gate can pick the GPUs for a count, and it is not dockerd's default runtime",
+        "A task gets every GPU, or the one whose index is its number.",
     ),
     ("short", "truncated-uuid", "Only the start of the UUID is there", _REJECTED),
     ("stale", "stale-uuid", "This node has no such GPU to offer", _REJECTED),
@@ -47,7 +62,8 @@ class Resources:
         # Where file and flags conflict, the flags are to go, and the file takes over what they had.
         in_effect = [*self._in_file, *self._in_flags]
         self._base = in_effect or ignored
-        self._reader = entries.Reader(snapshot, [*in_effect, *ignored], gated)
+        self._counted = counted_variables(snapshot, config, None)
+        self._reader = entries.Reader(snapshot, [*in_effect, *ignored], gated, self._counted)
         self._entries = self._reader.read(self._base)
         self.variables = entries.variables(self._entries)  # that Swarm sets, or was meant to
 
@@ -60,7 +76,8 @@ class Resources:
     def devices(self) -> list[str]:
         """Those of this node that Swarm hands out now, or will once the list is right."""
         live = self._snapshot.engine.resources if self._snapshot.engine else ()
-        return [e.device for e in self._reader.read_texts((*live, *self._mended)) if e.device]
+        named = [e.device for e in self._reader.read_texts((*live, *self._mended)) if e.device]
+        return [*named, *self._offered] if self._has_counts else named
 
     @cached_property
     def wait(self) -> str:
@@ -85,7 +102,15 @@ class Resources:
             return Remedy("edit-daemon-json", text, needs="restart")
         if setup.unparsable:
             return Remedy("repair-file", f"Run doctor again once {setup.file} parses.")
+        if self._has_counts:  # the gate must learn of them first, which is for `sync` to do
+            return SYNC_AND_RESTART if self._config.advertise.write else _APPLY_PRINTED
+        if self._wanted.undecided and list(self._mended) == [value.text for value in self._base]:
+            return Remedy("edit-daemon-json", " ".join(self._wanted.undecided), needs="restart")
         return self._make_it_list(self._mended)
+
+    @property
+    def _has_counts(self) -> bool:
+        return self._config.advertise.values == "count" or bool(self._counted)
 
     def _make_it_list(self, resources: Sequence[str]) -> Remedy:
         setup, mended = self._setup, self._reader.read_texts(resources)
@@ -99,6 +124,8 @@ class Resources:
             wanted += (
                 f" That drops the kind {listing(lost_kinds)}: see that no service reserves it."
             )
+        if self._has_new_card:
+            wanted = " ".join((wanted, *self._wanted.undecided))
         if self._in_flags and offer.KEY not in setup.settings:
             file = self._in_flags[0].place.file
             text = f"In {file}, make the --{offer.FLAG} flags list {wanted}"
@@ -118,9 +145,17 @@ class Resources:
         for values in self._lists:
             yield from self._bad_values(self._reader.read(values))
             yield from self._duplicates(self._reader.read(values))
+        if self._snapshot.engine is not None:
+            live = self._reader.read_texts(self._snapshot.engine.resources)
+            in_file = Place(self._setup.file)
+            yield from self._bad_values(
+                [entry._replace(place=in_file) for entry in live if entry.form == "ungated-count"]
+            )
         if self._setup.unparsable:
             return
         yield from self._missing()
+        yield from self._miscounted()
+        yield from self._missorted()
         is_empty = not self._reader.read((*self._in_flags, *self._in_file)) and not unparsable
         if is_empty and (self._offered or not self._snapshot.gpus_complete):
             yield self._fault(
@@ -157,8 +192,12 @@ class Resources:
     def _offered(self) -> tuple[str, ...]:
         return offer.offered(self._snapshot.reading, self._config)
 
-    @cached_property
+    @property
     def _mended(self) -> tuple[str, ...]:
+        return self._wanted.resources
+
+    @cached_property
+    def _wanted(self) -> offer.Advertisement:
         """`sync` looks after its own kinds; this clears the others of wrong GPUs, too."""
         kept: dict[object, str] = {}
         for value in self._base:
@@ -167,15 +206,24 @@ class Resources:
             if not found and not is_bare_gpu:
                 kept.setdefault(value.text, value.text)
             for entry in found:
-                if entry.device or entry.form == "unknown":
+                # A stale entry shows which kind a new card has come for.
+                is_clue = assignment.is_full_uuid(entry.value) and self._has_new_card
+                if entry.device or entry.form in ("unknown", "right") or is_clue:
                     identity = self._reader.identity(entry)
                     kept.setdefault((entry.kind, identity), f"{entry.kind}={identity}")
         kinds = [e.kind for e in self._entries if not assignment.names_mig_device(e.value)]
+        kinds = [kind for kind in kinds if kind not in self._config.gpus.kinds]
         kind = self._snapshot.kind
         if kinds and kind not in kinds and not self._config.resource_kind:
             kind = kinds[0]
         current, reading = list(kept.values()), self._snapshot.reading
-        return offer.wanted(current, kind, reading, self._config, self._setup.stopped).resources
+        return offer.wanted(
+            current, kind, reading, self._config, self._setup.stopped, counted=self._counted
+        )
+
+    @property
+    def _has_new_card(self) -> bool:
+        return not {entry.device for entry in self._entries}.issuperset(self._offered)
 
     def _unparsable(self) -> Iterator[Fault]:
         code = "unparsable-resources"
@@ -199,11 +247,13 @@ class Resources:
             if bad := [entry for entry in listed if entry.form == form]:
                 message = f"{problem}: {listing((e.text[:80] for e in bad), most=_MOST_SPELT_OUT)}."
                 fault = self._fault(code, message, effect, [entry.place for entry in bad])
-                awaits_gate = form == "replica" and self._config.gate.enabled
+                awaits_gate = form in ("replica", "ungated-count") and self._config.gate.enabled
                 yield replace(fault, remedies=(TURN_GATE_ON,)) if awaits_gate else fault
 
     def _duplicates(self, listed: Sequence[Entry]) -> Iterator[Fault]:
-        counts = Counter(self._reader.identity(e) for e in listed if e.form != "count")
+        counts = Counter(
+            self._reader.identity(e) for e in listed if not assignment.is_count(e.value)
+        )
         if repeats := [entry for entry in listed if counts[self._reader.identity(entry)] > 1]:
             names = name_gpus((e.device or e.value for e in repeats), self._snapshot.gpus)
             effect = (
@@ -235,10 +285,39 @@ class Resources:
 
     def _missing(self) -> Iterator[Fault]:
         listed = {e.device: e for each in self._lists for e in self._reader.read(each) if e.device}
-        if listed and (missing := [device for device in self._offered if device not in listed]):
+        if (
+            listed
+            and not self._counted
+            and (missing := [device for device in self._offered if device not in listed])
+        ):
             message = f"There is no entry for {name_gpus(missing, self._snapshot.gpus)}."
             place = next(iter(listed.values())).place
             fault = self._fault("missing-gpu", message, "No task is given it.", [place])
+            yield replace(fault, severity="warning")
+
+    def _miscounted(self) -> Iterator[Fault]:
+        now = offer.counts_in((value.text for value in self._base), self._counted)
+        right = offer.counts_in(self._mended, self._counted)
+        if self._gated and now and right and sorted(now) != sorted(right):
+            message = f"The GPUs here make {listing(right)}, but the list has {listing(now)}."
+            effect = "A GPU stays unused, or the gate refuses a task that Swarm has admitted."
+            fault = self._fault("missing-gpu", message, effect, [self._base[0].place])
+            yield replace(fault, severity="warning")
+
+    def _missorted(self) -> Iterator[Fault]:
+        kinds = {e.device: e.kind for e in self._reader.read_texts(self._mended) if e.device}
+        rules = self._config.gpus.kinds
+        moved = [
+            entry
+            for entry in self._entries
+            if kinds.get(entry.device or "", entry.kind) != entry.kind
+            if entry.kind in rules or kinds[entry.device or ""] in rules
+        ]
+        if moved:
+            names = name_gpus((entry.device or "" for entry in moved), self._snapshot.gpus)
+            message = f"There is no entry for {names} under the kind that gpus.kinds gives."
+            effect = "A service that reserves that kind stays pending, or gets another model."
+            fault = self._fault("missing-gpu", message, effect, [entry.place for entry in moved])
             yield replace(fault, severity="warning")
 
     def _fault(self, code: str, message: str, effect: str, places: Sequence[Place]) -> Fault:

@@ -8,6 +8,7 @@ from typing import Any
 from agent.config import Config
 from agent.model.seen import Container, Snapshot
 from agent.rules.advertise import blockers, offer
+from agent.rules.advertise.labels import with_our_names
 from agent.rules.doctor import options
 from agent.rules.respond.policy import OPT_OUT_LABEL
 from agent.rules.verify.exempt import matching_labels
@@ -35,7 +36,7 @@ def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
 
     if snapshot.containers is None or snapshot.engine is None:
         return snapshot
-    engine = replace(snapshot.engine, labels=())
+    engine = replace(snapshot.engine, labels=with_our_names(snapshot.engine.labels))
     return replace(snapshot, containers=tuple(map(bare, snapshot.containers)), engine=engine)
 
 

@@ -24,7 +24,7 @@ CASES = {
     "short": ([f"gpu={B[:12]}", "x=1", f"gpu={A[:12]}"], [f"gpu={B}", "x=1", f"gpu={A}"]),
     "stale": ([f"gpu={GONE}", f"gpu={B}", "x=1"], [f"gpu={B}", f"gpu={A}", "x=1"]),
     "repeated": ([f"gpu={A}", f"gpu={A.upper()}"], [f"gpu={A}", f"gpu={B}"]),
-    "held by another kind": ([f"t4={A}"], [f"t4={A}", f"gpu={B}"]),
+    "its like is under another kind": ([f"h={A}"], [f"h={A}", f"h={B}"]),
     "under two kinds": ([f"gpu={A}", f"t4={A}"], [f"gpu={A}", f"gpu={B}", f"t4={A}"]),
     "a count, with no GPU left for it": (
         ["gpu=2", f"t4={A}", f"t4={B}"],

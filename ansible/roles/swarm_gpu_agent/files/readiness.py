@@ -12,6 +12,7 @@ import time
 from typing import Any
 
 UNIT = "swarm-gpu-agent.service"
+ONLY_LOST_GPUS = re.compile(r"(GPU \d+ did not answer: [^.]*\. ?)+")
 
 
 def findings(command: str, verb: str) -> list[dict[str, Any]]:
@@ -21,12 +22,18 @@ def findings(command: str, verb: str) -> list[dict[str, Any]]:
     return list(json.loads(result.stdout)["findings"])
 
 
-def daemon_trouble(metrics: str) -> str | None:
+def daemon_trouble(metrics: str, has_lost_gpu: bool = False) -> str | None:
     """The daemon's own view counts too, as its unit confines it and not a command."""
     samples = dict(re.findall(r"^swarm_gpu_agent_(\S+) (\S+)$", metrics, re.MULTILINE))
     if "last_good_sweep_timestamp_seconds" not in samples:
         return "Another program answers on the address for metrics."
-    blind = any(float(n) for name, n in samples.items() if 'code="evidence-missing"' in name)
+
+    def open_findings(code: str) -> float:
+        return sum(float(n) for name, n in samples.items() if f'code="{code}"' in name)
+
+    blind = open_findings("evidence-missing")
+    if has_lost_gpu and blind == 1 and open_findings("gpu-fault"):
+        return None  # it sees that GPU as the command does, and lacks nothing else
     has_swept = float(samples["last_good_sweep_timestamp_seconds"]) or float(
         samples.get("paused", 0)
     )
@@ -35,14 +42,16 @@ def daemon_trouble(metrics: str) -> str | None:
     return None
 
 
-def metrics_trouble(listen: str) -> str | None:
+def metrics_trouble(listen: str, has_lost_gpu: bool) -> str | None:
     host, colon, port = listen.rpartition(":")
     if not colon:  # off
         return None
     connection = http.client.HTTPConnection(host.strip("[]") or "127.0.0.1", int(port), timeout=5)
     try:
         connection.request("GET", "/metrics")
-        return daemon_trouble(connection.getresponse().read().decode(errors="replace"))
+        return daemon_trouble(
+            connection.getresponse().read().decode(errors="replace"), has_lost_gpu
+        )
     except (OSError, http.client.HTTPException) as error:
         return f"No metrics are served on {listen}: {error}. See `journalctl -u {UNIT}`."
     finally:
@@ -53,7 +62,16 @@ def trouble(command: str, listen: str) -> str | None:
     if subprocess.run(["systemctl", "is-active", "--quiet", UNIT]).returncode:
         return f"{UNIT} is not running. See `journalctl -u {UNIT}`."
     missing = [f for f in findings(command, "status") if f["code"] == "evidence-missing"]
-    return " ".join(f"{f['message']} {f['fix']}" for f in missing) or metrics_trouble(listen)
+    if missing and not lacks_only_withheld_gpus(command, missing):
+        return " ".join(f"{f['message']} {f['fix']}" for f in missing)
+    return metrics_trouble(listen, has_lost_gpu=bool(missing))
+
+
+def lacks_only_withheld_gpus(command: str, missing: list[dict[str, Any]]) -> bool:
+    """`sync` exits 3 for a lost GPU, unless the config keeps it from Swarm."""
+    if not all(ONLY_LOST_GPUS.fullmatch(finding["message"]) for finding in missing):
+        return False
+    return subprocess.run([command, "sync", "--dry-run"], capture_output=True).returncode in (0, 1)
 
 
 def main() -> None:

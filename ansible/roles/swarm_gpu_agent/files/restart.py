@@ -5,15 +5,20 @@ restart COMMAND SECONDS tasks|all  has the agent restart dockerd, once those con
 """
 
 import json
+import re
 import subprocess
 import sys
 import time
 from typing import Any
 
+# They hide no container, and the rollout gets this far only if the config keeps them from Swarm.
+ONLY_LOST_GPUS = re.compile(r"(GPU \d+ did not answer: [^.]*\. ?)+")
+
 
 def obstacle(status: dict[str, Any]) -> str:
     """Empty if every container is a task without GPU work, which Swarm can move."""
-    if any(finding["code"] == "evidence-missing" for finding in status["findings"]):
+    missing = [f["message"] for f in status["findings"] if f["code"] == "evidence-missing"]
+    if not all(map(ONLY_LOST_GPUS.fullmatch, missing)):
         return "dockerd must restart, but the agent cannot tell what runs there."
     containers = status["containers"]
     kinds = {

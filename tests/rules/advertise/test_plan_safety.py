@@ -1,0 +1,88 @@
+"""Plans for a GPU that is lost, and for counts, which must never be without the gate."""
+
+from dataclasses import replace
+
+import pytest
+
+from agent.allocation.formats import RUNTIME_NAME
+from agent.errors import AgentError
+from agent.model import plan as steps
+from agent.model.seen import Gap, NvmlReading
+from agent.rules.advertise.plan import plan_sync, stub_for
+from agent.rules.install.removal import plan_gate_removal
+from tests.rules.advertise.test_plan import GATED, ON, facts, names
+from tests.scenes import ADVERTISED, GONE, GPUS, VARIABLE, C, D, config
+
+COUNT = ON | {"advertise": {"values": "count"}}
+FOUR = ("NVIDIA-GPU=4",)
+OURS = {"counted": (VARIABLE,)}
+LOST = NvmlReading(GPUS[:3], lost=(3,), gap=Gap("nvml", "GPU 3 did not answer: lost.", ""))
+AND_MORE = replace(LOST, gap=Gap("nvml", f"GPU 2 did not answer: No. {LOST.gap.cause}", ""))
+
+
+def step(plan, kind):
+    return next(each for each in plan.steps if isinstance(each, kind))
+
+
+@pytest.mark.parametrize(
+    ("reading", "silent", "excluded", "left", "knows_enough"),
+    [
+        (LOST, GPUS[3:], D, ADVERTISED[:3], True),
+        (LOST, (), D, ADVERTISED[:3], True),
+        (LOST, (), GONE, ADVERTISED, False),
+        (LOST, GPUS[3:], C, (*ADVERTISED[:2], ADVERTISED[3]), False),
+        (AND_MORE, GPUS[3:], D, ADVERTISED[:3], False),
+        (NvmlReading(), (), D, ADVERTISED[:3], False),
+    ],
+)
+def test_an_exclusion_is_applied_whatever_nvml_says(reading, silent, excluded, left, knows_enough):
+    node = facts(reading=reading, silent=silent)
+    plan = plan_sync(node, config(gpus={"exclude": [excluded]}), may_restart=True)
+    assert (plan.result.snapshot.engine.resources, plan.target.knows_enough) == (left, knows_enough)
+
+
+def test_a_rule_whose_kind_differs_from_the_nodes_only_in_case_is_refused():
+    node = facts(reading=NvmlReading((replace(GPUS[0], name="L4"), *GPUS[1:]), complete=True))
+    with pytest.raises(AgentError, match="differ only in case"):
+        plan_sync(node, config(gpus={"kinds": {"nvidia-gpu": {"model": "L4"}}}))
+
+
+def test_the_gate_knows_of_counts_before_they_are_written():
+    plan = plan_sync(facts(), config(**COUNT))
+    assert names(plan) == "WriteStub WriteDaemonJson ReloadDockerd"
+    assert step(plan, steps.WriteStub).stub.counted == (VARIABLE,)
+    written = step(plan, steps.WriteDaemonJson).after.settings
+    assert (written["default-runtime"], plan.target.resources) == (RUNTIME_NAME, FOUR)
+
+
+def test_no_count_is_written_where_the_gate_cannot_go():
+    plan = plan_sync(facts(stub_obstacle=steps.Refuse("No.", "")), config(**COUNT))
+    assert names(plan).startswith("Refuse")
+
+
+def test_the_gate_stays_until_dockerd_has_dropped_the_counts():
+    node = facts(FOUR, keys=GATED, seen=OURS)
+    waiting = plan_sync(node, config()).result
+    assert waiting.file.settings["default-runtime"] == RUNTIME_NAME
+    assert stub_for(waiting, config()).counted == (VARIABLE,)
+    plan = plan_sync(waiting, config(), may_restart=True)
+    assert names(plan) == "RestartDockerd WriteStub WriteDaemonJson ReloadDockerd"
+    assert step(plan, steps.WriteStub).stub.counted == ()
+
+
+@pytest.mark.parametrize(
+    ("listed", "live", "is_refused"),
+    [(FOUR, FOUR, True), (ADVERTISED, FOUR, True), ((*ADVERTISED, "VRAM=320"), None, False)],
+)
+def test_uninstall_waits_for_the_counts_to_go(listed, live, is_refused):
+    node = facts(listed, live, GATED, OURS, reading=NvmlReading())
+    assert isinstance(plan_gate_removal(node, config(), False)[0][0], steps.Refuse) is is_refused
+
+
+def test_a_rollback_never_leaves_counts_without_the_gate():
+    counted = facts(FOUR, keys=GATED).file
+    taken_out = facts(ADVERTISED, FOUR, GATED | {"default-runtime": "nvidia"}, OURS, backup=counted)
+    rollback = step(plan_sync(taken_out, config(), True), steps.RestartDockerd).rollback
+    assert rollback.settings == counted.settings
+    forgotten = facts(live=(), keys=GATED | {"default-runtime": "nvidia"}, backup=counted)
+    assert step(plan_sync(forgotten, config(), True), steps.RestartDockerd).rollback is None
