@@ -30,9 +30,6 @@ class Attempt:
     failure: FailedStart | None
 
 
-_without_values = without_secrets
-
-
 def read_record(record: Path, status: str) -> dict[str, Any] | None:
     """What `docker inspect` would give. That waits for as long as the runtime is at work on it."""
     try:
