@@ -1,5 +1,8 @@
 """A simulated swarm under the real rules of `cluster status` and `cluster why`."""
 
+import contextlib
+import io
+import textwrap
 import time
 import uuid
 from dataclasses import replace
@@ -42,7 +45,10 @@ def show_swarm() -> None:
     click.echo("\n$ swarm-gpu-agent cluster status")
     show(cluster_blocks(cluster_document(seen), WIDTH))
     click.echo(f"\n$ swarm-gpu-agent cluster why {_WAITING.name}")
-    print_why(why_document(_WAITING, swarm, seen.waiting[0].explanation))
+    with contextlib.redirect_stdout(io.StringIO()) as told:  # it leaves folding to the terminal
+        print_why(why_document(_WAITING, swarm, seen.waiting[0].explanation))
+    for line in told.getvalue().splitlines():
+        click.echo(textwrap.fill(line, WIDTH, break_on_hyphens=False))
 
 
 def _swarm(now: float) -> Swarm:
