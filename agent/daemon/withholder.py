@@ -41,7 +41,7 @@ class Withholder:
         is_busy = self._thread is not None and self._thread.is_alive()
         if is_busy or snapshot.engine is None or snapshot.pause is not None:
             return
-        is_news = self._take_in(assessment, config)
+        is_news = self._weigh_image(assessment, config)
         rest = min(config.verify.resync, _LONGEST_REST)
         if not is_news and time.monotonic() - self._started_at < rest:
             return
@@ -63,7 +63,7 @@ class Withholder:
             self._thread = threading.Thread(target=run_round, name="withhold", daemon=True)
             self._thread.start()
 
-    def _take_in(self, assessment: Assessment, config: Config) -> bool:
+    def _weigh_image(self, assessment: Assessment, config: Config) -> bool:
         """Whether the image has just become wanted. It should be here before the leader acts."""
         before = self._wanted_image
         if config.cluster.token_file is not None:

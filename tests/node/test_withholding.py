@@ -2,11 +2,15 @@
 
 import json
 
+import docker
 import pytest
 
+from agent.host.placeholders import add as add_placeholder
+from agent.model.withholding import AddPlaceholder
 from tests.rig.agent import UNIT, Agent, swarm_with_agent
 from tests.rig.cluster import form_cluster
 from tests.rig.driver import GPU_IS_LOST, make_gpus
+from tests.rig.engine import KIND
 from tests.rig.wait import wait_for
 
 TOKEN = "/etc/swarm-gpu-agent/token"
@@ -119,6 +123,14 @@ def what_a_node_leaves_behind_is_removed(leader, agent):
     assert placeholders(manager) == []
 
 
+def add_a_placeholder_before_its_image(node):
+    """Swarm rejects it, and would leave it so for its whole restart delay."""
+    node_id, name = node.docker("info", "--format={{.Swarm.NodeID}}"), "gpu-withheld-early"
+    with docker.APIClient(f"unix://{node.path('/run/docker.sock')}", "auto") as api:
+        add_placeholder(api, AddPlaceholder(name, node_id, node.name, KIND, ""))
+    wait_for_states(node, [name], ["Rejected", "Rejected"])
+
+
 @pytest.mark.parametrize("old", [False, True], ids=["26", "20.10"])
 def test_a_placeholder_outlasts_restarts_and_blindness_but_not_its_key(boot, old):
     node = boot(old=old)
@@ -127,7 +139,10 @@ def test_a_placeholder_outlasts_restarts_and_blindness_but_not_its_key(boot, old
     node.create_service("train")
     (train,) = node.tasks("train")
     (spare,) = set(node.driver.devices()) - node.reachable(train)
+    agent.stop()
     agent.run("cordon", spare)
+    add_a_placeholder_before_its_image(node)
+    agent.start()
     first = wait_until_withheld(node)
     assert (node.tasks("train"), agent.codes()) == ([train], [])
 
@@ -164,11 +179,12 @@ def take_away_nvidia(node):
 
 def test_managers_with_no_gpu_install_quietly_and_take_over_from_each_other(boot):
     first, second, worker = boot(gpus=0), boot(gpus=0), boot()
-    worker.advertise()
+    worker.advertise([2])
     for node in (first, second):
         take_away_nvidia(node)
     form_cluster([first, second], [worker])
-    agent, follower, leader = start_agent(worker), Agent(second), start_agent(first)
+    agent = start_agent(worker, advertise={"values": "count"})
+    follower, leader = Agent(second), start_agent(first)
     daemon_json = second.read(second.daemon_json)
     follower.configure(**settings(second))
     assert "This node has no GPU" in follower.run("install").stdout
