@@ -1,0 +1,42 @@
+"""A count, from a real Swarm through the gate to the devices that a task can open."""
+
+from agent.allocation.formats import dump_inventory
+from agent.host.gate import render_retired_stub
+from agent.host.installation import PACKAGE
+from agent.rules.advertise.inventory import inventory
+from tests.gate.test_runtime import Runtime, visible
+from tests.node.test_gate import BRIDGED, INVENTORY, STUB, gate_on, reach, refusal
+from tests.node.test_upgrade import FIRST_RELEASE
+from tests.rig.agent import Agent
+from tests.rig.product import earlier_wheel
+from tests.rules.advertise.test_counted_cards import seen, settings
+from tests.scenes import VARIABLE, A, B
+
+
+def test_the_gate_picks_and_no_count_gets_past_it(boot):
+    node = boot(4)
+    node.driver.set_topology(BRIDGED)
+    agent = gate_on(Agent(node), "--restart-docker", advertise={"values": "count"})
+    node.init_swarm()
+    node.create_service("pairs", replicas=2, gpus=2)
+    tasks = node.tasks("pairs")
+    assert [node.assigned(task) for task in tasks] == [["2"], ["2"]]
+    assert sorted(reach(node, task) for task in tasks) == [[0, 3], [1, 2]]
+    assert agent.codes() == []
+    assert "A trial passed" in agent.run("doctor", "--try").stdout
+
+    node.run("rm", INVENTORY)
+    assert "no inventory" in refusal(node, f"-e{VARIABLE}=1")
+    node.write(STUB, render_retired_stub(("/usr/bin/nvidia-container-runtime",), (VARIABLE,)))
+    assert "uninstalled" in refusal(node, f"-e{VARIABLE}=1")
+    assert node.docker("run", "--rm", "-eDOCKER_RESOURCE_VRAM=80", "plain", "echo", "up") == "up"
+
+
+def test_the_first_releases_gate_does_no_harm_with_todays_inventory(tmp_path):
+    runtime = Runtime(tmp_path)
+    runtime.install(counted=(VARIABLE,))
+    stub, wheel = runtime.stub.read_text(), earlier_wheel(FIRST_RELEASE)
+    runtime.stub.write_text(stub.replace(f'append("{PACKAGE.parent}")', f'append("{wheel}")'))
+    runtime.inventory.write_bytes(dump_inventory(inventory(seen(), settings())))
+    assert "no inventory" in runtime.create(f"{VARIABLE}=1", name="count")
+    assert [visible(runtime.create(f"{VARIABLE}={A}", name=name)) for name in "xy"] == [A, B]
