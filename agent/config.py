@@ -75,7 +75,8 @@ def split_address(listen: str) -> tuple[str, int]:
     host, colon, port = listen.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and 0 < int(port) < 2**16):
         raise ValueError(f"{listen!r} is not HOST:PORT, such as 127.0.0.1:29835; or write off")
-    return host.strip("[]") or "0.0.0.0", int(port)
+    host = host.strip("[]")
+    return "0.0.0.0" if host in ("", "*") else host, int(port)
 
 
 def _is_host(host: str) -> bool:

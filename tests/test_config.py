@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agent.config import Config
+from agent.config import Config, split_address
 from agent.config_file import load_config, parse_config
 from agent.durations import format_duration, parse_duration
 from agent.errors import ConfigError
@@ -150,3 +150,8 @@ def test_what_is_no_duration(text):
 
 def test_durations_print_in_two_units():
     assert [format_duration(n) for n in (0, 0.25, 45, 5401)] == ["0s", "250ms", "45s", "1h30m"]
+
+
+def test_a_star_listens_on_every_address():
+    listen = parse_config("metrics: {listen: '*:29835'}", "config").metrics.listen
+    assert split_address(listen) == ("0.0.0.0", 29835)

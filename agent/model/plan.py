@@ -153,6 +153,7 @@ class Facts:
     written: Written = field(default_factory=Written)
     stub_exists: bool = False
     stub_is_current: bool = False
+    stub_is_retired: bool = False
     stub_obstacle: Refuse | None = None  # why none can be made
     inventory: Inventory | None = None  # as the gate reads it now
     silent: tuple[Gpu, ...] = ()  # seen in this boot, and missing from an incomplete reading

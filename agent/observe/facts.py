@@ -7,7 +7,7 @@ from pathlib import Path
 from agent.config import Config
 from agent.errors import AgentError, DockerStoppedError, NoAnswerError
 from agent.host import daemon_json, files
-from agent.host.gate import counted_by_stub, read_inventory
+from agent.host.gate import counted_by_stub, holds, read_inventory, render_retired_stub
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
 from agent.model.daemon_json import DaemonJson
@@ -62,7 +62,12 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
     )
     try:
         stub = stub_for(facts, config)
-        return replace(facts, stub_is_current=machine.has_stub(stub))
+        retired = render_retired_stub(stub.next_runtime, stub.counted).encode()
+        return replace(
+            facts,
+            stub_is_current=machine.has_stub(stub),
+            stub_is_retired=holds(config.gate.path, retired),
+        )
     except AgentError as error:
         return replace(facts, stub_obstacle=Refuse(error.cause, error.fix))
 

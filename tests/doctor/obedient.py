@@ -9,7 +9,14 @@ from tests.rig.toolkit import HOME
 
 NIXOS_SOURCES = "/etc/nixos"  # where the test's `nixos-rebuild` finds the files to build
 COPY = "/root/copy.toml"
-COMMANDS = ("systemctl", "nvidia-ctk", "snap set", "nixos-rebuild", "chattr")
+COMMANDS = (
+    "systemctl",
+    "nvidia-ctk",
+    "snap set",
+    "nixos-rebuild",
+    "chattr",
+    "swarm-gpu-agent sync",
+)
 
 
 def follow(node, text):

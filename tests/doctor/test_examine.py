@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from agent.model.seen import Gap, Gpu, Mig
-from agent.model.setup import CdiSpecs
+from agent.model.setup import CdiSpecs, UnitState
 from tests.doctor.cases import ON_PAPER
 from tests.doctor.paper_node import HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
 from tests.scenes import GONE, VARIABLE, A, B
@@ -261,3 +261,28 @@ def test_a_mode_that_the_program_fixes_is_not_set_in_the_config(tmp_path):
     fixed = {"mode": "legacy", "mode_fixed_by": "/opt/nvidia-container-runtime.legacy.real"}
     (step,) = PaperNode(tmp_path, driver="systemd", toolkit=fixed).examine().steps
     assert (step.edits, "run /opt/nvidia-container-runtime in its place" in step.text) == ((), True)
+
+
+@pytest.mark.parametrize(("changes", "is_told"), [({KEY: []}, True), ({KEY: ["x"]}, False)])
+def test_a_failed_dockerd_is_told_unless_a_fault_explains_it(tmp_path, changes, is_told):
+    node = PaperNode(tmp_path, settings(changes))
+    setup = replace(node.snapshot().dockerd, stopped=True, unit=UnitState(has_failed=True))
+    faults = node.examine(dockerd=setup, engine=None).faults
+    assert any("dockerd has failed" in fault.message for fault in faults) is is_told
+
+
+@pytest.mark.parametrize(
+    ("arguments", "command"),
+    [
+        (listing(A), "`swarm-gpu-agent sync --restart-docker`"),
+        (
+            {
+                "settings": settings(without=[KEY]),
+                "flags": f"--node-generic-resource NVIDIA-GPU={A}",
+            },
+            "`systemctl restart docker`",
+        ),
+    ],
+)
+def test_the_restart_is_left_to_sync_where_it_would_do_it(tmp_path, arguments, command):
+    assert command in PaperNode(tmp_path, **arguments).examine().steps[-1].text

@@ -45,6 +45,7 @@ def test_switching_both_ways_with_tasks_running(boot):
     for task in each_has_its_own_gpu(node, "a", "b", "c"):
         assert node.reachable(task) == set(node.assigned(task))
     agent.run("uninstall")
+    assert "write the gate" not in agent.run("sync").stdout
 
 
 def test_an_election_and_a_node_update_evict_nobody(boot):

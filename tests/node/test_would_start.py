@@ -67,6 +67,8 @@ RISKY = {
         ({"log-drivers": "local"}, []),
         ({"debug": "true"}, []),
         ({"debug": False}, ["-D"]),
+        ({"registry-mirrors": ["mirror.example"]}, []),
+        ({"registry-mirrors": ["HTTPS://mirror.example"]}, []),
         ({"proxies": {"no-proxy": "example.org"}}, []),
     ],
     "cgroups": [

@@ -103,6 +103,10 @@ def late_objections(settings: Settings, flags: Flags, release: int | None) -> It
         yield "bridge and bip are both set, and exclude each other"
     if str(_option(settings, flags, "log-level")).lower() not in _LOG_LEVELS:
         yield "log-level is none of debug, info, warn, error and fatal"
+    listed = settings.get("registry-mirrors")
+    mirrors = (*(listed if isinstance(listed, list) else ()), *flags.get("registry-mirror", ()))
+    if not all(str(mirror).lower().startswith(("http://", "https://")) for mirror in mirrors):
+        yield "An entry of registry-mirrors starts with neither https:// nor http://"
 
 
 def cgroup_driver(settings: Settings, flags: Flags) -> str | None:

@@ -78,6 +78,11 @@ def plan_sync(facts: Facts, config: Config, may_restart: bool = False) -> Plan:
     sequel = plan_sync(replace(restarted, stub_is_current=is_current), config)
     steps += [step for step in sequel.steps if not _is_only_a_warning(step)]
     notes = goal.notes if sequel.target.file is goal.file else sequel.target.notes
+    if written.written.others_digest != gate.others_digest(written.file.settings):
+        notes += (
+            f"{facts.file.path} may hold others' changes that dockerd has never run with. The "
+            "restart applies them too, and a rollback does not undo them.",
+        )
     return Plan(tuple(steps), replace(goal, notes=notes), sequel.result)
 
 
@@ -85,6 +90,8 @@ def stub_steps(facts: Facts, goal: Target, config: Config) -> Iterator[Step]:
     """Turned off, the gate still serves the containers that were made under it."""
     enabled = config.gate.enabled
     if facts.stub_is_current or not (enabled or RUNTIME_NAME in gate.runtimes(goal.file.settings)):
+        return
+    if facts.stub_is_retired and not enabled:  # `uninstall` left one that needs no Python
         return
     if facts.stub_obstacle is None:
         yield WriteStub(stub_for(facts, config), required=enabled)

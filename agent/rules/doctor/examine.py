@@ -33,7 +33,8 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
         notes.append(f"dockerd {state}, so only its next start was judged.")
     if setup is not None and setup.unit.is_edited:
         notes.append(f"systemd has not loaded the edited flags of {setup.unit.name}.")
-    if setup is not None and setup.unit.has_failed and not found:
+    is_explained = any(map(order.stops_dockerd, found))
+    if setup is not None and setup.unit.has_failed and not is_explained:
         journal = f"`journalctl -u {setup.unit.name}`"
         fix = f"Run {order.start_command(setup)}. If it fails again, see {journal}."
         found.append(_blind("dockerd has failed, and not for a reason that doctor knows.", fix))

@@ -6,6 +6,7 @@ from typing import get_args
 
 from agent.model.diagnosis import Fault, Remedy, RemedyKind
 from agent.model.setup import SNAP_UNIT, DockerdSetup
+from agent.rules.advertise import offer
 from agent.rules.advertise.pending import RELOAD_THE_UNIT
 
 _ORDER: tuple[RemedyKind, ...] = get_args(RemedyKind)
@@ -22,9 +23,13 @@ def merged(faults: Iterable[Fault]) -> list[Fault]:
     return sorted(map(_merge, by_code.values()), key=_first_step)
 
 
+def stops_dockerd(fault: Fault) -> bool:
+    return fault.stops_dockerd or fault.code in _FATAL_IN_A_SWARM
+
+
 def held_back(faults: list[Fault]) -> list[Fault]:
     """`--fix` writes no daemon.json that dockerd would not start with, nor what depends on it."""
-    fatal = (f for f in faults if f.stops_dockerd or f.code in _FATAL_IN_A_SWARM)
+    fatal = filter(stops_dockerd, faults)
     needs_a_person = any(not remedy.is_automatic for fault in fatal for remedy in fault.remedies)
     ready = {r.kind for fault in faults for r in fault.remedies if r.is_automatic}
     if not needs_a_person or "edit-daemon-json" not in ready:
@@ -42,7 +47,7 @@ def steps(faults: Sequence[Fault], setup: DockerdSetup, has_tasks: bool) -> tupl
     kinds = {remedy.kind for remedy in remedies}
     planned = [remedy for remedy in remedies if remedy.kind != "apply"]
     if any(remedy.needs for remedy in remedies):
-        planned.append(_apply(remedies, setup))
+        planned.append(_apply(remedies, setup, _sync_would_restart(faults, setup)))
     if has_tasks and kinds.intersection(_FOR_NEW_CONTAINERS):
         text = (
             "Running tasks keep what they have. When their jobs allow, replace those that "
@@ -57,7 +62,19 @@ def start_command(setup: DockerdSetup) -> str:
     return f"`systemctl reset-failed {unit}; systemctl start {unit}`"
 
 
-def _apply(remedies: Sequence[Remedy], setup: DockerdSetup) -> Remedy:
+def _sync_would_restart(faults: Sequence[Fault], setup: DockerdSetup) -> bool:
+    """It checks the file first, and rolls back. But it restarts only for `restart-pending`."""
+    if setup.keeper or offer.FLAG in setup.flags:
+        return False
+    return all(
+        fault.code == "restart-pending" or any(edit.path == (offer.KEY,) for edit in remedy.edits)
+        for fault in faults
+        for remedy in fault.remedies
+        if remedy.needs == "restart"
+    )
+
+
+def _apply(remedies: Sequence[Remedy], setup: DockerdSetup, by_sync: bool) -> Remedy:
     unit = setup.unit.name.removesuffix(".service")
     edits_unit = setup.unit.is_edited or any(r.kind == "edit-flags" for r in remedies)
     first = f"{RELOAD_THE_UNIT}, and then " if edits_unit else ""
@@ -73,7 +90,10 @@ def _apply(remedies: Sequence[Remedy], setup: DockerdSetup) -> Remedy:
         verb = "kill --kill-who=main --signal=HUP" if setup.unit.name == SNAP_UNIT else "reload"
         return Remedy("apply", f"Run `systemctl {verb} {unit}`.", needs="reload")
     text = f"Drain the node, as a restart stops every container. Run {first}"
-    return Remedy("apply", f"{text}`systemctl restart {unit}`.", needs="restart")
+    command = "swarm-gpu-agent sync --restart-docker"
+    if edits_unit or not by_sync:
+        command = f"systemctl restart {unit}"
+    return Remedy("apply", f"{text}`{command}`.", needs="restart")
 
 
 def _merge(alike: list[Fault]) -> Fault:

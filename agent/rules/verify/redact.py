@@ -1,5 +1,6 @@
 """What may leave the node in a snapshot."""
 
+import glob
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ from agent.rules.advertise import blockers, offer
 from agent.rules.advertise.labels import with_our_names
 from agent.rules.doctor import options
 from agent.rules.respond.policy import OPT_OUT_LABEL
+from agent.rules.usage import holders, idle
 from agent.rules.verify.exempt import matching_labels
 
 _OPEN_KEYS = (blockers.FIREWALL_BACKEND, "iptables")
@@ -24,7 +26,8 @@ _LEFT_OUT = "..."
 def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
     """Labels and variables can hold secrets, so only those that the rules read are kept."""
     patterns = [rule.label for rule in config.verify.exempt if rule.label]
-    patterns.append(f"{OPT_OUT_LABEL}=*")
+    read = (OPT_OUT_LABEL, idle.OPT_OUT_LABEL, config.usage.owner_label, *holders.STACK_LABELS)
+    patterns += [f"{glob.escape(label)}=*" for label in read]
 
     def bare(container: Container) -> Container:
         labels = {

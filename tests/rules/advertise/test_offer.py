@@ -116,6 +116,8 @@ def test_no_kind_loses_a_gpu_that_is_there(pairs, reading):
         ({offer.KEY: ["x"]}, {}, "not KIND=value"),
         ({"firewall-backend": "nftables"}, {}, "Swarm mode refuses"),
         ({"runtimes": {"a": {"path": "a", "runtimeType": "a.b"}}}, {}, "both path and"),
+        ({"registry-mirrors": ["mirror.example"]}, {}, "neither https://"),
+        ({"registry-mirrors": ["https://mirror.example"]}, {}, None),
         ({"log-driver": "local", "exec-opts": [], "features": {}}, {}, None),
     ],
 )

@@ -86,3 +86,23 @@ def test_a_rollback_never_leaves_counts_without_the_gate():
     assert rollback.settings == counted.settings
     forgotten = facts(live=(), keys=GATED | {"default-runtime": "nvidia"}, backup=counted)
     assert step(plan_sync(forgotten, config(), True), steps.RestartDockerd).rollback is None
+
+
+def test_a_restart_warns_of_others_changes():
+    def notes(**fields):
+        return " ".join(plan_sync(facts((), **fields), config(), may_restart=True).target.notes)
+
+    assert "a rollback does not undo them" in notes(file_is_in_force=False)
+    assert notes() == ""
+
+
+def test_malformed_labels_are_left_for_dockerds_check():
+    plan = plan_sync(facts((), keys={"labels": 5}), config(), may_restart=True)
+    assert step(plan, steps.CheckStart).file.settings["labels"] == 5
+
+
+def test_a_retired_stub_stays_until_the_gate_is_turned_on():
+    keys = GATED | {"default-runtime": "nvidia"}
+    node = facts(keys=keys, stub_is_current=False, stub_is_retired=True)
+    assert names(plan_sync(node, config())) == ""
+    assert names(plan_sync(node, config(**ON))).startswith("WriteStub")

@@ -46,7 +46,7 @@ def metrics_trouble(listen: str, has_lost_gpu: bool) -> str | None:
     host, colon, port = listen.rpartition(":")
     if not colon:  # off
         return None
-    connection = http.client.HTTPConnection(host.strip("[]") or "127.0.0.1", int(port), timeout=5)
+    connection = http.client.HTTPConnection(host.strip("[]*") or "127.0.0.1", int(port), timeout=5)
     try:
         connection.request("GET", "/metrics")
         return daemon_trouble(
