@@ -176,7 +176,13 @@ def _nothing_waits(service: Service, tasks: Sequence[Task], search: Search) -> E
         return Explanation("running", "Nothing waits: its tasks have run to their end.")
     # A global service gets no task at all for a node that is ruled out or away.
     obstacle = why_impossible(service.needs, search.swarm.nodes) or why_no_room(search)
-    return obstacle or Explanation(None, "Swarm has made no task for it yet.", _ASK_AGAIN)
+    if obstacle:
+        return obstacle
+    if tasks:
+        message = "Its tasks were shut down, and Swarm has started no others."
+        fix = f"See its restart policy, or run `docker service update --force {service.name}`."
+        return Explanation(None, message, fix)
+    return Explanation(None, "Swarm has made no task for it yet.", _ASK_AGAIN)
 
 
 def _node_name(task: Task, swarm: Swarm) -> str:

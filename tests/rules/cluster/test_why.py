@@ -214,6 +214,10 @@ CASES = {
         (wait(A, of={"update_state": "updating"}, task={"outdated": True}), "yet to reach it"),
         (wait(A, task={"error": ""}), "Swarm says: nothing."),
         (swarm(A, TRAIN), "no task for it yet"),
+        (
+            swarm(A, TRAIN, failed("", "shutdown")),
+            "were shut down, and Swarm has started no others",
+        ),
     ],
 }
 

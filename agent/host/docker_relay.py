@@ -1,4 +1,4 @@
-"""docker-py over ssh:// through the docker CLI, so that keys, agents and jump hosts work alike."""
+"""docker-py through the docker CLI, for contexts and ssh://, which only that handles in full."""
 
 import socket
 import subprocess
@@ -11,8 +11,9 @@ import urllib3
 _ANY_API_VERSION = "1.41"
 
 
-def open_api(host: str, timeout: float) -> docker.APIClient:
-    adapter = _Adapter(host, timeout)
+def open_api(option: str, timeout: float) -> docker.APIClient:
+    """`option` is the CLI's --context or --host. The CLI itself says why it cannot connect."""
+    adapter = _Adapter(option, timeout)
 
     def client(version: str) -> docker.APIClient:
         api = docker.APIClient("unix:///unused", version, round(timeout))
@@ -24,7 +25,7 @@ def open_api(host: str, timeout: float) -> docker.APIClient:
 
 
 class _Adapter(requests.adapters.HTTPAdapter):
-    def __init__(self, host: str, timeout: float) -> None:
+    def __init__(self, option: str, timeout: float) -> None:
         super().__init__()
 
         class Connection(urllib3.connection.HTTPConnection):
@@ -33,7 +34,7 @@ class _Adapter(requests.adapters.HTTPAdapter):
             def connect(self) -> None:
                 self.sock, far_end = socket.socketpair()
                 self.sock.settimeout(timeout)
-                command = ["docker", f"--host={host}", "system", "dial-stdio"]
+                command = ["docker", option, "system", "dial-stdio"]
                 with far_end:
                     # In its own session, so that Ctrl-C leaves us the means to clean up.
                     self.relay = subprocess.Popen(
