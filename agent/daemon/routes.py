@@ -27,6 +27,7 @@ from agent.report.books_documents import history_document, usage_document
 from agent.report.log import Once
 from agent.rules.usage.gpu_names import gpus_named
 from agent.rules.usage.moments import parse_moment
+from agent.rules.verify.causes import gate_is_on
 
 Document = dict[str, Any]
 Query = Mapping[str, str]
@@ -128,8 +129,8 @@ def _status(look: _Look, config: Config) -> Document:
     return describe(replace(look.assessment, snapshot=snapshot), look.activity, config) | {
         "age_seconds": round(age, 3),
         "interval_seconds": config.verify.interval,
-        "gate": config.gate.enabled,
-        "by_topology": config.gate.enabled and config.gate.placement == "topology",
+        "gate": gate_is_on(snapshot),
+        "by_topology": gate_is_on(snapshot) and config.gate.placement == "topology",
     }
 
 

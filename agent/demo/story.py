@@ -18,6 +18,7 @@ from agent.daemon.loop import Daemon
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS, SimulatedNode
 from agent.demo.past import record_a_day
+from agent.demo.swarm import show_swarm
 from agent.errors import AgentError
 from agent.host.books import read
 from agent.host.books.database import path_of
@@ -67,7 +68,10 @@ def tell() -> None:
 
         _heading("7. The books say who had the GPUs. They also hold a simulated day before this.")
         stage.show_usage()
-    click.echo("\nThat node was simulated. On a real one, start with `swarm-gpu-agent status`.")
+
+    _heading("8. From a manager: every GPU of a simulated swarm, and why a task waits.")
+    show_swarm()
+    click.echo("\nAll that was simulated. On a real node, start with `swarm-gpu-agent status`.")
 
 
 class _Stage:
