@@ -33,6 +33,8 @@ tests:
         values: 1x1440
       - series: swarm_gpu_agent_findings{code="gpu-fault"}
         values: 1x60
+      - series: swarm_gpu_agent_findings{code="gpu-fault", severity="info"}  # it is cordoned
+        values: 1x60
       - series: swarm_gpu_agent_findings{code="breaker-open"}
         values: 1x60
       - series: swarm_gpu_agent_findings{code="evidence-missing"}

@@ -18,7 +18,7 @@ groups:
           description: Run `swarm-gpu-agent status` there for the tasks and the fix.
 
       - alert: SwarmGpuFault
-        expr: swarm_gpu_agent_findings{code="gpu-fault"} > 0
+        expr: swarm_gpu_agent_findings{code="gpu-fault", severity!="info"} > 0
         annotations:
           summary: A GPU on {{ $labels.node }} is lost or logged a hardware Xid.
           description: Drain the node. `swarm-gpu-agent status` there names the GPU.

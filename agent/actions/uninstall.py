@@ -70,5 +70,5 @@ def _plan_for_gate(machine: Machine, config: Config) -> tuple[list[Step], list[s
     facts = gather(machine, config, observer.look_once(), NvmlReading())
     machine.nvml.close()
     stub = removal.retired_stub(facts, config)
-    text = gate_files.render_retired_stub(stub.next_runtime).encode()
+    text = gate_files.render_retired_stub(stub.next_runtime, facts.snapshot.counted).encode()
     return removal.plan_gate_removal(facts, config, gate_files.holds(stub.path, text))

@@ -7,6 +7,7 @@ from typing import get_args
 from agent.model.judged import Assessment, Code, Finding
 from agent.rules.respond.policy import Case, is_protected
 from agent.rules.verify.causes import DRIVER_MISMATCH
+from agent.rules.verify.health import is_acknowledged
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
     if snapshot.gpus_complete:  # nobody uses a MIG instance that is gone
         unread.intersection_update(gpu.uuid for gpu in snapshot.gpus)
     use_known = not unread
+    if finding.code == "gpu-fault" and is_acknowledged(finding, snapshot):
+        return True
     if finding.code == "gpu-fault":
         answers = snapshot.gpus_complete or (bool(finding.gpus) and use_known)
         return answers and all(gap.source not in ("state", "kernel-log") for gap in snapshot.gaps)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from agent.model.alerts import AlertState
 from agent.model.judged import Finding
 from agent.model.seen import Gap
-from agent.model.stored import Pause
+from agent.model.stored import Cordon, Pause
 from agent.rules.respond.alerting import advance
-from tests.scenes import BAD_TOOLKIT, PILE_UP, config, container, id_of, judge, use
+from tests.scenes import BAD_TOOLKIT, PILE_UP, A, config, container, id_of, judge, use
 
 CALM = judge()
 DRIFT = judge(container("t.1", [0], reach=[]))
@@ -43,6 +43,12 @@ def stream(timeline, until=200):
 
 def counts(timeline):
     return {now: (len(n.opened), len(n.resolved)) for now, n in stream(timeline)[0].items()}
+
+
+def test_a_cordon_resolves_the_alert_for_a_gpu_that_stays_lost():
+    lost = {"lost": (0,), "gpus_complete": False, "use_known": ()}
+    timeline = {0: judge(**lost), 60: judge(**lost, cordons=(Cordon(A, A),))}
+    assert counts(timeline) == {5: (1, 0), 75: (0, 1)}
 
 
 def test_opened_and_resolved_are_each_sent_once():
