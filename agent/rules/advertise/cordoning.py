@@ -92,7 +92,7 @@ def consequences(cordon: Cordon, assessment: Assessment, config: Config) -> Iter
         if not config.gpus.leases(cordon.gpu) and not config.gpus.leases(cordon.board):
             yield (
                 "Swarm still counts it, so a task that finds no other GPU free here is refused. "
-                f"To take it off the count, {exclude}."
+                f"To take it off the count, set cluster.withhold on the managers, or {exclude}."
             )
     else:
         yield (
