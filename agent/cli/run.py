@@ -5,6 +5,7 @@ import ctypes
 import signal
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 from agent.errors import AgentError, Exit
@@ -22,11 +23,18 @@ def _keep_the_heap_small() -> None:
         mallopt(_M_MMAP_THRESHOLD, 64 * 2**10)
 
 
+def _do_without_extras() -> None:
+    """structlog and requests load these whenever they can: megabytes of no use to the daemon."""
+    for name in ("rich", "charset_normalizer", "chardet"):
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    # requests then takes an answer that names no encoding for UTF-8.
+    warnings.filterwarnings("ignore", "Unable to find acceptable character detection")
+
+
 def run_daemon(config_file: Path | None) -> Exit:
     # Until the daemon is listening, a reload would kill it.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    # structlog loads rich whenever it can: megabytes that the daemon has no use for.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    _do_without_extras()
 
     from agent.daemon.desk import Desk
     from agent.daemon.loop import Daemon
