@@ -31,7 +31,7 @@ def show(blocks: Iterable[RenderableType], stream: TextIO | None = None) -> None
 def console_for(stream: TextIO) -> Console:
     """As wide as the terminal is now, up to WIDTH."""
     coloured = stream.isatty() and not os.environ.get("NO_COLOR")
-    console = Console(file=stream, color_system="auto" if coloured else None)
+    console = Console(file=stream, color_system="auto" if coloured else None, emoji=False)
     console.width = min(console.width, WIDTH) if stream.isatty() else WIDTH
     return console
 
