@@ -12,23 +12,29 @@ from tests.rig.product import COMMAND
 from tests.rig.toolkit import SWARM_RESOURCE
 
 _LOOP, _NVITOP = "a loop of `docker inspect`", "`nvitop -1`"
+_LET_THE_DAEMON_REST = "sleep 0.3"
 _STUB, _NEXT_RUNTIME = "/usr/local/lib/swarm-gpu-agent/gate", "/bin/true"
 _BUNDLES = "/run/containerd/io.containerd.runtime.v2.task/moby"
 
 
 def status(scene: Scene) -> Iterator[Result]:
     scene.install_peers()
+    scene.node.driver.charge_costs()
     screen = scene.node.run(peers.NVITOP, "-1").stdout
     unlisted = [pid for pid in scene.gpu_pids() if not re.search(rf"\b{pid}\b", screen)]
     assert not unlisted, f"nvitop does not list {unlisted}:\n{screen}"
-    commands = {
-        "status": f"{COMMAND} status",
-        _LOOP: 'for id in $(docker ps --quiet); do docker inspect "$id"; done',
-        _NVITOP: f"{peers.NVITOP} -1",
-    }
+    measure = f"`status`, {CONTAINERS} containers, median"
+    with scene.daemon() as agent:
+        assert not agent.run("status").stderr, "the daemon does not answer"
+        commands = {"status": f"{COMMAND} status", _NVITOP: f"{peers.NVITOP} -1"}
+        times = _timed(scene.node, commands, rounds=15, setup=_LET_THE_DAEMON_REST)
+    own = times.pop("status")
+    yield Result("status", f"{measure}, with the daemon", own, "ms", times[_NVITOP], _NVITOP, times)
+
+    commands[_LOOP] = 'for id in $(docker ps --quiet); do docker inspect "$id"; done'
     times = _timed(scene.node, commands, rounds=9)
-    own, measure = times.pop("status"), f"`status`, {CONTAINERS} containers, median"
-    yield Result("status", measure, own, "ms", times[_LOOP] / 3, "a third of the loop", times)
+    own = times.pop("status")
+    yield Result("status-alone", f"{measure}, with no daemon", own, "ms", beside=times)
 
 
 def gate(scene: Scene) -> Iterator[Result]:

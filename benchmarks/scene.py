@@ -33,6 +33,7 @@ class Scene:
         node.create_service("train", replicas=GPUS)
         for task in node.tasks("train"):
             node.compute(task)
+            node.driver.set_work(node.inspect(task)["State"]["Pid"], 95)
         start_idle_containers(node, CONTAINERS - GPUS)
         return agent
 

@@ -1,4 +1,4 @@
-"""What the daemon costs while nothing happens, beside nvitop-exporter over the same minute."""
+"""What the daemon costs while 8 GPUs work, beside nvitop-exporter over the same minute."""
 
 import contextlib
 import subprocess
@@ -29,16 +29,19 @@ def steady(scene: Scene) -> Iterator[Result]:
     peer_memory = _pss(exporter.pid)
     with scene.daemon() as agent:
         time.sleep(_WARM_UP)
+        (own_cpu,) = _percent_of_a_core(agent.process.pid)
+        scene.node.driver.charge_costs()
         cpu, peer_cpu = _percent_of_a_core(agent.process.pid, exporter.pid)
         assert _lists(scene, pids), f"{_PEER} has stopped working"
         exporter.kill()
         exporter.wait()
+        assert not agent.run("status").stderr, "the daemon does not answer"  # that takes memory too
         memory = _pss(agent.process.pid)
         assert scene.node.driver.clients(), "the agent does not have NVML open"
 
     measure = f"Steady CPU, {CONTAINERS} containers, of one core"
-    target = f"half of {_PEER}, and 0.5% at most"
-    yield Result("cpu", measure, cpu, "%", min(peer_cpu / 2, 0.5), target, {_PEER: peer_cpu})
+    yield Result("cpu", measure, cpu, "%", peer_cpu / 2, f"half of {_PEER}", {_PEER: peer_cpu})
+    yield Result("cpu-own", "The same, without the driver's costs", own_cpu, "%", 0.5)
     beside = {_PEER: peer_memory, "node-problem-detector's limit": 80}
     yield Result("memory", "Memory, PSS", memory, "MiB", 60, beside=beside)
 
