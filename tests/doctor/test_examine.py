@@ -249,7 +249,8 @@ def test_auto_is_csv_on_tegra_where_a_reload_takes_nothing(
         tmp_path, version="1.16.2", driver="systemd", toolkit={"on_tegra": has_tegra_files}
     )
     codes = node.codes(
-        gpus=tuple(replace(gpu, name=name) for gpu, name in zip(node.gpus, names, strict=False))
+        gpus=tuple(replace(gpu, name=name) for gpu, name in zip(node.gpus, names, strict=False)),
+        gpus_complete=bool(names),  # with no NVML there are no names
     )
     assert ("reload-revokes-access" in codes, "toolkit-ignores-swarm" in codes) == (
         not is_tegra,
@@ -286,3 +287,8 @@ def test_a_failed_dockerd_is_told_unless_a_fault_explains_it(tmp_path, changes, 
 )
 def test_the_restart_is_left_to_sync_where_it_would_do_it(tmp_path, arguments, command):
     assert command in PaperNode(tmp_path, **arguments).examine().steps[-1].text
+
+
+def test_a_node_with_no_gpu_needs_no_toolkit(tmp_path):
+    diagnosis = PaperNode(tmp_path, {}, toml=None, version=None, gpus=()).examine()
+    assert (diagnosis.verdict, "has no GPU" in diagnosis.notes[0]) == ("ok", True)

@@ -30,7 +30,7 @@ from agent.rules.advertise import gate, inventory, labels, pending, restart, run
 from agent.rules.advertise.target import Target, counted_variables, target
 from agent.rules.diff import diff
 from agent.rules.doctor.runtime import nvidia_runtimes
-from agent.rules.verify import redact
+from agent.rules.verify import no_gpu, redact
 from agent.rules.verify.assess import assess
 
 
@@ -49,6 +49,9 @@ class Plan:
 def plan_sync(facts: Facts, config: Config, may_restart: bool = False) -> Plan:
     """For the `sync` command. `may_restart` is the operator's leave to stop every container."""
     goal = target(facts, config)
+    if no_gpu.has_none(facts.snapshot):
+        idle = replace(goal, file=facts.file, left_to_owner="", notes=(no_gpu.NOTE,))
+        return Plan((), idle, facts)
     written = after_write(facts, goal)
     is_due = facts.stopped or bool(pending.pending_restart(written.snapshot))
     restarts = may_restart and is_due and restart.has_grounds(written, config)

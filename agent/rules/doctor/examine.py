@@ -12,10 +12,13 @@ from agent.rules.advertise import labels, offer
 from agent.rules.advertise.pending import pending_restart
 from agent.rules.doctor import cdi, dockerd, keepers, order, runtime, toolkit
 from agent.rules.doctor.resources import SYNC_AND_RESTART, TURN_GATE_ON, Resources
+from agent.rules.verify import no_gpu
 from agent.rules.verify.causes import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revokes_access
 
 
 def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
+    if no_gpu.has_none(snapshot):  # then it needs no toolkit, and no runtime
+        return Diagnosis(snapshot.node, (), (), (no_gpu.NOTE,))
     setup, gated = snapshot.dockerd, runtime.is_gated(snapshot.dockerd, snapshot.engine)
     found = [*_blind_spots(snapshot), *_faults(snapshot, config, gated)]
     cured = [fault for fault in found if fault.code in CURED_BY_THE_GATE]

@@ -106,3 +106,10 @@ def test_a_retired_stub_stays_until_the_gate_is_turned_on():
     node = facts(keys=keys, stub_is_current=False, stub_is_retired=True)
     assert names(plan_sync(node, config())) == ""
     assert names(plan_sync(node, config(**ON))).startswith("WriteStub")
+
+
+@pytest.mark.parametrize("write", [True, False])
+def test_a_node_with_no_gpu_is_left_alone(write):
+    node = facts((), seen={"gpus": ()}, reading=NvmlReading(complete=True))
+    plan = plan_sync(node, config(**ON, advertise={"write": write}), may_restart=True)
+    assert (plan.steps, plan.target.left_to_owner, plan.target.knows_enough) == ((), "", True)
