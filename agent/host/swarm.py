@@ -13,7 +13,7 @@ from docker.utils import kwargs_from_env
 
 from agent import config
 from agent.errors import NoAnswerError
-from agent.host import docker_relay, docker_socket, service_spec, swarm_records
+from agent.host import docker_context, docker_socket, docker_ssh, service_spec, swarm_records
 from agent.model.cluster import Swarm
 
 _LEAST_TIMEOUT = 15.0  # a busy manager takes seconds to list thousands of tasks
@@ -46,10 +46,10 @@ def manager(settings: config.Docker, *, local: bool = False) -> Iterator[docker.
 
     `local` is for the daemon, which must not follow whatever context root last chose.
     """
-    host, context = ("", "") if local else _chosen_endpoint()
-    with _translated_errors(f"the context {context}" if context else host or str(settings.socket)):
+    host, tls = ("", None) if local else _chosen_endpoint()
+    with _translated_errors(host or str(settings.socket)):
         timeout = max(settings.timeout, _LEAST_TIMEOUT)
-        api = _open(settings, host, context, timeout)
+        api = _open_remote(host, tls, timeout) if host else docker_socket.open_api(settings)
         api.timeout = timeout  # type: ignore[assignment]
         with contextlib.closing(api):
             try:
@@ -60,22 +60,21 @@ def manager(settings: config.Docker, *, local: bool = False) -> Iterator[docker.
                 raise
 
 
-def _open(settings: config.Docker, host: str, context: str, timeout: float) -> docker.APIClient:
-    if context:
-        return docker_relay.open_api(f"--context={context}", timeout)
-    if host.startswith("ssh://"):
-        return docker_relay.open_api(f"--host={host}", timeout)
-    if host:
-        return docker.APIClient(version="auto", timeout=round(timeout), **kwargs_from_env())
-    return docker_socket.open_api(settings)
-
-
-def _chosen_endpoint() -> tuple[str, str]:
-    """A host or a context, in the docker CLI's order. Neither means this machine's own socket."""
+def _chosen_endpoint() -> tuple[str, docker.TLSConfig | None]:
+    """In the docker CLI's order. No host means this machine's own socket."""
     if host := os.environ.get("DOCKER_HOST"):
-        return host, ""
-    context = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
-    return "", "" if context == "default" else context
+        with _translated_errors(host):
+            return host, kwargs_from_env().get("tls")
+    name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
+    if name in ("", "default"):
+        return "", None
+    return docker_context.endpoint_of(name)
+
+
+def _open_remote(host: str, tls: docker.TLSConfig | None, timeout: float) -> docker.APIClient:
+    if host.startswith("ssh://"):
+        return docker_ssh.open_api(host, timeout)
+    return docker.APIClient(host, "auto", round(timeout), tls or False)
 
 
 def _require_manager(api: docker.APIClient) -> None:

@@ -186,7 +186,6 @@ def docker(scene, tmp_path):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("this needs the docker CLI")
     plugins = tmp_path / "docker/cli-plugins"
     plugins.mkdir(parents=True)
-    (plugins.parent / "config.json").write_text("{}")
     (plugins / "docker-gpu").symlink_to(Path(sys.executable).with_name("docker-gpu"))
     environment = os.environ | {
         "DOCKER_HOST": f"unix://{tmp_path}/no.sock",

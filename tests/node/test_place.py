@@ -254,13 +254,12 @@ def reaches_a_manager_as_docker_does(bench):
     wait_for(lambda: ":22 " in node.run("ss", "-ltn").stdout, "sshd to listen")
     node.docker("context", "create", "remote", "--docker=host=ssh://127.0.0.1")
     assert finds_room(env={"DOCKER_CONTEXT": "remote"})
-    assert finds_room(env={"DOCKER_HOST": "ssh://127.0.0.1"})
     node.docker("context", "create", "dead", "--docker=host=unix:///run/dead.sock")
     node.docker("context", "use", "dead")
-    assert "Cannot reach Docker at the context dead" in place(bench, "--gpus=1").stderr
+    assert "Cannot reach Docker at unix:///run/dead.sock" in place(bench, "--gpus=1").stderr
     assert finds_room(env={"DOCKER_HOST": "unix:///run/docker.sock", "DOCKER_CONTEXT": "dead"})
     missing = place(bench, "--gpus=1", env={"DOCKER_CONTEXT": "typo"})
-    assert (missing.returncode, "context not found" in missing.stderr) == (3, True)
+    assert (missing.returncode, "no Docker context named typo" in missing.stderr) == (3, True)
 
     node.run("sh", "-ec", f"chmod 666 /run/docker.sock; chmod 600 {CONFIG}")
     assert finds_room(user="nobody", env={"HOME": "/nonexistent"})

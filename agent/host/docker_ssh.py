@@ -1,4 +1,4 @@
-"""docker-py through the docker CLI, for contexts and ssh://, which only that handles in full."""
+"""docker-py over ssh:// through the docker CLI, so that keys, agents and jump hosts work alike."""
 
 import socket
 import subprocess
@@ -11,9 +11,8 @@ import urllib3
 _ANY_API_VERSION = "1.41"
 
 
-def open_api(option: str, timeout: float) -> docker.APIClient:
-    """`option` is the CLI's --context or --host. The CLI itself says why it cannot connect."""
-    adapter = _Adapter(option, timeout)
+def open_api(host: str, timeout: float) -> docker.APIClient:
+    adapter = _Adapter(host, timeout)
 
     def client(version: str) -> docker.APIClient:
         api = docker.APIClient("unix:///unused", version, round(timeout))
@@ -25,7 +24,7 @@ def open_api(option: str, timeout: float) -> docker.APIClient:
 
 
 class _Adapter(requests.adapters.HTTPAdapter):
-    def __init__(self, option: str, timeout: float) -> None:
+    def __init__(self, host: str, timeout: float) -> None:
         super().__init__()
 
         class Connection(urllib3.connection.HTTPConnection):
@@ -34,7 +33,7 @@ class _Adapter(requests.adapters.HTTPAdapter):
             def connect(self) -> None:
                 self.sock, far_end = socket.socketpair()
                 self.sock.settimeout(timeout)
-                command = ["docker", option, "system", "dial-stdio"]
+                command = ["docker", f"--host={host}", "system", "dial-stdio"]
                 with far_end:
                     # In its own session, so that Ctrl-C leaves us the means to clean up.
                     self.relay = subprocess.Popen(
