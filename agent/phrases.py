@@ -1,9 +1,14 @@
 """How messages name GPUs, containers and lists of things."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from agent.allocation.assignment import ALL
-from agent.model.seen import Container, Gpu
+
+if TYPE_CHECKING:  # `status` needs these phrases, and has no time to import the records
+    from agent.model.seen import Container, Gpu
 
 TURN_ON_THE_GATE = "turn on the gate (set `gate.enabled: true`, then run `swarm-gpu-agent sync`)"
 

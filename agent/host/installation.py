@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 
 from agent.errors import AgentError
-from agent.host import procfs, unit_file
+from agent.host import unit_file
 from agent.model.setup import DAEMON_UNIT, UNIT_DIGEST, UNITS_FOLDER
 
 PACKAGE = Path(__file__).parents[1]
@@ -52,6 +52,8 @@ def was_installed() -> bool:
 
 def is_run_by(pid: int, config_file: Path) -> bool:
     """Whether that process has this very code, and started after the config last changed."""
+    from agent.host import procfs  # slow to import, and `status` needs the rest of this file
+
     inputs = [path for path in (Path(__file__), config_file) if path.exists()]
     try:
         python, started_at = procfs.command_line(pid)[0], procfs.started_at(pid)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from agent.model.seen import Access, NvmlReading
-from agent.report.table import print_status
+from agent.report.documents import status_document
+from agent.report.status_screen import draw_status
 from agent.rules.advertise import offer
 from agent.rules.advertise.inventory import inventory
 from agent.rules.respond.policy import preview
@@ -59,7 +60,7 @@ def test_findings_and_that_none_leads_to_a_kill(things, codes):
 
 def test_use_is_not_observable_and_the_verdict_is_ok():
     seen, screen = judge(task("a.1", "all"), **WSL), io.StringIO()
-    print_status(seen, screen)
+    draw_status(status_document(seen), screen)
     assert (seen.verdict, len(seen.notes), seen.workloads[0].used) == ("ok", 1, None)
     assert "0,1 0,1 n/a ok" in " ".join(screen.getvalue().split())
 
