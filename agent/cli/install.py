@@ -65,7 +65,10 @@ def _first_sync(
 
 
 def _print_document(plan: Plan | None, changes: list[str]) -> None:
-    resources = gpu_entries(plan.target.wanted_resources, plan.result.snapshot.kind) if plan else []
+    resources = []
+    if plan is not None:
+        kind = plan.result.snapshot.kind
+        resources = gpu_entries(plan.target.wanted_resources, kind, plan.target.counted)
     document = {
         "schema": SCHEMA,
         "changes": changes,

@@ -129,6 +129,7 @@ def _status(look: _Look, config: Config) -> Document:
     return describe(replace(look.assessment, snapshot=snapshot), look.activity, config) | {
         "age_seconds": round(age, 3),
         "interval_seconds": config.verify.interval,
+        "replicas": config.gpus.replicas,
         "gate": gate_is_on(snapshot),
         "by_topology": gate_is_on(snapshot) and config.gate.placement == "topology",
     }

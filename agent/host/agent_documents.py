@@ -87,6 +87,7 @@ class Status(Document):
     paused: bool
     gate: bool
     by_topology: bool
+    replicas: Annotated[int, Field(ge=1)] = 1
 
     @model_validator(mode="after")
     def _gpus_differ(self) -> "Status":
@@ -126,8 +127,15 @@ class _Event(_Shape):
     event: str
     code: str
     severity: str
+    gpus: list[str]
     indexes: list[str | None]
     message: str
+
+    @model_validator(mode="after")
+    def _each_gpu_has_an_index(self) -> "_Event":
+        if len(self.gpus) != len(self.indexes):
+            raise ValueError("its GPUs and their indexes differ in number")
+        return self
 
 
 class History(Document):

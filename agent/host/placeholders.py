@@ -55,11 +55,14 @@ def with_tasks_on(api: docker.APIClient, swarm: Swarm, node_ids: Collection[str]
 def add(api: docker.APIClient, step: AddPlaceholder) -> None:
     """Global, because the scheduler serves such tasks before all others that wait."""
     one = {"DiscreteResourceSpec": {"Kind": step.kind, "Value": 1}}
+    constraints = [f"node.id=={step.node_id}"]
+    if step.is_parked:
+        constraints.append(f"node.id!={step.node_id}")
     task = {
         "ContainerSpec": {"Image": IMAGE, "Command": ["nothing"], "User": "gpu-withheld"},
         "Resources": {"Reservations": {"GenericResources": [one]}},
         "RestartPolicy": {"Condition": "any", "Delay": _RESTART_DELAY},
-        "Placement": {"Constraints": [f"node.id=={step.node_id}"]},
+        "Placement": {"Constraints": constraints},
     }
     labels = {WITHHELD_LABEL: step.node_id, TRIES_LABEL: str(step.tries)}
     api.create_service(task, step.name, labels, {"Global": {}})  # type: ignore[no-untyped-call]

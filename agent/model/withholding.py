@@ -16,6 +16,7 @@ class AddPlaceholder:
     kind: str
     reason: str
     tries: int = 1  # how many of this name there have been in a row
+    is_parked: bool = False  # it gets no task, and only remembers the tries
 
 
 @dataclass(frozen=True)

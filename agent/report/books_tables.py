@@ -80,7 +80,10 @@ def _event_table(events: list[Document]) -> Table:
     table.add_column("EVENT", no_wrap=True)
     table.add_column("WHAT", overflow="fold")
     for event in events:
-        what = ": ".join(filter(None, (event["code"], event["message"])))
+        about = event["code"]
+        if not about and event["gpus"]:  # a cordon, whose message is only its reason
+            about = f"GPU {event['indexes'][0] or event['gpus'][0]}"
+        what = ": ".join(filter(None, (about, event["message"])))
         style = "" if event["event"] == "finding_resolved" else STYLES.get(event["severity"], "")
         table.add_row(
             _local(event["time"], "%b %d %H:%M:%S"), text(event["event"], style), text(what)

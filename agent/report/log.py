@@ -11,7 +11,7 @@ from agent.encoding import printable
 from agent.errors import AgentError
 from agent.model import events
 from agent.model.diagnosis import Diagnosis, Fault
-from agent.model.judged import Assessment, Finding
+from agent.model.judged import Assessment
 from agent.report.books_documents import hold_document, holder_document
 from agent.report.diagnosis_document import fault_document
 from agent.report.documents import (
@@ -67,10 +67,6 @@ def tell(event: events.Event) -> None:
             log.warning("start_failed", by=by, **names, task=failure.name, message=message, fix=fix)
         case events.PauseChanged(pause):
             log.info("paused" if pause else "resumed", **(pause_document(pause) if pause else {}))
-
-
-def finding_opened(finding: Finding) -> None:
-    tell(events.FindingChanged("finding_opened", finding))
 
 
 def setup_fault_opened(fault: Fault, diagnosis: Diagnosis) -> None:

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 
 from agent.allocation.formats import Claim
 from agent.model.activity import Account, Activity, Holder
+from agent.model.events import FindingChanged
 from agent.model.load import GpuLoad, ProcessLoad
 from agent.model.seen import Link
 from agent.model.stored import Xid
@@ -223,7 +224,7 @@ def test_the_log_is_json_off_a_terminal_and_readable_on_one(monkeypatch):
     pipe, terminal = io.StringIO(), Terminal()
     for stream in (pipe, terminal):
         log.configure(stream)
-        log.finding_opened(finding)
+        log.tell(FindingChanged("finding_opened", finding))
     entry = json.loads(pipe.getvalue())
     assert (entry["event"], entry["code"], entry["gpus"]) == ("finding_opened", finding.code, [A])
     (line,) = terminal.getvalue().splitlines()

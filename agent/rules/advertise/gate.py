@@ -14,7 +14,6 @@ from agent.model.seen import Engine
 from agent.model.setup import NVIDIA_RUNTIME, Stub
 from agent.rules.advertise import labels, offer
 from agent.rules.advertise.runtimes import Flags, in_file, program_of, registered
-from agent.rules.advertise.sorting import GENERIC_KIND
 
 Settings = Mapping[str, Any]
 
@@ -32,16 +31,9 @@ def with_flags_runtimes(settings: Settings, flags: Flags) -> Settings:
     return {**settings, "runtimes": registered(settings, flags)}
 
 
-def has_replicas(resources: Iterable[str], counted: Collection[str] | None = None) -> bool:
-    """Whether any entry is a replica or a count of GPUs, which only the gate can serve.
-
-    Without `counted`, the variables of the gate's counts, the entries must tell which those are.
-    """
-    pairs = list(map(offer.split_entry, resources))
-    if counted is None:
-        named = {kind for kind, value in pairs if assignment.names_device(value)}
-        likely = (k for k, _ in pairs if not named or k in named or GENERIC_KIND.fullmatch(k))
-        counted = set(map(assignment.variable_for, likely))
+def needs_gate(resources: Iterable[str], counted: Collection[str]) -> bool:
+    """Whether any entry is a replica, or a count under one of the gate's `counted` variables."""
+    pairs = map(offer.split_entry, resources)
     return any(
         assignment.is_replica(value)
         or (assignment.is_count(value) and assignment.variable_for(kind) in counted)

@@ -76,6 +76,9 @@ def merged(labels: Sequence[str], ours: Sequence[str]) -> list[str]:
     """With `ours` in place of the agent's earlier ones."""
     if not ours and MARK not in labels:
         return list(labels)
+    if ours and _about("gpu.model", labels) == _about("gpu.model", ours):
+        # NVML shows a link that is down as no link, and that is state, not hardware.
+        ours = [*ours, *sorted(_about("gpu.nvlink.", labels).difference(ours))]
     if set(with_our_names(labels)) == set(ours):
         return list(labels)
     return [*(label for label in labels if not _OUR_NAME.match(label)), *ours]
@@ -99,6 +102,10 @@ def written(file: DaemonJson, ours: Sequence[str] | None) -> DaemonJson:
     if after == before:
         return file
     return file.with_settings({KEY: after}) if after else file.without([KEY])
+
+
+def _about(subject: str, labels: Iterable[str]) -> set[str]:
+    return {label for label in with_our_names(labels) if label.startswith(subject)}
 
 
 def _is_whole(gpu: Gpu) -> bool:

@@ -121,11 +121,6 @@ def offered(reading: NvmlReading, config: Config) -> tuple[str, ...]:
     return (*(whole[at].id for at in order), *(d.id for d in free if d.gpus[0].mig))
 
 
-def kind_for(device_id: str, kind: str, config: Config) -> str:
-    """The kind of a device that no rule takes, where `kind` is that of whole GPUs."""
-    return (config.mig.resource_kind or kind) if assignment.names_mig_device(device_id) else kind
-
-
 def wanted(
     current: Sequence[str],
     kind: str,

@@ -97,7 +97,7 @@ def _rollback(facts: Facts) -> DaemonJson | None:
     resources = list(map(str, listed)) if isinstance(listed, list) else []
     known = (*(engine.resources if engine else ()), *(snapshot.configured or ()))
     counts = (entry for entry in resources if is_count(offer.split_entry(entry)[1]))
-    if gate.has_replicas(resources, snapshot.counted):
+    if gate.needs_gate(resources, snapshot.counted):
         is_registered = RUNTIME_NAME in gate.runtimes(earlier.settings)
         return earlier.with_settings({"default-runtime": RUNTIME_NAME}) if is_registered else None
     if gate.default_runtime(backup.settings) == RUNTIME_NAME and not set(counts).issubset(known):

@@ -13,6 +13,11 @@ from agent.model.keeper import WHAT_IT_IS, how_to_edit
 from agent.model.plan import Facts
 from agent.rules.advertise import counted_cards, gate, gate_notes, labels, offer, withheld
 
+_OLD_MANAGERS = (
+    "A manager on Docker 23.0.2 to 25.0.2 evicts tasks that hold counts. "
+    "Check with `docker node ls` that the swarm has none."
+)
+
 
 @dataclass(frozen=True)
 class Target:
@@ -44,11 +49,14 @@ def target(facts: Facts, config: Config) -> Target:
     settings = gate.with_flags_runtimes(before.settings, facts.launch.flags)
     gate_keys = gate.keys(settings, config, facts.written.default_runtime)
     notes = [*wanted.notes, *wanted.undecided]
-    if config.gate.enabled or not gate.has_replicas((*_live(facts), *resources), counted):
+    if config.gate.enabled or not gate.needs_gate((*_live(facts), *resources), counted):
         notes += gate_notes.notes(snapshot, before.settings, gate_keys, config)
     elif "default-runtime" in gate_keys:
         gate_keys["default-runtime"] = RUNTIME_NAME
         notes.append("The gate stays on until dockerd no longer advertises replicas or counts.")
+
+    if offer.counts_in(resources, counted) and not offer.counts_in(_live(facts), counted):
+        notes.append(_OLD_MANAGERS)
 
     keys = {offer.KEY: list(wanted.resources), **gate_keys}
     after = before
@@ -87,14 +95,17 @@ def _knows_enough(facts: Facts, config: Config) -> bool:
 
 
 def counted_variables(facts: Facts, config: Config) -> tuple[str, ...]:
-    """Those that hold a number of GPUs: in dockerd, in its file, or once that is written."""
+    """Those that hold a number of GPUs, will once the file is written, or ever did.
+
+    A task that was assigned a count can reach the gate after the switch back to UUIDs.
+    """
     snapshot = facts.snapshot
-    # A dockerd that does not answer may be running with any of them.
-    running = snapshot.counted if snapshot.engine is None and not facts.stopped else ()
     either = (*(snapshot.configured or ()), *_wanted(facts, config).resources)
     upcoming = replace(snapshot, configured=either)
     return tuple(
-        sorted({*running, *counted_cards.counted_variables(upcoming, config, facts.inventory)})
+        sorted(
+            {*snapshot.counted, *counted_cards.counted_variables(upcoming, config, facts.inventory)}
+        )
     )
 
 

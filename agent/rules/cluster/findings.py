@@ -79,7 +79,7 @@ def _double_booked(view: NodeView, value: str, tasks: Sequence[Task]) -> Iterato
         "info" if is_mended else "critical",
         value,
         message,
-        f"When it can be spared, replace {newest.name}: `docker service update --force {service}`.",
+        f"When it can be spared, replace {newest.name}: {_replacing(view, newest)}.",
         container=newest.container_id,
         service=service,
         task=newest.name,
@@ -107,13 +107,21 @@ def _given_twice(view: NodeView, value: str, task: Task) -> Finding:
         value,
         f"Swarm gave {task.name} {_name(view, gpu_of(value))} twice, so the task has fewer GPUs "
         "than it reserved, and another may be lost to Swarm's count.",
-        f"Replace it: `docker service update --force {service}`. If it then waits, "
+        f"Replace it: {_replacing(view, task)}. If it then waits, "
         f"`swarm-gpu-agent cluster why {service}` tells how to get the GPU back.",
         container=task.container_id,
         service=service,
         task=task.name,
         gpus=(gpu_of(value),),
     )
+
+
+def _replacing(view: NodeView, task: Task) -> str:
+    service = task.name.rpartition(".")[0]
+    everyone = f"`docker service update --force {service}`, which restarts all its tasks"
+    if not task.container_id:
+        return everyone
+    return f"`docker kill {task.container_id[:12]}` on {view.node.hostname}, or {everyone}"
 
 
 def _name(view: NodeView, uuid: str) -> str:

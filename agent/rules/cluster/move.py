@@ -96,6 +96,9 @@ def _unmovable(service: Service, swarm: Swarm) -> Refuse | None:
                 f"If that one has ended, run `{removal_command(service, constraint)}`.",
             )
     live = [t for t in swarm.tasks_of(service) if t.is_wanted and (t.holds or t.waits)]
+    if not live:
+        cause = f"No task of {name} runs or waits, and a move could run finished work again."
+        return Refuse(cause, by_hand)
     if len(live) > 1:
         fix = f"Let it end; `swarm-gpu-agent cluster why {name}` says what holds it up."
         return Refuse(f"An update of {name} is under way.", fix)

@@ -77,6 +77,10 @@ def _by_value(values: Sequence[str], answer: AgentAnswer) -> list[tuple[AgentGpu
 
 def _by_count(kind: str, offer: Amount, answer: AgentAnswer) -> list[tuple[AgentGpu, int]]:
     gpus = [gpu for gpu in answer.gpus if gpu.kind == kind]
+    # A GPU loses its kind when it is excluded, but dockerd counts it until its next restart.
+    counted = offer.count // answer.document.get("replicas", offer.count or 1)
+    kindless = [gpu for gpu in answer.gpus if not gpu.kind and gpu.state in _OUT_OF_SERVICE]
+    gpus += kindless[: max(0, counted - len(gpus))]
     return [(gpu, max(1, offer.count // len(gpus))) for gpu in gpus]
 
 

@@ -2,8 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from agent.model.cluster import WITHHELD_LABEL, AgentAnswer, Answers, Service, Swarm, SwarmNode
+from agent.model.cluster import (
+    WITHHELD_LABEL,
+    AgentAnswer,
+    Amount,
+    Answers,
+    Service,
+    Swarm,
+    SwarmNode,
+)
 from agent.model.judged import Assessment
 from agent.model.withholding import (
     NAME_PREFIX,
@@ -131,7 +140,10 @@ class _NodePlanner:
         for service in reversed(present[wanted:]):
             yield Withholding((_removal(self._swarm, service, _why_too_many(out, len(present))),))
         for service in present[:wanted]:
-            yield self._mend(service, kind, out)
+            if self._collides(service, kind) or _is_parked(service):
+                yield self._give_way(service, kind, out)
+            else:
+                yield self._mend(service, kind, out)
         for name in itertools.islice(self._new_names, max(0, wanted - len(present))):
             yield Withholding((self._addition(name, kind, out),))
 
@@ -150,6 +162,28 @@ class _NodePlanner:
         pool, unheld = self._booked.pool(kind), max(0, out.size - held)
         good_and_free = pool.offered - pool.held - unheld
         return unheld if good_and_free > 0 else out.size
+
+    def _collides(self, service: Service, kind: str) -> bool:
+        """After an election Swarm can give it a task's UUID, and would later evict one of them."""
+        own = (task for task in self._booked.placeholders if task.service_id == service.id)
+        values = {value for task in own for value in task.assigned.get(kind, Amount()).values}
+        return not values.isdisjoint(self._booked.holders(kind))
+
+    def _give_way(self, service: Service, kind: str, out: Outage) -> Withholding:
+        """A new one gets the next value that Swarm takes for free. If none is, it is parked."""
+        tries, hostname = _tries(service), self._node.hostname
+        obstacle = Obstacle(
+            hostname,
+            f"Swarm gives {service.name} the GPU of a running task on {hostname}, so it gives way.",
+            "It is tried again every ten minutes. Advertising counts avoids this.",
+        )
+        addition = self._addition(service.name, kind, out, tries + 1)
+        if not _is_parked(service):
+            addition = replace(addition, is_parked=tries >= len(_PATIENCE))
+        elif self._swarm.taken_at - service.created_at < _PATIENCE[-1]:
+            return Withholding(obstacles=(obstacle,))
+        removal = _removal(self._swarm, service, "Swarm gave it a running task's GPU")
+        return Withholding((removal, addition), (obstacle,) if addition.is_parked else ())
 
     def _mend(self, service: Service, kind: str, out: Outage) -> Withholding:
         """A task that ends during its restart delay is not replaced before that is over."""
@@ -191,6 +225,10 @@ def _why_too_many(out: Outage, present: int) -> str:
     if present > out.size:
         return "a GPU is back in service"
     return "a task still holds the GPU that is out of service, and a good one is free"
+
+
+def _is_parked(placeholder: Service) -> bool:
+    return f"node.id!={node_id_of(placeholder)}" in placeholder.needs.constraints
 
 
 def _tries(placeholder: Service) -> int:

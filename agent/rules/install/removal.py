@@ -19,7 +19,7 @@ from agent.model.withholding import NAME_PREFIX, RemoveImage, WithholdingStep
 from agent.phrases import listing
 from agent.rules.advertise import gate
 from agent.rules.advertise import plan as sync
-from agent.rules.advertise.target import target
+from agent.rules.advertise.target import counted_variables, target
 from agent.rules.cluster import withhold
 
 
@@ -71,12 +71,14 @@ def plan_gate_removal(
     """Its steps, and what the operator should know. `config` has the gate off."""
     engine = facts.snapshot.engine
     live = engine.resources if engine else ()
-    if gate.has_replicas((*(facts.snapshot.configured or ()), *live)):
+    if gate.needs_gate(
+        (*(facts.snapshot.configured or ()), *live), counted_variables(facts, config)
+    ):
         refusal = Refuse(
-            "This node advertises GPU replicas, and no task could start on one without the gate. "
+            "This node advertises replicas or counts of GPUs, which only the gate can serve. "
             "Nothing was changed.",
-            "Set gpus.replicas to 1, drain the node, and run `swarm-gpu-agent sync "
-            "--restart-docker`. Then uninstall.",
+            "Set gpus.replicas to 1 and advertise.values to uuids, drain the node, and run "
+            "`swarm-gpu-agent sync --restart-docker`. Then uninstall.",
         )
         return [refusal], []
     goal, stub = target(facts, config), retired_stub(facts, config)

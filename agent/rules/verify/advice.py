@@ -8,7 +8,7 @@ from agent.model.judged import Workload
 from agent.model.seen import Snapshot
 from agent.phrases import TURN_ON_THE_GATE, name_container
 from agent.rules.advertise.devices import devices
-from agent.rules.advertise.offer import kind_for
+from agent.rules.advertise.kinds import kind_of
 from agent.rules.verify.causes import gate_is_on
 
 _LET_IT_FINISH = "is already shutting down, so let it finish."
@@ -60,7 +60,8 @@ def _ways_to_get(gpu: str, owner: Workload, snapshot: Snapshot, config: Config) 
     offered = [each for each in devices(snapshot.reading) if not each.is_excluded(config.gpus)]
     leased = [each for each in offered if each.is_leased(config.gpus)]
     if len(leased) < len(offered) and snapshot.engine is not None and snapshot.engine.in_swarm:
-        one = f"{kind_for(gpu, snapshot.kind, config)}=1"
+        kinds = (kind_of(each, snapshot.kind, config) for each in snapshot.gpus if each.uuid == gpu)
+        one = f"{next(kinds, snapshot.kind)}=1"
         if service:
             yield f"run `docker service update --generic-resource-add {one} {service}` on a manager"
         else:

@@ -159,6 +159,7 @@ def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) ->
     if snapshot.configured is None:
         return
     booting = snapshot.engine is None
-    wanted = offer.wanted(snapshot.configured, snapshot.kind, snapshot.reading, config, booting)
-    if offer.difference(snapshot.configured, wanted.resources, snapshot.kind):
+    listed, kind, counted = snapshot.configured, snapshot.kind, snapshot.counted
+    wanted = offer.wanted(listed, kind, snapshot.reading, config, booting, counted=counted)
+    if offer.difference(listed, wanted.resources, kind, counted):
         yield "dockerd's config does not match these GPUs. See `swarm-gpu-agent sync --dry-run`."

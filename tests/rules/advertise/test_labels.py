@@ -57,6 +57,13 @@ def test_what_they_say(gpus, has, lacks):
     assert not [start for start in lacks.split() if f"gpu.{start}" in " ".join(found)]
 
 
+def test_a_link_that_is_down_takes_no_label_away_but_another_model_does():
+    before = list(labels.describing(linked((0, 1, 2, 3))))
+    assert labels.merged(before, OURS) == before
+    other = list(labels.describing([replace(gpu, name="NVIDIA L4") for gpu in GPUS]))
+    assert labels.merged(before, other) == other
+
+
 def test_the_gate_goes_in_while_they_wait_for_a_restart():
     plan = plan_sync(node(), config(**ON))
     assert (names(plan), plan.restart_pending) == ("WriteStub WriteDaemonJson ReloadDockerd", True)

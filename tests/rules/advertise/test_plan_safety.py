@@ -66,13 +66,25 @@ def test_the_gate_stays_until_dockerd_has_dropped_the_counts():
     assert waiting.file.settings["default-runtime"] == RUNTIME_NAME
     assert stub_for(waiting, config()).counted == (VARIABLE,)
     plan = plan_sync(waiting, config(), may_restart=True)
-    assert names(plan) == "RestartDockerd WriteStub WriteDaemonJson ReloadDockerd"
-    assert step(plan, steps.WriteStub).stub.counted == ()
+    assert names(plan) == "RestartDockerd WriteDaemonJson ReloadDockerd"
+    # A task that was assigned a count may still be on its way to the gate.
+    assert stub_for(plan.result, config()).counted == (VARIABLE,)
+
+
+def test_the_switch_to_counts_warns_of_the_managers_that_mishandle_them():
+    assert "23.0.2 to 25.0.2" in " ".join(plan_sync(facts(), config(**COUNT)).target.notes)
+    settled = plan_sync(facts(FOUR, keys=GATED, seen=OURS), config(**COUNT))
+    assert "23.0.2" not in " ".join(settled.target.notes)
 
 
 @pytest.mark.parametrize(
     ("listed", "live", "is_refused"),
-    [(FOUR, FOUR, True), (ADVERTISED, FOUR, True), ((*ADVERTISED, "VRAM=320"), None, False)],
+    [
+        (FOUR, FOUR, True),
+        (ADVERTISED, FOUR, True),
+        ((*ADVERTISED, "VRAM=320"), None, False),
+        (("FPGA=2",), None, False),
+    ],
 )
 def test_uninstall_waits_for_the_counts_to_go(listed, live, is_refused):
     node = facts(listed, live, GATED, OURS, reading=NvmlReading())

@@ -184,6 +184,7 @@ def test_a_task_leaves_a_cordoned_gpu_and_a_node_that_fails_it():
         (plan(replace(ON_PCIE, state="assigned")), "would stop train.1 on pcie"),
         (plan(ON_PCIE, answers={"pairs": ANSWERS["pairs"]}, interrupt=True), "may be the better"),
         (plan(ON_PCIE, waiting(TRAIN), interrupt=True), "An update of train is under way"),
+        (plan(replace(ON_PCIE, state="complete", desired_state="shutdown")), "finished work"),
         (plan(replicas=2), "has 2 replicas"),
         (plan(replicas=0), "scaled to 0"),
         (plan(mode="global"), "is global"),

@@ -248,3 +248,33 @@ def test_uninstall_removes_only_what_nobody_would_give_back(own, going, note):
     steps, (said,) = plan_placeholder_removal(swarm, own, has_image=False)
     assert [step.hostname for step in steps] == going
     assert note in said
+
+
+def test_a_placeholder_that_is_given_a_running_tasks_gpu_gives_way():
+    swarm, answer = scene("F..", tasks=[1], holding=1)
+    job, held = swarm.tasks
+
+    def plan(service, *tasks, now=0):
+        seen = replace(swarm, services=(service,), tasks=(job, *tasks), taken_at=now)
+        planned = withhold.plan_withholding(seen, {"n": answer})
+        added = [step.is_parked for step in planned.steps if isinstance(step, AddPlaceholder)]
+        return added, len(planned.steps), len(planned.obstacles)
+
+    colliding = replace(held, assigned=job.assigned)
+    assert plan(placeholder(1), held) == ([], 0, 0)
+    assert plan(placeholder(1), colliding) == ([False], 2, 0)
+    assert plan(placeholder(1, tries=4), colliding) == ([True], 2, 1)
+    parked = replace(placeholder(1, tries=5), needs=Needs({KIND: 1}, constraints=("node.id!=n",)))
+    assert (plan(parked, now=599), plan(parked, now=600)) == (([], 0, 1), ([False], 2, 0))
+
+
+@pytest.mark.parametrize(("counted", "withheld"), [(3, 1), (2, 0)])
+def test_an_excluded_gpu_is_withheld_for_as_long_as_dockerd_counts_it(counted, withheld):
+    swarm, answer = scene("F..", count=True)
+    node = replace(swarm.nodes[0], resources={KIND: Amount(counted)})
+    gpus = (replace(answer.gpus[0], kind=""), *answer.gpus[1:])
+    answer = replace(answer, gpus=gpus, document={"gate": True, "replicas": 1})
+    assert (
+        len(withhold.plan_withholding(replace(swarm, nodes=(node,)), {"n": answer}).steps)
+        == withheld
+    )
