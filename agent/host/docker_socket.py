@@ -4,7 +4,6 @@ import contextlib
 import socket
 import struct
 from collections.abc import Iterator
-from typing import Any
 
 import docker
 import requests
@@ -13,9 +12,9 @@ import urllib3
 from agent import config
 from agent.errors import DockerStoppedError, NoAnswerError
 from agent.host import systemd
+from agent.host.docker_transport import ANY_API_VERSION, Adapter
 
 _CREDENTIALS = struct.Struct("3i")
-_ANY_API_VERSION = "1.41"
 # docker-py lets the errors of the layers below it through.
 _ERRORS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError, ValueError)
 
@@ -58,10 +57,10 @@ def _not_running(settings: config.Docker) -> NoAnswerError:
 
 def open_api(settings: config.Docker) -> docker.APIClient:
     """A client that speaks this dockerd's version of the API."""
-    adapter = _Adapter(settings)
+    adapter = _adapter(settings)
     with contextlib.ExitStack() as on_failure, translated_errors(settings):
         on_failure.callback(adapter.close)
-        version = _client(settings, _ANY_API_VERSION, adapter).version(api_version=False)
+        version = _client(settings, ANY_API_VERSION, adapter).version(api_version=False)
         api = _client(settings, version["ApiVersion"], adapter)
         on_failure.pop_all()
     return api
@@ -81,7 +80,7 @@ def translated_errors(settings: config.Docker) -> Iterator[None]:
         raise NoAnswerError(cause, see_journal) from None
 
 
-def _client(settings: config.Docker, version: str, adapter: "_Adapter") -> docker.APIClient:
+def _client(settings: config.Docker, version: str, adapter: Adapter) -> docker.APIClient:
     api = docker.APIClient(f"unix://{settings.socket}", version)
     api.timeout = settings.timeout  # type: ignore[assignment]
     api.trust_env = False  # a proxy is no way to a local socket
@@ -89,24 +88,9 @@ def _client(settings: config.Docker, version: str, adapter: "_Adapter") -> docke
     return api
 
 
-class _Adapter(requests.adapters.HTTPAdapter):
-    """Replaces docker-py's own, which opens an unguarded connection for each URL."""
+def _adapter(settings: config.Docker) -> Adapter:
+    class Connection(urllib3.connection.HTTPConnection):
+        def connect(self) -> None:
+            self.sock = connect(settings)
 
-    def __init__(self, settings: config.Docker) -> None:
-        super().__init__()
-
-        class Connection(urllib3.connection.HTTPConnection):
-            def connect(self) -> None:
-                self.sock = connect(settings)
-
-        class Pool(urllib3.HTTPConnectionPool):
-            ConnectionCls = Connection
-
-        self._pool = Pool("localhost")
-
-    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
-        return self._pool
-
-    def close(self) -> None:
-        self._pool.close()
-        super().close()
+    return Adapter(Connection)
