@@ -10,7 +10,7 @@ from agent.model.setup import DockerdSetup, Place, Toolkit
 from agent.phrases import listing
 from agent.rules.advertise import labels, offer
 from agent.rules.advertise.pending import pending_restart
-from agent.rules.doctor import cdi, dockerd, keepers, order, runtime, toolkit
+from agent.rules.doctor import cdi, dockerd, keepers, order, resource_faults, runtime, toolkit
 from agent.rules.doctor.resources import SYNC_AND_RESTART, TURN_GATE_ON, Resources
 from agent.rules.verify import no_gpu
 from agent.rules.verify.causes import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revokes_access
@@ -90,7 +90,7 @@ def _dockerd_faults(snapshot: Snapshot, setup: DockerdSetup, resources: Resource
         if fault.code == "flag-file-conflict" and offer.KEY in setup.settings:
             remedies += tuple(resources.takeover_remedies())
         found.append(replace(fault, remedies=remedies))
-    found += resources.faults()
+    found += resource_faults.faults(resources)
     if not setup.unparsable:
         found += runtime.faults(setup, snapshot.engine, snapshot.toolkit)
     if (
