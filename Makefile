@@ -6,7 +6,7 @@ demo: .venv-demo/ready
 	@.venv-demo/bin/swarm-gpu-agent demo
 
 test: lint
-	.venv/bin/pytest --numprocesses=2 --maxschedchunk=1 $(ARGS)
+	.venv/bin/pytest --numprocesses=3 --maxschedchunk=1 $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check

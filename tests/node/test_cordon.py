@@ -47,4 +47,4 @@ def test_a_lost_gpu_stays_cordoned_over_a_reboot_and_its_fault_pages_nobody(node
     node.reboot()
     node.driver.heal()
     wait_for(lambda: agent.status()["gpus"][0]["state"] == "cordoned", "the GPU to answer")
-    assert "GPU 0 is cordoned" in refusal(node, "-eGPU_LEASE=2")
+    wait_for(lambda: "GPU 0 is cordoned" in refusal(node, "-eGPU_LEASE=2"), "the gate to know it")

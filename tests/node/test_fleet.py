@@ -143,7 +143,7 @@ def a_failed_canary_goes_back_and_stops_the_rollout(fleet, good):
     config = GATED | {"verify": {"resync": "5s"}}
     run = fleet.play("rollout.yml", check=False, config=config, source=blind, timeout=1)
     assert (run.failed, run.changed) == ({"worker"}, {"worker"})
-    for words in ("The daemon lacks evidence", "It went back", "Agent: active", "ility: active"):
+    for words in ("NVML did not start", "It went back", "Agent: active", "ility: active"):
         assert words in run.text
     assert (worker.read(CONFIG), worker.tasks("train"), release_of(manager)) == before
     assert (release_of(worker), good in worker.read(GATE)) == (good, True)

@@ -73,7 +73,9 @@ def passes(agent, *flags):
 def held_trial(node):
     """A doctor whose container stands between the gate and runc until the block ends."""
     node.write(HOLD, "")
-    doctor = node.popen(COMMAND, "doctor", "--try", stdout=subprocess.PIPE)
+    # Under nohup, the signals that the test sends would be ignored.
+    command = ("env", "--default-signal", COMMAND, "doctor", "--try")
+    doctor = node.popen(*command, stdout=subprocess.PIPE)
     wait_for(node.path(HELD).exists, "the trial to reach the runtime")
     yield doctor
     node.run("rm", HOLD)

@@ -168,8 +168,9 @@ def global_services_and_jobs(bench):
     expect("none", "constraint-unmet", "node.role is manager and worker")
 
 
-def leaked(bench):
+def try_to_leak_a_gpu(bench):
     """A restarted manager takes the task for the holder of the first GPU, and never frees that."""
+    bench.remove()
     bench.create("a", on=bench.small)
     bench.create("b", on=bench.small)
     bench.remove("a")
@@ -177,7 +178,19 @@ def leaked(bench):
     bench.cluster.wait_until_ready()
     bench.create("settled", on=bench.small, gpus=None)
     bench.remove("b")
-    bench.create("many", on=bench.small, replicas=3, waits=True)
+    bench.big.create_service(
+        "many", 3, args=[f"--constraint=node.hostname=={bench.small.name}"], wait=False
+    )
+    wait_for(
+        lambda: bench.is_turned_down("many") or len(bench.tasks("many", "running")) == 3,
+        "the scheduler",
+    )
+    return bench.is_turned_down("many")
+
+
+def leaked(bench):
+    # Nothing leaks if the task does hold the first GPU, or if a late node update mends the count.
+    assert any(try_to_leak_a_gpu(bench) for _ in range(4))
     follow(bench, expect("many", "leaked", f"though {bench.small.name} has room"))
     bench.wait_until_running("many", 3)
 

@@ -11,6 +11,7 @@ from tests.rig.agent import UNIT, Agent, swarm_with_agent
 from tests.rig.cluster import form_cluster
 from tests.rig.driver import GPU_IS_LOST, make_gpus
 from tests.rig.engine import KIND
+from tests.rig.process import CommandError
 from tests.rig.wait import wait_for
 
 TOKEN = "/etc/swarm-gpu-agent/token"
@@ -41,6 +42,10 @@ def placeholders(manager):
     return manager.docker(*listing).split()
 
 
+def images_on(node):
+    return set(node.docker("images", "--quiet").split())
+
+
 def states(manager, *services):
     """Of their tasks, newest first."""
     lines = manager.docker("service", "ps", "--format={{.CurrentState}}", *services).splitlines()
@@ -50,7 +55,12 @@ def states(manager, *services):
 def wait_until_withheld(manager, count=1):
     def are_holding():
         found = placeholders(manager)
-        return len(found) == count and states(manager, *found).count("Ready") == count
+        try:
+            return len(found) == count and states(manager, *found).count("Ready") == count
+        except CommandError as error:
+            if "no such service" in str(error):  # it was made anew meanwhile
+                return False
+            raise
 
     wait_for(are_holding, f"{count} placeholders to hold")
     return placeholders(manager)
@@ -72,7 +82,7 @@ def test_jobs_keep_off_a_lost_gpu_and_the_last_runs_when_it_returns(boot):
         node.advertise()
     form_cluster([manager], [worker])
     leader, agent = start_agent(manager), start_agent(worker, withhold=False)
-    versions, images = node_versions(manager), worker.docker("images", "--quiet")
+    versions, images = node_versions(manager), images_on(worker)
     dockerd = worker.show("docker.service", "InvocationID")
 
     worker.driver.lose(1)  # while the node is idle, and NVML is closed
@@ -89,7 +99,7 @@ def test_jobs_keep_off_a_lost_gpu_and_the_last_runs_when_it_returns(boot):
     worker.driver.heal()
     wait_for_states(manager, jobs, ["Running"] * 4)
     agent.wait_for("placeholder_image_removed")
-    assert (placeholders(manager), worker.docker("images", "--quiet")) == ([], images)
+    assert (placeholders(manager), images_on(worker)) == ([], images)
     assert node_versions(manager) == versions
     assert worker.show("docker.service", "InvocationID") == dockerd
     assert not leader.logged("withholding_failed") + agent.logged("withholding_failed")

@@ -62,12 +62,12 @@ class Bench:
     def wait_until_running(self, name, replicas=1):
         wait_for(lambda: len(self.tasks(name, "running")) >= replicas, f"{name} to run")
 
-    def wait_until_turned_down(self, name):
-        def is_turned_down():
-            pending = self.tasks(name, "pending")
-            return any(t["Status"].get("Err") and t["DesiredState"] != "shutdown" for t in pending)
+    def is_turned_down(self, name):
+        pending = self.tasks(name, "pending")
+        return any(t["Status"].get("Err") and t["DesiredState"] != "shutdown" for t in pending)
 
-        wait_for(is_turned_down, f"the scheduler to turn {name} down")
+    def wait_until_turned_down(self, name):
+        wait_for(lambda: self.is_turned_down(name), f"the scheduler to turn {name} down")
 
     def remove(self, *names):
         """Returns once their tasks hold nothing. With no names, it removes every service."""

@@ -23,7 +23,7 @@ class Terminal:
         self._mode_at_start = termios.tcgetattr(self._inner)
         environment = ("env", "-u", "COLUMNS", "-u", "LINES", "TERM=xterm", "LANG=C.UTF-8")
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), self._inner)
-        self.process = popen("setsid", "--ctty", *environment, *argv, **streams)
+        self.process = popen("setsid", "--wait", "--ctty", *environment, *argv, **streams)
 
     def __enter__(self):
         return self
