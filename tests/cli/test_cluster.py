@@ -22,7 +22,6 @@ from tests.rig.agents import TOKEN, agent_at, free_port, write_token
 from tests.rig.terminal import Terminal, on_host
 from tests.scenes import UUIDS, A, B, config, container, id_of, judge
 
-NOW = time.time()
 ODD = "[red]\x1b[2J" + "長" * 40
 HOUR = Seconds(3600, 3600, 1800)
 
@@ -62,7 +61,8 @@ class Scene:
         name, account = f"train.{number}", Account("ml", "train", owner)
         cluster = {"token_file": self.token, "port": self.port}
         settings = config(cluster=cluster, paths={"state": self.folder / name})
-        start, end = NOW - 7200 * number, NOW - 7200 * number + 3600
+        now = time.time()
+        start, end = now - 7200 * number, now - 7200 * number + 3600
         batch = Batch(
             entries=(Entry(end, "cordon", f"by {owner}", (uuid,)),),
             gpus=(KnownGpu(uuid, "0", uuid),),
@@ -71,7 +71,7 @@ class Scene:
         )
         write(path_of(settings.paths), batch)
         load = {A: GpuLoad(memory_used_bytes=2**35, utilization=97)}
-        activity = Activity(load, {id_of(name): Holder(account, 2**35, NOW - 7230, 630.0)})
+        activity = Activity(load, {id_of(name): Holder(account, 2**35, now - 7230, 630.0)})
         seen = judge(container(name, [0], labels={"owner": owner}), node=f"gpu-{number}")
         return agent_at(f"127.0.0.{number}", settings, seen, activity)
 
