@@ -1,6 +1,7 @@
 """`cluster.withhold` on real swarms."""
 
 import json
+import re
 
 import docker
 import pytest
@@ -58,7 +59,7 @@ def wait_until_withheld(manager, count=1):
         try:
             return len(found) == count and states(manager, *found).count("Ready") == count
         except CommandError as error:
-            if "no such service" in str(error):  # it was made anew meanwhile
+            if re.search("no such service|not found", str(error)):  # it was made anew meanwhile
                 return False
             raise
 
@@ -168,11 +169,13 @@ def test_a_placeholder_outlasts_restarts_and_blindness_but_not_its_key(boot, old
     node.docker("service", "rm", "train")
     agent.run("cordon", spare)
     wait_until_withheld(node)
+    wait_for(lambda: not node.docker("ps", "--quiet"), "the task to go")
     node.restart_docker()
-    node.create_service("pair", replicas=2, wait=False)
-    wait_for(lambda: states(node, "pair").count("Running") == 1, "one task to run")
     wait_until_withheld(node)
-    wait_for(lambda: "Pending" in states(node, "pair"), "the other to wait")
+    # It asks for both, as a restarted manager may give a task that fits the placeholder's UUID.
+    node.create_service("pair", gpus=2, wait=False)
+    errors = ("service", "ps", "--no-trunc", "--format={{.Error}}", "pair")
+    wait_for(lambda: "insufficient resources" in node.docker(*errors), "the task to be turned down")
 
     agent.configure(**settings(node, withhold=False))
     agent.signal("HUP")
