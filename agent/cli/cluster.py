@@ -1,20 +1,12 @@
 """The options of the `cluster` commands. The config file's path is the context's object."""
 
 import sys
-import time
 from pathlib import Path
 
 import click
 
+from agent.cli import options
 from agent.cli.scheduling import place, why
-
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
-
-
-def _moment(text: str) -> float:
-    from agent.rules.usage.moments import parse_moment
-
-    return parse_moment(text, time.time())
 
 
 @click.group(commands=[why, place])
@@ -26,7 +18,7 @@ def cluster() -> None:
 
 
 @cluster.command()
-@_as_json
+@options.as_json
 @click.option("--watch", is_flag=True, help="Keep the screen live, until q or Ctrl-C.")
 @click.pass_obj
 def status(config_file: Path | None, as_json: bool, watch: bool) -> None:
@@ -48,10 +40,10 @@ def status(config_file: Path | None, as_json: bool, watch: bool) -> None:
 
 
 @cluster.command()
-@click.option("--since", type=_moment, metavar="T", help="From then until now. Default: 24h.")
-@click.option("--at", type=_moment, metavar="T", help="Only that moment.")
+@options.history_since
+@options.history_at
 @click.option("--gpu", metavar="GPU", help="Only this one: a UUID, or an index on every node.")
-@_as_json
+@options.as_json
 @click.pass_obj
 def history(
     config_file: Path | None, since: float | None, at: float | None, gpu: str | None, as_json: bool
@@ -60,8 +52,7 @@ def history(
 
     T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
     """
-    if since is not None and at is not None:
-        raise click.UsageError("--at asks about one moment, so it cannot go with --since.")
+    options.check_one_period(since, at)
     if gpu is not None and not gpu.strip():
         raise click.UsageError("--gpu is empty. Give an index or a UUID.")
     from agent.cli.cluster_books import show_history
@@ -70,15 +61,10 @@ def history(
 
 
 @cluster.command()
-@click.option("--since", type=_moment, metavar="T", help="Default: all that is kept.")
-@click.option(
-    "--by",
-    type=click.Choice(["service", "stack", "owner", "gpu"], case_sensitive=False),
-    default="service",
-    help="One row for each. Default: service.",
-)
-@_as_json
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+@options.usage_since
+@options.usage_by
+@options.as_json
+@options.as_csv
 @click.pass_obj
 def usage(
     config_file: Path | None, since: float | None, by: str, as_json: bool, as_csv: bool
@@ -87,8 +73,7 @@ def usage(
 
     T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
     """
-    if as_json and as_csv:
-        raise click.UsageError("Choose --json or --csv, not both.")
+    options.check_one_format(as_json, as_csv)
     from agent.cli.cluster_books import show_usage
 
     sys.exit(show_usage(config_file, since=since, by=by, as_json=as_json, as_csv=as_csv))

@@ -2,12 +2,12 @@
 
 import functools
 import sys
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from agent.cli import options
 from agent.cli.cluster import cluster
 from agent.durations import parse_duration
 from agent.encoding import printable
@@ -83,7 +83,7 @@ def sync(config_file: Path | None, dry_run: bool, print_keys: bool, restart_dock
 
 
 @cli.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@options.as_json
 @click.option("--from", "source", type=_FILE, metavar="FILE", help="Judge a saved snapshot.")
 @click.option("--watch", is_flag=True, help="Keep the screen live, until q or Ctrl-C.")
 @click.pass_obj
@@ -115,7 +115,7 @@ def _watch(config_file: Path | None) -> None:
 
 
 @cli.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@options.as_json
 @click.option("--fix", is_flag=True, help="Make the file edits that are safe now, with backups.")
 @click.option("--dry-run", is_flag=True, help="With --fix: show the diff, and change nothing.")
 @click.option("--try", "trial", is_flag=True, help="Also start a container, and check its GPU.")
@@ -155,17 +155,11 @@ def snapshot(config_file: Path | None) -> None:
     print_snapshot(_load(config_file))
 
 
-def _moment(text: str) -> float:
-    from agent.rules.usage.moments import parse_moment
-
-    return parse_moment(text, time.time())
-
-
 @cli.command()
-@click.option("--since", type=_moment, metavar="T", help="From then until now. Default: 24h.")
-@click.option("--at", type=_moment, metavar="T", help="Only that moment.")
+@options.history_since
+@options.history_at
 @click.option("--gpu", metavar="GPU", help="Only this one: an index or a UUID.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@options.as_json
 @click.pass_obj
 def history(
     config_file: Path | None, since: float | None, at: float | None, gpu: str | None, as_json: bool
@@ -176,21 +170,15 @@ def history(
     """
     from agent.cli.books import show_history
 
-    if since is not None and at is not None:
-        raise click.UsageError("--at asks about one moment, so it cannot go with --since.")
+    options.check_one_period(since, at)
     show_history(_load(config_file), since=since, at=at, gpu=gpu, as_json=as_json)
 
 
 @cli.command()
-@click.option("--since", type=_moment, metavar="T", help="Default: all that is kept.")
-@click.option(
-    "--by",
-    type=click.Choice(["service", "stack", "owner", "gpu"], case_sensitive=False),
-    default="service",
-    help="One row for each. Default: service.",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+@options.usage_since
+@options.usage_by
+@options.as_json
+@options.as_csv
 @click.pass_obj
 def usage(
     config_file: Path | None, since: float | None, by: "Grouping", as_json: bool, as_csv: bool
@@ -201,8 +189,7 @@ def usage(
     """
     from agent.cli.books import show_usage
 
-    if as_json and as_csv:
-        raise click.UsageError("Choose --json or --csv, not both.")
+    options.check_one_format(as_json, as_csv)
     show_usage(_load(config_file), since=since, by=by, as_json=as_json, as_csv=as_csv)
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 import click
 
 from agent.allocation.sizes import parse_size
+from agent.cli import options
 from agent.durations import parse_duration
 
 
 @click.command()
 @click.argument("service")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@options.as_json
 @click.pass_obj
 def why(config_file: Path | None, service: str, as_json: bool) -> None:
     """Say why a service's tasks wait or fail, and what to do.
@@ -38,7 +39,7 @@ def why(config_file: Path | None, service: str, as_json: bool) -> None:
     metavar="DURATION",
     help="How long to wait for it to run there. Default: 5m.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@options.as_json
 @click.pass_obj
 def place(
     config_file: Path | None,

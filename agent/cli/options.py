@@ -1,0 +1,36 @@
+"""Options that a node's commands share with their `cluster` twins, and the checks on them."""
+
+import time
+
+import click
+
+
+def _moment(text: str) -> float:
+    from agent.rules.usage.moments import parse_moment
+
+    return parse_moment(text, time.time())
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+history_since = click.option(
+    "--since", type=_moment, metavar="T", help="From then until now. Default: 24h."
+)
+history_at = click.option("--at", type=_moment, metavar="T", help="Only that moment.")
+usage_since = click.option("--since", type=_moment, metavar="T", help="Default: all that is kept.")
+usage_by = click.option(
+    "--by",
+    type=click.Choice(["service", "stack", "owner", "gpu"], case_sensitive=False),
+    default="service",
+    help="One row for each. Default: service.",
+)
+
+
+def check_one_period(since: float | None, at: float | None) -> None:
+    if since is not None and at is not None:
+        raise click.UsageError("--at asks about one moment, so it cannot go with --since.")
+
+
+def check_one_format(wants_json: bool, wants_csv: bool) -> None:
+    if wants_json and wants_csv:
+        raise click.UsageError("Choose --json or --csv, not both.")
