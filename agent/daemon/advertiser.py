@@ -23,20 +23,24 @@ _RETRY_AFTER = 300.0
 class Advertiser:
     """It has a `machine` of its own, and listens to the executor to log and remember its steps."""
 
-    def __init__(self, machine: Machine, config: Config, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        config: Config,
+        on_change: Callable[[], None],
+        on_done: Callable[[], None],
+    ) -> None:
+        self.is_busy = False
         self._machine = machine
         self._config = config
         self._on_change = on_change
+        self._on_done = on_done
         self._thread: threading.Thread | None = None
         self._situation: object = None
         self._considered_at = 0.0
         self._attempts = Attempts()
         self._target: Target  # of the plan that is being carried out
         self._trouble = Once("advertise_failed")
-
-    @property
-    def is_busy(self) -> bool:
-        return self._thread is not None and self._thread.is_alive()
 
     def consider(self, snapshot: Snapshot, reading: NvmlReading, file: bytes | None) -> None:
         """Starts a sync if anything that bears on it has changed."""
@@ -53,8 +57,9 @@ class Advertiser:
         if situation != self._situation or retry_due:
             self._situation, self._considered_at = situation, time.monotonic()
             self._thread = threading.Thread(
-                target=self._sync, args=(snapshot, reading), name="advertise"
+                target=self._work, args=(snapshot, reading), name="advertise"
             )
+            self.is_busy = True
             self._thread.start()
 
     def _may_drop(self, snapshot: Snapshot) -> bool:
@@ -71,6 +76,13 @@ class Advertiser:
         if self._thread is not None:
             self._thread.join()
         self._machine.close()
+
+    def _work(self, snapshot: Snapshot, reading: NvmlReading) -> None:
+        try:
+            self._sync(snapshot, reading)
+        finally:
+            self.is_busy = False
+            self._on_done()  # a reload or a newer change may have waited for this
 
     def _sync(self, snapshot: Snapshot, reading: NvmlReading) -> None:
         with self._trouble:

@@ -128,7 +128,10 @@ class Daemon:
         self._routes.configure(config)
         self._listen(config.metrics.listen)
         self._advertiser = Advertiser(
-            self._connect(config, lambda: None), config, lambda: self.inbox.post(Wake.RESYNC)
+            self._connect(config, lambda: None),
+            config,
+            on_change=lambda: self.inbox.post(Wake.RESYNC),
+            on_done=lambda: self.inbox.post(Wake.LOOK),
         )
         self._configured.callback(self._advertiser.finish)
         self._observer.config = config

@@ -58,7 +58,7 @@ def advertise(node, times=1, between=lambda: None, **sections):
     lines = io.StringIO()
     log.configure(lines)
     machine, settings = parts(node, **sections)
-    advertiser = Advertiser(machine, settings, lambda: None)
+    advertiser = Advertiser(machine, settings, on_change=lambda: None, on_done=lambda: None)
     for _ in range(times):
         observer = Observer(machine, settings)
         advertiser.consider(observer.look_once(), READING, observer.daemon_json)

@@ -3,6 +3,7 @@
 import io
 import json
 import threading
+from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
@@ -53,6 +54,12 @@ class Running:
         """train.2 is on the wrong GPU, and a replacement would not be."""
         self.pile_up()
         self.node.toolkit = replace(self.node.toolkit, version="1.19.0")
+
+    def ask(self):
+        """What the loop answers to `status`."""
+        order = Future()
+        self.daemon.look.submit(order)
+        return order.result(timeout=10)
 
     def logged(self, event, **keys):
         entries = map(json.loads, self._lines.getvalue().split("\n")[:-1])

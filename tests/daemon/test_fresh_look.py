@@ -1,7 +1,5 @@
 """What the real loop does with an order from the status socket."""
 
-from concurrent.futures import Future
-
 from agent.daemon import fresh_look
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS
@@ -11,18 +9,12 @@ from agent.model.stored import Pause
 NEVER = {"interval": "1h", "resync": "1h"}
 
 
-def ask(running):
-    order = Future()
-    running.daemon.look.submit(order)
-    return order.result(timeout=10)
-
-
 def test_nvml_is_read_after_the_question(running):
     running.node.start_task("train.1", GPUS[0].uuid)
     running.start(verify=NEVER)
-    before = ask(running)["status"]
+    before = running.ask()["status"]
     running.node.pids_on = lambda gpu: (4101,) if gpu == GPUS[1] else ()
-    after = ask(running)["status"]
+    after = running.ask()["status"]
     assert [each["containers"][0]["used"] for each in (before, after)] == [
         [gpu.uuid] for gpu in GPUS
     ]
@@ -33,25 +25,25 @@ def test_a_paused_daemon_declines_without_asking_nvml(running):
     asked = []
     running.node.pids_on = lambda gpu: asked.append(gpu) or ()
     running.start(verify=NEVER)
-    assert (ask(running), asked) == ({"declined": "is paused"}, [])
+    assert (running.ask(), asked) == ({"declined": "is paused"}, [])
 
 
 def test_it_declines_until_the_config_on_disk_is_the_one_in_force(running):
     running.start(verify=NEVER)
     running.sections["typo"] = {}
-    assert "changed config" in ask(running)["declined"]
+    assert "changed config" in running.ask()["declined"]
     del running.sections["typo"]
     running.sections["respond"] = {"action": "dry-run"}
-    assert "changed config" in ask(running)["declined"]
+    assert "changed config" in running.ask()["declined"]
     running.daemon.inbox.post(Wake.RELOAD)
     running.wait_for("config_reloaded")
-    assert "status" in ask(running)
+    assert "status" in running.ask()
 
 
 def test_a_bug_in_the_document_does_not_end_the_loop(running, monkeypatch):
     running.start(verify=NEVER)
     monkeypatch.setattr(fresh_look, "describe", lambda *_: 1 / 0)
-    assert "declined" in ask(running)
+    assert "declined" in running.ask()
     running.wait_for("status_failed")
     monkeypatch.undo()
-    assert "status" in ask(running)
+    assert "status" in running.ask()

@@ -1,7 +1,9 @@
 """Observe, judge, act, report: what wakes the loop, and what it makes of it."""
 
+import threading
 import time
 
+from agent.daemon import advertiser
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS
 from agent.model.seen import FailedStart
@@ -28,6 +30,18 @@ def test_a_stream_of_reloads_does_not_starve_the_tick(running):
         return running.logged("finding_opened", code="wrong-gpu")
 
     wait_for(reload_and_look, "use to be read")
+
+
+def test_a_reload_that_waits_for_a_sync_follows_it_at_once(running, monkeypatch):
+    may_finish, gather = threading.Event(), advertiser.gather
+    monkeypatch.setattr(advertiser, "gather", lambda *given: may_finish.wait(30) and gather(*given))
+    running.start(verify={"interval": "1h", "resync": "1h"})
+    running.daemon.inbox.post(Wake.RELOAD)
+    for _ in range(2):  # The second answer comes from a turn that began after the signal.
+        running.ask()
+    assert not running.logged("config_reloaded")
+    may_finish.set()
+    running.wait_for("config_reloaded")
 
 
 def test_a_bad_config_leaves_the_old_one_in_force(running):
