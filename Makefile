@@ -1,12 +1,21 @@
 PYTHON ?= python3
+SUITES = testing bookworm
+PYTEST = .venv/bin/pytest --numprocesses=3 --maxschedchunk=1
 
-.PHONY: demo test lint bench soak clean
+.PHONY: demo test test-suites lint bench soak clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/swarm-gpu-agent demo
 
 test: lint
-	.venv/bin/pytest --numprocesses=3 --maxschedchunk=1 $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# The node tests again, on other Debian suites. A failure on one does not keep the next from running.
+test-suites: .venv/ready
+	@status=0; for suite in $(SUITES); do \
+		echo "Nodes on Debian $$suite"; \
+		CI=true NODE_SUITE=$$suite $(PYTEST) -m node $(ARGS) || status=1; \
+	done; exit $$status
 
 lint: .venv/ready
 	.venv/bin/ruff check

@@ -25,7 +25,7 @@ def counted(node, by):
     return float(metrics.split(f'failed_starts_total{{by="{by}"}} ')[1].split()[0])
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["docker-26", "docker-20.10"])
+@pytest.mark.parametrize("old", [False, True], ids=["node", "old-node"])
 def test_a_crash_loop_is_one_finding_until_a_task_starts(boot, old):
     node = boot(toolkit="1.19.0", old=old)
     agent = swarm_with_agent(node)

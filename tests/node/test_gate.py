@@ -46,7 +46,7 @@ def screen(agent):
     return " ".join(agent.run("status", check=False).stdout.split())
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["docker-26", "docker-20.10"])
+@pytest.mark.parametrize("old", [False, True], ids=["node", "old-node"])
 def test_on_and_off_restart_nothing_and_break_no_container(boot, old):
     node = boot(old=old)
     agent = swarm_with_agent(node)

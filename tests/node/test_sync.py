@@ -70,7 +70,7 @@ def test_gpus_in_flags_are_only_compared(node):
         node.run("systemctl", "daemon-reload")
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["docker-26", "docker-20.10"])
+@pytest.mark.parametrize("old", [False, True], ids=["node", "old-node"])
 def test_a_file_that_dockerd_would_refuse_is_not_written(boot, old):
     node = boot(old=old)
     node.init_swarm()

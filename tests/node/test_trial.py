@@ -87,7 +87,7 @@ def ended(node, doctor):
     return said
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["docker-26", "docker-20.10"])
+@pytest.mark.parametrize("old", [False, True], ids=["node", "old-node"])
 def test_what_a_trial_finds(boot, old):
     node = boot(old=old)
     agent = Agent(node)

@@ -142,7 +142,7 @@ def add_a_placeholder_before_its_image(node):
     wait_for_states(node, [name], ["Rejected", "Rejected"])
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["26", "20.10"])
+@pytest.mark.parametrize("old", [False, True], ids=["node", "old-node"])
 def test_a_placeholder_outlasts_restarts_and_blindness_but_not_its_key(boot, old):
     node = boot(old=old)
     swarm_with_agent(node)

@@ -135,7 +135,7 @@ def outcomes(node, trials):
     return real
 
 
-@pytest.mark.parametrize("old", [False, True], ids=["docker-26", "docker-20.10"])
+@pytest.mark.parametrize("old", [False, True], ids=["node", "old-node"])
 def test_dockerd_starts_with_just_what_we_say_it_would(boot, old):
     node = boot(old=old)
     stop_docker(node, old)

@@ -1,15 +1,17 @@
-"""The Debian tree that a Node boots."""
+"""The Debian tree that a Node boots: trixie, or the suite that NODE_SUITE names."""
 
+import os
 import platform
 from pathlib import Path
 
 from tests.rig.cache import cached
 from tests.rig.process import run_on_host
 
-SUITE = "trixie"
+SUITE = os.environ.get("NODE_SUITE") or "trixie"
+# Before trixie, the client is part of docker.io.
+DOCKER = "docker.io" if SUITE == "bookworm" else "docker.io,docker-cli"
 PACKAGES = (
-    "systemd,systemd-sysv,dbus,docker.io,docker-cli,python3,python3-venv,iproute2,procps,"
-    "openssh-server,sudo"
+    f"systemd,systemd-sysv,dbus,{DOCKER},python3,python3-venv,iproute2,procps,openssh-server,sudo"
 )
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
