@@ -250,4 +250,5 @@ def _gap(errors: list[dict[str, Any]], gpus: tuple[Gpu, ...], wsl: bool) -> Gap 
     if not causes:
         return None if gpus else Gap("nvml", "NVML found no GPU.", _CHECK_DRIVER)
     code = errors[0]["code"] if errors else _NOT_SUPPORTED
-    return Gap("nvml", " ".join(causes), _FIXES.get(code, _CHECK_DRIVER))
+    failing = tuple(error["index"] for error in errors if error["index"] is not None)
+    return Gap("nvml", " ".join(causes), _FIXES.get(code, _CHECK_DRIVER), gpus=failing)

@@ -23,6 +23,11 @@ class Gap:
     cause: str
     fix: str
     container: str = ""  # if it concerns only this one
+    gpus: tuple[int, ...] = ()  # the indexes of those that NVML failed on
+
+    def is_only_about(self, lost: Iterable[int]) -> bool:
+        """Whether it comes of nothing but these lost GPUs."""
+        return bool(self.gpus) and set(self.gpus).issubset(lost)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ def status_document(
             | _holder(activity.holders.get(workload.container.id))
             for workload in assessment.workloads
         ],
+        "evidence": _evidence(assessment),
         "findings": [finding_document(finding) for finding in assessment.findings],
         "notes": list(assessment.notes),
         "remarks": [
@@ -112,6 +113,17 @@ def claim_document(claim: Claim) -> dict[str, Any]:
         "shared": claim.shared,
         "name": claim.name,
     }
+
+
+def _evidence(assessment: Assessment) -> str:
+    snapshot = assessment.snapshot
+    silent = {f.subject for f in assessment.findings if f.code == "evidence-missing"}
+    if not silent:
+        return "complete"
+    of_nvml = [gap for gap in snapshot.gaps if gap.source == "nvml"]
+    if silent == {"nvml"} and all(gap.is_only_about(snapshot.lost) for gap in of_nvml):
+        return "all-but-lost-gpus"
+    return "missing"
 
 
 def _gpu(gpu: Gpu, details: Details) -> dict[str, Any]:

@@ -96,6 +96,15 @@ def test_no_gpu_at_all_is_not_a_complete_answer(install_driver, client):
     assert (reading.complete, reading.gap.cause) == (False, "NVML found no GPU.")
 
 
+def test_a_gap_tells_whether_only_lost_gpus_cause_it(driver, client):
+    driver.lose(1)
+    reading = read(client)
+    assert (reading.gap.gpus, reading.gap.is_only_about(reading.lost)) == ((1,), True)
+    driver.add_process(0, 2**31 - 1, linger=True)
+    reading = read(client)
+    assert (reading.gap.gpus, reading.gap.is_only_about(reading.lost)) == ((0, 1), False)
+
+
 def test_a_garbled_process_list_is_unknown(driver, client):
     driver.add_process(0, 2**31 - 1, linger=True)
     assert list(read(client).pids) == [driver.gpus[1].uuid]

@@ -1,6 +1,5 @@
 """What `gpus.exclude` and `gpus.lease` keep from Swarm. That holds whatever NVML says."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from agent.allocation import assignment
@@ -25,8 +24,7 @@ def explains_the_gap(
 
     `silent` are those that are only remembered, and `values` what is advertised.
     """
-    failing = re.findall(r"GPU (\d+) did not", reading.gap.cause if reading.gap else "")
-    if not reading.lost or not set(reading.lost).issuperset(map(int, failing)):
+    if not reading.lost or (reading.gap and not reading.gap.is_only_about(reading.lost)):
         return False
     known = NvmlReading((*reading.gpus, *silent))
     if not all(

@@ -16,8 +16,8 @@ from tests.scenes import ADVERTISED, GONE, GPUS, VARIABLE, C, D, config
 COUNT = ON | {"advertise": {"values": "count"}}
 FOUR = ("NVIDIA-GPU=4",)
 OURS = {"counted": (VARIABLE,)}
-LOST = NvmlReading(GPUS[:3], lost=(3,), gap=Gap("nvml", "GPU 3 did not answer: lost.", ""))
-AND_MORE = replace(LOST, gap=Gap("nvml", f"GPU 2 did not answer: No. {LOST.gap.cause}", ""))
+LOST = NvmlReading(GPUS[:3], lost=(3,), gap=Gap("nvml", "Lost.", "", gpus=(3,)))
+AND_MORE = replace(LOST, gap=replace(LOST.gap, gpus=(2, 3)))
 
 
 def step(plan, kind):
