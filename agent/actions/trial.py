@@ -21,8 +21,10 @@ _INTERRUPTIONS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diagnosis:
     kernel = LinuxKernel(config.paths.kernel_log)
-    if obstacle := kernel.blindness() or trial_asks.obstacle(snapshot, config):
-        return trial.with_gap(diagnosis, obstacle)
+    if blindness := kernel.blindness():
+        return trial.with_gap(diagnosis, blindness)
+    if obstacle := trial_asks.obstacle(snapshot, config):
+        return trial.with_obstacle(diagnosis, obstacle, snapshot)
     outcomes: dict[Ask, Outcome] = {}
     for ask in trial_asks.asks(snapshot, config):
         with _interruptions_put_off():

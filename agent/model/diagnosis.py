@@ -22,6 +22,8 @@ RemedyKind = Literal[
     "grant-access",
     "replace-tasks",
 ]
+# From the best to the worst. A node that hands out no GPU has nothing to try.
+TrialResult = Literal["nothing-to-try", "passed", "unknown", "failed"]
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Diagnosis:
     faults: tuple[Fault, ...]  # in the order to fix them
     steps: tuple[Remedy, ...]
     notes: tuple[str, ...] = ()
+    trial: TrialResult | None = None  # None without `--try`
 
     @property
     def verdict(self) -> Literal["ok", "faults", "unknown"]:

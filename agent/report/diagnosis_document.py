@@ -12,6 +12,7 @@ def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
         "schema": _SCHEMA,
         "verdict": diagnosis.verdict,
         "node": diagnosis.node,
+        "trial": diagnosis.trial,
         "findings": [fault_document(fault, diagnosis) for fault in diagnosis.faults],
         "steps": [
             {

@@ -106,6 +106,24 @@ def test_how_a_trial_is_judged(outcome, fields, verdict, words):
     (said,) = (*diagnosis.notes, *(fault.message for fault in diagnosis.faults))
     assert (diagnosis.verdict, words in said) == (verdict, True), said
     assert all(diagnosis.steps_for(fault) for fault in diagnosis.faults)
+    assert diagnosis.trial == {"ok": "passed", "faults": "failed", "unknown": "unknown"}[verdict]
+
+
+@pytest.mark.parametrize(
+    ("fields", "result"), [(offering(), "nothing-to-try"), ({"engine": None}, "unknown")]
+)
+def test_only_a_dockerd_that_answers_can_have_nothing_to_try(fields, result):
+    node = snapshot(**fields)
+    assert trial.with_obstacle(CLEAN, trial_asks.obstacle(node, config()), node).trial == result
+
+
+@pytest.mark.parametrize(
+    ("other", "result"), [(NotStarted("odd"), "failed"), (ran(reach=None), "unknown")]
+)
+def test_the_worst_of_several_trials_counts(other, result):
+    for first, second in ((ran(), other), (other, ran())):
+        asked = {ASK: first, Ask("KIND_2", A): second}
+        assert trial.with_outcomes(CLEAN, asked, snapshot()).trial == result
 
 
 def having_fault(code):

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import get_args
 
 from agent.config import Verify
-from agent.model.diagnosis import Diagnosis, Fault, Remedy
+from agent.model.diagnosis import Diagnosis, Fault, Remedy, TrialResult
 from agent.model.judged import Cause
 from agent.model.seen import Container, Gap, Snapshot
 from agent.model.trial import Ask, NotStarted, Outcome
@@ -43,6 +44,12 @@ def with_gap(diagnosis: Diagnosis, gap: Gap) -> Diagnosis:
     effect, remedy = "What a task would get was not checked.", Remedy("check-evidence", gap.fix)
     fault = Fault("evidence-missing", message, effect, (), (remedy,), "warning")
     return _with_fault(diagnosis, fault)
+
+
+def with_obstacle(diagnosis: Diagnosis, obstacle: Gap, snapshot: Snapshot) -> Diagnosis:
+    """For a node with nothing to ask for. If Docker did not answer, that is not known."""
+    judged = with_gap(diagnosis, obstacle)
+    return judged if snapshot.engine is None else replace(judged, trial="nothing-to-try")
 
 
 def _with_error(judged: Diagnosis, ask: Ask, error: str, of_files: Diagnosis) -> Diagnosis:
@@ -101,7 +108,14 @@ def _remedies(cause: Cause | None, of_files: Diagnosis) -> tuple[Remedy, ...]:
 
 
 def _passed(diagnosis: Diagnosis, words: str) -> Diagnosis:
-    return replace(diagnosis, notes=(*diagnosis.notes, f"A trial passed. {words}"))
+    noted = replace(diagnosis, notes=(*diagnosis.notes, f"A trial passed. {words}"))
+    return _with_result(noted, "passed")
+
+
+def _with_result(diagnosis: Diagnosis, result: TrialResult) -> Diagnosis:
+    """Of several trials, the worst counts."""
+    worst = max(diagnosis.trial or result, result, key=get_args(TrialResult).index)
+    return replace(diagnosis, trial=worst)
 
 
 def _with_fault(diagnosis: Diagnosis, fault: Fault) -> Diagnosis:
@@ -111,4 +125,5 @@ def _with_fault(diagnosis: Diagnosis, fault: Fault) -> Diagnosis:
     (faults[fault.code],) = order.merged([*alike, fault])
     known = {remedy.text for each in diagnosis.faults for remedy in each.remedies}
     new_steps = [remedy for remedy in fault.remedies if remedy.text not in known]
-    return replace(diagnosis, faults=tuple(faults.values()), steps=(*diagnosis.steps, *new_steps))
+    judged = replace(diagnosis, faults=tuple(faults.values()), steps=(*diagnosis.steps, *new_steps))
+    return _with_result(judged, "failed" if fault.code == "trial-failed" else "unknown")
