@@ -13,8 +13,11 @@ from agent.observe.would_start import obstacles_to_start
 _RELOAD_TIMEOUT = 15.0
 
 
-class NotIdleError(Exception):
+class NotIdleError(AgentError):
     """A restart that was only for an idle node has been called off."""
+
+    def __init__(self) -> None:
+        super().__init__("dockerd was not restarted, as the node is no longer idle.", "Try again.")
 
 
 def check_start(machine: Machine, step: CheckStart) -> None:

@@ -63,18 +63,18 @@ class Executor:
 
     def _restart(self, step: plan.RestartDockerd) -> None:
         def last_check() -> None:
-            if step.only_if_idle and not self._is_idle():
+            if step.only_if_idle and not self._is_still_idle(step):
                 raise dockerd.NotIdleError
             self._listener.starting(step)
 
-        with contextlib.suppress(dockerd.NotIdleError):
-            dockerd.restart(self._machine, step, last_check)
-            self._listener.finished(step, None)
+        dockerd.restart(self._machine, step, last_check)
+        self._listener.finished(step, None)
 
-    def _is_idle(self) -> bool:
+    def _is_still_idle(self, step: plan.RestartDockerd) -> bool:
         """The containers come last, as they are the quickest to change."""
         docker, pause = self._machine.docker, Stores(self._config.paths).pause.read()
-        return not (pause.is_active(time.time()) or docker.engine().manager or docker.states())
+        was_promoted = docker.engine().manager and not step.is_manager
+        return not (pause.is_active(time.time()) or was_promoted or docker.states())
 
     def _take(self, step: plan.Step) -> Path | None:
         """Returns the backup that it made, if any."""

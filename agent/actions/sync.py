@@ -5,10 +5,11 @@ import signal
 
 from agent.actions.executor import Executor
 from agent.config import Config
-from agent.errors import AgentError
+from agent.errors import AgentError, NoAnswerError
 from agent.host.instance import nudge_daemon
 from agent.host.machine import Machine
-from agent.model.plan import Facts
+from agent.host.swarm import count_managers
+from agent.model.plan import Facts, Managers
 from agent.observe.facts import gather
 from agent.observe.observer import Observer
 from agent.rules.advertise.plan import Plan
@@ -19,6 +20,17 @@ def look(machine: Machine, config: Config) -> Facts:
     snapshot = observer.look_once()
     machine.nvml.close()
     return gather(machine, config, snapshot, observer.reading)
+
+
+def managers(facts: Facts, config: Config) -> Managers | None:
+    """None on a worker, and where they do not answer."""
+    engine = facts.snapshot.engine
+    if engine is None or not engine.manager:
+        return None
+    try:
+        return count_managers(config.docker)
+    except NoAnswerError:
+        return None
 
 
 def carry_out(plan: Plan, executor: Executor, config: Config) -> None:

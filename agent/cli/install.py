@@ -17,11 +17,10 @@ from agent.errors import AgentError, Exit
 from agent.host.config_source import DEFAULT_PATH, find_config
 from agent.host.machine import this_machine
 from agent.host.systemctl import require_systemd_and_root
-from agent.model.plan import Facts
-from agent.report.documents import SCHEMA
+from agent.model.plan import Facts, Outlook
 from agent.report.say import say
 from agent.report.steps import Narrator
-from agent.rules.advertise.offer import gpu_entries
+from agent.report.sync_document import install_document
 from agent.rules.advertise.plan import Plan, plan_sync
 from agent.rules.verify import no_gpu
 
@@ -45,7 +44,8 @@ def run_install(
     if failure is not None:
         raise failure
     if as_json:
-        _print_document(plan, narrator.changes)
+        document = install_document(narrator.changes, plan.outlook if plan else Outlook())
+        click.echo(json.dumps(document, indent=2))
 
 
 def _first_sync(
@@ -62,21 +62,6 @@ def _first_sync(
     sync.carry_out(plan, executor, config)
     tell_what_is_left(facts, plan, narrator, given)
     return plan
-
-
-def _print_document(plan: Plan | None, changes: list[str]) -> None:
-    resources = []
-    if plan is not None:
-        kind = plan.result.snapshot.kind
-        resources = gpu_entries(plan.target.wanted_resources, kind, plan.target.counted)
-    document = {
-        "schema": SCHEMA,
-        "changes": changes,
-        "resources": resources,
-        "restart_pending": plan is not None and plan.restart_pending,
-        "left_to_owner": plan.target.left_to_owner if plan else "",
-    }
-    click.echo(json.dumps(document, indent=2))
 
 
 def _conclude(config: Config, config_file: Path, has_gpus: bool) -> None:

@@ -68,18 +68,25 @@ def run(config_file: Path | None) -> None:
 @click.option("--dry-run", is_flag=True, help="Show the steps, and change nothing.")
 @click.option("--print", "print_keys", is_flag=True, help="Only emit the keys, as JSON.")
 @click.option("--restart-docker", is_flag=True, help="Restart if needed. Stops every container.")
+@click.option("--if-idle", is_flag=True, help="Refuse that restart while any container runs.")
+@click.option("--keep-quorum", is_flag=True, help="Refuse it if the managers would lose quorum.")
+@options.as_json
 @click.pass_obj
-def sync(config_file: Path | None, dry_run: bool, print_keys: bool, restart_docker: bool) -> None:
+def sync(
+    config_file: Path | None, /, print_keys: bool, restart_docker: bool, **flags: bool
+) -> None:
     """Advertise this node's GPUs in daemon.json."""
     from agent.cli import sync as command
 
     if print_keys and restart_docker:
         raise click.UsageError("--print changes nothing, so it cannot go with --restart-docker.")
+    if (flags["if_idle"] or flags["keep_quorum"]) and not restart_docker:
+        raise click.UsageError("--if-idle and --keep-quorum go with --restart-docker.")
     config = _load(config_file)
     if print_keys:
         command.print_keys(config)
     else:
-        sys.exit(command.run_sync(config, config_file, dry_run=dry_run, restart=restart_docker))
+        sys.exit(command.run_sync(config, config_file, restart=restart_docker, **flags))
 
 
 @cli.command()

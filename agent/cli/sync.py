@@ -14,31 +14,57 @@ from agent.config import Config
 from agent.errors import Exit, NoAnswerError
 from agent.host.config_source import find_config
 from agent.host.machine import this_machine
-from agent.model.plan import Facts, RestartDockerd
+from agent.model.plan import Facts, Obstacle, RestartDockerd
 from agent.phrases import counted, listing
 from agent.report.say import say
 from agent.report.steps import Narrator
-from agent.rules.advertise import labels, pending
+from agent.report.sync_document import sync_document
+from agent.rules.advertise import interruption, labels, pending
 from agent.rules.advertise.offer import counts_in, gpu_entries
 from agent.rules.advertise.plan import Plan, plan_sync
 from agent.rules.advertise.target import target
 from agent.rules.verify import health
 
 
-def run_sync(config: Config, config_file: Path | None, *, dry_run: bool, restart: bool) -> Exit:
-    narrator = Narrator(dry_run)
+def run_sync(
+    config: Config,
+    config_file: Path | None,
+    *,
+    dry_run: bool,
+    restart: bool,
+    if_idle: bool = False,
+    keep_quorum: bool = False,
+    as_json: bool = False,
+) -> Exit:
+    narrator = Narrator(dry_run, to_stderr=as_json)
+    heeded = set(interruption.NOT_IDLE if if_idle else ())
+    if keep_quorum:
+        heeded.add("quorum")
     with contextlib.closing(this_machine(config)) as machine:
         facts = sync.look(machine, config)
-        plan = plan_sync(facts, config, may_restart=restart)
+        managers = sync.managers(facts, config) if keep_quorum or as_json else None
+        obstacles = interruption.obstacles(facts.snapshot, config.verify, managers)
+        in_the_way = [obstacle for obstacle in obstacles if obstacle.code in heeded]
+        plan = plan_sync(facts, config, restart, in_the_way, only_if_idle=if_idle)
         for note in plan.target.notes:
             narrator.warn(note)
         for step in plan.steps:
-            if isinstance(step, RestartDockerd) and step.relabels is not None:
-                old, new = (labels.in_file(file.settings) for file in (step.relabels, step.file))
-                narrator.tell(f"The restart {labels.difference(old, new)}.")
+            if isinstance(step, RestartDockerd):
+                _announce(step, obstacles, narrator)
         sync.carry_out(plan, Executor(machine, config, narrator, dry_run), config)
     tell_what_is_left(facts, plan, narrator, config_file)
+    if as_json:
+        click.echo(json.dumps(sync_document(narrator.changes, plan.outlook, obstacles), indent=2))
     return Exit.FAILED if plan.target.left_to_owner else Exit.OK
+
+
+def _announce(restart: RestartDockerd, obstacles: list[Obstacle], narrator: Narrator) -> None:
+    for obstacle in obstacles:
+        if obstacle.names:
+            narrator.tell(obstacle.message)
+    if restart.relabels is not None:
+        old, new = (labels.in_file(file.settings) for file in (restart.relabels, restart.file))
+        narrator.tell(f"The restart {labels.difference(old, new)}.")
 
 
 def print_keys(config: Config) -> None:

@@ -1,11 +1,13 @@
 """The daemon's own `sync`, on a thread of its own: a dockerd restart can take minutes."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from agent.actions.dockerd import NotIdleError
 from agent.actions.executor import Executor
 from agent.config import Config
 from agent.host.machine import Machine
@@ -90,7 +92,8 @@ class Advertiser:
             planned = plan_unattended(facts, self._config, self._attempts, time.monotonic())
             self._target = planned.target
             try:
-                Executor(self._machine, self._config, self).carry_out(planned.steps)
+                with contextlib.suppress(NotIdleError):  # it tries again once the node is idle
+                    Executor(self._machine, self._config, self).carry_out(planned.steps)
             finally:
                 if any(isinstance(step, plan.RestartDockerd) for step in planned.steps):
                     self._on_change()  # whether it worked, failed or was called off

@@ -15,6 +15,7 @@ from agent import config
 from agent.errors import NoAnswerError
 from agent.host import docker_context, docker_socket, docker_ssh, service_spec, swarm_records
 from agent.model.cluster import Swarm
+from agent.model.plan import Managers
 
 _LEAST_TIMEOUT = 15.0  # a busy manager takes seconds to list thousands of tasks
 _UNAVAILABLE = 503
@@ -38,6 +39,17 @@ def read_service(api: docker.APIClient, service_id: str) -> Swarm:
     service = service_spec.inspect(api, service_id)
     tasks = api.tasks(filters={"service": service_id})  # type: ignore[no-untyped-call]
     return swarm_records.swarm((), [service], tasks, taken_at=time.time())
+
+
+def count_managers(settings: config.Docker) -> Managers:
+    """On one of them."""
+    with manager(settings, local=True) as api:
+        own_id = api.info()["Swarm"]["NodeID"]
+        nodes = api.nodes()
+    # Not by role: one that is being promoted or demoted votes only while it has this status.
+    voters = {node["ID"]: node["ManagerStatus"] for node in nodes if node.get("ManagerStatus")}
+    others = [status for node_id, status in voters.items() if node_id != own_id]
+    return Managers(len(voters), sum(each.get("Reachability") == "reachable" for each in others))
 
 
 @contextlib.contextmanager

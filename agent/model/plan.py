@@ -13,6 +13,7 @@ from agent.model.stored import Written
 
 # Where the old file goes: over the last backup, beside all earlier ones, or nowhere.
 Backup = Literal["latest", "numbered", "none"]
+ObstacleCode = Literal["unknown", "paused", "gpu-work", "plain-containers", "tasks", "quorum"]
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ class RestartDockerd:
     # The file on disk, if `file` has other labels. It is replaced only as the restart begins,
     # since a reload would apply them under running tasks.
     relabels: DaemonJson | None = None
+    is_manager: bool = False  # a node that has become one since is not idle
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,38 @@ Step = (
     | ControlUnit
     | ReloadSystemd
 )
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A reason not to restart dockerd now."""
+
+    code: ObstacleCode
+    cost: str  # completes "A restart of dockerd ..."
+    fix: str
+    names: tuple[str, ...] = ()  # of the containers
+
+    @property
+    def message(self) -> str:
+        return f"A restart of dockerd {self.cost}."
+
+
+@dataclass(frozen=True)
+class Managers:
+    """The swarm's, as one of them counts."""
+
+    total: int
+    others_reachable: int
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Where a sync leaves the node."""
+
+    resources: tuple[str, ...] = ()  # the GPU entries that Swarm is to have
+    restart_pending: bool = False
+    reload_pending: bool = False  # dockerd has yet to make NVIDIA's runtime its default
+    left_to_owner: str = ""
 
 
 @dataclass(frozen=True)

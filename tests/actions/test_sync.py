@@ -178,3 +178,13 @@ def test_a_task_that_starts_at_the_last_moment_calls_the_restart_off(tmp_path):
     node = SlowNode(tmp_path)
     events = advertise(node, advertise={"restart_docker": "when-idle"})
     assert (events, node.engine().resources) == (["advertised"], ())
+
+
+def test_a_command_whose_restart_is_called_off_fails(tmp_path):
+    node = SimulatedNode(tmp_path)
+    machine, settings = parts(node)
+    plan = plan_sync(action.look(machine, settings), settings, True, only_if_idle=True)
+    node.start_task("late.1", GPUS[0].uuid)
+    with pytest.raises(AgentError, match="no longer idle"):
+        Executor(machine, settings, Narrator(False)).carry_out(plan.steps)
+    assert node.engine().resources == ()

@@ -5,7 +5,7 @@ inventory before the reload that puts the gate in, and dockerd's own check befor
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from agent.allocation.formats import RUNTIME_NAME
@@ -15,6 +15,8 @@ from agent.model.plan import (
     Backup,
     CheckStart,
     Facts,
+    Obstacle,
+    Outlook,
     Refuse,
     ReloadDockerd,
     Remember,
@@ -26,7 +28,7 @@ from agent.model.plan import (
 )
 from agent.model.setup import Stub
 from agent.model.stored import Written
-from agent.rules.advertise import gate, inventory, labels, pending, restart, runtimes
+from agent.rules.advertise import gate, inventory, labels, offer, pending, restart, runtimes
 from agent.rules.advertise.target import Target, counted_variables, target
 from agent.rules.diff import diff
 from agent.rules.doctor.runtime import nvidia_runtimes
@@ -45,9 +47,28 @@ class Plan:
         """Once the steps are taken."""
         return bool(pending.pending_restart(self.result.snapshot))
 
+    @property
+    def outlook(self) -> Outlook:
+        goal, kind = self.target, self.result.snapshot.kind
+        return Outlook(
+            tuple(offer.gpu_entries(goal.wanted_resources, kind, goal.counted)),
+            self.restart_pending,
+            _awaited_default(self.result) is not None,
+            goal.left_to_owner,
+        )
 
-def plan_sync(facts: Facts, config: Config, may_restart: bool = False) -> Plan:
-    """For the `sync` command. `may_restart` is the operator's leave to stop every container."""
+
+def plan_sync(
+    facts: Facts,
+    config: Config,
+    may_restart: bool = False,
+    in_the_way: Sequence[Obstacle] = (),
+    only_if_idle: bool = False,
+) -> Plan:
+    """For the `sync` command. `may_restart` is the operator's leave to stop every container.
+
+    `in_the_way` are the obstacles that this leave does not cover.
+    """
     goal = target(facts, config)
     if no_gpu.has_none(facts.snapshot):
         idle = replace(goal, file=facts.file, left_to_owner="", notes=(no_gpu.NOTE,))
@@ -58,7 +79,8 @@ def plan_sync(facts: Facts, config: Config, may_restart: bool = False) -> Plan:
     awaited = _awaited_default(written) if may_restart else None
     last: list[Step]
     if restarts or (awaited and not _reload_is_harmless(written)):
-        last = [restart.restart_or_refusal(written, config.docker.unit, only_if_idle=False)]
+        refusal = restart.refusal_for(in_the_way)
+        last = [refusal or restart.restart_or_refusal(written, config.docker.unit, only_if_idle)]
     elif awaited:
         last = [ReloadDockerd(written.launch, awaited)]
     else:

@@ -1,5 +1,6 @@
 """When dockerd may be restarted, and the file to go back to if it does not come up."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agent.allocation.assignment import is_count
@@ -7,7 +8,7 @@ from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError
 from agent.model.daemon_json import DaemonJson, parse
-from agent.model.plan import Facts, Refuse, RestartDockerd
+from agent.model.plan import Facts, Obstacle, Refuse, RestartDockerd
 from agent.model.seen import Engine, NvmlReading
 from agent.rules.advertise import gate, labels, offer, pending, withheld
 from agent.rules.doctor import options
@@ -35,6 +36,14 @@ def labelled(facts: Facts) -> DaemonJson:
     return labels.written(facts.file, labels.to_write(facts.snapshot))
 
 
+def refusal_for(obstacles: Sequence[Obstacle]) -> Refuse | None:
+    if not obstacles:
+        return None
+    costs = ", and ".join(obstacle.cost for obstacle in obstacles)
+    fixes = " ".join(obstacle.fix for obstacle in obstacles)
+    return Refuse(f"dockerd was not restarted, as that {costs}.", fixes)
+
+
 def restart_or_refusal(facts: Facts, unit: str, only_if_idle: bool) -> RestartDockerd | Refuse:
     if not facts.launch.under_systemd:
         return Refuse(
@@ -50,7 +59,8 @@ def restart_or_refusal(facts: Facts, unit: str, only_if_idle: bool) -> RestartDo
         )
     file = labelled(facts)
     relabels = None if file is facts.file else facts.file
-    return RestartDockerd(facts.launch, file, _rollback(facts), only_if_idle, relabels)
+    is_manager = facts.snapshot.engine is not None and facts.snapshot.engine.manager
+    return RestartDockerd(facts.launch, file, _rollback(facts), only_if_idle, relabels, is_manager)
 
 
 def keeps_backup(facts: Facts) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from agent.config import Config
 from agent.model.daemon_json import DaemonJson
 from agent.model.plan import Facts, GiveUp, Refuse, Remember, Step
-from agent.rules.advertise import gate, labels, restart
+from agent.rules.advertise import gate, interruption, labels, restart
 from agent.rules.advertise import plan as sync
 from agent.rules.advertise.target import Target, target
 
@@ -71,7 +71,10 @@ def _last_step(facts: Facts, goal: Target, config: Config, attempts: Attempts) -
         )
         return
     is_wanted = config.advertise.restart_docker == "when-idle" and restart.gpus_await_restart(facts)
-    if not is_wanted or not _looks_idle(facts) or attempts.restarted_for == goal.wanted_resources:
+    if not is_wanted or attempts.restarted_for == goal.wanted_resources:
+        return
+    # The daemon does not count the managers, so it never restarts one.
+    if interruption.obstacles(facts.snapshot, config.verify, managers=None):
         return
     if not restart.has_grounds(facts, config):
         return
@@ -85,10 +88,3 @@ def _last_step(facts: Facts, goal: Target, config: Config, attempts: Attempts) -
         )
     else:
         yield restart.restart_or_refusal(facts, config.docker.unit, only_if_idle=True)
-
-
-def _looks_idle(facts: Facts) -> bool:
-    """The executor asks again, as the very last thing before the restart."""
-    snapshot = facts.snapshot
-    is_worker = snapshot.engine is not None and not snapshot.engine.manager
-    return is_worker and snapshot.containers == () and snapshot.pause is None
