@@ -21,7 +21,7 @@ from tests.rig.prometheus import MONITORING, require
 from tests.scenes import PILE_UP, A, judge
 
 RULES, RULE_TESTS = MONITORING / "alerts.yml", MONITORING / "alerts.test.yml"
-PAGE = REPOSITORY / "docs/alerts.md"
+ALERTS_PAGE, SCRIPTING_PAGE = REPOSITORY / "docs/alerts.md", REPOSITORY / "docs/scripting.md"
 
 
 def metrics_in(file):
@@ -49,7 +49,7 @@ def test_promtool_passes(arguments):
     assert "SUCCESS" in run_on_host(require("promtool", "prometheus"), *arguments)
 
 
-@pytest.mark.parametrize("file", [RULE_TESTS, PAGE], ids=lambda file: file.name)
+@pytest.mark.parametrize("file", [RULE_TESTS, ALERTS_PAGE], ids=lambda file: file.name)
 def test_every_rule_is_tested_and_documented(file):
     groups = yaml.safe_load(RULES.read_text())["groups"]
     names = {rule["alert"] for group in groups for rule in group["rules"]}
@@ -62,7 +62,7 @@ def test_every_metric_that_is_queried_is_exported(file):
 
 
 def test_the_page_lists_exactly_the_exported_metrics():
-    assert metrics_in(PAGE) == exported()
+    assert metrics_in(SCRIPTING_PAGE) == exported()
 
 
 def test_every_code_in_the_rules_exists():
@@ -71,7 +71,7 @@ def test_every_code_in_the_rules_exists():
 
 
 def test_the_example_on_the_page_has_the_keys_of_a_real_message():
-    (block,) = re.findall(r"```json\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    (block,) = re.findall(r"```json\n(.*?)```", SCRIPTING_PAGE.read_text(), re.DOTALL)
     example = json.loads(block)
     real = json_message(Notice(opened=judge(*PILE_UP).findings), "node", 0)
     assert (example.keys(), example["events"][0].keys()) == (real.keys(), real["events"][0].keys())

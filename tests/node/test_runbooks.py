@@ -8,20 +8,10 @@ import pytest
 from tests.node.test_gate import reach
 from tests.rig.agent import UNIT, Agent
 from tests.rig.driver import make_gpus
-from tests.rig.product import REPOSITORY
+from tests.rig.manual import blocks, follow
 from tests.rig.wait import wait_for
 
 GATE_ON = {"gate": {"enabled": True}}
-
-
-def blocks(heading):
-    page = (REPOSITORY / "docs/runbooks.md").read_text()
-    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
-
-
-def follow(node, block):
-    return node.run("sh", "-ec", f"NODE=$(hostname)\n{block}", timeout=120).stdout
 
 
 def states(agent):
@@ -45,7 +35,7 @@ def agent(boot):
 
 
 def test_a_failed_gpu(agent):
-    node, (cordon, restart, give_back) = agent.node, blocks("A failed GPU")
+    node, (cordon, restart, give_back) = agent.node, blocks("maintenance.md", "A failed GPU")
     node.driver.lose(1)
     (uuid,) = set(re.findall(r"GPU-[\w-]{36}", follow(node, cordon)))
     assert (uuid, states(agent)[1]) == (node.driver.gpus[1].uuid, "cordoned")
@@ -62,7 +52,7 @@ def test_a_failed_gpu(agent):
 
 
 def test_a_card_swap(agent):
-    node, (before, after) = agent.node, blocks("A card swap")
+    node, (before, after) = agent.node, blocks("maintenance.md", "A card swap")
     kept, old = node.driver.gpus
     follow(node, before)
     node.reboot(gpus=[kept, replace(old, uuid=make_gpus(3)[2].uuid)])
@@ -72,7 +62,7 @@ def test_a_card_swap(agent):
 
 
 def test_a_driver_upgrade(agent):
-    node, (before, after) = agent.node, blocks("A driver upgrade")
+    node, (before, after) = agent.node, blocks("maintenance.md", "A driver upgrade")
     follow(node, before)
     assert (node.driver.clients(), node.show(UNIT, "ActiveState")) == (set(), "active")
     node.driver.install_library(early_r535=True)
