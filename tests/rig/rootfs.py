@@ -11,7 +11,8 @@ SUITE = os.environ.get("NODE_SUITE") or "trixie"
 # Before trixie, the client is part of docker.io.
 DOCKER = "docker.io" if SUITE == "bookworm" else "docker.io,docker-cli"
 PACKAGES = (
-    f"systemd,systemd-sysv,dbus,{DOCKER},python3,python3-venv,iproute2,procps,openssh-server,sudo"
+    f"systemd,systemd-sysv,dbus,{DOCKER},python3,python3-venv,iproute2,procps,"
+    "openssh-client,openssh-server,sudo"
 )
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
