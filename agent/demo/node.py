@@ -122,7 +122,7 @@ class SimulatedNode:
 
     # Docker
 
-    def engine(self) -> Engine:
+    def engine(self, last: Engine | None = None) -> Engine:
         return self._engine
 
     def states(self) -> dict[str, str]:

@@ -3,17 +3,19 @@
 import contextlib
 import json
 import signal
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
 
 import docker
+import requests
 
 from agent import config
 from agent.allocation import trial
 from agent.allocation.assignment import VARIABLE_PREFIX
-from agent.durations import parse_timestamp
 from agent.host import docker_failures, docker_socket, files
 from agent.host.docker_failures import RECORD
 from agent.model.seen import Container, Engine, FailedStart
@@ -22,6 +24,7 @@ _TASK_ID = "com.docker.swarm.task.id"
 _EVENTS = ["start", "kill", "die", "pause", "unpause", "update", "rename"]
 _NEWEST = 100
 _KILL_TIMEOUT = 60
+_WAIT_FOR_A_LEADER, _LONGEST_ELECTION = 1.0, 60.0
 # These ask a job to reload or to save its work, unless its container stops by one of them.
 _GENTLE_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 
@@ -37,10 +40,20 @@ class DockerClient:
         self._open_api: docker.APIClient | None = None
         self._records = Path("/var/lib/docker/containers")  # until dockerd has said where
         self._attempts: dict[str, _StampedAttempt] = {}  # newest first
+        self._slow_since: float | None = None
 
-    def engine(self) -> Engine:
+    def engine(self, last: Engine | None = None) -> Engine:
+        """A manager answers this only once there is a leader. Meanwhile `last` stands."""
         with self._api() as api:
-            info = api.info()
+            if last is None or not last.manager or self._has_been_slow_too_long():
+                info = api.info()
+            else:
+                try:
+                    info = _get(api, "info", min(api.timeout, _WAIT_FOR_A_LEADER)).json()
+                except requests.Timeout:
+                    self._slow_since = self._slow_since or time.monotonic()
+                    return last
+        self._slow_since = None
         self._records = Path(info.get("DockerRootDir", ""), "containers")
         swarm = info.get("Swarm") or {}
         return Engine(
@@ -55,6 +68,10 @@ class DockerClient:
             manager=bool(swarm.get("ControlAvailable"))
             or swarm.get("LocalNodeState") in ("locked", "pending", "error"),
         )
+
+    def _has_been_slow_too_long(self) -> bool:
+        since = self._slow_since
+        return since is not None and time.monotonic() - since > _LONGEST_ELECTION
 
     def states(self) -> dict[str, str]:
         """The state of each live container, by id."""
@@ -190,12 +207,18 @@ def _got_only_gentle_signals(api: docker.APIClient, details: dict[str, Any]) -> 
 
 def _past_events(api: docker.APIClient, filters: dict[str, list[str]]) -> list[dict[str, Any]]:
     """Not by `api.events`, which has no timeout. dockerd would wait for a time yet to come."""
-    now = parse_timestamp(api.info()["SystemTime"])
+    # A ping tells dockerd's time to the second, and unlike `info` it waits for no election.
+    second = parsedate_to_datetime(_get(api, "_ping", api.timeout).headers["Date"]).timestamp()
+    now = min(max(time.time(), second), second + 1)
     query = {"since": "1", "until": f"{max(now, 1):.6f}", "filters": json.dumps(filters)}
-    url = f"{api.base_url}/v{api.api_version}/events"
-    response = api.get(url, params=query, timeout=api.timeout)
-    response.raise_for_status()
+    response = _get(api, "events", api.timeout, **query)
     return [json.loads(line) for line in response.content.splitlines()]
+
+
+def _get(api: docker.APIClient, path: str, timeout: float, **query: str) -> requests.Response:
+    response = api.get(f"{api.base_url}/v{api.api_version}/{path}", params=query, timeout=timeout)
+    response.raise_for_status()
+    return response
 
 
 def _resource(entry: dict[str, Any]) -> str:

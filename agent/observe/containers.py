@@ -41,7 +41,7 @@ class Containers:
         """Events are hints; only this is the truth."""
         docker = self._machine.docker
         try:
-            self.engine = docker.engine()
+            self.engine = docker.engine(last=self.engine)
             states = docker.states()
             for container_id in self.by_id.keys() - states.keys():
                 self._forget(container_id)
