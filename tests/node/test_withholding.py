@@ -53,7 +53,7 @@ def states(manager, *services):
     return [line.split()[0] for line in lines]
 
 
-def wait_until_withheld(manager, count=1):
+def wait_until_withheld(manager, count=1, timeout=30):
     def are_holding():
         found = placeholders(manager)
         try:
@@ -63,7 +63,7 @@ def wait_until_withheld(manager, count=1):
                 return False
             raise
 
-    wait_for(are_holding, f"{count} placeholders to hold")
+    wait_for(are_holding, f"{count} placeholders to hold", timeout)
     return placeholders(manager)
 
 
@@ -114,10 +114,11 @@ def the_placeholder_beats_a_waiting_job_to_a_held_gpu(leader, agent):
     holder = worker.docker("ps", "--quiet").split()[0]
     manager.create_service("next", args=ONCE, wait=False)
     agent.run("cordon", *worker.reachable(holder))
-    (standby,) = wait_for(lambda: placeholders(manager), "a placeholder")
-    wait_for_states(manager, [standby, "next"], ["Pending", "Pending"])
+    wait_for(lambda: len(placeholders(manager)) == 2, "a placeholder and its stand-in")
+    waiting = placeholders(manager)
+    wait_for_states(manager, [*waiting, "next"], ["Pending"] * 3)
     worker.docker("kill", holder)
-    assert wait_until_withheld(manager) == [standby]
+    assert wait_until_withheld(manager)[0] in waiting
     assert states(manager, "next") == ["Pending"]
 
 
@@ -132,6 +133,24 @@ def what_a_node_leaves_behind_is_removed(leader, agent):
     manager.docker("node", "rm", "--force", worker.name)
     leader.wait_for("placeholder_removed", reason="its node has left the swarm")
     assert placeholders(manager) == []
+
+
+def test_a_waiting_job_does_not_slip_in_between_a_placeholders_two_tasks(boot):
+    """With a slow second manager, Swarm schedules before it has stored the second task."""
+    node, slow = boot(gpus=1), boot(gpus=0)
+    node.advertise()
+    form_cluster([node, slow])
+    agent = start_agent(node)
+    node.create_service("holder", args=ONCE)
+    node.create_service("next", args=ONCE, wait=False)
+    agent.run("cordon", "0")
+    wait_for(lambda: len(placeholders(node)) == 2, "a placeholder and its stand-in")
+    wait_for_states(node, [*placeholders(node), "next"], ["Pending"] * 3)
+    stutter = "while kill -STOP $1; do sleep 0.3; kill -CONT $1; sleep 0.01; done"
+    slow.popen("sh", "-c", stutter, "sh", slow.show("docker.service", "MainPID"))
+    node.docker("kill", *node.tasks("holder"))
+    wait_until_withheld(node, timeout=120)
+    assert states(node, "next") == ["Pending"]
 
 
 def add_a_placeholder_before_its_image(node):

@@ -130,15 +130,18 @@ class _NodePlanner:
             yield from self._adjust(kind, out)
 
     def _adjust(self, kind: str, out: Outage) -> Iterator[Withholding]:
-        wanted = self._wanted(kind, out)
         holding = {task.service_id for task in self._booked.placeholders}
+        # Past the failure of their first task.
+        settled = {t.service_id for t in self._booked.placeholders if t.desired_state == "ready"}
         present = sorted(
             (each for each in self._placeholders if kind in each.needs.resources),
-            key=lambda each: each.id not in holding,
+            key=lambda each: (each.id not in settled, each.id not in holding),
         )
+        wanted = self._wanted(kind, out, len(present), sum(e.id in settled for e in present))
+        why = _why_too_many(out, len(present), sum(each.id in holding for each in present))
         # Those that wait go first, or they would take what the others set free.
         for service in reversed(present[wanted:]):
-            yield Withholding((_removal(self._swarm, service, _why_too_many(out, len(present))),))
+            yield Withholding((_removal(self._swarm, service, why),))
         for service in present[:wanted]:
             if self._collides(service, kind) or _is_parked(service):
                 yield self._give_way(service, kind, out)
@@ -147,10 +150,11 @@ class _NodePlanner:
         for name in itertools.islice(self._new_names, max(0, wanted - len(present))):
             yield Withholding((self._addition(name, kind, out),))
 
-    def _wanted(self, kind: str, out: Outage) -> int:
+    def _wanted(self, kind: str, out: Outage, present: int, settled: int) -> int:
         """What a task holds is off the count already, and a placeholder must not take a good GPU.
 
         But where none is free, one can wait beside that task, to take its place when it ends.
+        It lets go between its first task and its second, so another waits to step in meanwhile.
         """
         if out.futile:
             return 0
@@ -161,7 +165,9 @@ class _NodePlanner:
         )
         pool, unheld = self._booked.pool(kind), max(0, out.size - held)
         good_and_free = pool.offered - pool.held - unheld
-        return unheld if good_and_free > 0 else out.size
+        needed = unheld if good_and_free > 0 else out.size
+        stand_ins = max(needed - unheld, present - needed)  # once made, they stay while of use
+        return needed + max(0, min(stand_ins, needed - settled))
 
     def _collides(self, service: Service, kind: str) -> bool:
         """After an election Swarm can give it a task's UUID, and would later evict one of them."""
@@ -219,11 +225,13 @@ class _NodePlanner:
         )
 
 
-def _why_too_many(out: Outage, present: int) -> str:
+def _why_too_many(out: Outage, present: int, holding: int) -> str:
     if out.futile:
         return out.futile
-    if present > out.size:
+    if holding > out.size or not out.size:
         return "a GPU is back in service"
+    if present > out.size:
+        return "fewer are needed now"
     return "a task still holds the GPU that is out of service, and a good one is free"
 
 

@@ -97,7 +97,8 @@ CHANGES = {
     "already withheld": (scene(".F", holding=1), 0),
     "one of two recovers": (scene(".F.", holding=2), -1),
     "a task holds it, and a good one is free": (scene("F.", tasks=[0]), 0),
-    "a task holds it, and none is free": (scene("F.", tasks=[0, 1]), 1),
+    "a task holds it, and none is free": (scene("F.", tasks=[0, 1]), 2),
+    "nobody holds it, and no good one is free": (scene("F.", tasks=[1]), 1),
     "the one that waited took a good GPU": (scene("F.", tasks=[0], holding=1), -1),
     "the one that waited took the bad GPU": (scene("F.", tasks=[1], holding=1), 0),
     "replicas": (scene("F.", replicas=3), 3),
@@ -176,6 +177,14 @@ def test_one_that_waits_goes_before_one_that_holds():
     assert step.name == "gpu-withheld-n-1"
 
 
+@pytest.mark.parametrize("state", ["assigned", "starting", "failed"])
+def test_the_stand_in_stays_until_a_second_task_holds_the_place(state):
+    swarm, answer = scene("F.", tasks=[1], holding=1, waiting=1)
+    *others, own = swarm.tasks
+    first_task = replace(own, state=state, desired_state="running")
+    assert plan(replace(swarm, tasks=(*others, first_task)), answer).steps == ()
+
+
 def test_those_of_a_node_or_kind_that_is_gone_go_but_no_service_of_a_user():
     swarm, _ = scene("..")
     users = replace(placeholder(2, "left"), name="mine")
@@ -219,7 +228,7 @@ def test_swarm_is_left_with_exactly_the_good_gpus_that_are_free(seed):
     before = chance.randint(0, len(slots))
     after = before + change(*with_placeholders(before))
     good = gpus.count(".") * replicas
-    assert after <= len(slots) - good
+    assert after <= 2 * (len(slots) - good)
     assert max(0, free - after) == good - sum(gpus[index] == "." for index in tasks)
     assert plan(*with_placeholders(after)).steps == ()
 
