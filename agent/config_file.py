@@ -62,7 +62,7 @@ def parse_config(source: bytes | str, file: str) -> Config:
         lines = _lines(root) if root else {}
         data = loader.construct_document(root) if root else None
     except yaml.YAMLError as error:
-        raise ConfigError(_describe_syntax(error, file), _FIX) from None
+        raise ConfigError(describe_syntax(error, file), _FIX) from None
     except (RecursionError, ValueError, OverflowError):
         raise ConfigError(f"{file} is nested too deep, or has a bad escape.", _FIX) from None
     try:
@@ -109,15 +109,15 @@ def _problem(text: str, node: yaml.Node) -> yaml.YAMLError:
     return yaml.MarkedYAMLError(problem=text, problem_mark=node.start_mark)
 
 
-def _describe_syntax(error: yaml.YAMLError, file: str) -> str:
-    """Never quotes the line, which may hold a secret."""
-    if isinstance(error, yaml.reader.ReaderError) and error.encoding != "unicode":
+def describe_syntax(error: yaml.YAMLError, file: str, text: str = "") -> str:
+    """Never quotes the line, which may hold a secret. libyaml's errors need the file's `text`."""
+    if isinstance(error, yaml.reader.ReaderError) and error.encoding != "unicode" and not text:
         return f"{file} is not UTF-8 (byte {error.position})."
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return f"{file} holds a control character, which YAML does not allow."
     mark, problem = error.problem_mark, error.problem
-    text = mark.buffer or ""
-    if text[mark.pointer : mark.pointer + 1] == "\t":
+    text = text or mark.buffer or ""
+    if text[mark.index : mark.index + 1] == "\t":
         problem = "YAML does not allow a tab here; use spaces"
     elif "\u00a0" in text:
         problem = f"{problem}; the file has non-breaking spaces, so retype them as plain ones"

@@ -3,7 +3,7 @@
 import errno
 import json
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 MAX_DEPTH = 32
 _MAX_DIGITS = 20
@@ -12,7 +12,11 @@ _MAX_DIGITS = 20
 def read_limited(path: Path, limit: int) -> bytes:
     """Raises OSError for a larger file, without reading it all."""
     with path.open("rb") as file:
-        data = file.read(limit + 1)
+        return read_stream(file, limit)
+
+
+def read_stream(stream: BinaryIO, limit: int) -> bytes:
+    data = stream.read(limit + 1)
     if len(data) > limit:
         size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB"
         raise OSError(errno.EFBIG, f"it is larger than {size}")

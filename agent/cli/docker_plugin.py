@@ -1,4 +1,4 @@
-"""`docker gpu`: the `cluster` commands as a plugin of the Docker CLI.
+"""`docker gpu`: the `cluster` and `stack` commands as a plugin of the Docker CLI.
 
 docker runs it with its own whole command line, as in `docker-gpu --context prod gpu ls`.
 """
@@ -12,6 +12,7 @@ import click
 
 from agent.cli.cluster import cluster
 from agent.cli.main import run_program
+from agent.cli.stack import stack
 
 _SUMMARY = "See and place the GPUs of a swarm"
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
@@ -57,7 +58,10 @@ def metadata() -> None:
     click.echo(json.dumps(document))
 
 
-@docker.group(help=f"{_SUMMARY}.", commands={"ls": cluster.commands["status"], **cluster.commands})
+@docker.group(
+    help=f"{_SUMMARY}.",
+    commands={"ls": cluster.commands["status"], **cluster.commands, "stack": stack},
+)
 @click.option(
     "--config",
     "config_file",

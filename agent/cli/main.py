@@ -9,6 +9,7 @@ import click
 
 from agent.cli import options
 from agent.cli.cluster import cluster
+from agent.cli.stack import stack
 from agent.durations import parse_duration
 from agent.encoding import printable
 from agent.errors import AgentError, ConfigError
@@ -53,6 +54,7 @@ def cli(context: click.Context, config_file: Path | None) -> None:
 
 
 cli.add_command(cluster)
+cli.add_command(stack)
 
 
 @cli.command()

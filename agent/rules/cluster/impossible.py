@@ -29,6 +29,15 @@ def why_impossible(needs: Needs, nodes: Sequence[SwarmNode]) -> Explanation | No
     return _exceeds_machine(needs, allowed)
 
 
+def too_small_for_global(needs: Needs, node: SwarmNode) -> Explanation:
+    return Explanation(
+        "exceeds-node",
+        f"A global service has a task for every node, and {node.hostname} does not offer "
+        f"{reservation(needs)}.",
+        "Add a constraint that only the GPU nodes meet.",
+    )
+
+
 def reservation(needs: Needs) -> str:
     """As in: 4 NVIDIA-GPU and 80 VRAM."""
     return listing(f"{count} {kind}" for kind, count in fit.least(needs).items())

@@ -10,7 +10,7 @@ from agent.model.scheduling import Explanation
 from agent.phrases import counted
 from agent.rules.cluster import fit
 from agent.rules.cluster.bookings import Bookings, bookings
-from agent.rules.cluster.impossible import reservation, why_impossible
+from agent.rules.cluster.impossible import too_small_for_global, why_impossible
 from agent.rules.cluster.shortage import Search, why_no_room
 
 SETTLES_IN = 3.0  # the scheduler puts off a pass for a second at most
@@ -62,12 +62,7 @@ def _obstacle(service: Service, task: Task, search: Search) -> Explanation | Non
 def _not_on_its_node(task: Task, search: Search) -> Explanation:
     node = search.swarm.node(task.node_id)
     if node is not None and not fit.is_large_enough(search.needs, node):
-        return Explanation(
-            "exceeds-node",
-            f"A global service has a task for every node, and {node.hostname} does not offer "
-            f"{reservation(search.needs)}.",
-            "Add a constraint that only the GPU nodes meet.",
-        )
+        return too_small_for_global(search.needs, node)
     return Explanation(
         "constraint-unmet",
         f"Its task is bound to {_node_name(task, search.swarm)}, which does not qualify for it.",

@@ -1,0 +1,36 @@
+"""`stack check`."""
+
+import json
+import os
+from collections.abc import Sequence
+
+from agent.config import Config
+from agent.errors import Exit, NoAnswerError
+from agent.host.stack_files import read_env_files, read_stack_files
+from agent.host.swarm import read_swarm
+from agent.model.cluster import Swarm
+from agent.report.stack_document import stack_document
+from agent.report.stack_screen import print_stack
+from agent.rules.stack.check import NoManager, check_stack
+from agent.rules.stack.load import env_file_names, load_file, load_stack
+
+
+def run_check(
+    config: Config, names: Sequence[str], *, name: str | None, offline: bool, as_json: bool
+) -> Exit:
+    files = [load_file(source, os.environ) for source in read_stack_files(names)]
+    stack = load_stack(files, read_env_files(env_file_names(files), names[0]), os.environ)
+    swarm = NoManager("--offline was given.") if offline else _swarm(config)
+    document = stack_document(check_stack(stack, swarm, config, name))
+    if as_json:
+        print(json.dumps(document, indent=2))
+    else:
+        print_stack(document)
+    return Exit.OK if document["verdict"] == "ok" else Exit.FAILED
+
+
+def _swarm(config: Config) -> Swarm | NoManager:
+    try:
+        return read_swarm(config.docker)
+    except NoAnswerError as error:
+        return NoManager(error.cause)

@@ -1,0 +1,83 @@
+"""Every rule of `stack check`, and what they leave unchecked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from agent.allocation.request import LEASE
+from agent.config import Config
+from agent.model.cluster import Swarm
+from agent.model.stack import StackFinding, StackReport, StackService
+from agent.phrases import listing
+from agent.rules.stack.capacity import too_many
+from agent.rules.stack.kinds import Kinds, known_kinds
+from agent.rules.stack.load import Stack
+from agent.rules.stack.overlay import replicas_of
+from agent.rules.stack.own_stack import deployed_as
+from agent.rules.stack.placeable import unplaceable
+from agent.rules.stack.reservations import faulty_asks, raise_version
+from agent.rules.stack.unreserved import may_be_monitor, unreserved
+from agent.rules.stack.variables import faulty_variables
+
+
+@dataclass(frozen=True)
+class NoManager:
+    cause: str
+
+
+def check_stack(
+    stack: Stack, manager: Swarm | NoManager, config: Config, name: str | None = None
+) -> StackReport:
+    """`name` is the stack's once it is deployed, if the user gave it."""
+    swarm = manager if isinstance(manager, Swarm) else None
+    kinds = known_kinds(swarm, config)
+    findings = list(stack.findings)
+    for service in stack.services:
+        for rule in (faulty_asks, faulty_variables, unreserved):
+            findings += rule(service, kinds)
+    own_stack = ""
+    if swarm is not None:
+        own_stack = deployed_as(stack.services, swarm) if name is None else name
+        with_tasks = [service for service in stack.services if replicas_of(service) > 0]
+        for service in with_tasks:
+            findings += unplaceable(service, swarm.nodes, kinds)
+        findings += too_many(with_tasks, swarm, own_stack)
+    is_deployed = swarm is not None and any(each.stack == own_stack for each in swarm.services)
+    return StackReport(
+        files=tuple(file.name for file in stack.files),
+        services=tuple(service.name for service in stack.services),
+        findings=_finished(findings, stack),
+        not_checked=tuple(_not_checked(stack.services, manager, kinds)),
+        nodes=None if swarm is None else len(swarm.nodes),
+        own_stack=own_stack if is_deployed else "",
+    )
+
+
+def _finished(findings: Sequence[StackFinding], stack: Stack) -> tuple[StackFinding, ...]:
+    """Each once, in the order of the files, and with advice that their version allows."""
+    order = {file.name: at for at, file in enumerate(stack.files)}
+    in_order = sorted(
+        dict.fromkeys(findings), key=lambda each: (order.get(each.line.file, len(order)), each.line)
+    )
+    first = raise_version(stack)
+    return tuple(
+        replace(each, fix=first + each.fix) if "generic_resources" in each.lines else each
+        for each in in_order
+    )
+
+
+def _not_checked(
+    services: Sequence[StackService], manager: Swarm | NoManager, kinds: Kinds
+) -> Iterator[str]:
+    if isinstance(manager, NoManager):
+        yield (
+            "Kinds, sizes, constraints and spare GPUs for updates, which need a manager: "
+            f"{manager.cause}"
+        )
+    elif idle := [each.name for each in services if replicas_of(each) == 0]:
+        yield f"Whether the swarm could run {listing(idle)}, at 0 replicas."
+    if leasing := [each.name for each in services if each.variable(LEASE).text]:
+        yield f"Whether the nodes' gates can serve the leases of {listing(leasing)}."
+    if watching := [each.name for each in services if may_be_monitor(each, kinds)]:
+        yield f"Whether {listing(watching)} should reserve: a global service may only watch GPUs."
+    yield "What images set or need, and whether they, secrets and external networks exist."
+    yield "Docker's finer rules for mounts, ports, networks and `build`."
