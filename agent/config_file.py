@@ -119,6 +119,8 @@ def describe_syntax(error: yaml.YAMLError, file: str, text: str = "") -> str:
     text = text or mark.buffer or ""
     if text[mark.index : mark.index + 1] == "\t":
         problem = "YAML does not allow a tab here; use spaces"
+    elif text[mark.index : mark.index + 3] == "```":
+        problem = "this is Markdown's fence around code; remove it"
     elif "\u00a0" in text:
         problem = f"{problem}; the file has non-breaking spaces, so retype them as plain ones"
     elif re.search(r"alias\b", f"{error.context} {problem}"):

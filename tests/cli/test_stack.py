@@ -100,6 +100,14 @@ def test_env_files_are_beside_the_first_file_and_dot_env_is_not_read(run):
     assert done.stdout.startswith("a/gpu.env:1: critical: cuda-hides-gpu in app\n")
 
 
+def test_an_env_file_must_be_utf8_as_for_docker(run):
+    done = run("-", stdin=app(env_file="a.env"), files={"a.env": "A=1\n".encode("utf-16")})
+    assert (done.returncode, "`env_file` cannot be read: it is not UTF-8" in done.stdout) == (
+        1,
+        True,
+    )
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(run, encoding):
     text = app(reserves(0)).replace("\n", "\r\n")

@@ -37,6 +37,8 @@ def bomb(first, link):
         ("a: {{.Task.Slot}}", "put quotes around"),
         ("a: {<<: 1}", "takes a mapping"),
         ("a: \x00", "control character"),
+        ("```yaml\nservices:\n```", "Markdown's fence"),
+        ("version:\u00a0'3'\n", "non-breaking spaces"),
         ("# nothing\n", "is empty"),
         ("- a\n", "has no `key: value` lines"),
     ],
@@ -44,7 +46,12 @@ def bomb(first, link):
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(text, words):
     with pytest.raises(AgentError) as refusal:
         check(text)
-    assert words in refusal.value.cause
+    assert words in str(refusal.value)
+
+
+def test_a_non_breaking_space_that_makes_text_of_a_key_is_named():
+    (finding,) = check(app_with("deploy:\n  replicas:\u00a02")).findings
+    assert "non-breaking space" in finding.fix
 
 
 def test_a_file_at_the_limit_of_nesting_is_read():

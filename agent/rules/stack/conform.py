@@ -135,7 +135,9 @@ def _old_truth(value: Value, keys: Keys, *, is_wanted: bool) -> StackFinding:
 
 
 def _misshapen(value: Value, shape: Shape, keys: Keys) -> StackFinding:
-    if not value.was_interpolated:
+    if "\u00a0" in value.written:
+        fix = "It has a non-breaking space, so retype that as a plain one."
+    elif not value.was_interpolated:
         takes_text = any(form == Scalar("text") for form in shape)
         fix = "Put quotes around it." if takes_text and value.text else "Correct it."
     elif any(isinstance(form, Scalar) and not form.from_variable for form in shape):

@@ -35,6 +35,8 @@ def parse(source: Source) -> tuple[Value, list[StackFinding]]:
     if root is None or not isinstance(root.data, dict):
         what = "is empty" if root is None or root.data is None else "has no `key: value` lines"
         fix = "Give a stack file, which has `services:` at its left margin."
+        if "\u00a0" in source.text:
+            fix = "It has non-breaking spaces, so retype them as plain ones."
         raise AgentError(f"{source.name} {what}, so Docker would reject it.", fix)
     return root, builder.findings
 
