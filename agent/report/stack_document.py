@@ -9,7 +9,7 @@ from agent.report.documents import SCHEMA
 def stack_document(report: StackReport) -> dict[str, Any]:
     gpu_codes = get_args(GpuCode)
     is_ok = all(each.severity == "info" for each in report.findings)
-    swarm = {"nodes": report.nodes, "stack": report.own_stack or None}
+    swarm = {"nodes": report.nodes, "stack": report.own_stack}
     return {
         "schema": SCHEMA,
         "verdict": "ok" if is_ok else "faults",
