@@ -1,6 +1,6 @@
 ---
 - name: Remove the agent from one node, then from the others in batches
-  hosts: gpu_nodes
+  hosts: gpu_nodes:swarm_managers
   gather_facts: false
   max_fail_percentage: 0
   serial:
@@ -11,3 +11,4 @@
       ansible.builtin.import_role:
         name: swarm_gpu_agent
         tasks_from: remove
+      when: swarm_gpu_agent_belongs_here

@@ -1,6 +1,6 @@
 ---
 - name: Check every node and gather its wheels, before any is changed
-  hosts: gpu_nodes
+  hosts: gpu_nodes:swarm_managers
   gather_facts: false
   any_errors_fatal: true
   tasks:
@@ -8,6 +8,7 @@
       ansible.builtin.import_role:
         name: swarm_gpu_agent
         tasks_from: prepare
+      when: swarm_gpu_agent_belongs_here
 
 - name: Roll out to one worker, then to the others in batches
   hosts: gpu_nodes:!swarm_managers
@@ -16,19 +17,31 @@
   serial:
     - 1
     - "{{ swarm_gpu_agent_batch | default('25%') }}"
+  vars:
+    swarm_gpu_agent_summary_follows: true
   roles:
     - swarm_gpu_agent
 
-- name: Roll out to the managers, one at a time
+- name: Roll out to the managers with GPUs, one at a time
   hosts: gpu_nodes:&swarm_managers
   gather_facts: false
   max_fail_percentage: 0
   serial: 1
+  vars:
+    swarm_gpu_agent_summary_follows: true
   roles:
     - swarm_gpu_agent
 
+- name: Roll out to the other managers, whose dockerd is left alone
+  hosts: swarm_managers:!gpu_nodes
+  gather_facts: false
+  max_fail_percentage: 0
+  roles:
+    - role: swarm_gpu_agent
+      when: swarm_gpu_agent_belongs_here
+
 - name: Say what is left to do
-  hosts: gpu_nodes
+  hosts: gpu_nodes:swarm_managers
   gather_facts: false
   tasks:
     - name: Summarise

@@ -16,40 +16,19 @@ from agent.model.seen import Gap
 from agent.model.stored import Pause
 from agent.report.documents import status_document
 from agent.report.metrics import Metrics
-from tests.scenes import PILE_UP, container, judge, use
+from tests.scenes import PILE_UP, judge
 
 ROOT = Path(__file__).parents[2]
 ROLE = ROOT / "ansible/roles/swarm_gpu_agent"
-gather, manager, readiness, restart = (
+gather, manager, readiness = (
     SimpleNamespace(**runpy.run_path(str(ROLE / f"files/{name}.py")))
-    for name in ("gather", "manager", "readiness", "restart")
+    for name in ("gather", "manager", "readiness")
 )
 NO_NVML = (Gap("nvml", "It hangs.", "Reboot."),)
-LOST = {"gaps": (Gap("nvml", "GPU 1 did not answer: GPU is lost.", "Reboot."),), "lost": (1,)}
-
-
-@pytest.mark.parametrize(
-    ("managers", "batch", "may_restart"),
-    [
-        ("a", "w", True),
-        ("a", "a", False),
-        ("ab", "a", False),
-        ("abc", "a", True),
-        ("abc", "aw", True),
-        ("abc", "ab", False),
-        ("abC", "a", False),
-        ("abcd", "a", True),
-        ("abcde", "ab", True),
-        ("abcdE", "ab", False),
-    ],
-)
-def test_quorum(managers, batch, may_restart):
-    """A capital is a manager that cannot be reached. The batch's first node is the one asked."""
-    views = [
-        {"ID": m, "ManagerStatus": {"Reachability": "unreachable" if m.isupper() else "reachable"}}
-        for m in managers
-    ]
-    assert (manager.quorum_obstacle(batch[0], list(batch), views) == "") is may_restart
+LOST = {
+    "gaps": (Gap("nvml", "GPU 1 did not answer: GPU is lost.", "Reboot.", gpus=(1,)),),
+    "lost": (1,),
+}
 
 
 @pytest.mark.parametrize(
@@ -72,24 +51,17 @@ def test_the_managers_view(state, role, offered, words):
 
 
 @pytest.mark.parametrize(
-    ("things", "fields", "words"),
+    ("fields", "evidence"),
     [
-        ((), {}, None),
-        ((container("web.1"),), {}, None),
-        ((container("exporter.1", reach=[0, 1]),), {}, None),
-        ((container("train.1", [0]),), {}, "GPU work (train.1)."),
-        ((container("sly.1", reach=[0]), use("sly.1", 0)), {}, "GPU work (sly.1)."),
-        ((container("db"),), {}, "plain containers (db)."),
-        ((container("web.1", reach=None),), {}, "dockerd must restart"),
-        ((), {"gaps": NO_NVML}, "cannot tell"),
-        ((), LOST, None),
-        ((container("train.1", [0]),), LOST, "GPU work (train.1)."),
+        ({}, "complete"),
+        (LOST, "all-but-lost-gpus"),
+        (LOST | {"lost": ()}, "missing"),
+        (LOST | {"gaps": (*LOST["gaps"], *NO_NVML)}, "missing"),
+        (LOST | {"gaps": (*LOST["gaps"], Gap("docker", "It hangs.", ""))}, "missing"),
     ],
 )
-def test_what_stands_in_the_way_of_a_restart(things, fields, words):
-    settings = {"verify": {"exempt": [{"service": "exporter"}]}}
-    obstacle = restart.obstacle(status_document(judge(*things, settings=settings, **fields)))
-    assert words in obstacle if words else obstacle == ""
+def test_status_tells_a_lost_gpu_from_other_blindness(fields, evidence):
+    assert status_document(judge(**fields))["evidence"] == evidence
 
 
 @pytest.mark.parametrize(
@@ -142,4 +114,13 @@ def test_every_variable_is_specified_and_in_the_manual():
 def test_the_example_inventory_holds_a_valid_config():
     inventory = yaml.safe_load((ROOT / "ansible/inventory.example.yml").read_text())
     config = inventory["gpu_nodes"]["vars"]["swarm_gpu_agent_config"]
-    assert parse_config(json.dumps(config), "inventory").gate.enabled
+    own = inventory["gpu_nodes"]["hosts"]["gpu-1.example.com"]["swarm_gpu_agent_host_config"]
+    merged = parse_config(json.dumps(config | own), "inventory")
+    assert (merged.gate.enabled, len(merged.gpus.exclude)) == (True, 1)
+
+
+def test_new_powers_are_on_in_the_example_inventory_alone():
+    inventory = yaml.safe_load((ROOT / "ansible/inventory.example.yml").read_text())
+    defaults = yaml.safe_load((ROLE / "defaults/main.yml").read_text())
+    for name in ("swarm_gpu_agent_fix", "swarm_gpu_agent_cluster"):
+        assert (defaults[name], inventory["all"]["vars"][name]) == (False, True)

@@ -41,8 +41,11 @@ class Run:
 
 
 class Controller:
-    def __init__(self, directory, managers, workers):
-        """Each of the last two maps inventory names to nodes."""
+    def __init__(self, directory, managers, workers, cache):
+        """`managers` and `workers` map inventory names to nodes. Those with GPUs are gpu_nodes.
+
+        Controllers that share a `cache` build each wheel once.
+        """
         self._directory = directory
         nodes = managers | workers
         for key in ("user_key", "host_key"):
@@ -51,27 +54,31 @@ class Controller:
         (directory / "ssh_config").write_text("".join(map(self._ssh_host, nodes.items())))
         for node in nodes.values():
             self._start_sshd(node)
-        inventory = {
-            "swarm_managers": {"hosts": dict.fromkeys(managers)},
-            "gpu_nodes": {
-                "hosts": dict.fromkeys(nodes),
-                "vars": {
-                    "ansible_user": USER,
-                    "ansible_python_interpreter": "/usr/bin/python3",
-                    "ansible_ssh_common_args": f"-F {directory}/ssh_config",
-                    "swarm_gpu_agent_cache": f"{directory}/cache",
-                },
-            },
+        self._hosts = {name: {} for name in nodes}
+        self._everyone = {
+            "ansible_user": USER,
+            "ansible_python_interpreter": "/usr/bin/python3",
+            "ansible_ssh_common_args": f"-F {directory}/ssh_config",
+            "swarm_gpu_agent_cache": str(cache),
         }
-        (directory / "inventory.json").write_text(json.dumps(inventory))
+        self._groups = {
+            "swarm_managers": {"hosts": dict.fromkeys(managers)},
+            "gpu_nodes": {"hosts": {name: None for name in nodes if nodes[name].driver.gpus}},
+        }
+
+    def set(self, host=None, **variables):
+        """Puts variables in the inventory, for one host or for all. They go without the prefix."""
+        (self._hosts[host] if host else self._everyone).update(_prefixed(variables))
 
     def play(self, playbook, *options, check=True, **variables):
-        """Variables go without the role's prefix."""
+        """The variables count for this run alone."""
         __tracebackhide__ = True
-        extra = {f"swarm_gpu_agent_{name}": value for name, value in variables.items()}
+        everyone = {"hosts": self._hosts, "vars": self._everyone | _prefixed(variables)}
+        inventory = self._directory / "inventory.json"
+        inventory.write_text(json.dumps(self._groups | {"all": everyone}))
         argv = [
             *(Path(sys.executable).with_name("ansible-playbook"), playbook, *options),
-            *(f"--inventory={self._directory}/inventory.json", f"--extra-vars={json.dumps(extra)}"),
+            f"--inventory={inventory}",
         ]
         environment = {
             "ANSIBLE_HOME": f"{self._directory}/home",
@@ -135,6 +142,10 @@ class Controller:
             "systemd-run", "--property=RuntimeDirectory=sshd", "/usr/sbin/sshd", "-D", *settings
         )
         wait_for(lambda: ":22 " in node.run("ss", "-ltn").stdout, "sshd to listen")
+
+
+def _prefixed(variables):
+    return {f"swarm_gpu_agent_{name}": value for name, value in variables.items()}
 
 
 def _edit(file, pattern, replacement):

@@ -1,10 +1,13 @@
 ---
 # meta/argument_specs.yml describes each of these.
 swarm_gpu_agent_config: {}
+swarm_gpu_agent_host_config: {}
 swarm_gpu_agent_owns_daemon_json: true
 swarm_gpu_agent_metrics_address: swarm
 swarm_gpu_agent_metrics_port: 29835
 
+swarm_gpu_agent_fix: false
+swarm_gpu_agent_cluster: false
 swarm_gpu_agent_allow_interruption: false
 swarm_gpu_agent_allow_daemon_reload: false
 swarm_gpu_agent_timeout: 120

@@ -1,49 +1,25 @@
-"""On a manager, which may have an older Python: the swarm's view of a node.
+"""On a manager, which may have an older Python: waits until it sees what a rollout has set up.
 
-spare NODE BATCH...               prints, as JSON, whether quorum outlasts the batch's restarts
-await NODE SECONDS KIND=VALUE...  waits until the node is ready, and offers those GPUs
+offers SECONDS NODE KIND=VALUE...  that the node is ready, and offers those GPUs
+hears SECONDS COMMAND NODE...      that `cluster status` has an answer from each node's agent
 """
 
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
-
-
-def docker(*arguments: str) -> str:
-    argv = ["docker", *arguments]
-    return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True).stdout
-
-
-def inspect(*ids: str) -> list[dict[str, Any]]:
-    return list(json.loads(docker("node", "inspect", *ids)))
-
-
-def is_reachable(manager: dict[str, Any]) -> bool:
-    return bool(manager.get("ManagerStatus", {}).get("Reachability") == "reachable")
-
-
-def quorum_obstacle(node: str, batch: list[str], managers: list[dict[str, Any]]) -> str:
-    """The nodes of a batch restart together, so each counts all of them as gone."""
-    if node not in (manager["ID"] for manager in managers):
-        return ""
-    left = sum(is_reachable(manager) for manager in managers if manager["ID"] not in batch)
-    if left > len(managers) // 2:
-        return ""
-    return (
-        f"dockerd must restart, which would lose quorum: {left} of {len(managers)} managers "
-        "would be left. Add managers, or choose a time to run `swarm-gpu-agent sync "
-        "--restart-docker` there."
-    )
 
 
 def mismatch(node: dict[str, Any], wanted: list[str]) -> str:
     if node["Status"]["State"] != "ready":
         return f"The manager sees the node as {node['Status']['State']}."
-    if node["Spec"]["Role"] == "manager" and not is_reachable(node):
+    reachability = node.get("ManagerStatus", {}).get("Reachability")
+    if node["Spec"]["Role"] == "manager" and reachability != "reachable":
         return "The other managers cannot reach it."
     resources = node["Description"]["Resources"].get("GenericResources", ())
     specs = (each.get("NamedResourceSpec") or each["DiscreteResourceSpec"] for each in resources)
@@ -52,31 +28,40 @@ def mismatch(node: dict[str, Any], wanted: list[str]) -> str:
     return f"The manager does not see {', '.join(missing)}." if missing else ""
 
 
-def spare(node: str, batch: list[str]) -> None:
-    managers = inspect(*docker("node", "ls", "--quiet", "--filter=role=manager").split())
-    answer = {
-        "obstacle": quorum_obstacle(node, batch, managers),
-        "availability": inspect(node)[0]["Spec"]["Availability"],
-    }
-    print(json.dumps(answer))
+def unheard(cluster: dict[str, Any], wanted: list[str]) -> str:
+    silent = (n for n in cluster["nodes"] if n["id"] in wanted and n["agent"] not in ("ok", "none"))
+    return " ".join(f"{node['hostname']}: {node['problem']}" for node in silent)
 
 
-def wait(node: str, seconds: float, wanted: list[str]) -> None:
+def wait(argv: list[str], trouble: Callable[[Any], str], seconds: float) -> Any:
+    """Returns what the command prints. It may fail for a while, as during an election."""
     deadline = time.monotonic() + seconds
     while True:
-        try:
-            cause = mismatch(inspect(node)[0], wanted)
-        except subprocess.CalledProcessError as error:  # the managers may be electing a leader
-            cause = error.stderr.strip() or str(error)
+        result = subprocess.run(argv, capture_output=True, text=True, timeout=60)
+        answer = json.loads(result.stdout or "null")
+        cause = trouble(answer) if answer else result.stderr.strip() or "No answer."
         if not cause:
-            return
+            return answer
         if time.monotonic() > deadline:
             sys.exit(cause)
         time.sleep(0.5)
 
 
-if __name__ == "__main__":
-    if sys.argv[1] == "spare":
-        spare(sys.argv[2], sys.argv[3:])
+def is_set_up(command: str, nodes: list[str], seconds: float) -> bool:
+    if not os.path.exists(command):
+        return False
+    cluster = wait([command, "cluster", "status", "--json"], lambda c: unheard(c, nodes), seconds)
+    return all(node["agent"] != "none" for node in cluster["nodes"])
+
+
+def main() -> None:
+    verb, seconds, subject, *wanted = sys.argv[1:]
+    if verb == "offers":
+        inspect = ["docker", "node", "inspect", subject]
+        wait(inspect, lambda nodes: mismatch(nodes[0], wanted), float(seconds))
     else:
-        wait(sys.argv[2], float(sys.argv[3]), sys.argv[4:])
+        print(json.dumps({"is_set_up": is_set_up(subject, wanted, float(seconds))}))
+
+
+if __name__ == "__main__":
+    main()

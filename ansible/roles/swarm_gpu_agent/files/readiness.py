@@ -1,4 +1,4 @@
-"""On a node: waits until the agent has all its evidence, then prints doctor's codes as JSON.
+"""On a node: waits until the agent has all its evidence.
 
 Arguments: the agent's command, the seconds to wait, and metrics.listen. Drift is no obstacle.
 """
@@ -9,17 +9,8 @@ import re
 import subprocess
 import sys
 import time
-from typing import Any
 
 UNIT = "swarm-gpu-agent.service"
-ONLY_LOST_GPUS = re.compile(r"(GPU \d+ did not answer: [^.]*\. ?)+")
-
-
-def findings(command: str, verb: str) -> list[dict[str, Any]]:
-    result = subprocess.run([command, verb, "--json"], capture_output=True, text=True)
-    if not result.stdout:
-        sys.exit(f"`swarm-gpu-agent {verb}` failed:\n{result.stderr.strip()[-2000:]}")
-    return list(json.loads(result.stdout)["findings"])
 
 
 def daemon_trouble(metrics: str, has_lost_gpu: bool = False) -> str | None:
@@ -61,17 +52,15 @@ def metrics_trouble(listen: str, has_lost_gpu: bool) -> str | None:
 def trouble(command: str, listen: str) -> str | None:
     if subprocess.run(["systemctl", "is-active", "--quiet", UNIT]).returncode:
         return f"{UNIT} is not running. See `journalctl -u {UNIT}`."
-    missing = [f for f in findings(command, "status") if f["code"] == "evidence-missing"]
-    if missing and not lacks_only_withheld_gpus(command, missing):
+    look = subprocess.run([command, "status", "--json"], capture_output=True, text=True)
+    if not look.stdout:
+        sys.exit(f"`swarm-gpu-agent status` failed:\n{look.stderr.strip()[-2000:]}")
+    status = json.loads(look.stdout)
+    if status["evidence"] == "missing":
+        missing = (f for f in status["findings"] if f["code"] == "evidence-missing")
         return " ".join(f"{f['message']} {f['fix']}" for f in missing)
-    return metrics_trouble(listen, has_lost_gpu=bool(missing))
-
-
-def lacks_only_withheld_gpus(command: str, missing: list[dict[str, Any]]) -> bool:
-    """`sync` exits 3 for a lost GPU, unless the config keeps it from Swarm."""
-    if not all(ONLY_LOST_GPUS.fullmatch(finding["message"]) for finding in missing):
-        return False
-    return subprocess.run([command, "sync", "--dry-run"], capture_output=True).returncode in (0, 1)
+    # A lost GPU has failed `install` already, unless the config keeps it from Swarm.
+    return metrics_trouble(listen, has_lost_gpu=status["evidence"] == "all-but-lost-gpus")
 
 
 def main() -> None:
@@ -81,7 +70,6 @@ def main() -> None:
         if time.monotonic() > deadline:
             sys.exit(cause)
         time.sleep(1)
-    print(json.dumps(list(dict.fromkeys(f["code"] for f in findings(command, "doctor")))))
 
 
 if __name__ == "__main__":

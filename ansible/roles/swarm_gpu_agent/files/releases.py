@@ -48,11 +48,11 @@ def stage(release: Path) -> None:
 
 def prune(release: Path, previous_command: str) -> None:
     in_use = f"{release}/ {previous_command} {gate_stub()}"
-    for other in release.parent.iterdir():
-        if other.is_dir() and f"{other}/" not in in_use:
-            (other / MARK).unlink(missing_ok=True)
-            shutil.rmtree(other)
-            print(f"deleted {other.name}")
+    unused = [old for old in release.parent.iterdir() if old.is_dir() and f"{old}/" not in in_use]
+    for old in unused:
+        (old / MARK).unlink(missing_ok=True)
+        shutil.rmtree(old)
+    print(json.dumps([old.name for old in unused]))
 
 
 def gate_stub() -> str:

@@ -1,6 +1,7 @@
 """On a node: prints what a rollout needs to know of it, as JSON. It changes nothing.
 
-Arguments: the agent's command and its home. It must also run on a Python that is too old.
+Arguments: the agent's command, its home, and --no-driver if the node needs none.
+It must also run on a Python that is too old.
 """
 
 from __future__ import annotations
@@ -28,16 +29,18 @@ def output(*argv: str) -> str:
         return ""
 
 
-def docker_and_swarm() -> tuple[str, dict[str, Any]]:
+def docker_state_and_info() -> tuple[str, dict[str, Any]]:
     # Any client would start a dockerd that someone has stopped.
     states = output("systemctl", "is-active", "docker.service", "docker.socket").split()
     if states[1:] == ["active"] and states[0] != "active":
         return states[0], {}
-    swarm = json.loads(output("docker", "info", "--format={{json .Swarm}}") or "null") or {}
-    return ("active", swarm) if swarm.get("LocalNodeState") else ("not answering", {})
+    info = json.loads(output("docker", "info", "--format={{json .}}") or "{}")
+    return ("active", info) if info.get("ServerVersion") else ("not answering", {})
 
 
-def problems(command: Path, docker: str, swarm: dict[str, Any]) -> Iterator[str]:
+def problems(
+    command: Path, docker: str, swarm: dict[str, Any], needs_driver: bool
+) -> Iterator[str]:
     if sys.version_info < OLDEST_PYTHON:
         yield (
             f"{sys.executable} is Python {platform.python_version()}. Install 3.10 or later, and "
@@ -57,22 +60,29 @@ def problems(command: Path, docker: str, swarm: dict[str, Any]) -> Iterator[str]
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:
-        yield "It has no libnvidia-ml.so.1. Install the NVIDIA driver."
+        if needs_driver:
+            yield (
+                "It has no libnvidia-ml.so.1. Install the NVIDIA driver or, if it has no GPU, take "
+                "it out of gpu_nodes."
+            )
     if command.exists() and not command.is_symlink():
         yield f"{command} is not a link. Run its `uninstall`, then remove it."
 
 
 def main() -> None:
-    command, home = map(Path, sys.argv[1:])
-    docker, swarm = docker_and_swarm()
+    command, home = map(Path, sys.argv[1:3])
+    docker, info = docker_state_and_info()
+    swarm = info.get("Swarm", {})
     address, record = swarm.get("NodeAddr", ""), home / "availability"
     survey = {
-        "problems": list(problems(command, docker, swarm)),
+        "problems": list(problems(command, docker, swarm, "--no-driver" not in sys.argv)),
         "python": ".".join(platform.python_version_tuple()[:2]),
         "machine": platform.machine(),
         "glibc": platform.libc_ver()[1],
         "docker": docker,
         "id": swarm.get("NodeID", ""),
+        "manages": bool(swarm.get("ControlAvailable")),
+        "advertises": bool(info.get("GenericResources")),
         "address": f"[{address}]" if ":" in address else address,
         "agent": output("systemctl", "is-active", "swarm-gpu-agent.service"),
         "command_target": os.readlink(command) if command.is_symlink() else "",

@@ -5,7 +5,10 @@ argument_specs:
     options: &options
       swarm_gpu_agent_config:
         type: dict
-        description: The agent's config file. It outranks the next three variables.
+        description: The agent's config file. It outranks what the role sets there.
+      swarm_gpu_agent_host_config:
+        type: dict
+        description: One host's own settings, merged over C(swarm_gpu_agent_config) key by key.
       swarm_gpu_agent_owns_daemon_json:
         type: bool
         description: False if another tool writes the GPU list. The agent then only compares it.
@@ -15,6 +18,12 @@ argument_specs:
       swarm_gpu_agent_metrics_port:
         type: int
         description: The port for metrics.
+      swarm_gpu_agent_fix:
+        type: bool
+        description: Take the safe steps of C(doctor), while the node is drained.
+      swarm_gpu_agent_cluster:
+        type: bool
+        description: Share a token and set up every manager, so that C(cluster status) works.
       swarm_gpu_agent_allow_interruption:
         type: bool
         description: Restart dockerd even under GPU work or a plain container.
@@ -43,6 +52,6 @@ argument_specs:
     short_description: Check the node and gather its wheels, changing nothing on it
     options: *options
   summary:
-    short_description: List the nodes that are pending, and what doctor finds
+    short_description: List what is left to do, check C(cluster status), and fail the unfit nodes
   remove:
     short_description: Remove the agent, leaving Docker and its containers working

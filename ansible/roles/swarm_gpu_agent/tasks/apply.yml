@@ -1,4 +1,21 @@
 ---
+# To tell a fault that this rollout brings from one that the node had.
+- name: Try a container before the new release or config is in force
+  ansible.builtin.command:
+    argv:
+      - "{{ swarm_gpu_agent_release_command }}"
+      - --config={{ swarm_gpu_agent_config_write.backup_file | default(swarm_gpu_agent_config_file) }}
+      - doctor
+      - --try
+      - --json
+  register: swarm_gpu_agent_tried_before
+  changed_when: false
+  failed_when: false
+  when:
+    - swarm_gpu_agent_is_replaced
+    - swarm_gpu_agent_node.advertises
+    - not swarm_gpu_agent_only_manages
+
 - name: Set up the units, sync, and start the daemon
   ansible.builtin.command: >-
     {{ swarm_gpu_agent_command }} --config {{ swarm_gpu_agent_config_file }}
@@ -10,26 +27,9 @@
 - name: Check the agent
   ansible.builtin.import_tasks: readiness.yml
 
-- name: Leave the node alone if its daemon.json is another tool's to correct
-  ansible.builtin.set_fact:
-    swarm_gpu_agent_pending: The owner of daemon.json has yet to apply `swarm-gpu-agent sync --print`.
-  when: swarm_gpu_agent_sync.left_to_owner is truthy
-
-- name: Restart dockerd, if that does no harm
-  ansible.builtin.include_tasks: restart.yml
-  when:
-    - swarm_gpu_agent_sync.restart_pending
-    - swarm_gpu_agent_pending is falsy
-
-- name: Check that the manager sees the node's GPUs
-  ansible.builtin.script:
-    cmd: >-
-      manager.py await {{ swarm_gpu_agent_node.id }} {{ swarm_gpu_agent_timeout }}
-      {{ swarm_gpu_agent_sync.resources | map('quote') | join(' ') }}
-    executable: python3
-  delegate_to: "{{ swarm_gpu_agent_manager }}"
-  changed_when: false
-  when: swarm_gpu_agent_pending is falsy
+- name: Get the GPUs to Swarm's tasks
+  ansible.builtin.include_tasks: finish.yml
+  when: not swarm_gpu_agent_only_manages
 
 - name: Delete older releases
   ansible.builtin.script:
@@ -38,7 +38,7 @@
       {{ swarm_gpu_agent_node.command_target | quote }}
     executable: "{{ swarm_gpu_agent_python }}"
   register: swarm_gpu_agent_pruned
-  changed_when: "'deleted' in swarm_gpu_agent_pruned.stdout"
+  changed_when: swarm_gpu_agent_pruned.rc == 0 and swarm_gpu_agent_pruned.stdout_lines | last | from_json != []
   when:
     - swarm_gpu_agent_switch is changed
     - swarm_gpu_agent_node.releases != []

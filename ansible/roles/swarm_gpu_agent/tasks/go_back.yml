@@ -3,13 +3,13 @@
   ansible.builtin.set_fact:
     swarm_gpu_agent_failure:
       task: "{{ ansible_failed_task.name }}"
-      result: "{{ ansible_failed_result }}"
+      result: "{{ ansible_failed_result.results | default([]) | select('failed') | first | default(ansible_failed_result) }}"
 
 - name: Restore the earlier release and config
   when:
     - not ansible_check_mode
     - swarm_gpu_agent_node.command_target is truthy
-    - swarm_gpu_agent_config_write | default({}) is changed or swarm_gpu_agent_switch | default({}) is changed
+    - swarm_gpu_agent_is_replaced
   block:
     - name: Restore the config
       ansible.builtin.command:
@@ -43,6 +43,13 @@
       register: swarm_gpu_agent_reinstall
       changed_when: true
       failed_when: false
+
+- name: Put the node back in service, if it passes a trial as it is now
+  ansible.builtin.include_tasks: trial.yml
+  when:
+    - not ansible_check_mode
+    - swarm_gpu_agent_owed is truthy
+    - swarm_gpu_agent_unfit is falsy or swarm_gpu_agent_reinstall is not skipped
 
 - name: Look at the node again
   ansible.builtin.script:

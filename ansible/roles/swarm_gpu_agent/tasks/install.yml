@@ -2,17 +2,12 @@
 - name: Put the release beside the one in use
   when: not swarm_gpu_agent_is_staged
   block:
-    - name: Make the agent's folder
-      ansible.builtin.file:
-        path: "{{ swarm_gpu_agent_release | dirname }}"
-        state: directory
-        mode: "0755"
-
     - name: Copy the wheels
       ansible.builtin.copy:
         src: "{{ swarm_gpu_agent_bundle.archive }}"
-        dest: "{{ swarm_gpu_agent_release }}.zip"
+        dest: "{{ swarm_gpu_agent_release | dirname }}/"
         mode: "0644"
+        directory_mode: "0755"
       diff: false
 
     - name: Install them in a virtual environment of their own
@@ -26,6 +21,19 @@
     path: "{{ swarm_gpu_agent_config_file | dirname }}"
     state: directory
     mode: u+rwx  # Someone may have closed it to others.
+
+- name: Give the node the cluster's token, if it has none
+  ansible.builtin.copy:
+    content: "{{ swarm_gpu_agent_token }}\n"
+    dest: "{{ swarm_gpu_agent_token_file }}"
+    owner: root
+    mode: "0600"
+    force: false
+  diff: false
+  no_log: true
+  when:
+    - swarm_gpu_agent_token_file is truthy
+    - swarm_gpu_agent_own_token.results[0].stdout is falsy
 
 - name: Write the config, if the new release accepts it
   ansible.builtin.template:

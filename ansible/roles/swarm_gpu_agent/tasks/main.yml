@@ -6,27 +6,27 @@
 - name: Start with nothing left to do
   ansible.builtin.set_fact:
     swarm_gpu_agent_pending: ""
+    swarm_gpu_agent_unfit: ""
     swarm_gpu_agent_doctor: []
+    swarm_gpu_agent_was_drained: false
+    # An earlier rollout may have kept the node out of service, unless someone has put it back.
+    swarm_gpu_agent_owed: >-
+      {{ swarm_gpu_agent_node.owed_availability if swarm_gpu_agent_known.stdout != 'active' else '' }}
 
 - name: Bring the node up to date
   become: true
   block:
-    - name: End a drain that an interrupted rollout left
-      ansible.builtin.include_tasks: undrain.yml
-      vars:
-        swarm_gpu_agent_availability: "{{ swarm_gpu_agent_node.owed_availability }}"
-      when: swarm_gpu_agent_node.owed_availability is truthy
+    - name: Forget a drain that someone has ended
+      ansible.builtin.file:
+        path: "{{ swarm_gpu_agent_drain_record }}"
+        state: absent
+      when: swarm_gpu_agent_node.owed_availability is truthy and swarm_gpu_agent_owed is falsy
 
     - name: Install
       ansible.builtin.import_tasks: install.yml
 
-    - name: Show what the agent would do
-      ansible.builtin.include_tasks: preview.yml
-      when: ansible_check_mode
-
-    - name: Apply and verify
-      ansible.builtin.import_tasks: apply.yml
-      when: not ansible_check_mode
+    - name: Show what the agent would do, or apply and verify
+      ansible.builtin.include_tasks: "{{ 'preview.yml' if ansible_check_mode else 'apply.yml' }}"
   rescue:
     - name: Go back
       ansible.builtin.include_tasks: go_back.yml
@@ -41,5 +41,5 @@
   ansible.builtin.fail:
     msg: >-
       {{ ansible_play_hosts_all | difference(ansible_play_hosts) | join(', ') }} dropped out and
-      may be drained, so the rollout stops here. The next one restores its availability.
+      may be drained, so the rollout stops here. The next one puts it back in service.
   when: ansible_play_hosts_all | difference(ansible_play_hosts) | length > 0

@@ -1,7 +1,9 @@
 ---
 - name: Look at the node
   ansible.builtin.script:
-    cmd: survey.py {{ swarm_gpu_agent_command }} {{ swarm_gpu_agent_home }}
+    cmd: >-
+      survey.py {{ swarm_gpu_agent_command }} {{ swarm_gpu_agent_home }}
+      {{ '--no-driver' if swarm_gpu_agent_only_manages else '' }}
     executable: "{{ swarm_gpu_agent_python }}"
   register: swarm_gpu_agent_survey
   become: true
@@ -15,7 +17,8 @@
     quiet: true
 
 - name: Ask a manager about the node
-  ansible.builtin.command: docker node inspect --format=known {{ swarm_gpu_agent_node.id }}
+  ansible.builtin.command: >-
+    docker node inspect --format={{ '{{.Spec.Availability}}' }} {{ swarm_gpu_agent_node.id }}
   delegate_to: "{{ swarm_gpu_agent_manager }}"
   register: swarm_gpu_agent_known
   become: true
@@ -49,3 +52,7 @@
   register: swarm_gpu_agent_gathered
   check_mode: false
   changed_when: false
+
+- name: Settle the cluster's token
+  ansible.builtin.include_tasks: token.yml
+  when: swarm_gpu_agent_token_file is truthy

@@ -5,9 +5,4 @@
       readiness.py {{ swarm_gpu_agent_command }} {{ swarm_gpu_agent_timeout }}
       {{ swarm_gpu_agent_full_config.metrics.listen | quote }}
     executable: "{{ swarm_gpu_agent_python }}"
-  register: swarm_gpu_agent_readiness
   changed_when: false
-
-- name: Note what doctor finds
-  ansible.builtin.set_fact:
-    swarm_gpu_agent_doctor: "{{ swarm_gpu_agent_readiness.stdout_lines | last | from_json }}"

@@ -16,7 +16,7 @@
         {{ swarm_gpu_agent_command }} uninstall {{ '--dry-run' if ansible_check_mode else '' }}
       register: swarm_gpu_agent_uninstall
       check_mode: false
-      changed_when: "'Nothing to uninstall' not in swarm_gpu_agent_uninstall.stdout"
+      changed_when: true
 
     - name: Show what it said
       ansible.builtin.debug:

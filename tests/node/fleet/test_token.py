@@ -1,0 +1,38 @@
+"""One token for the fleet, whichever hosts each rollout takes."""
+
+from tests.rig.agent import CONFIG, Agent
+from tests.rig.fleet import LINK, TOKEN, in_service
+
+
+def test_the_token_outlasts_a_limit_and_a_different_one_is_never_replaced(boot_fleet):
+    fleet = boot_fleet(in_service, {"manager": 0}, {"worker": 2})
+    manager, worker = fleet.manager, fleet["worker"]
+    fleet.set(cluster=True, metrics_port=29900)
+
+    run = fleet.roll_out("--check", "--diff", "--limit=worker")
+    assert f"+ listen: {fleet.cluster.address(worker)}:29900" in run.text
+    for path in ("/opt/swarm-gpu-agent", CONFIG, LINK, TOKEN):
+        assert not worker.path(path).exists()
+
+    # A lost GPU that Swarm is not offered fails nothing.
+    lost = worker.driver.gpus[1].uuid
+    worker.advertise([worker.driver.gpus[0].uuid])
+    worker.driver.lose(1)
+    fleet.set("worker", host_config={"gpus": {"exclude": [lost]}})
+    assert "does not work on manager yet" in fleet.roll_out("--limit=worker").text
+    token = worker.read(TOKEN)
+
+    manager.write(TOKEN, "another\n")
+    run = fleet.roll_out("--limit=worker", "-v", check=False)
+    assert (run.returncode != 0, run.changed) == (True, set())
+    assert "hold different tokens" in run.text
+    assert (token.strip() in run.output, "another" in run.output) == (False, False)
+    assert (worker.read(TOKEN), manager.read(TOKEN)) == (token, "another\n")
+
+    manager.run("rm", TOKEN)
+    fleet.roll_out("--limit=manager")
+    assert (worker.read(TOKEN), manager.read(TOKEN)) == (token, token)
+    assert "gpu-fault" in Agent(manager).run("cluster", "status", check=False).stdout
+
+    assert fleet.play("remove.yml", "--limit=manager").changed == {"manager"}
+    assert not manager.path(LINK).exists()
