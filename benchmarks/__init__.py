@@ -1,1 +1,1 @@
-"""Benchmarks and the soak test. docs/benchmarks.md gives the method."""
+"""Benchmarks and the soak. docs/benchmarks.md and docs/soak.md give the methods."""

@@ -1,1 +1,1 @@
-"""Churns tasks while it injects faults, and holds the agent's log against what it planted."""
+"""Churns tasks while it injects faults, and holds the agent against what really happened."""

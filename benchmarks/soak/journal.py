@@ -21,6 +21,7 @@ class Journal:
         self.entries: list[Entry] = []
         self._open: dict[str, Entry] = {}
         self._opened: set[tuple[str, str]] = set()
+        self._told: set[tuple[str, str]] = set()
         self._file = path.open("rb")
         self._partial = b""
         self._lock = threading.Lock()
@@ -42,11 +43,15 @@ class Journal:
     def has_opened(self, code: str, container: str) -> bool:
         return (code, container) in self._opened
 
+    def has_told(self, event: str, container: str) -> bool:
+        return (event, container) in self._told
+
     def since(self, moment: float, event: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.at >= moment and entry.event == event]
 
     def _add(self, entry: Entry) -> None:
         self.entries.append(entry)
+        self._told.add((entry.event, entry.fields.get("container", "")))
         if entry.event == "ready":
             self._open.clear()
         elif entry.event == "finding_opened":

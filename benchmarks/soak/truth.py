@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, field
 
 GRACE = 1.0
+BY_SIGKILL = 137
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Subject:
     drifts: list[Drift] = field(default_factory=list)
     may_be_killed_from: float = math.inf
     must_be_killed: bool = False
-    got_sigkill: bool = False  # by its exit code; the harness sends only SIGTERM
+    got_sigkill: bool = False  # by its exit code; the harness never sends it
 
 
 @dataclass

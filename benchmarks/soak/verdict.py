@@ -35,17 +35,17 @@ def judge(truth: Truth, log: Sequence[Entry]) -> list[Problem]:
     for entry in log:
         said = entry.fields.get("message") or entry.fields.get("exception", "")
         if entry.event in ("crashed", "cannot_run", "not_json"):
-            problems.append((CRASH, _place(truth, entry.at, said)))
+            problems.append((CRASH, place(truth, entry.at, said)))
         elif entry.event == "finding_opened" and not _is_true(entry, truth):
-            problems.append((FALSE_FINDING, _place(truth, entry.at, said)))
+            problems.append((FALSE_FINDING, place(truth, entry.at, said)))
         elif entry.event == "task_replaced" and not _was_due(entry, truth):
-            problems.append((WRONG_KILL, _place(truth, entry.at, said)))
+            problems.append((WRONG_KILL, place(truth, entry.at, said)))
     for subject in truth.subjects.values():
         for check, text in (
             *_drift_problems(subject, about[subject.id]),
             *_kill_problems(subject, about[subject.id], truth),
         ):
-            problems.append((check, _place(truth, subject.since, text, subject.until)))
+            problems.append((check, place(truth, subject.since, text, subject.until)))
     return problems
 
 
@@ -100,6 +100,6 @@ def _kill_problems(subject: Subject, log: Sequence[Entry], truth: Truth) -> Iter
         yield WRONG_KILL, f"{subject.name} got SIGKILL, and the log does not say so"
 
 
-def _place(truth: Truth, since: float, text: str, until: float | None = None) -> str:
+def place(truth: Truth, since: float, text: str, until: float | None = None) -> str:
     faults = [w.fault for w in truth.windows if w.since <= (until or since) and since <= w.until]
     return f"{text} (during: {', '.join(faults)})" if faults else text

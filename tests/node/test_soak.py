@@ -1,17 +1,25 @@
-"""The short soak: every fault once, while tasks churn."""
+"""The short soak: each scene with one round of faults."""
 
 from dataclasses import replace
 
 from benchmarks.soak import verdict
-from benchmarks.soak.faults import FAULTS
-from benchmarks.soak.run import Plan, soak
-from benchmarks.soak.summary import summary
+from benchmarks.soak.node import run as node_scene
+from benchmarks.soak.node.faults import FAULTS
+from benchmarks.soak.node.summary import summary as node_summary
+from benchmarks.soak.plan import Plan
+from benchmarks.soak.swarm import books
+from benchmarks.soak.swarm import run as swarm_scene
+from benchmarks.soak.swarm.summary import summary as swarm_summary
+from benchmarks.soak.swarm.verdict import FAILURE_MISSED
+
+# Other tests share the cores, so the agent gets long.
+SHORT = Plan(seed=1, lanes=2, patience=120, tolerance=15)
 
 
 def test_through_every_fault_the_log_agrees_with_the_truth(require_host):
     require_host(old=False)
-    outcome = soak(Plan(seed=1, lanes=2, patience=120), print)
-    assert not outcome.problems, summary(outcome)
+    outcome = node_scene.soak(SHORT, print)
+    assert not outcome.problems, node_summary(outcome)
     assert {window.fault for window in outcome.truth.windows} == {fault.name for fault in FAULTS}
 
     # The same run, against a log that finds nothing and a truth in which nobody is guilty.
@@ -20,3 +28,20 @@ def test_through_every_fault_the_log_agrees_with_the_truth(require_host):
         subject.may_be_killed_from = float("inf")
     objections = {check for check, _ in replace(outcome, log=silent).problems}
     assert objections == {verdict.MISSED, verdict.WRONG_KILL}
+
+
+def test_through_an_election_the_gate_and_the_books_agree_with_the_truth(require_host):
+    require_host(old=False)
+    require_host(old=True)
+    # The other elections wait out raft's timeout, and each election has a cordon of a free GPU.
+    faults = ("demote-leader", "cordon-held-gpu", "restart-agent")
+    outcome = swarm_scene.soak(replace(SHORT, lanes=3, faults=faults), print)
+    assert not outcome.problems, swarm_summary(outcome)
+    assert all(outcome.ingredients.values()), swarm_summary(outcome)
+
+    # The same run, had the agents found nothing and kept no books.
+    for _, log, kept in outcome.records.values():
+        log[:] = [entry for entry in log if entry.event != "finding_opened"]
+        kept.holds.clear()
+    objections = {check for check, _ in outcome.problems}
+    assert objections == {verdict.MISSED, FAILURE_MISSED, books.MISSING}

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from benchmarks.soak import resources, verdict
-from benchmarks.soak.daemon_json import KEY, DaemonJson
+from benchmarks.soak import verdict
 from benchmarks.soak.journal import Entry
-from benchmarks.soak.resources import Resources
+from benchmarks.soak.node import resources
+from benchmarks.soak.node.daemon_json import KEY, DaemonJson
+from benchmarks.soak.node.resources import Resources
 from benchmarks.soak.truth import Drift, Subject, Truth, Window
 
 

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable
 
-from benchmarks.soak.cast import Cast
+from benchmarks.soak.node.cast import Cast
 
 
 def healthy(cast: Cast, chance: random.Random) -> None:

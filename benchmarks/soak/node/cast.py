@@ -1,39 +1,31 @@
-"""The containers of one episode: starting them, planting drift in them, and ending them."""
+"""The containers of one episode: starting, pausing and ending them."""
 
 import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
-import docker
-import requests
 from docker import types
 
 from benchmarks import api
-from benchmarks.soak.stage import EXTRA_GPUS, Stage
-from benchmarks.soak.truth import GRACE, Drift, Subject
-from benchmarks.usage import GONE
+from benchmarks.soak.node.stage import Stage
+from benchmarks.soak.planter import CutShortError, Planter
+from benchmarks.soak.post import EXTRA_GPUS
+from benchmarks.soak.truth import BY_SIGKILL, Subject
 from tests.rig.engine import KIND
-from tests.rig.process import CommandError
 from tests.rig.toolkit import SWARM_RESOURCE
 
-T = TypeVar("T")
-_EXITING = 0x4
-_BY_SIGKILL = 137
 _ENDED = ("complete", "failed", "rejected", "shutdown", "orphaned")
 _REMOVED = {"Running": False, "Paused": False, "ExitCode": None}
 _numbers = itertools.count(1)
 
 
-class CutShortError(Exception):
-    """A container of the episode has ended, as all do when dockerd restarts."""
-
-
-class Cast:
+class Cast(Planter):
     """A context manager, for one thread."""
 
     def __init__(self, stage: Stage, role: str) -> None:
+        super().__init__(stage)
         self.stage = stage
         self.api = api.connect(stage.node, stage.patience)
         self._role = role
@@ -92,38 +84,6 @@ class Cast:
         assert subject, f"{name} has been removed"
         return subject
 
-    def plant(
-        self, subject: Subject, code: str, gpus: Iterable[str], since: float | None = None
-    ) -> Drift:
-        """Comes before the act. It counts against the agent once `expect` has waited for it."""
-        drift = Drift(code, frozenset(gpus), since or time.monotonic(), cut_short=True)
-        subject.drifts.append(drift)
-        return drift
-
-    def was_found(self, subject: Subject, drift: Drift) -> bool:
-        return self.stage.journal.has_opened(drift.code, subject.id)
-
-    def compute(self, subject: Subject, gpus: Iterable[str], pid: int | None = None) -> None:
-        self._need_alive(subject)
-        if strays := set(gpus) - subject.assigned:
-            self.plant(subject, "wrong-gpu" if subject.assigned else "unreserved-use", strays)
-        with self.stage.driver() as driver:
-            for gpu in gpus:
-                driver.add_process(self.stage.gpus.index(gpu), pid or subject.pid)
-
-    def stop_computing(self, pid: int) -> None:
-        with self.stage.driver() as driver:
-            driver.clear_processes(pid)
-
-    def revoke(self, subject: Subject) -> None:
-        self.plant(subject, "unreachable", subject.assigned)
-        scope, rules = f"docker-{subject.id}.scope", ("DevicePolicy=closed", "DeviceAllow=")
-        try:
-            self.stage.node.run("systemctl", "set-property", "--runtime", scope, *rules)
-        except CommandError:
-            self._need_alive(subject)
-            raise
-
     def pause(self, subject: Subject) -> None:
         self._while_alive(subject, self.api.pause)
         self._need_alive(subject)
@@ -131,50 +91,6 @@ class Cast:
     def unpause(self, subject: Subject) -> None:
         if self._state(subject)["Paused"]:
             self._while_alive(subject, self.api.unpause)
-
-    def condemn(self, subject: Subject) -> None:
-        """Comes before the drift that the agent may kill it for."""
-        subject.may_be_killed_from = time.monotonic() + GRACE
-
-    def expect(self, subject: Subject) -> None:
-        """Waits until the agent has logged every drift planted in it."""
-
-        def unseen() -> list[Drift]:
-            return [drift for drift in subject.drifts if not self.was_found(subject, drift)]
-
-        self.stage.wait(lambda: not unseen() or not self.is_alive(subject))
-        if unseen():
-            self._need_alive(subject)
-        for drift in subject.drifts:
-            drift.cut_short = False
-
-    def expect_kill(self, subject: Subject) -> None:
-        truth = self.stage.truth
-
-        def is_excused() -> bool:
-            spoilt = any(window.spoils_kills for window in truth.windows_during(subject))
-            return spoilt or bool(truth.rivals(subject))
-
-        self.expect(subject)
-        self.stage.wait(lambda: not self.is_alive(subject) or is_excused(), pause=0.1)
-        subject.must_be_killed = not is_excused()
-
-    def expect_mercy(self, subject: Subject) -> None:
-        """Leaves the agent time to make the mistake."""
-        self.expect(subject)
-        time.sleep(2 * GRACE)
-
-    def note_standing(self, subject: Subject) -> None:
-        now = time.monotonic()
-        for drift in subject.drifts if self.is_alive(subject) else ():
-            drift.stood_until = now
-
-    def is_alive(self, subject: Subject) -> bool:
-        try:
-            stat = (self.stage.root / f"proc/{subject.pid}/stat").read_text()
-        except GONE:
-            return False
-        return not int(stat.rpartition(")")[2].split()[6]) & _EXITING
 
     def terminate(self, subject: Subject) -> None:
         """Repeats the signal, as a shell that has only just started ignores it."""
@@ -194,7 +110,7 @@ class Cast:
         subject.until = time.monotonic()
         self.stop_computing(subject.pid)
         self.stage.wait(lambda: not self._state(subject)["Running"], pause=0.1)
-        subject.got_sigkill = self._state(subject)["ExitCode"] == _BY_SIGKILL
+        subject.got_sigkill = self._state(subject)["ExitCode"] == BY_SIGKILL
         if not subject.is_task:
             self._call(self.api.remove_container, subject.id, done_if=404)
 
@@ -222,22 +138,8 @@ class Cast:
         """None once Swarm has removed it, as it does after a restart of dockerd."""
         return self._call(self.api.inspect_container, container, done_if=404)
 
-    def _need_alive(self, subject: Subject) -> None:
-        if not self.is_alive(subject):
-            raise CutShortError
+    def _may_live(self, offender: Subject) -> bool:
+        return super()._may_live(offender) or bool(self.stage.truth.rivals(offender))
 
     def _while_alive(self, subject: Subject, method: Callable[..., object], *more: Any) -> None:
         self._call(lambda: self.is_alive(subject) and method(subject.id, *more))
-
-    def _call(self, method: Callable[..., T], *arguments: Any, done_if: int = 0, **more: Any) -> T:
-        """Outlasts a restart of dockerd. `done_if` is the status of a request that is moot."""
-        deadline = time.monotonic() + self.stage.patience
-        while True:
-            try:
-                return method(*arguments, **more)
-            except (requests.RequestException, docker.errors.DockerException) as error:
-                if getattr(error, "status_code", None) == done_if:
-                    return None  # type: ignore[return-value]
-                if time.monotonic() > deadline:
-                    raise
-            time.sleep(0.1)

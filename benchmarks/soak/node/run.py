@@ -1,38 +1,28 @@
-"""The course of a soak: lanes of tasks side by side, and one fault after another."""
+"""The course of the scene: lanes of tasks side by side, and one fault after another."""
 
 import contextlib
 import itertools
 import random
-import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from benchmarks.soak import faults, resources, verdict
-from benchmarks.soak.cast import Cast
-from benchmarks.soak.episodes import EPISODES
-from benchmarks.soak.faults import Fault
+from benchmarks.soak import verdict
 from benchmarks.soak.journal import Entry
-from benchmarks.soak.resources import Resources
-from benchmarks.soak.stage import Stage
+from benchmarks.soak.lanes import Deck, churning, title
+from benchmarks.soak.node import faults, resources
+from benchmarks.soak.node.cast import Cast
+from benchmarks.soak.node.episodes import EPISODES
+from benchmarks.soak.node.faults import Fault
+from benchmarks.soak.node.resources import Resources
+from benchmarks.soak.node.stage import Stage
+from benchmarks.soak.plan import Plan
 from benchmarks.soak.truth import Truth, Window
 from tests.rig.boot import boot_node
 
 # Two for each lane's tasks, as many again that Swarm has yet to take back, and the faults' own.
 _GPUS_PER_LANE, _MORE_GPUS = 4, 8
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A soak lasts until it has had its time and its starts, and every fault at least once."""
-
-    seconds: float = 0
-    starts: int = 0
-    seed: int = 1
-    lanes: int = 4
-    patience: float = 60  # how long the agent has for anything
-    faults: Sequence[Fault] = faults.FAULTS
 
 
 @dataclass
@@ -60,14 +50,13 @@ class _Soak:
         self._stage, self._plan, self._tell = stage, plan, tell
         self._chance = random.Random(plan.seed)
         self._outcome = Outcome(stage.truth, stage.journal.entries)
-        self._episodes = _endless_episodes(random.Random(plan.seed))
-        self._episodes_lock = threading.Lock()
+        self._episodes = Deck(EPISODES, plan.seed)
         self._began = time.monotonic()
 
     def run(self) -> Outcome:
         """The agent is killed only in the first third, so that one process lasts the rest."""
-        deadly = [fault for fault in self._plan.faults if fault in faults.DEADLY]
-        others = [fault for fault in self._plan.faults if fault not in faults.DEADLY]
+        deadly = [fault for fault in faults.DEADLY if self._plan.includes(title(fault.inject))]
+        others = [fault for fault in faults.SURVIVABLE if self._plan.includes(title(fault.inject))]
         with self._churning():
             self._inject_each(deadly)
             while deadly and not self._has_reached(1 / 3):
@@ -84,8 +73,8 @@ class _Soak:
         return self._outcome
 
     def _has_reached(self, share: float) -> bool:
-        in_time = time.monotonic() - self._began >= share * self._plan.seconds
-        return in_time and self._stage.truth.starts >= share * self._plan.starts
+        elapsed = time.monotonic() - self._began
+        return self._plan.is_reached(elapsed, self._stage.truth.starts, share)
 
     def _inject_each(self, choice: list[Fault], unless_reached: float | None = None) -> None:
         for fault in self._chance.sample(choice, len(choice)):
@@ -127,7 +116,7 @@ class _Soak:
     def _play(self, script: faults.Inject, chance: random.Random, must_finish: bool) -> None:
         try:
             finished = False
-            with Cast(self._stage, script.__name__.strip("_").replace("_", "-")) as cast:
+            with Cast(self._stage, title(script)) as cast:
                 script(cast, chance)
                 finished = True
             if must_finish and not finished:
@@ -135,26 +124,11 @@ class _Soak:
         except Exception:  # noqa: BLE001 - the run goes on, and fails at its end
             self._stage.complain(verdict.HARNESS, traceback.format_exc(chain=False))
 
-    @contextlib.contextmanager
-    def _churning(self) -> Iterator[None]:
-        done = threading.Event()
+    def _churning(self) -> contextlib.AbstractContextManager[None]:
+        def play(chance: random.Random) -> None:
+            self._play(self._episodes.draw(), chance, must_finish=False)
 
-        def churn(chance: random.Random) -> None:
-            while not done.is_set():
-                with self._episodes_lock:
-                    episode = next(self._episodes)
-                self._play(episode, chance, must_finish=False)
-
-        chances = (random.Random(self._chance.random()) for _ in range(self._plan.lanes))
-        lanes = [threading.Thread(target=churn, args=(c,), daemon=True) for c in chances]
-        for lane in lanes:
-            lane.start()
-        try:
-            yield
-        finally:
-            done.set()
-        for lane in lanes:
-            lane.join()
+        return churning(self._plan.lanes, play, self._chance)
 
     def _rest(self) -> None:
         stage, readings = self._stage, self._outcome.resources
@@ -171,13 +145,6 @@ class _Soak:
         stage.wait(has_settled)
         for text in resources.growth(readings[-1][1], earlier):
             stage.truth.problems.append((verdict.GROWTH, text))
-
-
-def _endless_episodes(chance: random.Random) -> Iterator[faults.Inject]:
-    """Each has its turns before any comes again."""
-    deck = [episode for episode, turns in EPISODES.items() for _ in range(turns)]
-    while True:
-        yield from chance.sample(deck, len(deck))
 
 
 def _canary(cast: Cast, _chance: random.Random) -> None:

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import usage
-from benchmarks.soak import episodes
-from benchmarks.soak.cast import Cast
-from benchmarks.soak.daemon_json import KEY
-from benchmarks.soak.stage import DISKS, SETTINGS, STATE, TEMPORARY, Stage
+from benchmarks.soak.node import episodes
+from benchmarks.soak.node.cast import Cast
+from benchmarks.soak.node.daemon_json import KEY
+from benchmarks.soak.node.stage import DISKS, SETTINGS, STATE, TEMPORARY, Stage
 from benchmarks.soak.truth import Subject
 from tests.rig.driver import FakeGpu
 from tests.rig.pids import process_in

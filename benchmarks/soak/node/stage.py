@@ -4,15 +4,14 @@ import contextlib
 import json
 import signal
 import subprocess
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.soak import verdict
-from benchmarks.soak.daemon_json import DaemonJson
-from benchmarks.soak.journal import Journal
-from benchmarks.soak.truth import GRACE, Truth
+from benchmarks.soak.node.daemon_json import DaemonJson
+from benchmarks.soak.post import ARMED, EXTRA_GPUS, Post
+from benchmarks.soak.truth import Truth
 from tests.rig import receiver
 from tests.rig.agent import CONFIG
 from tests.rig.driver import DEFAULT_DIRECTORY, Driver
@@ -27,82 +26,37 @@ STATE, RUN, SETTINGS, TEMPORARY = DISKS = (
     "/etc/docker",
     "/run/agent-tmp",
 )
-# The toolkit adds the GPUs in this variable: a cause of drift that the agent does not know.
-EXTRA_GPUS = "EXTRA_GPUS"
 _RECEIVER = {"url": "http://127.0.0.1:8000", "timeout": "1s", "retry_after": "100ms"}
-_POLL = 0.02
 
 
-class Stage:
+class Stage(Post):
     def __init__(self, node: Node, patience: float) -> None:
-        self.node = node
-        self.patience = patience
-        self.truth = Truth()
+        # The agent has a driver of its own, so that its garbage does not reach the toolkit.
+        driver = Driver(node.driver.library.parent / "agent", node.driver.gpus)
+        super().__init__(node, patience, Truth(), driver)
         self.gpus = [gpu.uuid for gpu in node.driver.gpus]
         self.spare = self.gpus[-1]  # Swarm is not offered it
-        self.root = Path(f"/proc/{node.init_pid}/root")
         self.meddler = Meddler(node)
-        self.log_file = self.root / "run/agent.log"
         self._deliveries = self.root / "run/deliveries"
-        # The agent has a driver of its own, so that its garbage does not reach the toolkit.
-        self._driver = Driver(node.driver.library.parent / "agent", node.driver.gpus)
-        self._driver_lock = threading.Lock()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         self._prepare_node()
-        self.log_file.touch()
-        self.journal = Journal(self.log_file)
         self.daemon_json = DaemonJson(
             self.root / self.node.daemon_json.lstrip("/"),
             lambda flaw: self.complain(verdict.BAD_FILE, flaw),
         )
-        done = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(done,), daemon=True)
-        watcher.start()
-        try:
+        with contextlib.closing(self.daemon_json), self.watching(self.daemon_json.catch_up):
             self.start_receiver()
             self.start_agent()
             yield
-        finally:
-            done.set()
-            watcher.join()
-            self.journal.close()
-            self.daemon_json.close()
-
-    def complain(self, check: str, text: str) -> None:
-        windows = self.truth.windows
-        self.truth.problems.append(
-            (check, f"{text} (last fault: {windows[-1].fault})" if windows else text)
-        )
-
-    def wait(self, condition: Callable[[], object], pause: float = _POLL) -> bool:
-        deadline = time.monotonic() + self.patience
-        while not condition():
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(pause)
-        return True
-
-    def demand(self, condition: Callable[[], object], what: str) -> None:
-        """`what` completes "waiting for ..."."""
-        if not self.wait(condition):
-            self.complain(verdict.NO_RECOVERY, f"Gave up waiting for {what}.")
-
-    @contextlib.contextmanager
-    def driver(self) -> Iterator[Driver]:
-        with self._driver_lock:
-            yield self._driver
 
     def start_agent(self) -> None:
         env = self.meddler.env | {
             "FAKE_NVML_SCENARIO": f"{DEFAULT_DIRECTORY}/agent/scenario",
             "TMPDIR": TEMPORARY,
         }
-        now = time.monotonic()
-        with self.log_file.open("a") as log:
-            self.agent = self.node.popen(COMMAND, "run", stderr=log, env=env)
-        self.demand(lambda: self.journal.since(now, "ready"), "the agent to start")
+        self.launch_agent(COMMAND, "run", env=env)
 
     def reload_agent(self) -> None:
         now = time.monotonic()
@@ -125,17 +79,10 @@ class Stage:
         self._deliveries.write_text("")
 
     def config(self) -> dict[str, object]:
-        """Quick, and with budgets that never stand between the agent and a wrong kill."""
-        budget = {"per_service": 1000, "per_node": 1000, "window": "10s"}
         return {
             "gpus": {"lease": [self.spare]},
             "verify": {"interval": "200ms", "resync": "1s"},
-            "respond": {
-                "action": "restart",
-                "grace": GRACE,
-                "replacement_timeout": "200ms",
-                "budget": budget,
-            },
+            "respond": ARMED | {"replacement_timeout": "200ms"},
             "alerts": {
                 "webhooks": [_RECEIVER],
                 "alertmanagers": [_RECEIVER],
@@ -158,10 +105,3 @@ class Stage:
         node.init_swarm()
         # Or Swarm would give up on a dockerd that is stopped for a while, and end its tasks.
         node.docker("swarm", "update", "--dispatcher-heartbeat=10m")
-
-    def _watch(self, done: threading.Event) -> None:
-        while not done.wait(_POLL):
-            self.journal.catch_up()
-            self.daemon_json.catch_up()
-        self.journal.catch_up()
-        self.daemon_json.catch_up()

@@ -1,0 +1,1 @@
+"""The second scene: four nodes with the gate on, through elections and cordons."""
