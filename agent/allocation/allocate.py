@@ -84,6 +84,10 @@ class _Tasks(Pool):
             return claim
         said = [uuids.index(uuid) for uuid in filter(None, expanded)]
         picked = list(dict.fromkeys(said))
+        if not claim.shared:
+            # After an election Swarm can name one value twice, and has then counted two GPUs.
+            values = reservation.values
+            said = picked + [gpu for at, gpu in enumerate(said) if values[at] in values[:at]]
         chosen = []
         # A MIG instance never stands in for one of another size, nor for a whole GPU.
         for profile in dict.fromkeys(self._cards[gpu].profile for gpu in picked):
@@ -98,7 +102,7 @@ class _Tasks(Pool):
     def _settle(self, said: list[int], variables: tuple[str, ...], shared: bool) -> list[int]:
         """The GPUs to give for those that Swarm said, which are all of one profile."""
         picked = list(dict.fromkeys(said))
-        size, profile = len(said if shared else picked), self._cards[said[0]].profile
+        size, profile = len(said), self._cards[said[0]].profile
         # Only a GPU of the same kind will do, so a task with two kinds gets no substitute.
         offered = [
             gpu

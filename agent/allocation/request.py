@@ -68,7 +68,9 @@ def parse_reservation(
         for name, text in assignment.gpu_variables(environment, variable).items()
         if assignment.names_device(text) or assignment.may_name_device(text)  # not a count
     }
-    values = dict.fromkeys(value for each in found.values() for value in each)
+    values = [value for each in found.values() for value in each]
+    if len(found) > 1:  # two kinds may list one GPU
+        values = list(dict.fromkeys(values))
     counts = {
         name: int(environment[name])
         for name in counted

@@ -41,6 +41,8 @@ TASKS = {
     "no inventory": (f"{B}::1,{B}::0", None, {"x": held(B)}, [B], ""),
     "newer than the inventory": (GONE, inventory(), {}, [GONE], ""),
     "short and repeated": (f"{B[:12]},{B}", inventory(), {}, [B], ""),
+    "named twice": (f"{A},{A}", inventory(), {}, [A, D], "one GPU twice"),
+    "named twice, and held": (f"{A},{A}", inventory(), {"x": held(A)}, [B, C], "held by x"),
     "held": (A, inventory(), {"x": held(A)}, [D], "GPU 0 is held by x"),
     "faulty": (A, inventory(A={"faulty": True}), {}, [D], "GPU 0 is faulty"),
     "unused ones first": (A, inventory(D={"busy": True}), {"x": held(A)}, [B], "held by x"),

@@ -82,7 +82,7 @@ def node(minor):
 
 def test_the_edit_outranks_every_other_way_to_ask(runtime):
     spec = runtime.create(
-        *(f"{VISIBLE}=all", f"{VARIABLE}={A}", "KEEP=é=1", f"{VISIBLE}=0", f"{VARIABLE}={B},{B}"),
+        *(f"{VISIBLE}=all", f"{VARIABLE}={A}", "KEEP=é=1", f"{VISIBLE}=0", f"{VARIABLE}={B}"),
         annotations={"cdi.k8s.io/x": "nvidia.com/gpu=all", "cdi.k8s.io/y": "acme.com/nic=1"},
         mounts=[{"destination": "/var/run/nvidia-container-devices/all"}, {"destination": "/d"}],
         linux={
@@ -127,6 +127,11 @@ def test_a_mig_task_keeps_only_its_own_caps(runtime):
     assert visible(spec) == BIG.uuid
     assert spec["linux"]["devices"] == [node(1), *map(named, (2, 12, 13))]
     assert spec["linux"]["resources"]["devices"] == rules[:1]
+
+
+def test_a_uuid_that_swarm_named_twice_becomes_two_gpus(runtime):
+    gpus = visible(runtime.create(f"{VARIABLE}={B},{B}")).split(",")
+    assert (len(gpus), len(set(gpus)), B in gpus) == (2, 2, True)
 
 
 def test_a_task_with_two_kinds_names_no_device_twice(runtime):
