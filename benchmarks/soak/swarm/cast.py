@@ -20,6 +20,7 @@ from tests.rig.toolkit import SWARM_RESOURCE
 
 _SECOND = 10**9
 _LOOK_EVERY = 3
+_ENDED = ("complete", "failed", "rejected", "shutdown")
 _WITHHELD_LABEL = "swarm-gpu-agent.withheld"
 _numbers = itertools.count(1)
 
@@ -132,9 +133,10 @@ class Cast(Planter):
         statuses = (task["Status"] for task in self._ask("tasks", {"service": order.name}))
         return any("insufficient resources" in status.get("Err", "") for status in statuses)
 
-    def is_node_empty(self) -> bool:
-        """To the manager, which hears late of a task's end."""
-        return not self._ask("tasks", {"node": self.site.node.name})
+    def bookings(self) -> int:
+        """The tasks on this node, to the manager, which hears late of their end."""
+        tasks = self._ask("tasks", {"node": self.site.node.name})
+        return sum(task["Status"]["State"] not in _ENDED for task in tasks)
 
     def placeholders(self) -> list[str]:
         """The state of each of the swarm's, by the task that is to hold or wait."""
@@ -152,32 +154,37 @@ class Cast(Planter):
 
     def end(self, run: Run) -> None:
         self.note_standing(run)
+        self.site.wait(lambda: run.has_reported or run.exit_code is not None)  # it has its traps
         self.signal(run, jobs.FINISH)
         if not self.site.wait(lambda: run.exit_code is not None):
             raise TimeoutError(f"{run.name} did not end")
 
-    def remove_service(self, order: Order) -> None:
+    def scale_to_zero(self, order: Order) -> None:
         """Swarm then tells its tasks to stop."""
-        self._errors(order)
-        order.until = time.monotonic()
-        self._ask("remove_service", order.name, done_if=404)
+
+        def scale() -> None:
+            api, mode = self._apis[self.stage.desk], {"Replicated": {"Replicas": 0}}
+            version = api.inspect_service(order.name)["Version"]["Index"]
+            api.update_service(order.name, version, mode=mode, fetch_current_spec=True)
+
+        self._call(scale)
 
     def clear(self) -> None:
-        """Ends all that it has started."""
+        """Ends all that it has started, the newest first.
+
+        The containers go first: a new leader forgets the tasks of a removed service, and would
+        book their GPUs while they still ran.
+        """
         orders, self._orders = self._orders, []
+        for run in (run for order in reversed(orders) for run in self.runs(order)):
+            self.end(run)
+            self.stop_computing(run.pid)
         for order in orders:
-            for run in self.runs(order):
-                self.note_standing(run)
-            if order.is_task and order.until > time.monotonic():
-                self.remove_service(order)
-        for order in orders:
-            for run in self.runs(order):
-                if order.is_task:
-                    self.site.wait(lambda r=run: r.was_told_to_stop or r.exit_code is not None)
-                self.end(run)
-                self.stop_computing(run.pid)
-            if not order.is_task:
-                order.until = time.monotonic()
+            self._errors(order)
+            order.until = time.monotonic()
+            if order.is_task:
+                self._ask("remove_service", order.name, done_if=404)
+            else:
                 self._call(self._api.remove_container, order.name, done_if=404)
 
     def excuse(self, name: str, key: str) -> Window:

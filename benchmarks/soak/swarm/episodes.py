@@ -1,12 +1,13 @@
 """The lives that containers lead under the gate."""
 
+import contextlib
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from benchmarks.soak.swarm import ingredients, jobs
 from benchmarks.soak.swarm.cast import Cast
-from benchmarks.soak.swarm.truth import LEASED, MIG, WHOLE, Order
+from benchmarks.soak.swarm.truth import LEASED, MIG, WHOLE, Order, Run
 from benchmarks.soak.truth import GRACE
 
 Episode = Callable[[Cast, random.Random], None]
@@ -58,7 +59,6 @@ def intruder(cast: Cast, _chance: random.Random) -> None:
     cast.condemn(task)
     cast.compute(task, victim.assigned)
     cast.expect_kill(task)
-    cast.end(task)  # before the victim's GPU can have a new holder
 
 
 def greedy(cast: Cast, _chance: random.Random) -> None:
@@ -87,7 +87,7 @@ def slow_to_stop(cast: Cast, _chance: random.Random) -> None:
     """Told to stop, it saves its work on the wrong GPU, while other tasks want one."""
     order = cast.order(habit=jobs.SAVES_SLOWLY, extra=frozenset([cast.site.spare]))
     (task,) = cast.running(order)
-    cast.remove_service(order)
+    cast.scale_to_zero(order)
     if not cast.site.wait(lambda: task.was_told_to_stop):
         raise TimeoutError(f"Swarm did not stop {task.name}")
     cast.compute(task, [cast.site.spare])
@@ -96,36 +96,36 @@ def slow_to_stop(cast: Cast, _chance: random.Random) -> None:
     cast.site.truth.seen[ingredients.SLOW_STOP] += cast.is_alive(task)
 
 
+@contextlib.contextmanager
+def _near_a_limit(cast: Cast, controller: str, habit: str, **limits: int) -> Iterator[Run]:
+    """The agent must say that it leaves the task unchecked, and then do so."""
+    with cast.site.checking_under(controller):
+        unchecked = cast.excuse(f"a job at its {controller} limit", _NO_ACCESS)
+        (task,) = cast.tasks(habit=habit, limits=limits)
+        cast.compute(task, task.assigned)
+        cast.await_finding(unchecked)
+        yield task
+        cast.clear()
+        cast.await_resolution(unchecked)
+
+
 def at_pids_limit(cast: Cast, _chance: random.Random) -> None:
     """A visitor would take its cgroup over the limit, which the kernel's peak would show."""
     site = cast.site
-    with site.checking_under("pids"):
-        unchecked = cast.excuse("a job at its pids limit", _NO_ACCESS)
-        (task,) = cast.tasks(habit=jobs.NEARS_PIDS_LIMIT, limits={"Pids": jobs.PIDS_LIMIT})
-        cast.compute(task, task.assigned)
-        cast.await_finding(unchecked)
+    with _near_a_limit(cast, "pids", jobs.NEARS_PIDS_LIMIT, Pids=jobs.PIDS_LIMIT) as task:
         cast.signal(task, jobs.FILL)
         if site.wait(lambda: site.cgroup_figure(task.id, "pids", "current") >= jobs.PIDS_LIMIT):
             site.truth.seen[ingredients.PIDS_LIMIT] += 1
         time.sleep(2 * GRACE)
         if site.cgroup_figure(task.id, "pids", "peak") > jobs.PIDS_LIMIT:
             task.harm = "was taken over its pids limit"
-        cast.clear()
-        cast.await_resolution(unchecked)
 
 
 def at_memory_limit(cast: Cast, _chance: random.Random) -> None:
-    site = cast.site
-    with site.checking_under("memory"):
-        unchecked = cast.excuse("a job at its memory limit", _NO_ACCESS)
-        (task,) = cast.tasks(habit=jobs.FILLS_MEMORY, limits={"MemoryBytes": jobs.MEMORY_LIMIT})
-        cast.compute(task, task.assigned)
-        cast.await_finding(unchecked)
+    with _near_a_limit(cast, "memory", jobs.FILLS_MEMORY, MemoryBytes=jobs.MEMORY_LIMIT) as task:
         time.sleep(2 * GRACE)
-        used = site.cgroup_figure(task.id, "memory", "usage_in_bytes")
-        site.truth.seen[ingredients.MEMORY_LIMIT] += used > 0.85 * jobs.MEMORY_LIMIT
-        cast.clear()
-        cast.await_resolution(unchecked)
+        used = cast.site.cgroup_figure(task.id, "memory", "usage_in_bytes")
+        cast.site.truth.seen[ingredients.MEMORY_LIMIT] += used > 0.85 * jobs.MEMORY_LIMIT
 
 
 def _fails(cast: Cast, order: Order, tries: int) -> None:

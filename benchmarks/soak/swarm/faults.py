@@ -173,10 +173,14 @@ def _double_booking(stage: Stage) -> Iterator[None]:
         for task in cast.tasks(size):
             if task.assigned.isdisjoint(last_two):
                 cast.end(task)
+        worker.demand(lambda: cast.bookings() == 2, "the leader to hear of it", _SLOWLY)
         try:
             yield
             for task in cast.tasks(size - 2):
                 cast.compute(task, task.assigned)
+            cast.clear()
+            (wide,) = cast.tasks(size=size)  # Swarm's list now has those two UUIDs twice
+            worker.truth.seen[ingredients.REPEAT] += 0 < len(wide.swarms_pick) < size
         finally:
             cast.clear()
             _recount(stage, cast)
@@ -185,7 +189,7 @@ def _double_booking(stage: Stage) -> Iterator[None]:
 def _recount(stage: Stage, cast: Cast) -> None:
     """Swarm loses UUIDs to a double booking, until the node is updated with no task on it."""
     name = stage.worker.node.name
-    stage.worker.demand(cast.is_node_empty, "the worker's tasks to go", _SLOWLY)
+    stage.worker.demand(lambda: not cast.bookings(), "the worker's tasks to go", _SLOWLY)
     stage.desk.node.docker("node", "update", f"--label-add=recount={time.monotonic()}", name)
 
 

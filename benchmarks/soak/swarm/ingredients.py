@@ -14,6 +14,7 @@ TASK_LEASE = "Leases by tasks"
 PLAIN_LEASE = "Leases outside Swarm"
 SHARED_LEASE = "Pairs that shared a named lease"
 DOUBLE_BOOKING = "UUIDs that Swarm gave out twice"
+REPEAT = "Tasks to which Swarm named one UUID twice"
 ELECTION = "Elections that changed the leader"
 CORDON = "Cordons"
 QUEUE = "Queues beside a withheld GPU"
@@ -28,7 +29,7 @@ FAILED_BY = {"gate": "Starts that the gate refused", "runtime": "Starts that fai
 AGENT_RESTART = "Holds that outlasted their agent"
 ALL = (
     *(BY_COUNT, BY_UUID, ON_MIG, WIDE, TASK_LEASE, PLAIN_LEASE, SHARED_LEASE, DOUBLE_BOOKING),
-    *(ELECTION, CORDON, QUEUE, BESIDE_CORDON, SLOW_STOP, PIDS_LIMIT, MEMORY_LIMIT),
+    *(REPEAT, ELECTION, CORDON, QUEUE, BESIDE_CORDON, SLOW_STOP, PIDS_LIMIT, MEMORY_LIMIT),
     *(DRIFT, KILL, REPLACEMENT, *FAILED_BY.values(), AGENT_RESTART),
 )
 
