@@ -70,6 +70,10 @@ class Controller:
         """Puts variables in the inventory, for one host or for all. They go without the prefix."""
         (self._hosts[host] if host else self._everyone).update(_prefixed(variables))
 
+    def add_dead_gpu_node(self, name):
+        self._hosts[name] = {"ansible_ssh_common_args": "-o ProxyCommand=false"}
+        self._groups["gpu_nodes"]["hosts"][name] = None
+
     def play(self, playbook, *options, check=True, **variables):
         """The variables count for this run alone."""
         __tracebackhide__ = True

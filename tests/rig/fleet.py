@@ -32,7 +32,7 @@ class Fleet:
         self.manager = self.cluster.manager
         # Or a node that the others' installs starve of CPU counts as down, and loses its tasks.
         self.manager.docker("swarm", "update", "--dispatcher-heartbeat=20s")
-        controller = Controller(directory, *groups, cache)
+        self.controller = controller = Controller(directory, *groups, cache)
         self.play, self.set, self.release = controller.play, controller.set, controller.release
 
     def __getitem__(self, name):

@@ -29,7 +29,14 @@ def test_the_token_outlasts_a_limit_and_a_different_one_is_never_replaced(boot_f
     assert (token.strip() in run.output, "another" in run.output) == (False, False)
     assert (worker.read(TOKEN), manager.read(TOKEN)) == (token, "another\n")
 
+    # Whoever cannot be asked may have the only copy.
     manager.run("rm", TOKEN)
+    fleet.controller.add_dead_gpu_node("dead")
+    worker.run("mv", TOKEN, "/root/token")
+    run = fleet.roll_out("--limit=manager", check=False)
+    assert (run.failed, "dead could not be asked" in run.text) == ({"manager"}, True)
+
+    worker.run("mv", "/root/token", TOKEN)
     fleet.roll_out("--limit=manager")
     assert (worker.read(TOKEN), manager.read(TOKEN)) == (token, token)
     assert "gpu-fault" in Agent(manager).run("cluster", "status", check=False).stdout

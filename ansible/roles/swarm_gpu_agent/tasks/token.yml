@@ -40,6 +40,7 @@
       register: swarm_gpu_agent_managers_tokens
       run_once: true  # noqa: run-once[task]
       ignore_unreachable: true
+      ignore_errors: true  # Or run_once makes an unreachable host end the play all the same.
       check_mode: false
       changed_when: false
       failed_when: false
@@ -52,6 +53,7 @@
       register: swarm_gpu_agent_others_tokens
       run_once: true  # noqa: run-once[task]
       ignore_unreachable: true
+      ignore_errors: true  # Or run_once makes an unreachable host end the play all the same.
       check_mode: false
       changed_when: false
       failed_when: false
