@@ -15,6 +15,7 @@ A, B = node("a", 2, labels={"zone": "east"}), node("b", 3)
 PAIR = swarm(A, B, node("boss", 0, role="manager"))
 COUNTED = swarm(node("a", resources={"big": named("GPU-1"), KIND: Amount(2), "VRAM": Amount(80)}))
 START_FIRST = {"order": "start-first"}
+ON_FAILURE = {"restart_policy": {"condition": "on-failure"}}
 
 
 def where(*constraints, **more):
@@ -43,7 +44,9 @@ ON_GPU_NODES = {"mode": "global", **where("node.role == worker")}
         (reserves(1, replicas=3, **where(max_replicas_per_node=1)), "exceeds-cluster"),
         (reserves(1, replicas=9, mode="replicated-job"), ""),
         (reserves(1, replicas=9, restart_policy={"condition": "none"}), ""),
-        (reserves(1, replicas=9, restart_policy={"condition": "on-failure"}), "may-wait"),
+        (reserves(1, replicas=9, **ON_FAILURE), "may-wait"),
+        (reserves(1, replicas=9, **ON_FAILURE) | {"ports": ["80:80"]}, "exceeds-cluster"),
+        (reserves(1, replicas=9, **ON_FAILURE) | {"healthcheck": {"test": "x"}}, "exceeds-cluster"),
         (reserves(4, mode="replicated-job"), "exceeds-node"),
         (reserves(2, **ON_GPU_NODES), ""),
         (reserves(1, mode="global"), "exceeds-node"),

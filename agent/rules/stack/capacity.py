@@ -49,8 +49,15 @@ def _is_batch(service: StackService) -> bool:
 
 
 def _may_end(service: StackService) -> bool:
-    """Servers and batches alike restart on failure. Only a server has use for start-first."""
-    return service.restart_condition == "on-failure" and not _start_first(service)
+    """Servers and batches alike restart on failure."""
+    return service.restart_condition == "on-failure" and not _is_server(service)
+
+
+def _is_server(service: StackService) -> bool:
+    """A batch has no use for ports, a health check or start-first."""
+    keys = ("ports", "expose", "healthcheck")
+    is_called = any(layer.at(key).data for layer in service.layers for key in keys)
+    return is_called or bool(_start_first(service))
 
 
 def _start_first(service: StackService) -> dict[str, Value]:
