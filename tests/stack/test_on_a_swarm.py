@@ -37,6 +37,12 @@ ON_GPU_NODES = {"mode": "global", **where("node.role == worker")}
         (reserves(("gpu", 1), **where("node.labels.x == y")), "constraint-unmet unknown-kind"),
         (reserves(("gpu", 9), replicas=0, update_config=START_FIRST), ""),
         (reserves(0, replicas=9), "zero-value"),
+        (reserves(("", 1), replicas=9), "unknown-kind"),
+        (reserves(("gpu", "1")), "unknown-kind value-not-number"),
+        (reserves("4"), "exceeds-node value-not-number"),
+        (reserves("1", replicas=6), "exceeds-cluster value-not-number"),
+        (reserves(("gpu", 1))["deploy"], "misplaced-reservation unknown-kind"),
+        ({"generic_resources": ["gpu=1"]}, "misplaced-reservation unknown-kind"),
         (reserves(3, **EAST), "constraint-unmet"),
         (reserves(1, **where("node.role == manager")), "constraint-unmet"),
         (reserves(1, replicas=3, **EAST), "exceeds-cluster"),
@@ -61,7 +67,9 @@ ON_GPU_NODES = {"mode": "global", **where("node.role == worker")}
     ],
 )
 def test_one_service(keys, expected):
-    assert codes(app(keys), swarm=PAIR) == expected.split()
+    findings = check(app(keys), swarm=PAIR).findings
+    assert sorted(each.code for each in findings) == expected.split()
+    assert all(each.line.number for each in findings)
 
 
 @pytest.mark.parametrize(

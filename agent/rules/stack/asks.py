@@ -77,7 +77,8 @@ def _listed(resources: Value, keys: Keys) -> Iterator[Ask]:
         spec = entry.at(_COUNTED)
         strays = [value for key, value in entry.entries.items() if key != _COUNTED]
         if (named := entry.at(_NAMED)).exists:
-            yield Ask("named", (*keys, at), named.line, entry.find("kind").text, names_cards=True)
+            kind = entry.find("kind")
+            yield Ask("named", (*keys, at), named.line, kind.text, 1, kind.line, names_cards=True)
         elif strays or not isinstance(spec.data, dict):
             yield _misplaced(entry, (*keys, at), strays[0] if strays else entry)
         else:
@@ -97,7 +98,8 @@ def _counted(spec: Value, keys: Keys) -> Ask:
 
 def _misplaced(value: Value, keys: Keys, culprit: Value) -> Ask:
     """It keeps what was meant, also from KIND=2 as `docker service create` takes it."""
-    if flag := re.fullmatch(r"([\w.-]+)=([0-9]{1,9})", value.text):
-        return Ask("misplaced", keys, culprit.line, flag[1], int(flag[2]))
-    count = whole_number(value.find("value"))
-    return Ask("misplaced", keys, culprit.line, value.find("kind").text, count)
+    text = value.items[0].text if value.items else value.text
+    if flag := re.fullmatch(r"([\w.-]+)=([0-9]{1,9})", text):
+        return Ask("misplaced", keys, culprit.line, flag[1], int(flag[2]), value.line)
+    kind, count = value.find("kind"), whole_number(value.find("value"))
+    return Ask("misplaced", keys, culprit.line, kind.text, count, kind.line)

@@ -28,7 +28,7 @@ def too_many(
     lasting = [service for service in services if not _is_batch(service)]
     for kind in dict.fromkeys(kind for service in lasting for kind in service.needs.resources):
         # A reservation of 0 has a finding of its own, and no size to count with.
-        users = {each.name: each for each in lasting if kind and each.needs.resources.get(kind)}
+        users = {each.name: each for each in lasting if each.needs.resources.get(kind)}
         market = _Market(kind, users, booked)
         demands = [demand for service in users.values() for demand in market.demands(service)]
         yield from market.exceeded(demands)
@@ -121,7 +121,8 @@ class _Market:
     def _exceeds(self, shortage: Shortage, supply: Supply) -> StackFinding:
         largest = max(shortage.demands, key=lambda demand: demand.total)
         service = self.services[largest.service]
-        line = service.replicas.line if service.replicas.exists else service.reservations[0].line
+        ask = next(ask for ask in service.asks if ask.kind == self.kind)
+        line = service.replicas.line if service.replicas.exists else ask.line
         left = (shortage.supply - shortage.wanted + largest.total) // largest.each
         fitting = min(left, places(largest, supply))
         fix, lines = "Run fewer tasks, reserve less for each, or make room.", ""

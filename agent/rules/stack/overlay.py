@@ -64,10 +64,13 @@ def last_set(layers: Sequence[Value], *keys: str) -> Value:
 
 
 def _resources(asks: Sequence[Ask]) -> dict[str, int]:
-    """Swarm tests each entry of a kind against the node by itself, so the largest decides."""
+    """Swarm tests each entry of a kind against the node by itself, so the largest decides.
+
+    Entries that Docker rejects count as they were meant, so that one fault hides no other.
+    """
     resources: dict[str, int] = {}
     for ask in asks:
-        if ask.form == "reservation":
+        if ask.kind:
             resources[ask.kind] = max(resources.get(ask.kind, 0), ask.count or 0)
     return resources
 

@@ -39,18 +39,15 @@ def unplaceable(
 
 
 def usable_needs(service: StackService) -> Needs:
-    """Without what has a finding already: an empty kind, or a constraint that is none."""
-    return replace(
-        service.needs,
-        resources={kind: count for kind, count in service.needs.resources.items() if kind},
-        constraints=tuple(filter(is_constraint, service.needs.constraints)),
-    )
+    """Without constraints that Swarm cannot read, which have a finding already."""
+    readable = tuple(filter(is_constraint, service.needs.constraints))
+    return replace(service.needs, constraints=readable)
 
 
 def _not_offered(
     service: StackService, why: Explanation, nodes: Sequence[SwarmNode], kinds: Kinds
 ) -> StackFinding:
-    asks = [ask for ask in service.reservations if ask.kind]
+    asks = [ask for ask in service.asks if ask.kind]
     message, fix, lines = f"{why.message} {_WAITS}", why.fix, ""
     if why.reason == "unknown-kind":
         ask = next(ask for ask in asks if ask.kind not in kinds.offered)
