@@ -12,6 +12,8 @@ UUID = "GPU-11111111-2222-3333-4444-555555555555"
 SPEC = {"kind": KIND, "value": 1}
 LISTED = [{"discrete_resource_spec": SPEC}]
 NVIDIA = {"driver": "nvidia", "capabilities": ["gpu"]}
+COMPUTES = {VISIBLE: "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+GLOBAL = {"deploy": {"mode": "global"}}
 GPU_DEPLOY = f"x-gpu: &gpu {ONE['deploy']}\n"
 GPU_SERVICE = f"x-gpu: &gpu {ONE}\n"
 
@@ -45,6 +47,11 @@ HEALTHY = {
     "global that only sees": env({"deploy": {"mode": "global"}}, **{VISIBLE: "all"}),
     "GPU in the owner's name": app(image="cuda-team/gpu-dashboard:1"),
     "barracuda": app(image="barracuda"),
+    **{f"tagged {tag}": app(image=f"app:{tag}") for tag in ("no-gpu", "1-without-cuda")},
+    "CPU only, with quotes left in": app(image="cuda", environment=[f'{CUDA}=""']),
+    "monitor by its name": env({"image": "monitor"}, **{VISIBLE: "all"}),
+    "GPU exporter that may compute": env({"image": "nvidia_gpu_exporter"}, **COMPUTES),
+    "global exporter that may compute": env({"image": "exporter", **GLOBAL}, **COMPUTES),
     "zero of something else": app(reserves(1, ("VRAM", 0), ("SSD", 0))),
     "shares by memory": env(reserves(("VRAM", 20)), **{VISIBLE: "all"}),
     "MIG": app(reserves(("mig-1g.10gb", 1))),
@@ -97,6 +104,10 @@ FAULTY = {
         env({"deploy": {"mode": "global"}}, NVIDIA_DRIVER_CAPABILITIES="compute,utility"),
         app(image="pytorch/pytorch:2.4.0-cuda12.4-cudnn9-runtime"),
         app(image="tensorflow/tensorflow:latest-gpu"),
+        app(image="nvcr.io/nvidia/pytorch:24.01-py3"),
+        env({"image": "traffic-monitor"}, **COMPUTES),
+        app(volumes=["/dev/nvidia0:/dev/nvidia0"]),
+        app(volumes=[{"type": "bind", "source": "/dev/nvidia0", "target": "/dev/nvidia0"}]),
         app_with("deploy: {<<: *gpu, resources: {reservations: {memory: 1G}}}", GPU_DEPLOY),
         app_with("deploy: {<<: [{resources: {limits: {memory: 1G}}}, *gpu]}", GPU_DEPLOY),
     ],
@@ -113,6 +124,7 @@ FAULTY = {
     "cuda-hides-gpu": [
         *(env(TWO, **{CUDA: value}) for value in ("", "${CARD}", -1, 2, "0,2", UUID)),
         env(GPU_LEASE=1, **{CUDA: 1}),
+        app(ONE, environment=[f'{CUDA}=""']),
     ],
     "depends-on-cli": [app(reservations(memory="2Gi")), app_with("restart: no"), "version: '3.13'"],
     "kind-repeated": [app(reserves(1, 1))],

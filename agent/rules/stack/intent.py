@@ -5,16 +5,18 @@ import re
 from agent.allocation import assignment
 from agent.allocation.request import LEASE
 from agent.model.stack import StackService, Value
-from agent.rules.stack.environment import CAPABILITIES, VISIBLE
+from agent.rules.stack.environment import CAPABILITIES, CUDA_VISIBLE, VISIBLE
 from agent.rules.stack.kinds import Kinds
 
 NVIDIA_DEVICE = re.compile(r"/dev/(nvidia|dxg)|(runtime\.)?nvidia\.com/gpu=")
 
 _INDEX = re.compile(r"[0-9]{1,4}(:[0-9]{1,4})?")
 _MONITOR = re.compile(
-    r"exporter|dcgm|monitor|metrics|telegraf|netdata|glances|beszel|cadvisor|datadog|zabbix"
-    r"|nvi?top|gpu.?stat|nvidia.smi"
+    r"dcgm|telegraf|netdata|glances|beszel|cadvisor|datadog|zabbix|nvi?top|gpu.?stat|nvidia.smi"
+    r"|(gpu|nvidia|nvml).?(exporter|monitor|metrics)"
 )
+_MAYBE_MONITOR = re.compile(r"exporter|monitor|metrics")  # but also traffic-monitor
+_WITHOUT_GPU = re.compile(r"cpu|(?<![a-z])(no|non|without)[_.-]?(gpu|cuda)")
 _GPU_IMAGE = re.compile(
     r"(?<![a-z])(cuda|cudnn|cudagl|cu1[0-9]{2}|tensorrt|tritonserver|vllm-openai)(?![a-z])"
     r"|[:_-]gpu(:|$)|:(.*[_.-])?gpu[_.-]"
@@ -41,6 +43,11 @@ def cards_named(value: Value) -> list[str]:
     return [word for word in words if _INDEX.fullmatch(word) or assignment.names_device(word)]
 
 
+def cuda_text(service: StackService) -> str:
+    """CUDA_VISIBLE_DEVICES as it was meant: in a list or an env file, NAME="" keeps its quotes."""
+    return service.variable(CUDA_VISIBLE).text.strip("'\" ")
+
+
 def capabilities(service: StackService) -> set[str]:
     return set(assignment.split_values(service.variable(CAPABILITIES).text))
 
@@ -50,10 +57,14 @@ def is_monitor(service: StackService) -> bool:
     if service.variable(LEASE).text.strip().lower() == "monitor":
         return True
     names = f"{service.name} {service.image.text.partition('/')[2] or service.image.text}"
-    return capabilities(service) == {"utility"} or bool(_MONITOR.search(names.lower()))
+    if capabilities(service) == {"utility"} or _MONITOR.search(names.lower()):
+        return True
+    works = bool(capabilities(service) & {"compute", "video", "graphics"}) and not service.is_global
+    return bool(_MAYBE_MONITOR.search(names.lower())) and not works
 
 
 def has_gpu_image(service: StackService) -> bool:
-    """Whether the image's name or tag says so. Its registry and owner say nothing."""
+    """Whether the image's name or tag says so, or it is from NVIDIA's own registry."""
     name = service.image.text.partition("@")[0].rpartition("/")[2].lower()
-    return bool(_GPU_IMAGE.search(name[:256])) and "cpu" not in name
+    says_gpu = service.image.text.startswith("nvcr.io/") or _GPU_IMAGE.search(name[:256])
+    return bool(says_gpu) and not _WITHOUT_GPU.search(name)

@@ -7,6 +7,7 @@ from agent.rules.stack import advice, intent
 from agent.rules.stack.asks import GENERIC_RESOURCES
 from agent.rules.stack.environment import CAPABILITIES, CUDA_VISIBLE, VISIBLE
 from agent.rules.stack.kinds import Kinds
+from agent.rules.stack.overlay import appended
 from agent.rules.stack.scalars import whole_number
 
 _EFFECT = "Swarm may place it on any node, and counts the GPUs that it uses as free."
@@ -41,7 +42,7 @@ def _may_compute(service: StackService, kinds: Kinds) -> bool:
     if service.variable(VISIBLE).exists:
         opts_out = not intent.shows_gpus(service)
     else:
-        opts_out = cuda.exists and cuda.text.strip() in ("", "-1")
+        opts_out = cuda.exists and intent.cuda_text(service) in ("", "-1")
     return not (opts_out or intent.holds_gpu(service, kinds) or intent.is_monitor(service))
 
 
@@ -65,6 +66,9 @@ def _sign_of_access(service: StackService) -> tuple[Line, str] | None:
         return service.variable(VISIBLE).line, f"It sets {VISIBLE}"
     if intent.has_gpu_image(service):
         return service.image.line, "By its name, its image is one for GPUs"
+    for mount in appended(service.layers, "volumes"):
+        if intent.NVIDIA_DEVICE.match(mount.text or mount.at("source").text):
+            return mount.line, "It mounts a GPU's device"
     return None
 
 

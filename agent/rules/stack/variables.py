@@ -10,7 +10,14 @@ from agent.phrases import counted
 from agent.rules.stack import advice
 from agent.rules.stack.asks import RUNTIME
 from agent.rules.stack.environment import CHOOSES_A_CARD, CUDA_VISIBLE, VISIBLE
-from agent.rules.stack.intent import NVIDIA_DEVICE, cards_named, holds_gpu, is_monitor, shows_gpus
+from agent.rules.stack.intent import (
+    NVIDIA_DEVICE,
+    cards_named,
+    cuda_text,
+    holds_gpu,
+    is_monitor,
+    shows_gpus,
+)
 from agent.rules.stack.kinds import Kinds
 
 _SLOT = re.compile(r"\{\{[^{}]{0,80}\.Task\.Slot")
@@ -68,9 +75,9 @@ def _hidden(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
         return
     cards = cards_named(value)
     past = [card for card in cards if card.isdigit() and own and int(card) >= own]
-    if not value.text.strip():
+    if not cuda_text(service):
         effect = "is empty, so CUDA sees no GPU"
-    elif value.text.strip() == "-1" and holds_gpu(service, kinds):
+    elif cuda_text(service) == "-1" and holds_gpu(service, kinds):
         effect = "is -1, so CUDA sees no GPU"
     elif past:
         effect = (
