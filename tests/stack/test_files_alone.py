@@ -160,6 +160,9 @@ def test_each_form_of_a_fault_has_its_one_finding(code, text):
         (reserves(("on", "${N:-2}")), reserves(("on", 2))),
         ({"runtime": "nvidia", **ONE}, None),
         ({"runtime": "runc"}, None),
+        ({"runtime": "nvidia", "environment": {VISIBLE: "all", CUDA: "2,3"}}, TWO),
+        ({"environment": {CUDA: "2,3"}}, TWO),
+        ({"runtime": "nvidia", "image": "dcgm-exporter", "environment": [f"{VISIBLE}=all"]}, None),
         ({"gpus": "all", "image": "nvidia/dcgm-exporter"}, {"environment": {VISIBLE: "all"}}),
     ],
 )
@@ -183,6 +186,12 @@ def test_two_compose_keys_are_advised_one_reservation():
 def test_the_advice_raises_a_version_that_has_no_reservations(version, is_old):
     finding = check(f"version: '{version}'\n" + app(runtime="nvidia")).findings[-1]
     assert ('version: "3.8"' in finding.fix) == is_old
+
+
+@pytest.mark.parametrize("keys", [{}, {"runtime": "nvidia"}, {"gpus": "all"}])
+def test_the_advice_removes_an_index_that_would_hide_the_reserved_gpu(keys):
+    (finding,) = check(env(keys, **{CUDA: 1})).findings
+    assert f"Remove {CUDA}" in finding.fix
 
 
 def test_the_configs_kinds_are_gpus_and_are_advised():

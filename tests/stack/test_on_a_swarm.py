@@ -109,6 +109,12 @@ def test_the_advice_names_the_swarms_own_kind():
         assert finding.lines.split()[-4:] == ["kind:", "gpu", "value:", "2"]
 
 
+def test_the_advice_asks_for_no_more_than_a_node_has():
+    (finding,) = check(app(gpus=8), swarm=PAIR).findings
+    assert "no node has more than 3" in finding.fix
+    assert finding.lines.endswith("value: 3")
+
+
 def deployed(stack, name, *gpus):
     return holder(f"{stack}_{name}", "a", *gpus, labels={STACK_LABEL: stack})
 

@@ -14,7 +14,7 @@ from agent.rules.stack.load import Stack
 from agent.rules.stack.overlay import replicas_of
 from agent.rules.stack.own_stack import deployed_as
 from agent.rules.stack.placeable import unplaceable
-from agent.rules.stack.reservations import faulty_asks, raise_version
+from agent.rules.stack.reservations import before_reserving, faulty_asks
 from agent.rules.stack.unreserved import may_be_monitor, unreserved
 from agent.rules.stack.variables import faulty_variables
 
@@ -53,14 +53,16 @@ def check_stack(
 
 
 def _finished(findings: Sequence[StackFinding], stack: Stack) -> tuple[StackFinding, ...]:
-    """Each once, in the order of the files, and with advice that their version allows."""
+    """Each once, in the order of the files, and with advice that is safe to follow."""
     order = {file.name: at for at, file in enumerate(stack.files)}
     in_order = sorted(
         dict.fromkeys(findings), key=lambda each: (order.get(each.line.file, len(order)), each.line)
     )
-    first = raise_version(stack)
+    first = {service.name: before_reserving(stack, service) for service in stack.services}
     return tuple(
-        replace(each, fix=first + each.fix) if "generic_resources" in each.lines else each
+        replace(each, fix=first[each.service] + each.fix)
+        if "generic_resources" in each.lines
+        else each
         for each in in_order
     )
 

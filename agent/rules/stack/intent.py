@@ -43,6 +43,12 @@ def cards_named(value: Value) -> list[str]:
     return [word for word in words if _INDEX.fullmatch(word) or assignment.names_device(word)]
 
 
+def cards_wanted(service: StackService) -> int:
+    """How many GPUs to advise, going by those that its variables name."""
+    named = cards_named(service.variable(CUDA_VISIBLE)) or cards_named(service.variable(VISIBLE))
+    return len(named) or 1
+
+
 def cuda_text(service: StackService) -> str:
     """CUDA_VISIBLE_DEVICES as it was meant: in a list or an env file, NAME="" keeps its quotes."""
     return service.variable(CUDA_VISIBLE).text.strip("'\" ")

@@ -7,8 +7,8 @@ from agent.model.stack import Ask, GpuCode, StackFinding, StackService
 from agent.rules.stack import advice
 from agent.rules.stack.asks import RUNTIME
 from agent.rules.stack.conform import minor_version
-from agent.rules.stack.environment import VISIBLE
-from agent.rules.stack.intent import cards_named, is_monitor
+from agent.rules.stack.environment import CUDA_VISIBLE, VISIBLE
+from agent.rules.stack.intent import cards_named, cards_wanted, is_monitor, shows_gpus
 from agent.rules.stack.kinds import Kinds
 from agent.rules.stack.load import Stack
 from agent.rules.stack.rejection import dotted
@@ -17,12 +17,15 @@ _FIRST_WITH_RESERVATIONS = 5  # of the versions 3.x
 _NO_CARDS = "Swarm picks the cards; to choose among them, use a constraint or a kind."
 
 
-def raise_version(stack: Stack) -> str:
-    """What must go with the advice to reserve, if the stack's version has no such key."""
+def before_reserving(stack: Stack, service: StackService) -> str:
+    """What must go with the advice to reserve, or following it would make a new fault."""
+    words = ""
     version = minor_version(stack.files[0].root)
-    if version is not None and version >= _FIRST_WITH_RESERVATIONS:
-        return ""
-    return 'Set `version: "3.8"` at the top. '
+    if version is None or version < _FIRST_WITH_RESERVATIONS:
+        words += 'Set `version: "3.8"` at the top. '
+    if cards_named(service.variable(CUDA_VISIBLE)) and not service.reservations:
+        words += f"Remove {CUDA_VISIBLE}, as a task finds its own GPUs from index 0. "
+    return words
 
 
 def faulty_asks(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
@@ -66,15 +69,22 @@ def _to_replace(service: StackService, kinds: Kinds) -> Ask | None:
 
 def _instead(service: StackService, ask: Ask, kinds: Kinds) -> tuple[str, str]:
     if is_monitor(service):
-        words = "A service that only watches GPUs must reserve none. To see them all, it needs:"
-        return words, advice.setting(("environment", VISIBLE), "all")
+        words = "A service that only watches GPUs must reserve none."
+        if shows_gpus(service):
+            return words, ""
+        return f"{words} To see them all, it needs:", advice.setting(
+            ("environment", VISIBLE), "all"
+        )
     count, words = ask.count, ""
     if ask.keys == RUNTIME:
-        count = len(cards_named(service.variable(VISIBLE))) or 1
+        count = cards_wanted(service)
     if ask.names_cards:
         words += f"{_NO_CARDS} "
     if count is None:
         words += "A stack cannot ask for all GPUs, so give the number that one task needs. "
+    elif kinds.most and count > kinds.most:
+        words += f"It asks for {count} GPUs, but no node has more than {kinds.most}. "
+        count = kinds.most
     words += "Merge these lines into the service:"
     return words, advice.reserve(kinds.usual, count or kinds.most or 1)
 

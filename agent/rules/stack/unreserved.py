@@ -24,10 +24,9 @@ def unreserved(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
             return
     if sign:
         line, evidence = sign
-        count = len(intent.cards_named(service.variable(VISIBLE))) or 1
         message = f"{evidence}, but it reserves no GPU. {_EFFECT}"
         fix = f"If it needs none, set {VISIBLE}=void. Otherwise reserve what one task needs:"
-        lines = advice.reserve(kinds.usual, count)
+        lines = advice.reserve(kinds.usual, intent.cards_wanted(service))
         yield StackFinding("no-reservation", "warning", service.name, line, message, fix, lines)
 
 

@@ -13,6 +13,7 @@ from agent.rules.stack.environment import CHOOSES_A_CARD, CUDA_VISIBLE, VISIBLE
 from agent.rules.stack.intent import (
     NVIDIA_DEVICE,
     cards_named,
+    cards_wanted,
     cuda_text,
     holds_gpu,
     is_monitor,
@@ -39,7 +40,7 @@ def _removal(
     """The cure is to remove something, and to reserve if the service does not."""
     if holds_gpu(service, kinds):
         return StackFinding(code, "warning", service.name, value.line, message, f"{fix}.")
-    lines = advice.reserve(kinds.usual, len(cards_named(service.variable(VISIBLE))) or 1)
+    lines = advice.reserve(kinds.usual, cards_wanted(service))
     fix += ", and reserve instead:"
     return StackFinding(code, "warning", service.name, value.line, message, fix, lines)
 
