@@ -153,6 +153,8 @@ def test_each_form_of_a_fault_has_its_one_finding(code, text):
     ("keys", "advised"),
     [
         ({"gpus": 3}, reserves(3)),
+        (reservations(gpu=2), TWO),
+        ({"deploy": {"resources": {"limits": {"nvidia.com/gpu": "2"}}}}, TWO),
         ({"runtime": "nvidia"}, ONE),
         (reservations(devices=[NVIDIA | {"count": 2}]), TWO),
         (reservations(devices=[NVIDIA | {"device_ids": ["0", "3"]}]), TWO),

@@ -13,6 +13,7 @@ GENERIC_RESOURCES = (*RESERVATIONS, "generic_resources")
 
 _COUNTED, _NAMED = "discrete_resource_spec", "named_resource_spec"
 _RESERVING = ("generic_resources", _COUNTED, _NAMED)
+_GUESSED = ("gpu", "nvidia.com/gpu")  # keys of no Docker format; the second is Kubernetes'
 _DEVICE_REQUESTS = ("gpus", "device_requests")
 # Their keys are the user's own words.
 _FREE_FORM = ("environment", "labels", "build", "logging", "networks", "sysctls", "extra_hosts")
@@ -42,6 +43,8 @@ def _astray(key: str, value: Value, keys: Keys) -> Iterator[Ask]:
         yield from _search(value, keys)
     elif key in _DEVICE_REQUESTS or (key == "devices" and _requests_devices(value, keys)):
         yield _compose(value, keys)
+    elif key in _GUESSED and value.text:
+        yield Ask("misplaced", keys, value.line, count=whole_number(value))
     elif key in _RESERVING or value.find(*_RESERVING).exists:
         specs = [each for name, each in value.descendants() if name == _COUNTED] or [value]
         yield _misplaced(specs[0], keys, value)
