@@ -50,7 +50,7 @@ HEALTHY = {
     **{f"tagged {tag}": app(image=f"app:{tag}") for tag in ("no-gpu", "1-without-cuda")},
     "CPU only, with quotes left in": app(image="cuda", environment=[f'{CUDA}=""']),
     "monitor by its name": env({"image": "monitor"}, **{VISIBLE: "all"}),
-    "GPU exporter that may compute": env({"image": "nvidia_gpu_exporter"}, **COMPUTES),
+    "GPU exporter that may compute": env({"image": "gpu_prometheus_exporter"}, **COMPUTES),
     "global exporter that may compute": env({"image": "exporter", **GLOBAL}, **COMPUTES),
     "zero of something else": app(reserves(1, ("VRAM", 0), ("SSD", 0))),
     "shares by memory": env(reserves(("VRAM", 20)), **{VISIBLE: "all"}),

@@ -13,7 +13,7 @@ NVIDIA_DEVICE = re.compile(r"/dev/(nvidia|dxg)|(runtime\.)?nvidia\.com/gpu=")
 _INDEX = re.compile(r"[0-9]{1,4}(:[0-9]{1,4})?")
 _MONITOR = re.compile(
     r"dcgm|telegraf|netdata|glances|beszel|cadvisor|datadog|zabbix|nvi?top|gpu.?stat|nvidia.smi"
-    r"|(gpu|nvidia|nvml).?(exporter|monitor|metrics)"
+    r"|(gpu|nvidia|nvml)\S{0,20}(exporter|monitor|metrics)"
 )
 _MAYBE_MONITOR = re.compile(r"exporter|monitor|metrics")  # but also traffic-monitor
 _WITHOUT_GPU = re.compile(r"cpu|(?<![a-z])(no|non|without)[_.-]?(gpu|cuda)")
