@@ -201,15 +201,16 @@ class _NodePlanner:
         if not ended:
             return Withholding()
         tries, hostname = _tries(service), self._node.hostname
+        error = ended[-1].error or "it ended"
         steps: tuple[WithholdingStep, ...] = ()
         if self._swarm.taken_at - service.created_at >= _PATIENCE[min(tries, len(_PATIENCE)) - 1]:
             steps = (
-                _removal(self._swarm, service, "its task has ended, so it is made anew"),
+                _removal(self._swarm, service, f"it is made anew, as it holds nothing: {error}"),
                 self._addition(service.name, kind, out, tries + 1),
             )
         if tries == 1:  # it may have reached the node a moment before its image
             return Withholding(steps)
-        message = f"{service.name} holds nothing on {hostname}: {ended[-1].error or 'it ended'}."
+        message = f"{service.name} holds nothing on {hostname}: {error}."
         fix = f"It will be tried again. See the agent's log on {hostname}."
         return Withholding(steps, (Obstacle(hostname, message, fix),))
 

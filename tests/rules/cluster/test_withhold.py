@@ -203,6 +203,7 @@ def test_one_whose_task_was_rejected_is_made_anew_ever_more_slowly(tries, age, i
     planned = plan(Swarm(swarm.nodes, (placeholder(1, tries=tries),), (task,), age), answer)
     expected = [RemovePlaceholder, AddPlaceholder] if is_made_anew else []
     assert list(map(type, planned.steps)) == expected
+    assert all("No such image" in step.reason for step in planned.steps[:1])
     assert all(step.tries == tries + 1 for step in planned.steps[1:])
     assert ["No such image" in o.message for o in planned.obstacles] == [True][: tries - 1]
 
