@@ -142,7 +142,11 @@ def _hold_election(
     chance: random.Random,
     depose: Callable[[Site], contextlib.AbstractContextManager[None]],
 ) -> None:
-    """Meanwhile jobs wait beside a withheld GPU on a manager, and tasks run on the worker."""
+    """Meanwhile jobs wait beside a withheld GPU on a manager, and tasks run on the worker.
+
+    No job ends on that manager until the swarm is whole: Swarm would count it against the node
+    once more, and could evict the placeholder.
+    """
     worker = stage.worker
     worker.demand(lambda: stage.leader(stage.desk), "a leader", _SLOWLY)
     leader = stage.leader(stage.desk)
@@ -155,11 +159,15 @@ def _hold_election(
         _withheld(cast, pool, chance),
         _double_booking(stage),
     ):
-        rush = _rush(cast, pool)
-        with depose(leader):
-            if worker.wait(lambda: stage.leader(stage.desk) not in (None, leader), _SLOWLY):
-                leader.truth.seen[ingredients.ELECTION] += 1
-        worker.demand(stage.is_whole, "the swarm to be whole again", _SLOWLY)
+        with stage.alone_at(site):
+            holders = cast.tasks(len(site.truth.pools[pool]) - 1, pool=pool)
+            rush = _rush(cast, pool)
+            with depose(leader):
+                if worker.wait(lambda: stage.leader(stage.desk) not in (None, leader), _SLOWLY):
+                    leader.truth.seen[ingredients.ELECTION] += 1
+            worker.demand(stage.is_whole, "the swarm to be whole again", _SLOWLY)
+        for task in holders:
+            cast.end(task)
         _see_through(cast, *rush)
     election.until = time.monotonic()
 

@@ -65,7 +65,8 @@ def _given_twice(truth: SiteTruth, log: Sequence[Entry]) -> Iterator[Problem]:
 
 def _run_problems(run: Run, truth: SiteTruth) -> Iterator[Problem]:
     order = run.order
-    if len(run.assigned) != order.size or not run.assigned <= truth.pools[order.pool]:
+    is_as_asked = len(run.assigned) == order.size and run.assigned <= truth.pools[order.pool]
+    if not is_as_asked and (run.has_reported or not order.evictions):
         asked = f"{order.size} of {order.pool}"
         yield WRONG_GRANT, f"{run.name} asked for {asked}, and could open {sorted(run.assigned)}"
     # The gate chooses between these two events.
