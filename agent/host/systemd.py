@@ -69,7 +69,8 @@ def service(unit: str) -> Service | None:
         variables |= read_environment_file(file)
     unit_files = _unit_files(unit, shown)
     lines = [loaded[1].split()]
-    if shown["NeedDaemonReload"] == ["yes"]:
+    # systemd 252 sees no need when the folder of drop-ins is itself new.
+    if shown["NeedDaemonReload"] == ["yes"] or set(unit_files[1:]) != _loaded_drop_ins(shown):
         lines += [unit_file.words(start.value) for start in unit_file.exec_starts(unit_files)[-1:]]
     return Service(
         int(shown["MainPID"][0]),
@@ -97,9 +98,12 @@ def condition(unit: str) -> tuple[bool, Unparsable | None]:
 
 
 def _unit_files(unit: str, shown: dict[str, list[str]]) -> list[Path]:
-    drop_ins = {Path(path) for path in " ".join(shown.get("DropInPaths", ())).split()}
-    drop_ins.update(Path(f"/etc/systemd/system/{unit}.d").glob("*.conf"))
+    drop_ins = _loaded_drop_ins(shown).union(Path(f"/etc/systemd/system/{unit}.d").glob("*.conf"))
     return unit_file.with_drop_ins(Path(shown["FragmentPath"][0]), drop_ins)
+
+
+def _loaded_drop_ins(shown: dict[str, list[str]]) -> set[Path]:
+    return {Path(path) for path in " ".join(shown.get("DropInPaths", ())).split()}
 
 
 def read_environment_file(path: Path) -> dict[str, str]:
