@@ -42,7 +42,7 @@ class LinuxKernel:
 
     @cached_property
     def boot_id(self) -> str:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return procfs.boot_id()
 
     @cached_property
     def in_initial_pid_namespace(self) -> bool:

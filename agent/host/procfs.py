@@ -160,3 +160,12 @@ def name_of(pid: int) -> str | None:
 
 def working_directory(pid: int) -> Path:
     return Path(os.readlink(f"/proc/{pid}/cwd"))
+
+
+def boot_id() -> str:
+    """As PID 1 sees it. In a system container, systemd 252 gives a confined unit the host's."""
+    path = "/proc/sys/kernel/random/boot_id"
+    try:
+        return Path(f"/proc/1/root{path}").read_text().strip()
+    except OSError:  # not root
+        return Path(path).read_text().strip()

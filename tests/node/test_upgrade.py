@@ -40,6 +40,8 @@ def test_an_upgrade_and_the_way_back_disturb_nothing(boot, tmp_path):
     node.init_swarm()
     agent = Agent(node)
     add_earlier_release(node)
+    # A real host has one boot id. That release takes a container's for another boot on systemd 252.
+    node.run("umount", "/proc/sys/kernel/random/boot_id")
     node.write(KMSG, "")
     with run_webhook(node, tmp_path, 8000) as webhook:
         agent.configure(
