@@ -63,7 +63,7 @@ def test_it_finds_why_dockerd_is_down_and_a_snapshot_tells_the_same(boot):
         alerts={"webhooks": [{"url": "http://127.0.0.1:9/hunter2"}]},
     )
     node.run("systemctl", "stop", "docker.service")
-    start = "/usr/sbin/dockerd -H fd:// --https-proxy=http://bob:hunter2@proxy \\\n"
+    start = "/usr/sbin/dockerd -H fd:// --dns-search=hunter2.example \\\n"
     node.write(
         DROP_IN,
         f"[Service]\nExecStart=\nExecStart={start}  --node-generic-resource NVIDIA-GPU={uuid}\n",
@@ -174,6 +174,10 @@ def test_it_judges_and_fixes_the_config_that_containers_really_get(boot):
     shim = {"runtimeType": "io.containerd.runc.v2", "options": {"BinaryName": "/opt/site/run"}}
     node.edit_daemon_json(runtimes={"site": shim}, default_runtime="site")
     node.restart_docker()
+    if node.docker_release() < 24:  # It ignores those keys, and runs runc.
+        assert "runtime-missing" in examine(agent)
+        node.edit_daemon_json(runtimes={"site": {"path": "/opt/site/run"}})
+        node.restart_docker()
     is_in_force("/opt/site")
 
     agent.configure(gate={"enabled": True, "next_runtime": "/usr/bin/nvidia-container-runtime.cdi"})

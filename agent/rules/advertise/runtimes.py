@@ -32,11 +32,11 @@ def registered(settings: Settings, flags: Flags) -> dict[str, Any]:
     return in_file(settings) | only_in_flags(settings, flags)
 
 
-def program_of(entry: Any) -> str:
+def program_of(entry: Any, release: int | None = None) -> str:
     """Empty for a containerd shim that names none."""
     if not isinstance(entry, dict):
         return ""
-    options = entry.get("options")
+    options = None if _reads_only_path(release) else entry.get("options")
     binary = options.get("BinaryName") if isinstance(options, dict) else None
     return str(entry.get("path") or binary or "")
 
@@ -58,11 +58,11 @@ def bad_default(settings: Settings, flags: Flags, release: int | None) -> str:
 
 
 def bad_entries(settings: Settings, release: int | None) -> Iterator[str]:
-    """Before 24, dockerd reads only `path` and `runtimeArgs`, and checks neither."""
+    """What dockerd would have against the file's runtimes."""
     for name, entry in in_file(settings).items():
         if name == "runc":
             yield "The runtime name 'runc' is reserved"
-        if not isinstance(entry, dict) or (release is not None and release < 24):
+        if not isinstance(entry, dict) or _reads_only_path(release):
             continue
         given = {key.lower() for key, value in entry.items() if value}
         if not given & {"path", "runtimetype"}:
@@ -70,3 +70,8 @@ def bad_entries(settings: Settings, release: int | None) -> Iterator[str]:
         for one, other in _EXCLUSIVE:
             if {one.lower(), other.lower()} <= given:
                 yield f"The runtime {name!r} has both {one} and {other}"
+
+
+def _reads_only_path(release: int | None) -> bool:
+    """Before 24, dockerd reads only `path` and `runtimeArgs`, and checks neither."""
+    return release is not None and release < 24

@@ -101,7 +101,7 @@ def default_runtime(setup: DockerdSetup) -> Value:
 def runtime_programs(setup: DockerdSetup) -> dict[str, str]:
     """By the name that each runtime is registered under."""
     registered = runtimes.registered(setup.settings, setup.flags)
-    return {name: runtimes.program_of(entry) for name, entry in registered.items()}
+    return {name: runtimes.program_of(entry, setup.release) for name, entry in registered.items()}
 
 
 def cgroup_driver(setup: DockerdSetup) -> str | None:
