@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import tenacity
 
@@ -11,12 +11,12 @@ from agent.config import Config
 from agent.errors import AgentError, NoAnswerError
 from agent.host import swarm
 from agent.host.service_spec import OutOfSequenceError, ServiceGoneError, ServiceSpec
+from agent.host.signals import handling_interruptions
 from agent.model.cluster import Swarm, Task
 from agent.model.plan import Refuse
 from agent.model.scheduling import AwaitTask, MoveStep, Pin, Unpin
 from agent.rules.cluster.move import is_same_move, next_constraints, removal_command
 
-_INTERRUPTIONS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _POLL = 0.2  # tasks emit no events
 _PIN_TRIES = 5
 _UNPIN_FOR = 60.0  # long enough for an election
@@ -38,7 +38,7 @@ class Mover:
 
     def carry_out(self, steps: Sequence[MoveStep]) -> None:
         """Raises AgentError unless the task runs on its new node."""
-        with self._interruptions_noted(), contextlib.ExitStack() as at_the_end:
+        with handling_interruptions(self._note_interruption), contextlib.ExitStack() as at_the_end:
             for step in steps:
                 if isinstance(step, Unpin):
                     at_the_end.callback(self._unpin, step)
@@ -132,14 +132,6 @@ class Mover:
         if self._interrupted_by:
             raise AgentError(f"Interrupted by {self._interrupted_by}.", fix)
 
-    @contextlib.contextmanager
-    def _interruptions_noted(self) -> Iterator[None]:
+    def _note_interruption(self, number: int, _frame: object) -> None:
         """A signal ends the waiting, but never a write."""
-
-        def note(number: int, _frame: object) -> None:
-            self._interrupted_by = signal.Signals(number).name
-
-        with contextlib.ExitStack() as restore:
-            for number in _INTERRUPTIONS:
-                restore.callback(signal.signal, number, signal.signal(number, note))
-            yield
+        self._interrupted_by = signal.Signals(number).name

@@ -1,8 +1,5 @@
 """`doctor --try`: starts a container for each way to ask for a GPU, looks, and removes it."""
 
-import contextlib
-import signal
-from collections.abc import Iterator
 from dataclasses import replace
 
 from agent.allocation.formats import RUNTIME_NAME
@@ -11,12 +8,11 @@ from agent.errors import NoAnswerError
 from agent.host import docker_trial
 from agent.host.cgroup import Unasked
 from agent.host.kernel import Kernel, LinuxKernel
+from agent.host.signals import putting_off_interruptions
 from agent.model.diagnosis import Diagnosis
 from agent.model.seen import Container, Gap, Snapshot
 from agent.model.trial import Ask, Outcome
 from agent.rules.doctor import trial, trial_asks
-
-_INTERRUPTIONS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diagnosis:
@@ -27,7 +23,8 @@ def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diag
         return trial.with_obstacle(diagnosis, obstacle, snapshot)
     outcomes: dict[Ask, Outcome] = {}
     for ask in trial_asks.asks(snapshot, config):
-        with _interruptions_put_off():
+        # dockerd goes on with a request whose sender has left.
+        with putting_off_interruptions():
             try:
                 outcomes[ask] = _try(ask, kernel, config)
             finally:
@@ -65,18 +62,3 @@ def _clear_away(config: Config) -> str:
     except NoAnswerError as error:
         return f"The trial could not clear up, which the next one will do. {error.cause}"
     return ""
-
-
-@contextlib.contextmanager
-def _interruptions_put_off() -> Iterator[None]:
-    """Until the block ends, since dockerd goes on with a request whose sender has left."""
-    received: list[int] = []
-    try:
-        with contextlib.ExitStack() as restore:
-            for number in _INTERRUPTIONS:
-                usual = signal.signal(number, lambda caught, _: received.append(caught))
-                restore.callback(signal.signal, number, usual)
-            yield
-    finally:
-        for caught in received:
-            signal.raise_signal(caught)

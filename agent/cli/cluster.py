@@ -19,18 +19,12 @@ def cluster() -> None:
 
 @cluster.command()
 @options.as_json
-@click.option("--watch", is_flag=True, help="Keep the screen live, until q or Ctrl-C.")
+@options.watch
 @click.pass_obj
 def status(config_file: Path | None, as_json: bool, watch: bool) -> None:
     """Show every GPU in the swarm, and what waits for one."""
-    from agent.host.terminal import can_redraw
-
-    if watch and as_json:
-        raise click.UsageError("--watch draws a screen, so it cannot go with --json.")
-    if watch and not can_redraw():
-        raise click.UsageError(
-            "--watch needs a terminal. Over ssh, pass -t; in a script, repeat it with --json."
-        )
+    if watch:
+        options.check_watch(as_json)
     from agent.cli.cluster_status import show_cluster, watch_cluster
 
     if watch:

@@ -94,33 +94,22 @@ def sync(
 @cli.command()
 @options.as_json
 @click.option("--from", "source", type=_FILE, metavar="FILE", help="Judge a saved snapshot.")
-@click.option("--watch", is_flag=True, help="Keep the screen live, until q or Ctrl-C.")
+@options.watch
 @click.pass_obj
 def status(config_file: Path | None, as_json: bool, source: Path | None, watch: bool) -> None:
     """Show each GPU's state, and who was assigned, can reach and uses it."""
-    if watch and as_json:
-        raise click.UsageError("--watch draws a screen, so it cannot go with --json.")
     if watch and source:
         raise click.UsageError("A snapshot never changes, so --watch cannot go with --from.")
     if watch:
-        _watch(config_file)
+        options.check_watch(as_json)
+        from agent.cli.watch import watch_status
+
+        watch_status(config_file)
         return
     from agent.cli.status import show_status
 
     load = functools.partial(_load_unless_saved, config_file, source)
     sys.exit(show_status(config_file, load, as_json=as_json, source=source))
-
-
-def _watch(config_file: Path | None) -> None:
-    from agent.host.terminal import can_redraw
-
-    if not can_redraw():
-        raise click.UsageError(
-            "--watch needs a terminal. Over ssh, pass -t; in a script, repeat `status --json`."
-        )
-    from agent.cli.watch import watch_status
-
-    watch_status(config_file)
 
 
 @cli.command()

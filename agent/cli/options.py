@@ -12,6 +12,7 @@ def _moment(text: str) -> float:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+watch = click.option("--watch", is_flag=True, help="Keep the screen live, until q or Ctrl-C.")
 as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
 history_since = click.option(
     "--since", type=_moment, metavar="T", help="From then until now. Default: 24h."
@@ -24,6 +25,17 @@ usage_by = click.option(
     default="service",
     help="One row for each. Default: service.",
 )
+
+
+def check_watch(wants_json: bool) -> None:
+    from agent.host.terminal import can_redraw
+
+    if wants_json:
+        raise click.UsageError("--watch draws a screen, so it cannot go with --json.")
+    if not can_redraw():
+        raise click.UsageError(
+            "--watch needs a terminal. Over ssh, pass -t; in a script, repeat `status --json`."
+        )
 
 
 def check_one_period(since: float | None, at: float | None) -> None:
