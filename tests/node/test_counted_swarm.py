@@ -62,7 +62,9 @@ def test_an_election_and_a_node_update_evict_nobody(boot):
     first.docker("node", "demote", first.name)
 
     def new_leader():
-        rows = second.run("docker", "node", "ls", "--format=json", check=False).stdout.splitlines()
+        rows = second.run(
+            "docker", "node", "ls", "--format={{json .}}", check=False
+        ).stdout.splitlines()
         leaders = [r["Hostname"] for r in map(json.loads, rows) if r["ManagerStatus"] == "Leader"]
         return leaders and leaders != [first.name]
 

@@ -13,6 +13,8 @@ from tests.rig.product import COMMAND
 # A healthy case that its files describe whole has no step to follow, and is judged on paper.
 CASES = [name for name in NAMES if read_case(name)[0]["causes"] or name not in ON_PAPER]
 PACKAGED = ("snap-docker", "nixos-store-files")
+# Docker 20.10 would not start with their daemon.json, which is from a later one.
+TOO_NEW_FOR_20_10 = ("empty-daemon-json", "userns-remap")
 SHARES = 3  # of the cases, each on one node
 
 
@@ -78,4 +80,6 @@ def mend(node, name):
 def test_doctors_steps_leave_each_case_clean(node, share, subtests):
     for name in CASES[share::SHARES]:
         with subtests.test(name):
+            if name in TOO_NEW_FOR_20_10 and node.docker_release() < 23:
+                pytest.skip("the case is from a later Docker")
             mend(node, name)

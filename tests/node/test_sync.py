@@ -138,6 +138,8 @@ def test_the_gate_goes_in_and_out_beside_runtimes_that_flags_register(node):
     node.write(DROP_IN, f"[Service]\nExecStart=\nExecStart=/usr/sbin/dockerd -H fd:// {flags}\n")
     node.run("systemctl", "daemon-reload")
     node.edit_daemon_json(runtimes=None)
+    if node.docker_release() < 23:  # It looks for the file's default runtime only in the file.
+        node.edit_daemon_json(runtimes={"nvidia": {"path": "/usr/bin/nvidia-container-runtime"}})
     node.advertise()
     agent, uuid = Agent(node), node.driver.gpus[1].uuid
     job = node.run_container("--runtime=other", image="plain")

@@ -190,6 +190,8 @@ def try_to_leak_a_gpu(bench):
 
 def leaked(bench):
     # Nothing leaks if the task does hold the first GPU, or if a late node update mends the count.
+    if bench.big.docker_release() < 23:  # Such a manager evicts the tasks when it restarts.
+        return
     assert any(try_to_leak_a_gpu(bench) for _ in range(4))
     follow(bench, expect("many", "leaked", f"though {bench.small.name} has room"))
     bench.wait_until_running("many", 3)

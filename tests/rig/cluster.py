@@ -80,7 +80,9 @@ class Cluster:
         wait_for(all_ready, "every node to report to a manager", timeout=60)
 
     def _rows(self, ask):
-        listing = (ask or self.manager).run("docker", "node", "ls", "--format=json", check=False)
+        listing = (ask or self.manager).run(
+            "docker", "node", "ls", "--format={{json .}}", check=False
+        )
         return [json.loads(line) for line in listing.stdout.splitlines()]
 
 

@@ -31,6 +31,10 @@ class Engine(Machine):
         __tracebackhide__ = True
         return self.run("docker", *args).stdout.strip()
 
+    def docker_release(self):
+        """The major version, which dockerd need not run to tell."""
+        return int(self.run("dockerd", "--version").stdout.split()[2].partition(".")[0])
+
     def edit_daemon_json(self, keys=None, /, **more_keys):
         """Set keys, or remove those given as None. In a keyword, `_` stands for `-`."""
         changes = (keys or {}) | {key.replace("_", "-"): value for key, value in more_keys.items()}

@@ -1,7 +1,10 @@
 """A current node: Debian 13 under systemd, Docker 26, cgroup v2 and the systemd cgroup driver."""
 
+import re
+import shutil
+
 from tests.rig.machine import BOOT_SCRIPTS
-from tests.rig.rootfs import debian_tree
+from tests.rig.rootfs import SUITE, debian_tree
 from tests.rig.wait import wait_for
 from tests.rig.workloads import Workloads
 
@@ -38,7 +41,8 @@ class Node(Workloads):
 
     def daemon_reloads(self):
         self.run("journalctl", "--sync")
-        return self.run("journalctl", "_PID=1", "--output=cat").stdout.count("Reloading finished")
+        said = self.run("journalctl", "_PID=1", "--output=cat").stdout
+        return len(re.findall(r"^Reloading\.+$", said, re.MULTILINE))
 
     def restart_docker(self):
         # docker.service allows only three starts a minute.
@@ -61,6 +65,9 @@ class Node(Workloads):
         units.mkdir(parents=True)
         for unit in MASKED_UNITS:
             (units / unit).symlink_to("/dev/null")
+        if SUITE == "bookworm":
+            (root / "usr/local/sbin").mkdir(parents=True)
+            shutil.copy(BOOT_SCRIPTS / "runc", root / "usr/local/sbin")
 
     def _start_init(self, *prefix):
         script = ["sh", BOOT_SCRIPTS / "node.sh", self._directory, self.name]

@@ -1,5 +1,7 @@
 """Swarms of two nodes, and the steps that make Swarm hand out one GPU twice."""
 
+import pytest
+
 from tests.rig.engine import SWARM_PORT
 from tests.rig.process import run_on_host
 from tests.rig.wait import wait_for
@@ -32,6 +34,8 @@ def confuse_manager(manager, worker):
     on the second and third. A restarted manager counts those tasks instead of reading what
     they hold, so it takes the first two GPUs for busy and the last two for free.
     """
+    if manager.docker_release() < 23:
+        pytest.skip("a manager on Docker 20.10 evicts every GPU task when it restarts")
     for name in ("a", "b", "c"):
         manager.create_service(name)
     _remove_service(manager, "a")
