@@ -43,6 +43,13 @@ def reservation(needs: Needs) -> str:
     return listing(f"{count} {kind}" for kind, count in fit.least(needs).items())
 
 
+def kind_meant(unknown: str, nodes: Sequence[SwarmNode]) -> str:
+    """The kind that is spelt most like it, else the swarm's only kind of GPU, else nothing."""
+    offered = {kind: amount for node in nodes for kind, amount in node.resources.items()}
+    of_gpus = sorted(name for name, amount in offered.items() if holds_gpus(name, amount))
+    return _closest(unknown, sorted(offered)) or (of_gpus[0] if len(of_gpus) == 1 else "")
+
+
 def _unknown_kind(needs: Needs, nodes: Sequence[SwarmNode]) -> Explanation | None:
     if needs.named:
         return Explanation(
@@ -60,9 +67,7 @@ def _unknown_kind(needs: Needs, nodes: Sequence[SwarmNode]) -> Explanation | Non
             f"No node offers `{kind}`, or any other generic resource.",
             "Run `swarm-gpu-agent doctor` on a GPU node: it says why its GPUs are not advertised.",
         )
-    of_gpus = sorted(name for name, amount in offered.items() if holds_gpus(name, amount))
-    meant = _closest(kind, sorted(offered)) or (of_gpus[0] if len(of_gpus) == 1 else "")
-    if meant:
+    if meant := kind_meant(kind, nodes):
         return Explanation(
             "unknown-kind",
             f"No node offers `{kind}`; did you mean {meant}?",

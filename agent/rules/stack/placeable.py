@@ -7,7 +7,7 @@ from agent.model.cluster import Needs, SwarmNode
 from agent.model.scheduling import Explanation
 from agent.model.stack import StackFinding, StackService
 from agent.rules.cluster import constraints, fit
-from agent.rules.cluster.impossible import too_small_for_global, why_impossible
+from agent.rules.cluster.impossible import kind_meant, too_small_for_global, why_impossible
 from agent.rules.stack import advice
 from agent.rules.stack.kinds import Kinds
 from agent.rules.stack.undeployable import is_constraint
@@ -51,7 +51,7 @@ def _not_offered(
     message, fix, lines = f"{why.message} {_WAITS}", why.fix, ""
     if why.reason == "unknown-kind":
         ask = next(ask for ask in asks if ask.kind not in kinds.offered)
-        meant = next((kind for kind in sorted(kinds.offered) if f" {kind}?" in why.message), "")
+        meant = kind_meant(ask.kind, nodes)
         if not kinds.may_be_gpu(ask.kind) and kinds.is_gpu(meant):
             message = f"No node offers `{ask.kind}`. {_WAITS}"
             fix = "Advertise it on a node, or remove the reservation."
