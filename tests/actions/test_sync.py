@@ -92,7 +92,7 @@ def test_dockerd_is_restarted_only_when_idle(tmp_path, obstacle):
     if obstacle == "container":
         node.start_task("a.1", GPUS[0].uuid)
     engine = replace(node.engine(), manager=obstacle == "manager")
-    node.engine = lambda: engine
+    node.engine = lambda last=None: engine
     mode = "never" if obstacle == "never" else "when-idle"
     assert advertise(node, times=2, advertise={"restart_docker": mode}) == ["advertised"]
 

@@ -11,6 +11,7 @@ import sys
 import time
 
 UNIT = "swarm-gpu-agent.service"
+COULD_NOT_TELL = 3
 
 
 def daemon_trouble(metrics: str, has_lost_gpu: bool = False) -> str | None:
@@ -49,6 +50,12 @@ def metrics_trouble(listen: str, has_lost_gpu: bool) -> str | None:
         connection.close()
 
 
+def keeps_them_from_swarm(command: str) -> bool:
+    """`sync` cannot tell what to advertise while the config does not account for a lost GPU."""
+    plan = subprocess.run([command, "sync", "--dry-run", "--json"], capture_output=True)
+    return plan.returncode != COULD_NOT_TELL
+
+
 def trouble(command: str, listen: str) -> str | None:
     if subprocess.run(["systemctl", "is-active", "--quiet", UNIT]).returncode:
         return f"{UNIT} is not running. See `journalctl -u {UNIT}`."
@@ -56,11 +63,11 @@ def trouble(command: str, listen: str) -> str | None:
     if not look.stdout:
         sys.exit(f"`swarm-gpu-agent status` failed:\n{look.stderr.strip()[-2000:]}")
     status = json.loads(look.stdout)
-    if status["evidence"] == "missing":
+    has_lost_gpu = status["evidence"] == "all-but-lost-gpus"
+    if status["evidence"] == "missing" or (has_lost_gpu and not keeps_them_from_swarm(command)):
         missing = (f for f in status["findings"] if f["code"] == "evidence-missing")
         return " ".join(f"{f['message']} {f['fix']}" for f in missing)
-    # A lost GPU has failed `install` already, unless the config keeps it from Swarm.
-    return metrics_trouble(listen, has_lost_gpu=status["evidence"] == "all-but-lost-gpus")
+    return metrics_trouble(listen, has_lost_gpu)
 
 
 def main() -> None:
