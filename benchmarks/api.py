@@ -4,8 +4,11 @@ import docker
 
 from tests.rig.node import Node
 
+_API_VERSION = "1.41"  # the newest that Docker 20.10 speaks
+
 
 def connect(node: Node, timeout: float = 120) -> docker.APIClient:
-    api = docker.APIClient(f"unix:///proc/{node.init_pid}/root/run/docker.sock", "1.45", timeout)
+    socket = f"unix:///proc/{node.init_pid}/root/run/docker.sock"
+    api = docker.APIClient(socket, _API_VERSION, timeout)
     api.trust_env = False
     return api

@@ -9,6 +9,7 @@ def test_it_outlives_dockerd_and_never_starts_it(node):
     agent.start()
     node.create_service("train")
     agent.wait_for("finding_opened", code="over-exposed")
+    agent.settle()  # The first container sets off a sync, whose connection could cross the stop.
     node.run("systemctl", "stop", "docker.service")
     agent.wait_for("finding_opened", key="evidence-missing:docker")
     agent.signal("HUP")

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from benchmarks.soak import verdict
 from benchmarks.soak.node import run as node_scene
 from benchmarks.soak.node.faults import FAULTS
@@ -11,6 +13,7 @@ from benchmarks.soak.swarm import books
 from benchmarks.soak.swarm import run as swarm_scene
 from benchmarks.soak.swarm.summary import summary as swarm_summary
 from benchmarks.soak.swarm.verdict import FAILURE_MISSED
+from tests.rig.rootfs import SUITE
 
 # Other tests share the cores, so the agent gets long.
 SHORT = Plan(seed=1, lanes=2, patience=120, tolerance=15)
@@ -30,6 +33,7 @@ def test_through_every_fault_the_log_agrees_with_the_truth(require_host):
     assert objections == {verdict.MISSED, verdict.WRONG_KILL}
 
 
+@pytest.mark.skipif(SUITE == "bookworm", reason="a new leader on Docker 20.10 evicts GPU tasks")
 def test_through_an_election_the_gate_and_the_books_agree_with_the_truth(require_host):
     require_host(old=False)
     require_host(old=True)

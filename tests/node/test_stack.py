@@ -82,6 +82,8 @@ def as_printed(config):
 
 
 def test_files_are_read_as_docker_reads_them(node):
+    if node.docker_release() < 23:
+        pytest.skip("Docker 20.10 has no `stack config`")
     for name, text in readings.ENV_FILES.items():
         node.write(f"{FOLDER}/{name}", text)
     env_files = {name: text.lstrip("\ufeff") for name, text in readings.ENV_FILES.items()}
@@ -144,7 +146,10 @@ def remove(node, stack):
 
 
 def test_on_a_real_swarm(swarm):
-    for scene in (the_cases, the_advice_deploys, a_deployed_stack, odd_values, what_is_rejected):
+    the_cases(swarm)
+    if swarm.docker_release() < 23:
+        pytest.skip("the other scenes' files have no `version`, which Docker 20.10 demands")
+    for scene in (the_advice_deploys, a_deployed_stack, odd_values, what_is_rejected):
         scene(swarm)
 
 
