@@ -119,6 +119,11 @@ class Ask:
     kind_line: Line = NOWHERE
     names_cards: bool = False
 
+    @property
+    def advised_count(self) -> int:
+        """What to write in a reservation that takes its place: a number, and at least 1."""
+        return max(1, self.count or 1)
+
 
 @dataclass(frozen=True)
 class StackService:

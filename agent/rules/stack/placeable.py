@@ -56,7 +56,7 @@ def _not_offered(
             message = f"No node offers `{ask.kind}`. {_WAITS}"
             fix = "Advertise it on a node, or remove the reservation."
         elif meant or (kinds.may_be_gpu(ask.kind) and kinds.most):
-            lines = advice.reserve(meant or kinds.usual, max(1, ask.count or 1))
+            lines = advice.reserve(meant or kinds.usual, ask.advised_count)
         return StackFinding(
             why.reason, "critical", service.name, ask.kind_line, message, fix, lines
         )

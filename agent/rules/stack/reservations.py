@@ -104,7 +104,7 @@ def _rejected(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding:
         cause = f"The reservation at {dotted(ask.keys)} is not nested as it must be"
         fix = "Write it with exactly these levels in its place:"
     message = f"{cause}, so `docker stack deploy` rejects the stack."
-    lines = advice.reserve(kinds.advised(ask.kind), max(1, ask.count or 1))
+    lines = advice.reserve(kinds.advised(ask.kind), ask.advised_count)
     return StackFinding(code, "critical", service.name, ask.line, message, fix, lines)
 
 
@@ -116,7 +116,7 @@ def _no_kind(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding:
         ask.kind_line,
         "The reservation's `kind` is missing or empty, so its tasks wait for ever.",
         "Name the kind that the nodes advertise:",
-        advice.reserve(kinds.usual, max(1, ask.count or 1)),
+        advice.reserve(kinds.usual, ask.advised_count),
     )
 
 
