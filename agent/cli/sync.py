@@ -14,7 +14,7 @@ from agent.config import Config
 from agent.errors import Exit, NoAnswerError
 from agent.host.config_source import find_config
 from agent.host.machine import this_machine
-from agent.model.plan import Facts, Obstacle, RestartDockerd
+from agent.model.plan import Facts, RestartDockerd, RestartObstacle
 from agent.phrases import counted, listing
 from agent.report.say import say
 from agent.report.steps import Narrator
@@ -58,7 +58,9 @@ def run_sync(
     return Exit.FAILED if plan.target.left_to_owner else Exit.OK
 
 
-def _announce(restart: RestartDockerd, obstacles: list[Obstacle], narrator: Narrator) -> None:
+def _announce(
+    restart: RestartDockerd, obstacles: list[RestartObstacle], narrator: Narrator
+) -> None:
     for obstacle in obstacles:
         if obstacle.names:
             narrator.tell(obstacle.message)

@@ -13,7 +13,9 @@ from agent.model.stored import Written
 
 # Where the old file goes: over the last backup, beside all earlier ones, or nowhere.
 Backup = Literal["latest", "numbered", "none"]
-ObstacleCode = Literal["unknown", "paused", "gpu-work", "plain-containers", "tasks", "quorum"]
+RestartObstacleCode = Literal[
+    "unknown", "paused", "gpu-work", "plain-containers", "tasks", "quorum"
+]
 
 
 @dataclass(frozen=True)
@@ -141,10 +143,10 @@ Step = (
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class RestartObstacle:
     """A reason not to restart dockerd now."""
 
-    code: ObstacleCode
+    code: RestartObstacleCode
     cost: str  # completes "A restart of dockerd ..."
     fix: str
     names: tuple[str, ...] = ()  # of the containers

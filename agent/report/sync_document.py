@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from agent.model.plan import Obstacle, Outlook
+from agent.model.plan import Outlook, RestartObstacle
 from agent.report.documents import SCHEMA
 
 
@@ -19,7 +19,7 @@ def install_document(changes: Sequence[str], outlook: Outlook) -> dict[str, Any]
 
 
 def sync_document(
-    changes: Sequence[str], outlook: Outlook, obstacles: Iterable[Obstacle]
+    changes: Sequence[str], outlook: Outlook, obstacles: Iterable[RestartObstacle]
 ) -> dict[str, Any]:
     in_the_way = [
         {"code": each.code, "names": list(each.names), "message": each.message, "fix": each.fix}

@@ -4,31 +4,33 @@ from collections.abc import Iterator
 
 from agent.config import Verify
 from agent.model.judged import Workload
-from agent.model.plan import Managers, Obstacle, ObstacleCode
+from agent.model.plan import Managers, RestartObstacle, RestartObstacleCode
 from agent.model.seen import Snapshot
 from agent.phrases import listing
 from agent.rules.verify import answers, no_gpu
 
-NOT_IDLE: frozenset[ObstacleCode] = frozenset(
+NOT_IDLE: frozenset[RestartObstacleCode] = frozenset(
     ("unknown", "paused", "gpu-work", "plain-containers", "tasks")
 )
 
 
-def obstacles(snapshot: Snapshot, verify: Verify, managers: Managers | None) -> list[Obstacle]:
+def obstacles(
+    snapshot: Snapshot, verify: Verify, managers: Managers | None
+) -> list[RestartObstacle]:
     """Empty if it is known to cost nothing. `managers` is None unless they have been counted."""
     found = list(_containers(snapshot, verify))
     if snapshot.pause is not None:
         fix = "Run `swarm-gpu-agent resume` once the maintenance is over."
-        found.append(Obstacle("paused", "would break into the agent's pause", fix))
+        found.append(RestartObstacle("paused", "would break into the agent's pause", fix))
     if snapshot.engine is None or snapshot.engine.manager:
         found += _quorum(managers)
     return found
 
 
-def _containers(snapshot: Snapshot, verify: Verify) -> Iterator[Obstacle]:
+def _containers(snapshot: Snapshot, verify: Verify) -> Iterator[RestartObstacle]:
     if snapshot.containers is None or any(gap.source == "docker" for gap in snapshot.gaps):
         cost = "may end containers that Docker did not list"
-        yield Obstacle("unknown", cost, "Check that `docker ps` answers.")
+        yield RestartObstacle("unknown", cost, "Check that `docker ps` answers.")
     gpu_work, plain, movable = [], [], []
     for workload in answers.workloads(snapshot, verify):
         container = workload.container
@@ -56,16 +58,16 @@ def _may_compute(workload: Workload, snapshot: Snapshot) -> bool:
     return workload.reachable != () and not workload.exempt
 
 
-def _ending(code: ObstacleCode, what: str, titles: list[str], fix: str) -> Obstacle:
+def _ending(code: RestartObstacleCode, what: str, titles: list[str], fix: str) -> RestartObstacle:
     names = tuple(sorted(titles))
-    return Obstacle(code, f"would end {what} ({listing(names)})", fix, names)
+    return RestartObstacle(code, f"would end {what} ({listing(names)})", fix, names)
 
 
-def _quorum(managers: Managers | None) -> Iterator[Obstacle]:
+def _quorum(managers: Managers | None) -> Iterator[RestartObstacle]:
     if managers is None:
         cost = "may lose quorum, as the managers could not be counted"
-        yield Obstacle("quorum", cost, "Check that `docker node ls` answers.")
+        yield RestartObstacle("quorum", cost, "Check that `docker node ls` answers.")
     elif managers.others_reachable <= managers.total // 2:
         left = f"{managers.others_reachable} of {managers.total} managers would be left"
         fix = "Add managers, or choose a time to run `swarm-gpu-agent sync --restart-docker` there."
-        yield Obstacle("quorum", f"would lose quorum: {left}", fix)
+        yield RestartObstacle("quorum", f"would lose quorum: {left}", fix)

@@ -15,12 +15,12 @@ from agent.model.plan import (
     Backup,
     CheckStart,
     Facts,
-    Obstacle,
     Outlook,
     Refuse,
     ReloadDockerd,
     Remember,
     RestartDockerd,
+    RestartObstacle,
     Step,
     WriteDaemonJson,
     WriteInventory,
@@ -62,7 +62,7 @@ def plan_sync(
     facts: Facts,
     config: Config,
     may_restart: bool = False,
-    in_the_way: Sequence[Obstacle] = (),
+    in_the_way: Sequence[RestartObstacle] = (),
     only_if_idle: bool = False,
 ) -> Plan:
     """For the `sync` command. `may_restart` is the operator's leave to stop every container.

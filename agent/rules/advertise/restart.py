@@ -8,7 +8,7 @@ from agent.allocation.formats import RUNTIME_NAME
 from agent.config import Config
 from agent.errors import AgentError
 from agent.model.daemon_json import DaemonJson, parse
-from agent.model.plan import Facts, Obstacle, Refuse, RestartDockerd
+from agent.model.plan import Facts, Refuse, RestartDockerd, RestartObstacle
 from agent.model.seen import Engine, NvmlReading
 from agent.rules.advertise import gate, labels, offer, pending, withheld
 from agent.rules.doctor import options
@@ -36,7 +36,7 @@ def labelled(facts: Facts) -> DaemonJson:
     return labels.written(facts.file, labels.to_write(facts.snapshot))
 
 
-def refusal_for(obstacles: Sequence[Obstacle]) -> Refuse | None:
+def refusal_for(obstacles: Sequence[RestartObstacle]) -> Refuse | None:
     if not obstacles:
         return None
     costs = ", and ".join(obstacle.cost for obstacle in obstacles)
