@@ -98,7 +98,7 @@ def test_files_are_read_as_docker_reads_them(node):
     assert not differences, "\n\n".join(differences)
     assert 30 < sum(each is None for each in dockers.values()) < len(dockers) - 30
 
-    is_old = int(node.docker("version", "--format={{.Client.Version}}").split(".")[0]) < 28
+    is_old = node.docker_release() < 28
     for text, old_accepts, new_accepts in readings.BY_VERSION:
         done = docker_stack(node, "config", [text])
         assert (done.returncode == 0) == (old_accepts if is_old else new_accepts), text
