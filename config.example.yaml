@@ -45,6 +45,7 @@ gate:
   placement: swarm         # or topology: the best-linked free GPUs, whatever Swarm picked
   path: /usr/local/lib/swarm-gpu-agent/gate
   next_runtime: null       # the NVIDIA runtime that daemon.json registers
+  wait: 2m                 # for a GPU, when no manager's agent says more
 
 health:
   # Those that mean a hardware fault, by NVIDIA's catalogue.

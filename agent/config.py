@@ -7,12 +7,20 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from agent.allocation.assignment import canonical, is_full_uuid
+from agent.allocation.formats import DEFAULT_WAIT
 from agent.allocation.sizes import parse_size
-from agent.durations import parse_duration
+from agent.durations import LONGEST, parse_duration, parse_span
 
 
 def _seconds(value: object) -> float:
+    """A config that was stored has it as a number."""
+    if isinstance(value, float) and 0 <= value <= LONGEST:
+        return value
     return parse_duration(str(value))
+
+
+def _span(value: object) -> float:
+    return parse_span(value) if isinstance(value, str) else _seconds(value)
 
 
 def _size(value: object) -> int:
@@ -204,6 +212,7 @@ class Gate(Section):
     placement: Annotated[Literal["swarm", "topology"], AnyCase] = "swarm"
     path: AbsolutePath = Path("/usr/local/lib/swarm-gpu-agent/gate")
     next_runtime: AbsolutePath | None = None
+    wait: Duration = DEFAULT_WAIT
 
 
 class Health(Section):
@@ -217,7 +226,7 @@ class Health(Section):
 class Usage(Section):
     idle_after: Annotated[Annotated[Duration, Field(gt=0)] | None, BeforeValidator(_off)] = None
     owner_label: Annotated[str, Field(min_length=1)] = "owner"
-    keep: Annotated[Duration, Field(gt=0)] = 90 * 86400.0
+    keep: Annotated[float, Field(gt=0), BeforeValidator(_span)] = 90 * 86400.0
 
 
 class Receiver(Section):

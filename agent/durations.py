@@ -13,18 +13,31 @@ _UNITS = {
 }
 _SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
 _NUMBER = r"(?:\d{1,9}(?:\.\d+)?|\.\d+)"
+LONGEST = 36525 * 86400.0  # a hundred years: any such time from now can still be written down
 _PART = rf"({_NUMBER})\s*([a-z]+)\s*"
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. A bare number is seconds too."""
+    """Returns seconds. A bare number is seconds too. Raises ValueError, with the cause."""
     typed = text.strip().lower()
     if re.fullmatch(_NUMBER, typed):
         return float(typed)
     parts = re.findall(_PART, typed)
     if not re.fullmatch(f"(?:{_PART})+", typed) or any(unit not in _SECONDS for _, unit in parts):
         raise ValueError(f"{text!r} is not a duration; write it like 500ms, 30s, 5m or 1h30m")
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+    seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+    if seconds > LONGEST:
+        raise ValueError(f"{text!r} is longer than 100 years; write it like 90d")
+    return seconds
+
+
+def parse_span(text: str) -> float:
+    """Parses a duration that could well be months, where 6M must not pass for six minutes."""
+    if re.fullmatch(rf"\s*{_NUMBER}\s*M\s*", text):
+        raise ValueError(
+            f"{text!r} could be minutes or months; write m for minutes, or days as 30d"
+        )
+    return parse_duration(text)
 
 
 def format_duration(seconds: float) -> str:

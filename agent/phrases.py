@@ -13,12 +13,12 @@ if TYPE_CHECKING:  # `status` needs these phrases, and has no time to import the
 TURN_ON_THE_GATE = "turn on the gate (set `gate.enabled: true`, then run `swarm-gpu-agent sync`)"
 
 
-def listing(items: Iterable[object], most: int = 8) -> str:
+def listing(items: Iterable[object], most: int = 8, last_word: str = "and") -> str:
     """As in: a, b and c."""
     words = [str(item) for item in items]
     if len(words) > most:
         words[most - 1 :] = [f"{len(words) - most + 1} more"]
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+    return f" {last_word} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
 def counted(number: int, noun: str) -> str:

@@ -64,12 +64,21 @@ tests:
         values: 1x10
       - series: swarm_gpu_agent_findings{code="books-failing", severity="warning"}
         values: 1x10
+      - series: swarm_gpu_agent_findings{code="gpu-awaited", severity="warning"}
+        values: 1x10
+      - series: swarm_gpu_agent_findings{code="eviction-risk", severity="warning"}
+        values: 1x10
+      - series: swarm_gpu_agent_findings{code="config-invalid", severity="warning"}
+        values: 1x10
     promql_expr_test:
       - expr: *by_code
         eval_time: 10m
         exp_samples:
           - {labels: '{alertname="SwarmGpuIdleReservation", code="idle-reservation"}', value: 1}
           - {labels: '{alertname="SwarmGpuBooksFailing", code="books-failing"}', value: 1}
+          - {labels: '{alertname="SwarmGpuAwaited", code="gpu-awaited"}', value: 1}
+          - {labels: '{alertname="SwarmGpuEvictionRisk", code="eviction-risk"}', value: 1}
+          - {labels: '{alertname="SwarmGpuConfigInvalid", code="config-invalid"}', value: 1}
 
   - name: failing starts are not called drift, and a driver mismatch is critical at once
     interval: 1m

@@ -9,7 +9,7 @@ groups:
         expr: |
           swarm_gpu_agent_findings{
             code!~"gpu-fault|breaker-open|evidence-missing|restart-pending|start-failing",
-            code!~"idle-reservation|books-failing",
+            code!~"idle-reservation|books-failing|gpu-awaited|eviction-risk|config-invalid",
             severity!="info"
           } > 0
         for: 1m
@@ -35,6 +35,25 @@ groups:
         annotations:
           summary: Containers that ask for a GPU fail to start on {{ $labels.node }}.
           description: Run `swarm-gpu-agent status` there for the error and the fix.
+
+      - alert: SwarmGpuAwaited
+        expr: swarm_gpu_agent_findings{code="gpu-awaited"} > 0  # the agent has already waited
+        annotations:
+          summary: Tasks wait at the gate of {{ $labels.node }} for a GPU that Swarm counts.
+          description: Run `swarm-gpu-agent status` there to see what they wait for.
+
+      - alert: SwarmGpuEvictionRisk
+        expr: swarm_gpu_agent_findings{code="eviction-risk"} > 0
+        annotations:
+          summary: Finished jobs would get tasks evicted at the next node update or election.
+          description: Run `swarm-gpu-agent cluster status` for the services to remove.
+
+      - alert: SwarmGpuConfigInvalid
+        expr: swarm_gpu_agent_findings{code="config-invalid"} > 0
+        for: 5m  # outlasts an edit
+        annotations:
+          summary: The agent on {{ $labels.node }} goes by its last good config.
+          description: Run `swarm-gpu-agent config check` there.
 
       - alert: SwarmGpuIdleReservation
         expr: swarm_gpu_agent_findings{code="idle-reservation"} > 0  # the agent has already waited

@@ -5,7 +5,7 @@ from agent.config import Config
 from agent.errors import AgentError
 from agent.host import gate
 from agent.host.books import database, write
-from agent.host.instance import nudge_daemon
+from agent.host.instance import daemon_runs, nudge_daemon
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
 from agent.model.books import Entry
@@ -50,7 +50,8 @@ def _record(entry: Entry, config: Config, listener: Listener) -> None:
     try:
         write.record(database.path_of(config.paths), entry)
     except AgentError as error:
-        listener.warn(f"`history` will not show this. {error.cause} {error.fix}")
+        until = " until the daemon can record it" if daemon_runs(config.paths.run) else ""
+        listener.warn(f"`history` will not show this{until}. {error.cause} {error.fix}")
 
 
 def _look(machine: Machine, config: Config) -> cordoning.Sightings:

@@ -10,6 +10,7 @@ from typing import Protocol
 from agent.actions import dockerd
 from agent.config import Config
 from agent.errors import AgentError
+from agent.gate import waiters
 from agent.host import daemon_json, files, gate, signals, systemctl
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
@@ -74,7 +75,8 @@ class Executor:
         """The containers come last, as they are the quickest to change."""
         docker, pause = self._machine.docker, Stores(self._config.paths).pause.read()
         was_promoted = docker.engine().manager and not step.is_manager
-        return not (pause.is_active(time.time()) or was_promoted or docker.states())
+        waiting = waiters.in_line(str(self._config.paths.run))
+        return not (pause.is_active(time.time()) or was_promoted or waiting or docker.states())
 
     def _take(self, step: plan.Step) -> Path | None:
         """Returns the backup that it made, if any."""

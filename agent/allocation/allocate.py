@@ -10,7 +10,12 @@ from agent.allocation.formats import Claim, Inventory
 from agent.allocation.leasing import Leases
 from agent.allocation.placement import set_score
 from agent.allocation.pool import CORDONED, Holders, NameOf, Pool, n_gpus
-from agent.allocation.request import LEASE, Lease, Monitor, RefusedError, Request, Reservation
+from agent.allocation.request import LEASE, Lease, Monitor, Request, Reservation, ShortageError
+
+NO_INVENTORY = (
+    "the task has a count of GPUs, and there is no inventory to pick them from. "
+    "Run `swarm-gpu-agent sync`"
+)
 
 
 def allocate(
@@ -25,15 +30,17 @@ def allocate(
         return Claim("monitor")
     if isinstance(request, Lease):
         if inventory is None:
-            raise RefusedError(f"{LEASE} needs the GPU inventory; run `swarm-gpu-agent sync`")
+            raise ShortageError(f"{LEASE} needs the GPU inventory; run `swarm-gpu-agent sync`")
         return Leases(inventory, holders, name_of, cordoned).lease(request)
+    if inventory is None and request.counts:
+        raise ShortageError(NO_INVENTORY)
     if inventory is None:
         claim = as_swarm_said(request)
     else:
         claim = _Tasks(inventory, holders, name_of, cordoned).task(request)
     for gpu in claim.gpus:  # Swarm's pick stands unchecked where the inventory does not know it
         if assignment.expand(gpu, cordoned):
-            raise RefusedError(f"{gpu[:12]} {CORDONED}, and no other GPU is known to be free")
+            raise ShortageError(f"{gpu[:12]} {CORDONED}, and no other GPU is known to be free")
     return claim
 
 

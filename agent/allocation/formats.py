@@ -1,11 +1,11 @@
-"""The files that the gate and the agent share: the inventory, claims, cordons, leases and refusals.
+"""The files that the gate and the agent share, such as the inventory, claims and cordons.
 
 Named tuples rather than dataclasses, whose import would cost the gate a quarter of its time.
 """
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from agent.allocation.assignment import ALL
 
@@ -13,10 +13,24 @@ RUNTIME_NAME = "swarm-gpu-gate"
 CLAIM_FILE = "gpu-claim.json"
 CORDONS_FILE = "cordons.json"
 DEFAULT_STATE_FOLDER = "/var/lib/swarm-gpu-agent"
+DEFAULT_WAIT = 120.0
+FATES_FILE = "fates.json"
 INVENTORY_FILE = "inventory.json"
 LEASES_FILE = "leases.json"
 REFUSALS_FOLDER = "refusals"
+SPARE_PREFIX = "unsaved-"  # of a state file's stand-in in the run folder
+STATUS_LINK = "status.sock"
+WAITERS_FOLDER = "waiting"
 _VERSION = 1
+
+# What becomes of a Swarm task that fails now. Only a manager can tell.
+Fate = Literal[
+    "unwanted",  # nothing: Swarm is ending it anyway
+    "last-try",  # it is not replaced
+    "few-tries",  # it is replaced, but its attempts are too few to spend on refusals
+    "retried",  # it is replaced, in the end on another node
+    "unknown",
+]
 
 
 class Card(NamedTuple):
@@ -34,6 +48,7 @@ class Card(NamedTuple):
     caps: Sequence[int] = ()  # the minors of a MIG instance's nvidia-caps nodes
     counted_as: Sequence[str] = ()  # Swarm's variables for the counts that it is part of
     board: str = ""  # the UUID of a MIG instance's GPU
+    occupants: Sequence[tuple[int, str]] = ()  # processes that keep tasks off it, by PID and name
 
     @property
     def title(self) -> str:
@@ -54,6 +69,7 @@ class Inventory(NamedTuple):
     scores: tuple[tuple[int, ...], ...]  # in the order of `cards`
     counted: tuple[str, ...] = ()  # Swarm's variables that hold a number of GPUs
     state: str = ""  # the folder of what outlasts a reboot
+    wait: float = DEFAULT_WAIT  # `gate.wait`
 
     @property
     def is_wsl(self) -> bool:
@@ -79,6 +95,32 @@ class Refusal(NamedTuple):
     error: str
 
 
+class Waiter(NamedTuple):
+    """A Swarm task that waits at the gate."""
+
+    container: str
+    task_id: str
+    name: str
+    service: str
+    pid: int  # of its gate
+    came_at: float  # by the monotonic clock, which gives the order
+    since: float  # in seconds since 1970
+    reason: str = ""
+    stopping: tuple[str, ...] = ()  # the ids of tasks that hold GPUs and seem to be stopping
+
+
+class Fates(NamedTuple):
+    """What a manager last said of some tasks. Times are by the monotonic clock."""
+
+    tasks: Mapping[str, Fate]  # by id; every task that was asked about is here
+    asked_at: float = 0.0  # when the last question was put
+    answered_at: float = 0.0  # when the last question that got an answer was put
+    problem: str = ""  # why the last question got none
+
+    def of(self, task_id: str) -> Fate:
+        return self.tasks.get(task_id, "unknown")
+
+
 class LaterVersionError(ValueError):
     """A later release has written it."""
 
@@ -99,6 +141,32 @@ def dump_refusal(refusal: Refusal) -> bytes:
     return _dump(refusal._asdict())
 
 
+def dump_waiter(waiter: Waiter) -> bytes:
+    return _dump(waiter._asdict())
+
+
+def dump_fates(fates: Fates) -> bytes:
+    return _dump(fates._asdict())
+
+
+def load_waiter(data: bytes) -> Waiter:
+    """Raises ValueError if it is damaged or of another version."""
+    try:
+        waiter = Waiter(**_known(_load(data), Waiter._fields))
+        return waiter._replace(stopping=tuple(waiter.stopping))
+    except (KeyError, TypeError) as error:
+        raise ValueError("not a waiting task") from error
+
+
+def load_fates(data: bytes) -> Fates:
+    """Raises ValueError if it is damaged or of another version."""
+    try:
+        fates = Fates(**_known(_load(data), Fates._fields))
+        return fates._replace(tasks={k: v for k, v in fates.tasks.items() if v in get_args(Fate)})
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError("not a list of fates") from error
+
+
 def load_refusal(data: bytes) -> Refusal:
     """Raises ValueError if it is damaged or of another version."""
     try:
@@ -111,13 +179,12 @@ def load_inventory(data: bytes) -> Inventory:
     """Raises ValueError if it is damaged or of another version."""
     try:
         fields = _load(data)
-        cards = tuple(Card(**_known(card, Card._fields)) for card in fields["cards"])
-        cards = tuple(c._replace(caps=tuple(c.caps), counted_as=tuple(c.counted_as)) for c in cards)
+        cards = tuple(map(_card, fields["cards"]))
         scores = tuple(map(tuple, fields["scores"]))
         if [len(row) for row in scores] != [len(cards)] * len(cards):
             raise ValueError("not a whole inventory")
-        counted, state = tuple(fields.get("counted", ())), fields.get("state", "")
-        return Inventory(fields["variable"], fields["placement"], cards, scores, counted, state)
+        inventory = Inventory(**_known(fields, Inventory._fields))
+        return inventory._replace(cards=cards, scores=scores, counted=tuple(inventory.counted))
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError("not an inventory") from error
 
@@ -144,6 +211,14 @@ def load_cordoned(data: bytes) -> frozenset[str]:
         return frozenset(cordon["gpu"] for cordon in _load(data)["cordons"])
     except (KeyError, TypeError) as error:
         raise ValueError("not a list of cordons") from error
+
+
+def _card(fields: dict[str, Any]) -> Card:
+    card = Card(**_known(fields, Card._fields))
+    occupants = tuple((pid, name) for pid, name in card.occupants)
+    return card._replace(
+        caps=tuple(card.caps), counted_as=tuple(card.counted_as), occupants=occupants
+    )
 
 
 def _claim(fields: dict[str, Any]) -> Claim:

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from agent.allocation.formats import Claim, Inventory
-from agent.allocation.pool import CORDONED, Holders, Pool, n_gpus, too_small
-from agent.allocation.request import LEASE, Lease, RefusedError
+from agent.allocation.pool import CORDONED, FAULTY, Holders, Pool, n_gpus, too_small
+from agent.allocation.request import LEASE, Lease, RefusedError, ShortageError
 
 
 class Leases(Pool):
@@ -44,7 +44,9 @@ class Leases(Pool):
             raise RefusedError(f"{LEASE} asks for {n_gpus(lease.size)}, but {held} {numbers}")
         for card in cards:
             if card.is_among(self._cordoned):
-                raise RefusedError(f"{held} {card.title}, which {CORDONED}")
+                raise ShortageError(f"{held} {card.title}, which {CORDONED}")
+            if card.faulty:
+                raise ShortageError(f"{held} {card.title}, which {FAULTY}")
             if shortfall := too_small(card, lease):
                 raise RefusedError(f"{held} {card.title}, which {shortfall}")
         return claim

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from agent.allocation import assignment
 from agent.allocation.formats import Card, Claim, Inventory
 from agent.allocation.placement import best_set
-from agent.allocation.request import Lease, RefusedError
+from agent.allocation.request import Lease, ShortageError
 
 _HELD = "is held"
 CORDONED = "is cordoned"
+FAULTY = "is faulty"
 
 Holders = Mapping[str, Claim]  # by container id
 NameOf = Callable[[str], str]  # from a container's id, for messages; empty if it is not known
@@ -39,7 +40,10 @@ class Pool:
         if card.is_among(self._cordoned):
             return CORDONED
         if card.faulty:
-            return "is faulty"
+            return FAULTY
+        if card.occupants:
+            pid, name = card.occupants[0]
+            return f"is in use by {name} (PID {pid}), which has not reserved it"
         if lease and card.lease == "after-restart":
             return "is advertised to Swarm until dockerd restarts and `swarm-gpu-agent sync` runs"
         return too_small(card, lease) if lease else ""
@@ -70,11 +74,12 @@ class Pool:
         pool: list[int],
         shared: bool = False,
         lease: Lease | None = None,
-    ) -> RefusedError:
+    ) -> ShortageError:
         have = f"{need}, but {len(free)} of {len(pool)} {'is' if len(free) == 1 else 'are'} free"
         if shared and free:  # Swarm counts replicas, wherever they are
             have += ", as replicas of one GPU count once"
-        return RefusedError(": ".join(filter(None, (have, self._obstacles(pool, shared, lease)))))
+        message = ": ".join(filter(None, (have, self._obstacles(pool, shared, lease))))
+        return ShortageError(message, Claim("swarm", self._uuids(free), shared=shared))
 
     def _obstacles(self, gpus: list[int], shared: bool, lease: Lease | None = None) -> str:
         sentences = []

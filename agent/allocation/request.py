@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from agent.allocation import assignment
+from agent.allocation.formats import Claim
 from agent.allocation.sizes import parse_size
 
 LEASE, LEASE_NAME, LEASE_MIN_MEMORY = "GPU_LEASE", "GPU_LEASE_NAME", "GPU_LEASE_MIN_MEMORY"
@@ -12,6 +13,14 @@ LEASE, LEASE_NAME, LEASE_MIN_MEMORY = "GPU_LEASE", "GPU_LEASE_NAME", "GPU_LEASE_
 
 class RefusedError(Exception):
     """The container must not start. The message reaches whoever tried to start it."""
+
+
+class ShortageError(RefusedError):
+    """It cannot have its GPUs now, but may later."""
+
+    def __init__(self, message: str, partial: Claim | None = None) -> None:
+        super().__init__(message)
+        self.partial = partial or Claim("swarm")  # what it could have had, which is too little
 
 
 class Reservation(NamedTuple):

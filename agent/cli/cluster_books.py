@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from agent.cli.cluster_config import load_cluster_config
+from agent.cli.configs import load_cluster_config
 from agent.errors import AgentError, Exit, NoAnswerError
 from agent.host.agents import ask_books
 from agent.host.swarm import read_swarm

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agent.cli.cluster_config import load_cluster_config
+from agent.cli.configs import load_cluster_config
 from agent.config import Config
 from agent.errors import AgentError, Exit
 from agent.host.agents import ask_agents

@@ -3,8 +3,10 @@
 import contextlib
 
 from agent.actions import cordon as actions
+from agent.cli.maintenance import warn_if_unsaved
 from agent.config import Config
 from agent.host.machine import this_machine
+from agent.host.state_files import Stores
 from agent.phrases import listing
 from agent.report.say import say
 from agent.report.steps import Narrator
@@ -16,6 +18,7 @@ def cordon(config: Config, name: str, reason: str) -> None:
     say(f"Cordoned {placed.title}.")
     for note in notes:
         say(note)
+    warn_if_unsaved(Stores(config.paths).cordons)
 
 
 def uncordon(config: Config, name: str) -> None:
@@ -23,3 +26,4 @@ def uncordon(config: Config, name: str) -> None:
         lifted = actions.uncordon(machine, config, Narrator(dry_run=False), name)
     titles = listing(cordon.title for cordon in lifted)
     say(f"Uncordoned {titles}." if lifted else "That GPU was not cordoned.")
+    warn_if_unsaved(Stores(config.paths).cordons)

@@ -10,7 +10,7 @@ import click
 from agent.cli import options
 from agent.cli.cluster import cluster
 from agent.cli.stack import stack
-from agent.durations import parse_duration
+from agent.durations import parse_span
 from agent.encoding import printable
 from agent.errors import AgentError, ConfigError
 
@@ -22,17 +22,22 @@ _FILE = click.Path(path_type=Path, readable=False)
 
 
 def _load(config_file: Path | None) -> "Config":
-    from agent.config_file import load_config
-    from agent.host.config_source import find_config
+    from agent.cli.configs import load_in_force
 
-    return load_config(find_config(config_file))
+    return load_in_force(config_file)
+
+
+def _load_exactly(config_file: Path | None) -> "Config":
+    from agent.cli.configs import load_exactly
+
+    return load_exactly(config_file)
 
 
 def _load_unless_saved(config_file: Path | None, source: Path | None) -> "Config":
     """A snapshot brings its own config, so this machine's must not stand in the way."""
     from agent.config import Config
 
-    return Config() if source and not config_file else _load(config_file)
+    return Config() if source and not config_file else _load_exactly(config_file)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -78,17 +83,20 @@ def sync(
     config_file: Path | None, /, print_keys: bool, restart_docker: bool, **flags: bool
 ) -> None:
     """Advertise this node's GPUs in daemon.json."""
+    from agent.cli import configs
     from agent.cli import sync as command
 
     if print_keys and restart_docker:
         raise click.UsageError("--print changes nothing, so it cannot go with --restart-docker.")
     if (flags["if_idle"] or flags["keep_quorum"]) and not restart_docker:
         raise click.UsageError("--if-idle and --keep-quorum go with --restart-docker.")
-    config = _load(config_file)
+    config = configs.load_for_sync(config_file)
     if print_keys:
         command.print_keys(config)
-    else:
-        sys.exit(command.run_sync(config, config_file, restart=restart_docker, **flags))
+        return
+    if not flags["dry_run"]:
+        configs.remember(config_file, config)
+    sys.exit(command.run_sync(config, config_file, restart=restart_docker, **flags))
 
 
 @cli.command()
@@ -192,7 +200,7 @@ def usage(
 
 
 def _positive_duration(text: str) -> float:
-    if seconds := parse_duration(text):
+    if seconds := parse_span(text):
         return seconds
     raise ValueError("it must be longer than 0s")
 
@@ -222,9 +230,11 @@ def resume(config_file: Path | None) -> None:
 @click.pass_obj
 def cordon(config_file: Path | None, gpu: str, reason: str) -> None:
     """Take one GPU (an index or UUID) out of service. Its jobs keep running."""
-    from agent.cli import cordon
+    from agent.cli import configs, cordon
 
-    cordon.cordon(_load(config_file), gpu, reason)
+    config = _load(config_file)
+    cordon.cordon(config, gpu, reason)
+    configs.remember(config_file, config)  # so that a change of paths.state is noticed
 
 
 @cli.command()
@@ -275,7 +285,7 @@ def install(config_file: Path | None, dry_run: bool, as_json: bool, allow_reload
     """Set up the systemd units, sync, and start the daemon."""
     from agent.cli.install import run_install
 
-    config = _load(config_file)
+    config = _load_exactly(config_file)
     run_install(config, config_file, dry_run=dry_run, as_json=as_json, allow_reload=allow_reload)
 
 
@@ -286,7 +296,7 @@ def uninstall(config_file: Path | None, dry_run: bool) -> None:
     """Remove the units and turn the gate off. Containers keep running."""
     from agent.cli.uninstall import run_uninstall
 
-    run_uninstall(_load(config_file), dry_run=dry_run)
+    run_uninstall(_load_exactly(config_file), dry_run=dry_run)
 
 
 @cli.group("config")
@@ -302,7 +312,7 @@ def check(config_file: Path | None) -> None:
     from agent.host.token_file import read_token
     from agent.report.delivery import address
 
-    config = _load(config_file)
+    config = _load_exactly(config_file)
     if config.cluster.token_file:
         read_token(config.cluster.token_file)
     try:

@@ -1,6 +1,7 @@
 """What `pause`, `resume` and `reset` say."""
 
 import contextlib
+from typing import Any
 
 import click
 
@@ -8,18 +9,33 @@ from agent.actions import maintenance
 from agent.config import Config
 from agent.durations import format_duration
 from agent.host.machine import this_machine
+from agent.host.state_files import Stores
+from agent.host.store import Store
 from agent.model.stored import FAILED_PROBE, Xid
 from agent.phrases import listing
+from agent.report.say import say
 
 
 def pause(config: Config, seconds: float | None) -> None:
     maintenance.pause(config, seconds)
     end = f"for {format_duration(seconds)}" if seconds else "until `swarm-gpu-agent resume`"
     click.echo(f"Paused {end}: nothing is restarted, and NVML is closed.")
+    warn_if_unsaved(Stores(config.paths).pause)
 
 
 def resume(config: Config) -> None:
     click.echo("Resumed." if maintenance.resume(config) else "The agent was not paused.")
+    warn_if_unsaved(Stores(config.paths).pause)
+
+
+def warn_if_unsaved(store: Store[Any]) -> None:
+    """Tells the operator of a change that a reboot would undo."""
+    if store.is_unsaved:
+        say(
+            f"note: Cannot write {store.path}, so this holds only until a reboot. Make room on its "
+            "disk; the daemon then saves it, or you can run this again.",
+            err=True,
+        )
 
 
 def reset_breaker(config: Config) -> None:

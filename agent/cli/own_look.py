@@ -22,9 +22,10 @@ from agent.rules.verify.assess import assess
 from agent.rules.verify.redact import redacted
 
 
-def live_status(config: Config) -> dict[str, Any]:
+def live_status(given: Path | None) -> dict[str, Any]:
+    config, problem = WatchedConfig(given).in_force()
     with contextlib.closing(this_machine(config)) as machine:
-        observer = Observer(machine, config)
+        observer = Observer(machine, config, problem)
         return _describe_look(observer.look_once(), observer)
 
 
@@ -46,12 +47,12 @@ class OwnLooks:
         self._machine: tuple[Config, Machine] | None = None
 
     def next(self) -> dict[str, Any]:
-        config = self._config.load()
-        if self._machine is None or self._machine[0] is not config:
+        config, problem = self._config.in_force()
+        if self._machine is None or self._machine[0] != config:
             self.close()
             self._machine = config, this_machine(config)
         machine = self._machine[1]
-        observer = Observer(machine, config)
+        observer = Observer(machine, config, problem)
         if not observer.recall.pause():
             return _describe_look(observer.look_once(), observer)
         machine.nvml.close()  # a forgotten screen must not block the maintenance

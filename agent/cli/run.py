@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import signal
 import sys
 import threading
@@ -41,13 +42,13 @@ def run_daemon(config_file: Path | None) -> Exit:
     from agent.daemon.wakeups import Wake
     from agent.host.instance import NUDGE, sole_daemon
     from agent.host.machine import this_machine
-    from agent.host.status_socket import path_for
+    from agent.host.status_socket import link_for_gate, path_for
     from agent.report.log import Once, configure, log
 
     _keep_the_heap_small()
     configure()
     threading.excepthook = lambda crash: log.error("crashed", exc_info=crash.exc_value)
-    load = WatchedConfig(config_file).load
+    watched = WatchedConfig(config_file)
     wakes = {
         signal.SIGHUP: Wake.RELOAD,
         signal.SIGTERM: Wake.STOP,
@@ -55,14 +56,18 @@ def run_daemon(config_file: Path | None) -> Exit:
         NUDGE: Wake.LOOK,
     }
     try:
-        config = load()
-        daemon = Daemon(load, config, this_machine)
+        config, problem = watched.in_force()
+        if problem:
+            log.error("config_rejected", message=problem, fix="The last good config is in force.")
+        remember = functools.partial(watched.remember, is_daemon=True)
+        daemon = Daemon(watched.load, config, this_machine, remember)
         for number in wakes:
             signal.signal(number, lambda got, _: daemon.inbox.post(wakes[signal.Signals(got)]))
         with sole_daemon(config.paths.run), contextlib.ExitStack() as desk:
             with Once("status_failed"):  # `status` can look for itself
                 path = path_for(find_config(config_file))
                 desk.enter_context(Desk(daemon.look.submit).open_at(path))
+                link_for_gate(path, config.paths.run)
             daemon.run()
     except AgentError as error:
         log.error("cannot_run", message=error.cause, fix=error.fix)

@@ -19,7 +19,7 @@ def why(config_file: Path | None, service: str, as_json: bool) -> None:
 
     Exit codes: 0 nothing waits, 1 something does, 3 could not tell.
     """
-    from agent.cli.cluster_config import load_cluster_config
+    from agent.cli.configs import load_cluster_config
     from agent.cli.why import show_why
 
     sys.exit(show_why(load_cluster_config(config_file), service, as_json=as_json))
@@ -68,7 +68,7 @@ def place(
     if timeout <= 0:
         raise click.UsageError("--timeout must be longer than 0s.")
     from agent.cli import place as command
-    from agent.cli.cluster_config import load_cluster_config
+    from agent.cli.configs import load_cluster_config
     from agent.model.scheduling import Wish
 
     config = load_cluster_config(config_file)

@@ -31,7 +31,7 @@ def check(
     """
     if files.count("-") > 1:
         raise click.UsageError("Standard input can be read only once, so give - only once.")
-    from agent.cli.cluster_config import load_cluster_config
+    from agent.cli.configs import load_cluster_config
     from agent.cli.stack_check import run_check
 
     config = load_cluster_config(config_file)

@@ -32,7 +32,7 @@ def show_status(
     if status is None:
         from agent.cli.own_look import live_status, saved_status
 
-        status = saved_status(source, load()) if source else live_status(load())
+        status = saved_status(source, load()) if source else live_status(given)
     show(status)
     return _EXITS[status["verdict"]]
 

@@ -7,12 +7,12 @@ from agent.config import Config
 from agent.errors import Exit
 from agent.host.agents import ask_agents
 from agent.host.swarm import read_swarm
-from agent.model.cluster import Service, Swarm
+from agent.model.cluster import Service, Swarm, SwarmNode
 from agent.model.scheduling import Explanation
 from agent.report.scheduling_documents import why_document
 from agent.report.scheduling_screens import print_why
 from agent.rules.cluster.service_names import service_named
-from agent.rules.cluster.why import explain
+from agent.rules.cluster.why import at_the_gate, explain
 
 _LOOKS = 5
 _BETWEEN_LOOKS = 1.2  # longer than the scheduler puts off a pass
@@ -20,9 +20,11 @@ _BETWEEN_LOOKS = 1.2  # longer than the scheduler puts off a pass
 
 def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
     service, swarm, explanation = _settled(config, name)
-    if explanation.reason in ("all-busy", "withheld"):  # the only ones that the agents add to
-        explanation = explain(service, swarm, ask_agents(swarm.nodes, config))
-    document = why_document(service, swarm, explanation)
+    nodes = _nodes_to_ask(service, swarm, explanation)
+    answers = ask_agents(nodes, config) if nodes else {}
+    explanation, tasks = explain(service, swarm, answers), swarm.tasks_of(service)
+    waiting = [*at_the_gate(tasks, answers), *(task for task in tasks if task.waits)]
+    document = why_document(service, swarm, explanation, waiting)
     if as_json:
         print(json.dumps(document, indent=2))
     else:
@@ -30,6 +32,18 @@ def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
     if explanation.reason is None:
         return Exit.UNKNOWN
     return Exit.OK if explanation.reason == "running" else Exit.FAILED
+
+
+def _nodes_to_ask(service: Service, swarm: Swarm, explanation: Explanation) -> list[SwarmNode]:
+    """Those whose agents can add to Swarm's word."""
+    if explanation.reason in ("all-busy", "withheld"):
+        return list(swarm.nodes)
+    starting = _starting_on(service, swarm)
+    return [node for node in swarm.nodes if node.id in starting]
+
+
+def _starting_on(service: Service, swarm: Swarm) -> set[str]:
+    return {task.node_id for task in swarm.tasks_of(service) if task.state == "starting"}
 
 
 def _settled(config: Config, name: str) -> tuple[Service, Swarm, Explanation]:
@@ -42,6 +56,8 @@ def _settled(config: Config, name: str) -> tuple[Service, Swarm, Explanation]:
         service = service_named(name, swarm)
         explanation = explain(service, swarm, {})
         reason = explanation.reason
+        if reason is None and _starting_on(service, swarm):  # another look would not tell
+            break
         if reason is not None and (reason == earlier or reason not in ("stranded", "leaked")):
             break
         earlier = reason

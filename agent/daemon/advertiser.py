@@ -52,7 +52,7 @@ class Advertiser:
         if not reading.gpus and not (reading.gap and self._may_drop(snapshot)):
             self._situation = None
             return
-        idle = snapshot.containers == ()
+        idle = snapshot.containers == () and not snapshot.waiting
         dockerd = (snapshot.engine, snapshot.dockerd, file)
         situation = (reading.gpus, reading.complete, snapshot.gaps, idle, *dockerd)
         retry_due = self._trouble.cause and time.monotonic() - self._considered_at > _RETRY_AFTER

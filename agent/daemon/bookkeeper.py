@@ -11,12 +11,14 @@ from agent.daemon.recorder import Recorder
 from agent.errors import AgentError
 from agent.host.books import read
 from agent.host.books.database import path_of
+from agent.host.state_files import Stores
 from agent.model.books import STARTED, Batch, Entry, KnownGpu
 from agent.model.events import Emit
 from agent.model.judged import Assessment, Finding
 from agent.model.load import Load
-from agent.model.seen import Gpu
-from agent.rules.usage import idle
+from agent.model.seen import Gpu, Snapshot
+from agent.model.stored import Cordon
+from agent.rules.usage import entries, idle
 from agent.rules.usage.meter import Meter
 from agent.rules.usage.tally import Now
 from agent.rules.verify.assess import with_findings
@@ -32,6 +34,7 @@ class Bookkeeper:
         self.recorder = Recorder(self._path, config.usage.keep, wake)
         self.meter = Meter()
         self._gpus: tuple[Gpu, ...] = ()
+        self._cordons: dict[str, Cordon] = {}
         self._checkpoint_at = -math.inf
         self._added: tuple[Assessment, object, Assessment] | None = None  # to what, why, result
 
@@ -42,6 +45,9 @@ class Bookkeeper:
     def open(self) -> Iterator[None]:
         with contextlib.suppress(AgentError):  # the recorder will meet it too, and report it
             self.meter = Meter(read.open_holds(self._path))
+        with contextlib.suppress(AgentError):  # a card may have been swapped meanwhile
+            stored = Stores(self._config.paths).cordons.read()
+            self._cordons = {each.gpu: each for each in stored.cordons}
         self.recorder.add(Batch(entries=(Entry(time.time(), STARTED),)))
         self.recorder.start()
         try:
@@ -51,8 +57,10 @@ class Bookkeeper:
             self.recorder.add(replace(self.meter.checkpoint(), entries=(stopped,)))
             self.recorder.close()
 
-    def turn(self, assessment: Assessment, load: Load | None, pace: float) -> Assessment:
-        """The assessment with the findings of the accounting. NVML is read every `pace` seconds."""
+    def turn(
+        self, assessment: Assessment, load: Load | None, pace: float, more: tuple[Finding, ...] = ()
+    ) -> Assessment:
+        """Adds the findings of the accounting, and `more`. NVML is read every `pace` seconds."""
         now, config = Now(time.time(), time.monotonic()), self._config
         for event in self.meter.advance(assessment, load, config.usage, now, 2 * pace + 1):
             self._emit(event)
@@ -63,14 +71,28 @@ class Bookkeeper:
         if now.uptime - self._checkpoint_at >= period:
             self._checkpoint_at = now.uptime
             self.recorder.add(self.meter.checkpoint())
-        return self._with_findings(assessment)
+        self._note_cordons(assessment.snapshot, now.wall)
+        return self._with_findings(assessment, more)
 
-    def _with_findings(self, assessment: Assessment) -> Assessment:
+    def _note_cordons(self, snapshot: Snapshot, now: float) -> None:
+        """The commands record theirs too, but do not wait for a database that is locked."""
+        if not snapshot.knows_outages:
+            return
+        before, self._cordons = self._cordons, {each.gpu: each for each in snapshot.cordons}
+        added = (each for gpu, each in self._cordons.items() if gpu not in before)
+        changes = (
+            *(entries.cordon(each.gpu, each.reason, each.since) for each in added),
+            *(entries.uncordon(gpu, now) for gpu in before if gpu not in self._cordons),
+        )
+        if changes:
+            self.recorder.add(Batch(entries=changes))
+
+    def _with_findings(self, assessment: Assessment, more: tuple[Finding, ...]) -> Assessment:
         """The same object for as long as nothing has changed, which is how the loop can tell."""
         idleness, trouble = self.meter.idleness, self.recorder.trouble
-        reasons = (idleness, str(trouble))
+        reasons = (idleness, str(trouble), more)
         if self._added is None or self._added[0] is not assessment or self._added[1] != reasons:
-            findings = list(idle.findings(assessment, idleness, self._config.usage))
+            findings = [*more, *idle.findings(assessment, idleness, self._config.usage)]
             if trouble is not None:
                 message = f"GPU-hours and events are not being recorded. {trouble.cause}"
                 findings.append(Finding("books-failing", "warning", "books", message, trouble.fix))

@@ -75,10 +75,10 @@ class FreshLook:
     def _obstacle(self) -> str:
         if self._observer.recall.pause():
             return "is paused"
-        with contextlib.suppress(ConfigError):
-            if dict(self._load_config()) == dict(self._observer.config):
-                return ""
-        return "has yet to take up the changed config"
+        with contextlib.suppress(ConfigError):  # that is among the findings
+            if dict(self._load_config()) != dict(self._observer.config):
+                return "has yet to take up the changed config"
+        return ""
 
     def _check_bystanders(self) -> None:
         """Most listings skip the containers that had no GPU within reach."""

@@ -12,6 +12,8 @@ from agent.daemon.advertiser import Advertiser
 from agent.daemon.bookkeeper import Bookkeeper
 from agent.daemon.failure_log import FailureLog
 from agent.daemon.fresh_look import FreshLook
+from agent.daemon.inquirer import Inquirer
+from agent.daemon.job_watch import JobWatch
 from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
 from agent.daemon.responder import Responder
@@ -34,18 +36,26 @@ from agent.rules.respond import second_look
 from agent.rules.respond.second_look import SecondLook
 from agent.rules.verify import open_findings
 from agent.rules.verify.assess import assess
+from agent.rules.verify.health import knows_every_gpu
 from agent.rules.verify.standings import standings
 
 _IDLE_POLL = 60.0
 _IDLE_POLL_IN_A_CLUSTER = 10.0  # the swarm should hear of a lost GPU before it books it
 _FIRST_READING_WAIT = 2.0
 _BRIEF_WAIT = 0.01
+_LISTEN_AGAIN_AFTER = 5.0
 # Their connections and locks are set up once.
 _NEED_RESTART = ("docker", "nvml", "paths")
 
 
 class Daemon:
-    def __init__(self, load_config: Callable[[], Config], config: Config, connect: Connect) -> None:
+    def __init__(
+        self,
+        load_config: Callable[[], Config],
+        config: Config,
+        connect: Connect,
+        remember: Callable[[Config], None] = lambda _: None,
+    ) -> None:
         self.inbox = Inbox()
         self.assessment: Assessment | None = None
         self.activity = Activity()
@@ -54,10 +64,13 @@ class Daemon:
         self._load_config = load_config
         self._config = config
         self._connect = connect
+        self._remember = remember  # a config that has been put to use
         self._open: dict[str, open_findings.OpenFinding] = {}
         self._configured = contextlib.ExitStack()  # what a reload tears down and sets up again
         self._listener = contextlib.ExitStack()
         self._listening_on: str | None = None
+        self._listen_again_at = 0.0
+        self._listen_trouble = Once("metrics_failed")
         self._routes = Routes()
 
         wake = functools.partial(self.inbox.post, Wake.LOOK)
@@ -76,12 +89,15 @@ class Daemon:
         self._notifier = Notifier(observer.stores, metrics.deliveries)
         self._failures = FailureLog(metrics.failed_starts, self._emit)
         self._upkeep = Upkeep(observer, load_config)
+        self._inquirer = Inquirer(config, wake)
+        self._jobs = JobWatch(wake)
         self._second_look = SecondLook()
         self.look = FreshLook(machine, observer, self._nvml, load_config, wake)
 
     def run(self) -> None:
         with (
             self._books.open(),
+            self._inquirer.running(),
             contextlib.closing(self._notifier),
             self._listener,
             self._configured,
@@ -139,6 +155,8 @@ class Daemon:
         self._notifier.configure(config.alerts)
         self._books.configure(config)
         self.assessment = self._of_snapshot = None
+        with Once("state_failed"):
+            self._remember(config)
 
     def _listen(self, address: str | None) -> None:
         """A reload that keeps the address interrupts no scrape."""
@@ -147,7 +165,8 @@ class Daemon:
         self._listener.close()
         self._listening_on = None
         if address is not None:
-            with Once("metrics_failed"):  # watching the node matters more than being watched
+            self._listen_again_at = time.monotonic() + _LISTEN_AGAIN_AFTER
+            with self._listen_trouble:  # watching the node matters more than being watched
                 self._listener.enter_context(serving(self._metrics, address, self._routes))
                 self._listening_on = address
 
@@ -178,6 +197,8 @@ class Daemon:
         before, assessment = self.assessment, self._judge(answered)
         may_have_changed = assessment is not before or Wake.RESYNC in reasons
         self._upkeep.turn(assessment, self._advertiser, may_have_changed)
+        self._inquirer.follow(assessment, self._config)
+        self._jobs.consider(assessment.snapshot, self._config)
         self._respond(assessment, Wake.TICK in reasons)
         self.look.conclude(assessment, self.activity)
         self._nvml.open_or_close(assessment, self._observer.reading)
@@ -186,6 +207,7 @@ class Daemon:
     def _observe(self, reasons: set[Reason]) -> bool:
         """Whether NVML has answered."""
         observer = self._observer
+        observer.config_problem = self._config_problem()
         if changed := [reason for reason in reasons if isinstance(reason, str)]:
             observer.containers.update(changed)
         # A warm NVML answers within the wait, which saves judging the node twice a tick.
@@ -203,12 +225,20 @@ class Daemon:
         self.look.observe(answered)
         return answered
 
+    def _config_problem(self) -> str:
+        try:
+            self._load_config()
+        except ConfigError as error:
+            return " ".join(error.cause.splitlines())
+        return ""
+
     def _judge(self, answered: bool) -> Assessment:
         snapshot = self._observer.snapshot()
         if self._of_snapshot is None or self._of_snapshot.snapshot != snapshot:
             self._of_snapshot = assess(snapshot, self._config)
         load = self._observer.reading.load if answered else None
-        assessment = self._books.turn(self._of_snapshot, load, self._periods[self._nvml.pace])
+        pace = self._periods[self._nvml.pace]
+        assessment = self._books.turn(self._of_snapshot, load, pace, self._jobs.findings)
         self.activity = self._metrics.activity = self._books.meter.activity
         if assessment is not self.assessment:
             self._take_in(assessment)
@@ -253,7 +283,9 @@ class Daemon:
         replaced = tuple(self._replaced.get() for _ in range(self._replaced.qsize()))
         self._notifier.update(assessment, replaced)
         self._routes.publish(assessment, self.activity)
+        if time.monotonic() >= self._listen_again_at:
+            self._listen(self._config.metrics.listen)
         self._metrics.setup_faults = tuple(self._upkeep.checkup.faults)
         blind = any(finding.code == "evidence-missing" for finding in assessment.findings)
-        if assessment.snapshot.gpus_complete and not blind:
+        if knows_every_gpu(assessment.snapshot) and not blind:
             self._metrics.last_good_sweep = time.time()

@@ -34,6 +34,9 @@ class Notifier:
         self._posted_at = -math.inf
         self._saved = AlertState()
         self._state_trouble = Once("alert_state_failed")
+        with self._state_trouble:  # they name other people's jobs
+            stores.alerts.correct_mode()
+            stores.outbox.correct_mode()
 
     def configure(self, settings: Alerts) -> None:
         self._outbox.configure(settings.webhooks)

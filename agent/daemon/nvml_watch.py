@@ -52,7 +52,8 @@ class NvmlWatch:
         was_in_use = self._in_use
         if assessment is not self._judged:
             self._judged = assessment
-            self._in_use = not wsl and any(map(_may_compute, assessment.workloads))
+            is_awaited = bool(assessment.snapshot.waiting)
+            self._in_use = not wsl and (is_awaited or any(map(_may_compute, assessment.workloads)))
         if assessment.snapshot.pause is not None:
             self._nvml.close()
             if not self._nvml.is_open:

@@ -74,7 +74,8 @@ class Responder:
                 else:
                     self._emit(RestartDecided("restart_deferred", decision))
         self._logged = {decision.finding.container: decision.rule for decision in decisions}
-        return next((decision for decision in decisions if decision.step == "replace"), None)
+        due = next((decision for decision in decisions if decision.step == "replace"), None)
+        return due if due and _was_asked_about(due, assessment) else None
 
     def act(self, decision: Decision, assessment: Assessment) -> None:
         workload = assessment.workload(decision.finding.container)
@@ -111,3 +112,10 @@ class Responder:
             self._tally["replaced"] += 1
             self._emit(RestartDecided("task_replaced", decision))
         self._wake()
+
+
+def _was_asked_about(decision: Decision, assessment: Assessment) -> bool:
+    """A manager gets the chance to say that Swarm would not replace the task."""
+    workload = assessment.workload(decision.finding.container)
+    task_id = workload.container.task_id if workload else ""
+    return not task_id or task_id in assessment.snapshot.fates

@@ -14,6 +14,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple, cast, get_args
 from urllib.parse import parse_qsl
 
+from agent.actions import fates
 from agent.config import Config
 from agent.errors import AgentError
 from agent.host.books import read
@@ -33,7 +34,13 @@ Document = dict[str, Any]
 Query = Mapping[str, str]
 
 MAX_QUERIES = 2  # of the books, at once
-_PARAMETERS = {"/status": (), "/usage": ("since", "by"), "/history": ("since", "at", "gpu")}
+MAX_INQUIRIES = 4  # about tasks, at once
+_PARAMETERS = {
+    "/status": (),
+    "/usage": ("since", "by"),
+    "/history": ("since", "at", "gpu"),
+    fates.PATH: fates.PARAMETERS,
+}
 _DAY = 86400.0
 
 
@@ -55,6 +62,7 @@ class Routes:
         self._look: _Look | None = None
         self._token_log = Once("token_refused")
         self._seats = threading.BoundedSemaphore(MAX_QUERIES)
+        self._inquiry_seats = threading.BoundedSemaphore(MAX_INQUIRIES)
 
     def configure(self, config: Config) -> None:
         self._config = config
@@ -107,19 +115,24 @@ class Routes:
             raise _HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "The agent is starting.")
         if path == "/status":
             return _status(look, self._config)
-        document = self._from_books(_usage if path == "/usage" else _history, query)
+        if path == fates.PATH:
+            document = self._slowly(_tasks, query, self._inquiry_seats)
+        else:
+            document = self._slowly(_usage if path == "/usage" else _history, query, self._seats)
         return document | {"node": look.assessment.snapshot.node}
 
-    def _from_books(self, ask: Callable[[Query, Config], Document], query: Query) -> Document:
+    def _slowly(
+        self, ask: Callable[[Query, Config], Document], query: Query, seats: threading.Semaphore
+    ) -> Document:
         """A query can take seconds. One that waited for a seat would keep a thread from scrapes."""
-        if not self._seats.acquire(blocking=False):
+        if not seats.acquire(blocking=False):
             raise _HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "Other queries are under way.")
         try:
             return ask(query, self._config)
         except AgentError as error:
             raise _HttpError(HTTPStatus.INTERNAL_SERVER_ERROR, str(error)) from None
         finally:
-            self._seats.release()
+            seats.release()
 
 
 def _status(look: _Look, config: Config) -> Document:
@@ -133,6 +146,13 @@ def _status(look: _Look, config: Config) -> Document:
         "gate": gate_is_on(snapshot),
         "by_topology": gate_is_on(snapshot) and config.gate.placement == "topology",
     }
+
+
+def _tasks(query: Query, config: Config) -> Document:
+    try:
+        return fates.answer(query, config)
+    except ValueError as error:
+        raise _HttpError(HTTPStatus.BAD_REQUEST, str(error)) from None
 
 
 def _usage(query: Query, config: Config) -> Document:

@@ -15,7 +15,7 @@ from waitress.server import create_server
 from waitress.task import WSGITask
 
 from agent.config import split_address
-from agent.daemon.routes import MAX_QUERIES, Routes
+from agent.daemon.routes import MAX_INQUIRIES, MAX_QUERIES, Routes
 from agent.errors import AgentError
 from agent.report.log import log
 from agent.report.metrics import Metrics
@@ -26,7 +26,7 @@ Application = Callable[[dict[str, Any], Any], Iterable[bytes]]  # WSGI
 _MAX_WAITING = 64
 _MAX_SECONDS = 10.0
 _SETTINGS: dict[str, Any] = {
-    "threads": 2 + MAX_QUERIES,
+    "threads": 2 + MAX_QUERIES + MAX_INQUIRIES,
     "connection_limit": 2 * _MAX_WAITING,
     "backlog": 2048,
     "max_request_header_size": 16 * 2**10,
@@ -59,7 +59,9 @@ def _bind(listen: str) -> socket.socket:
     except (OSError, ValueError) as error:
         why = error.strerror if isinstance(error, OSError) else "it is not a valid address"
         cause = f"Cannot serve metrics on {listen}: {why}."
-        raise AgentError(cause, "Change metrics.listen, then reload the agent.") from None
+        raise AgentError(
+            cause, "Change metrics.listen and reload, or free it: the agent keeps trying."
+        ) from None
 
 
 def _reporting(application: Application) -> Application:

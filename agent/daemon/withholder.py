@@ -39,7 +39,7 @@ class Withholder:
         """Starts a round, if one is due and there is work for it."""
         snapshot, cluster = assessment.snapshot, config.cluster
         is_busy = self._thread is not None and self._thread.is_alive()
-        if is_busy or snapshot.engine is None or snapshot.pause is not None:
+        if is_busy or snapshot.engine is None:
             return
         is_news = self._weigh_image(assessment, config)
         rest = min(config.verify.resync, _LONGEST_REST)
@@ -48,9 +48,10 @@ class Withholder:
         jobs = []
         if self._wanted_image or (self._wanted_image is False and self._may_have_image):
             jobs.append(self._keep_image)
-        if snapshot.engine.manager and cluster.withhold:
+        may_act = snapshot.engine.manager and snapshot.pause is None
+        if may_act and cluster.withhold:
             jobs.append(self._withhold)
-        elif snapshot.engine.manager and self._may_have_placeholders:
+        elif may_act and self._may_have_placeholders:
             jobs.append(self._clear_leftovers)
 
         def run_round() -> None:

@@ -25,8 +25,8 @@ from agent.rules.advertise import gate, offer
 _MODEL, _GIB = "NVIDIA H100 80GB HBM3", 2**30
 _JOB_MEMORY, _JOB_UTILIZATION = 36 * _GIB, 97
 GPUS = (
-    Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, _MODEL, 80 * _GIB),
-    Gpu("GPU-a81d64e0-25cf-4b97-8c02-e7b3946d5a18", 1, 1, _MODEL, 80 * _GIB),
+    Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, _MODEL, 80 * _GIB, "0000:18:00.0"),
+    Gpu("GPU-a81d64e0-25cf-4b97-8c02-e7b3946d5a18", 1, 1, _MODEL, 80 * _GIB, "0000:2a:00.0"),
 )
 _VARIABLE = variable_for(DEFAULT_KIND)
 
@@ -131,7 +131,7 @@ class SimulatedNode:
     def inspect(self, container_ids: Sequence[str]) -> dict[str, Container]:
         return {key: c for key, c in self._containers.items() if key in container_ids}
 
-    def failed_starts(self, kind: str) -> list[FailedStart]:
+    def failed_starts(self, variables: Sequence[str]) -> list[FailedStart]:
         return list(self.failures)
 
     def events(self) -> Iterator[str]:

@@ -46,7 +46,7 @@ def show_swarm() -> None:
     show(cluster_blocks(cluster_document(seen), WIDTH))
     click.echo(f"\n$ swarm-gpu-agent cluster why {_WAITING.name}")
     with contextlib.redirect_stdout(io.StringIO()) as told:  # it leaves folding to the terminal
-        print_why(why_document(_WAITING, swarm, seen.waiting[0].explanation))
+        print_why(why_document(_WAITING, swarm, seen.waiting[0].explanation, seen.waiting[0].tasks))
     for line in told.getvalue().splitlines():
         click.echo(textwrap.fill(line, WIDTH, break_on_hyphens=False))
 

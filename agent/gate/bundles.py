@@ -1,29 +1,48 @@
 """Who holds what: one claim file in each container's bundle, which ends when the bundle does."""
 
+import contextlib
 import fcntl
 import json
 import os
+import signal
 import time
+from collections.abc import Iterator
+from typing import NoReturn
 
 from agent.allocation.allocate import as_swarm_said
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.allocation.formats import CLAIM_FILE, Claim, load_claim
-from agent.allocation.request import parse_reservation
+from agent.allocation.request import RefusedError, parse_reservation
+from agent.gate.records import Records
 from agent.gate.spec import environment, is_trial
 
 _REREADS = 20
+_LOCK_TIMEOUT = 60
 
 
-def lock(bundles: str) -> None:
-    """Held until this process ends, however it ends."""
-    fcntl.flock(os.open(bundles, os.O_RDONLY), fcntl.LOCK_EX)
+@contextlib.contextmanager
+def locked(bundles: str) -> Iterator[None]:
+    """Keeps other gates from claiming. Only root can open the folder, and so hold its lock."""
+    folder = os.open(bundles, os.O_RDONLY)
+    try:
+        signal.signal(signal.SIGALRM, _give_up)
+        signal.alarm(_LOCK_TIMEOUT)
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        signal.alarm(0)
+        os.close(folder)
 
 
-def holders(own_bundle: str, gate: str, variable: str) -> dict[str, Claim]:
+def _give_up(*_: object) -> NoReturn:
+    raise RefusedError(f"another container's create has held the GPU lock for {_LOCK_TIMEOUT}s")
+
+
+def holders(own_bundle: str, gate: str, variable: str, records: Records) -> dict[str, Claim]:
     bundles, own_id = os.path.split(own_bundle)
     # containerd puts a dot before the name of a bundle that it is deleting.
     ids = (name for name in os.listdir(bundles) if name != own_id and not name.startswith("."))
-    claims = {name: _claim_in(f"{bundles}/{name}", gate, variable) for name in sorted(ids)}
+    claims = {key: _claim_in(f"{bundles}/{key}", gate, variable, records) for key in sorted(ids)}
     return {name: claim for name, claim in claims.items() if claim and claim.kind != "trial"}
 
 
@@ -43,14 +62,15 @@ def write(path: str, data: bytes, mode: int) -> None:
     os.replace(f"{path}.new", path)
 
 
-def _claim_in(bundle: str, gate: str, variable: str) -> Claim | None:
+def _claim_in(bundle: str, gate: str, variable: str, records: Records) -> Claim | None:
     data = read(f"{bundle}/{CLAIM_FILE}")
     if data:
         try:
             return load_claim(data)
         except ValueError:  # its spec still names its GPUs
             return _claim_in_spec(bundle, variable)
-    return None if _has_yet_to_choose(bundle, gate) else _claim_in_spec(bundle, variable)
+    claim = None if _has_yet_to_choose(bundle, gate) else _claim_in_spec(bundle, variable)
+    return None if claim and records.is_copy_of_task(os.path.basename(bundle)) else claim
 
 
 def _has_yet_to_choose(bundle: str, gate: str) -> bool:

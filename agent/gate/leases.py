@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from agent.allocation import formats
 from agent.allocation.formats import Claim
@@ -21,8 +21,9 @@ def recall(state_folder: str) -> dict[str, Claim]:
         return {}
 
 
-def remember(state_folder: str, earlier: Mapping[str, Claim], container: str, claim: Claim) -> None:
+def remember(state_folder: str, container: str, claim: Claim) -> None:
     """It takes the place of every other lease of those GPUs. Call it under the lock."""
+    earlier = recall(state_folder)
     if earlier.get(container) == claim:
         return
     others = [

@@ -34,6 +34,27 @@ class Records:
         except _UNREADABLE:
             return Name()
 
+    def task_id(self, container_id: str) -> str:
+        """Returns the id of its Swarm task. Empty unless it is known to be one."""
+        is_managed, label = self._origin(container_id)
+        return label if is_managed else ""
+
+    def is_plain(self, container_id: str) -> bool:
+        """Tells whether it is known not to be a Swarm task."""
+        return self._origin(container_id)[0] is False
+
+    def is_copy_of_task(self, container_id: str) -> bool:
+        """Tells whether it is a plain container with a task's labels, as after `docker commit`."""
+        is_managed, label = self._origin(container_id)
+        return is_managed is False and bool(label)
+
+    def was_signalled(self, container_id: str) -> bool:
+        """Tells whether Docker has sent it a signal, which is most often to stop it."""
+        try:
+            return bool(self._read(container_id, "config.v2.json")["HasBeenManuallyStopped"])
+        except _UNREADABLE:
+            return False
+
     def restarts_by_itself(self, container_id: str) -> bool:
         """Whether it has run before, and has a restart policy."""
         try:
@@ -55,6 +76,15 @@ class Records:
             return bool(policy) if state["Running"] else policy in ("always", "unless-stopped")
         except _UNREADABLE:
             return False
+
+    def _origin(self, container_id: str) -> tuple[bool | None, str]:
+        """Whether Swarm manages it, or None if that is not known; and its label of a task's id."""
+        try:
+            record = self._read(container_id, "config.v2.json")
+            labels = record["Config"]["Labels"] or {}
+            return bool(record["Managed"]), labels.get(f"{_SWARM}task.id", "")
+        except _UNREADABLE:
+            return None, ""
 
     def _policy(self, container_id: str) -> str:
         """Empty if it has none."""

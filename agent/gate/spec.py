@@ -43,11 +43,8 @@ def grant(
     value = ",".join(devices) or "void"
     # The toolkit joins Swarm's variables, and takes a repeated UUID for none. So several must go.
     settings = (*variables, _VISIBLE) if len(variables) == 1 else (_VISIBLE,)
-    process, replaced = spec["process"], (*variables, _VISIBLE)
-    process["env"] = [
-        *(entry for entry in process.get("env") or () if entry.partition("=")[0] not in replaced),
-        *(f"{name}={value}" for name in settings),
-    ]
+    unset(spec, (*variables, _VISIBLE))
+    spec["process"]["env"] += [f"{name}={value}" for name in settings]
     # To the toolkit, these two outrank the variables.
     if annotations := spec.get("annotations"):
         spec["annotations"] = dict(
@@ -57,6 +54,12 @@ def grant(
         spec["mounts"] = [mount for mount in mounts if not _is_request_mount(mount)]
     if kept is not None:
         _remove_other_nodes(spec.get("linux", {}), kept)
+
+
+def unset(spec: Spec, names: Collection[str]) -> None:
+    """Takes these variables out of its environment."""
+    entries = spec["process"].get("env") or ()
+    spec["process"]["env"] = [entry for entry in entries if entry.partition("=")[0] not in names]
 
 
 def _remove_other_nodes(linux: dict[str, Any], kept: Collection[Node]) -> None:

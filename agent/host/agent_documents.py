@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from agent.allocation.formats import Fate
 from agent.model.judged import Severity, Verdict
 from agent.model.standing import State
 
@@ -48,6 +49,7 @@ class Gpu(_Shape):
     memory_used_bytes: Count | None
     utilization: Figure | None
     link_scores: dict[str, Count]
+    mig: dict[str, str | int] = {}
 
 
 class Container(_Shape):
@@ -77,6 +79,19 @@ class Finding(_Shape):
     key: str
 
 
+class Cordon(_Shape):
+    gpu: str
+
+
+class WaitingTask(_Shape):
+    task_id: str
+    reason: str
+
+
+class Tasks(Document):
+    tasks: dict[str, Fate]
+
+
 class Status(Document):
     verdict: Verdict
     age_seconds: Figure
@@ -88,6 +103,9 @@ class Status(Document):
     gate: bool
     by_topology: bool
     replicas: Annotated[int, Field(ge=1)] = 1
+    cordons: Annotated[list[Cordon], Field(max_length=_MAX_GPUS)] = []
+    waiting: list[WaitingTask] = []
+    outages_known: bool | None = None
 
     @model_validator(mode="after")
     def _gpus_differ(self) -> "Status":

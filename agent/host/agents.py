@@ -8,14 +8,17 @@ from http import HTTPStatus
 from typing import Literal
 from urllib.parse import urlencode
 
+from agent.allocation.formats import Fate
 from agent.config import Config
 from agent.durations import format_duration, parse_timestamp
+from agent.errors import NoAnswerError
 from agent.host import agent_documents as shapes
 from agent.host.many_gets import Failure, Reply, get_all
 from agent.host.token_file import TokenDeniedError, read_token
 from agent.model.cluster import AgentAnswer, AgentGpu, GpuHolder, SwarmNode
 
 STATUS_PATIENCE = 2.0
+FATES_PATIENCE = 4.0
 BOOKS_PATIENCE = 15.0
 # Beyond its interval. A turn of the loop may wait for Docker several times.
 _STALLED_AFTER = 15.0
@@ -44,6 +47,15 @@ def ask_books(
     shape = shapes.Usage if route == "usage" else shapes.History
     checked = _ask(nodes, config, f"/{route}?{urlencode(query)}", shape, BOOKS_PATIENCE)
     return {node_id: answer for node_id, (answer, _) in checked.items()}
+
+
+def ask_fates(manager: SwarmNode, config: Config, target: str) -> dict[str, Fate]:
+    """Puts a worker's question to one manager's agent. Raises NoAnswerError, or ConfigError."""
+    answer, document = _ask([manager], config, target, shapes.Tasks, FATES_PATIENCE)[manager.id]
+    if not isinstance(document, shapes.Tasks):
+        lead = "" if manager.address in answer.problem else f"Manager {manager.address}: "
+        raise NoAnswerError(f"{lead}{answer.problem}", "Check the agent on that manager.")
+    return document.tasks
 
 
 def _ask(
@@ -105,7 +117,8 @@ def _check(
         checked = shape.model_validate(document)
     except (ValueError, RecursionError):
         return AgentAnswer("unreachable", f"{where} sent no document that can be read."), None
-    if checked.node.lower() != node.hostname.lower():
+    # A worker knows no manager's name.
+    if node.hostname and checked.node.lower() != node.hostname.lower():
         problem = f"{where} is the agent of another node, {checked.node[:_MAX_NAME]}."
         return AgentAnswer("unreachable", problem), None
     return AgentAnswer("ok", document=document), checked
@@ -127,6 +140,7 @@ def _with_gpus(answer: AgentAnswer, status: shapes.Status) -> AgentAnswer:
             tuple(gpu.link_scores.get(peer.uuid, 0) for peer in status.gpus) for gpu in status.gpus
         ),
         by_topology=status.by_topology,
+        waiting={task.task_id: task.reason for task in status.waiting},
     )
 
 

@@ -92,19 +92,19 @@ class DockerClient:
                 for details in live
             }
 
-    def failed_starts(self, kind: str) -> list[FailedStart]:
-        """Among the newest containers that are not running. `kind` is the node's for GPUs."""
+    def failed_starts(self, variables: Sequence[str]) -> list[FailedStart]:
+        """Among the newest containers that are not running. `variables` are Swarm's for GPUs."""
         with self._api() as api:
             rows = api.containers(
                 all=True, limit=_NEWEST, filters={"status": ["created", "exited"]}
             )
             self._attempts = {
-                row["Id"]: self._attempt(row["Id"], row["State"], kind) for row in rows
+                row["Id"]: self._attempt(row["Id"], row["State"], variables) for row in rows
             }
         attempts = (attempt for _, attempt in self._attempts.values() if attempt is not None)
         return list(docker_failures.failures(attempts))
 
-    def _attempt(self, container_id: str, status: str, kind: str) -> _StampedAttempt:
+    def _attempt(self, container_id: str, status: str, variables: Sequence[str]) -> _StampedAttempt:
         record = self._records / container_id
         stamp, known = files.stamp(record / RECORD), self._attempts.get(container_id)
         if known is not None and known[0] == stamp:
@@ -113,7 +113,7 @@ class DockerClient:
         if details is None or _is_trial(details):
             return stamp, None
         container = _container(details, is_task=details["Managed"])
-        return stamp, docker_failures.attempt(details, container, record, kind)
+        return stamp, docker_failures.attempt(details, container, record, variables)
 
     def events(self) -> Iterator[str]:
         """Subscribes at once, then yields the id of each container that changes."""
@@ -230,7 +230,9 @@ def _container(details: dict[str, Any], is_task: bool) -> Container:
     labels = details["Config"]["Labels"] or {}
     swarm = labels if is_task else {}
     task_id = swarm.get(_TASK_ID, "")
-    variables = (entry.partition("=") for entry in details["Config"]["Env"] or ())
+    # `docker commit` copies a task's labels and variables, but not its reservation.
+    is_copy = not is_task and _TASK_ID in labels
+    variables = (entry.partition("=") for entry in details["Config"]["Env"] or () if not is_copy)
     return Container(
         id=details["Id"],
         name=details["Name"].lstrip("/"),
@@ -240,6 +242,7 @@ def _container(details: dict[str, Any], is_task: bool) -> Container:
         state=details["State"]["Status"],
         service=swarm.get("com.docker.swarm.service.name", ""),
         task=swarm.get("com.docker.swarm.task.name", "").removesuffix(f".{task_id}"),
+        task_id=task_id,
         runtime=details["HostConfig"].get("Runtime", ""),
         privileged=details["HostConfig"]["Privileged"],
         labels=labels,

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -41,13 +41,15 @@ def read_record(record: Path, status: str) -> dict[str, Any] | None:
     return details | {"Id": details["ID"]}
 
 
-def attempt(details: dict[str, Any], container: Container, record: Path, kind: str) -> Attempt:
-    """`record` is dockerd's folder for the container, and `kind` the node's for GPUs."""
+def attempt(
+    details: dict[str, Any], container: Container, record: Path, variables: Sequence[str]
+) -> Attempt:
+    """`record` is dockerd's folder for the container, and `variables` are Swarm's for GPUs."""
     state = details["State"]
     is_waiting = state["Status"] == "created" and not state["Error"]
     environment = dict(entry.partition("=")[::2] for entry in details["Config"]["Env"] or ())
     # The gate refuses only those that ask for a GPU, and knows of counts of every kind.
-    asks = f"{RUNTIME_NAME}: " in state["Error"] or _asks_for_gpu(details, environment, kind)
+    asks = f"{RUNTIME_NAME}: " in state["Error"] or _asks_for_gpu(details, environment, variables)
     if not (asks and _FROM_THE_RUNTIME.search(state["Error"])):
         return Attempt(container.title, is_waiting, None)
     failure = FailedStart(
@@ -72,10 +74,12 @@ def failures(newest_first: Iterable[Attempt]) -> Iterator[FailedStart]:
             waiting.discard(each.title)
 
 
-def _asks_for_gpu(details: dict[str, Any], environment: dict[str, str], kind: str) -> bool:
+def _asks_for_gpu(
+    details: dict[str, Any], environment: dict[str, str], variables: Sequence[str]
+) -> bool:
     host = details["HostConfig"]
     return bool(
-        assignment.gpu_variables(environment, assignment.variable_for(kind))
+        any(assignment.gpu_variables(environment, variable) for variable in variables)
         or environment.get(LEASE)
         or environment.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
         or host.get("DeviceRequests")

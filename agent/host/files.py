@@ -1,10 +1,12 @@
 """Atomic writes and bounded locks."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import signal
 import stat
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,6 +17,9 @@ from agent.host import keepers
 from agent.model.keeper import how_to_edit
 
 Stamp = tuple[int, int, int] | None
+
+_LOCK = ".swarm-gpu-agent.lock"
+_RESERVE, _RESERVE_BYTES = ".reserve", 256 * 2**10
 
 
 def stamp(path: Path) -> Stamp:
@@ -34,7 +39,24 @@ def write_atomically(
     last_check: Callable[[], None] = lambda: None,
 ) -> None:
     """Replaces the file whole or not at all. `like` lends its mode, owner, ACL and label."""
-    # A fixed name, so that crashes leave one stray file at most. Writers hold the folder's lock.
+    reserve = path.with_name(_RESERVE)
+    try:
+        try:
+            _replace(path, data, mode, like, last_check)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not reserve.exists():
+                raise
+            os.truncate(reserve, 0)
+            _replace(path, data, mode, like, last_check)
+            keep_room(path.parent)
+    except OSError as error:
+        raise write_error(path, error) from None
+
+
+def _replace(
+    path: Path, data: bytes, mode: int, like: Path | None, last_check: Callable[[], None]
+) -> None:
+    # A fixed name, so that crashes leave one stray file at most. Writers hold a lock.
     draft = path.with_name(f".{path.name}.new")
     try:
         draft.unlink(missing_ok=True)
@@ -50,11 +72,15 @@ def write_atomically(
         draft.replace(path)
         with _opened(path.parent) as folder:
             os.fsync(folder)
-    except OSError as error:
-        raise write_error(path, error) from None
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def keep_room(folder: Path) -> None:
+    """Sets room aside, as much as there is, for writes to this folder once its disk is full."""
+    with contextlib.suppress(OSError), (folder / _RESERVE).open("ab", buffering=0) as file:
+        file.write(bytes(max(0, _RESERVE_BYTES - file.tell())))
 
 
 def backup_path(path: Path) -> Path:
@@ -104,16 +130,28 @@ def write_error(path: Path, error: OSError) -> AgentError:
 
 @contextlib.contextmanager
 def locked(folder: Path, timeout: float = 10.0) -> Iterator[None]:
-    """Locks the folder itself, which outlasts renames within it and leaves no lock file."""
-    with contextlib.ExitStack() as stack:
+    """Keeps the agent's other processes and threads from writing in this folder.
+
+    Anyone who can open a file can hold its lock, so it is a private one, and gone afterwards.
+    """
+    path, deadline = folder / _LOCK, time.monotonic() + timeout
+    while True:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            descriptor = stack.enter_context(_opened(folder))
+            lock = open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600))  # noqa: SIM115
         except OSError as error:
             raise write_error(folder, error) from None
-        if not acquire(descriptor, fcntl.LOCK_EX, timeout):
-            raise AgentError(f"Another process holds the lock on {folder}.", "Try again shortly.")
-        yield
+        with lock:
+            if not acquire(lock.fileno(), fcntl.LOCK_EX, deadline - time.monotonic()):
+                cause = f"Another process holds the lock on {folder}."
+                raise AgentError(cause, "Try again shortly.")
+            if os.fstat(lock.fileno()).st_nlink:  # or its last holder has removed this file
+                try:
+                    yield
+                finally:
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+                return
 
 
 def acquire(descriptor: int, operation: int, timeout: float) -> bool:

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agent.allocation import assignment, formats
+from agent.allocation.allocate import NO_INVENTORY
 from agent.errors import AgentError
-from agent.gate import REFUSED
+from agent.gate import REFUSED, admission
 from agent.host import bundles, commands, files
 from agent.host.installation import PACKAGE
 from agent.model.seen import Container
@@ -28,10 +29,6 @@ _HAS_NODES = ('"major": ?195', '"/dev/dxg"')  # as any privileged container does
 _BROKEN = (
     "the agent's Python failed, so no GPU can be given. "
     "Reinstall swarm-gpu-agent, then run `swarm-gpu-agent sync`"
-)
-_NO_INVENTORY = (
-    "the task has a count of GPUs, and there is no inventory to pick them from. "
-    "Run `swarm-gpu-agent sync`"
 )
 _RETIRED = (
     "the task has a count of GPUs, and the gate that would pick them was uninstalled. "
@@ -71,7 +68,7 @@ def render_stub(stub: Stub) -> str:
         "SETTINGS": [stub.inventory, "deny" if stub.deny else "allow"],
         "REFUSED": [str(REFUSED)],
         "BROKEN": [_log_line(_BROKEN)],
-        "COUNT_UNSETTLED": [_log_line(_NO_INVENTORY)],
+        "COUNT_UNSETTLED": [_log_line(NO_INVENTORY)],
     }
     return _script("stub.sh", [found, *arguments], stub.counted, fields)
 
@@ -111,11 +108,7 @@ def _log_line(message: str) -> str:
 
 def counted_by_stub(path: Path) -> tuple[str, ...]:
     """The variables that the installed stub takes for counts. Unlike the inventory, it lasts."""
-    try:
-        line = re.search(r"^counted=(.*)", path.read_text(), re.MULTILINE)
-    except (OSError, ValueError):
-        return ()
-    return tuple(line[1].strip("'").split()) if line else ()
+    return admission.counted_by_stub(str(path))
 
 
 def has_stub(stub: Stub) -> bool:
@@ -172,6 +165,11 @@ def read_refusals(run_folder: Path) -> list[formats.Refusal]:
     return refusals
 
 
+def write_fates(run_folder: Path, fates: formats.Fates) -> None:
+    """Hands a manager's answer to the gates that wait."""
+    write(run_folder / formats.FATES_FILE, formats.dump_fates(fates))
+
+
 def update_inventory(
     run_folder: Path, change: Callable[[formats.Inventory | None], formats.Inventory | None]
 ) -> None:
@@ -182,6 +180,7 @@ def update_inventory(
         if fresh is not None and fresh != published:
             data = formats.dump_inventory(fresh)
             files.write_atomically(run_folder / formats.INVENTORY_FILE, data)
+            files.keep_room(run_folder)
 
 
 def read_claim(container: Container) -> formats.Claim | None:

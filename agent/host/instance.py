@@ -36,7 +36,15 @@ def sole_daemon(run_folder: Path) -> Iterator[None]:
             os.pwrite(lock.fileno(), f"{os.getpid():<10}\n".encode(), 0)
         except OSError:
             lock.truncate(0)
+        files.keep_room(run_folder)
         yield
+
+
+def daemon_runs(run_folder: Path) -> bool:
+    """Tells whether a daemon has this run folder. False for a user who cannot find out."""
+    with contextlib.suppress(OSError), (run_folder / "daemon.lock").open() as lock:
+        return not files.acquire(lock.fileno(), fcntl.LOCK_SH, timeout=0)
+    return False
 
 
 def nudge_daemon(run_folder: Path, how: signal.Signals = NUDGE) -> None:

@@ -1,6 +1,8 @@
 """Every file in which the agent keeps state. docs/architecture.md lists them."""
 
-from agent.allocation.formats import CORDONS_FILE
+from pathlib import Path
+
+from agent.allocation.formats import CORDONS_FILE, SPARE_PREFIX
 from agent.config import Paths
 from agent.host.store import Store
 from agent.model.alerts import AlertState, Unsent
@@ -10,12 +12,26 @@ from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause, Wri
 
 class Stores:
     def __init__(self, paths: Paths) -> None:
+        def spare(name: str) -> Path:
+            return paths.run / f"{SPARE_PREFIX}{name}"
+
         self.written = Store(paths.state / "advertise.json", Written())
-        self.pause = Store(paths.state / "pause.json", Pause())
+        self.pause = Store(paths.state / "pause.json", Pause(), spare=spare("pause.json"))
         self.ledger = Store(paths.state / "restarts.json", Ledger())
-        self.alerts = Store(paths.state / "alerts.json", AlertState())
-        self.outbox = Store(paths.state / "outbox.json", Unsent())
+        self.alerts = Store(paths.state / "alerts.json", AlertState(), private=True)
+        self.outbox = Store(paths.state / "outbox.json", Unsent(), private=True)
         self.xids = Store(paths.state / "xids.json", KeptXids())
         self.cards = Store(paths.state / "cards.json", KnownCards())
-        self.cordons = Store(paths.state / CORDONS_FILE, Cordons())
+        self.cordons = Store(paths.state / CORDONS_FILE, Cordons(), spare=spare(CORDONS_FILE))
         self.seen_gpus = Store(paths.run / "gpus.json", SeenGpus())
+
+    def unsaved(self) -> tuple[str, ...]:
+        """Lists the files whose records are only in the run folder, which a reboot empties."""
+        return tuple(str(store.path) for store in (self.cordons, self.pause) if store.is_unsaved)
+
+    def save_unsaved(self) -> None:
+        """Moves those records back to the state folder, if it has room again."""
+        if self.cordons.is_unsaved:
+            self.cordons.update(lambda same: same)
+        if self.pause.is_unsaved:
+            self.pause.update(lambda same: same)

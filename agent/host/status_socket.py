@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from agent.allocation.formats import STATUS_LINK
 from agent.durations import format_duration
 from agent.errors import AgentError
 from agent.host.config_source import DEFAULT_PATH
@@ -68,6 +69,19 @@ def listening(path: Path) -> Iterator[socket.socket]:
             yield listener
         finally:
             path.unlink(missing_ok=True)
+
+
+def link_for_gate(path: Path, run_folder: Path) -> None:
+    """Shows the gate, which reads no config, where the socket is."""
+    link = run_folder / STATUS_LINK
+    try:
+        link.unlink(missing_ok=True)
+        link.symlink_to(path)
+    except OSError as error:
+        raise AgentError(
+            f"Cannot make {link}: {error.strerror}.",
+            "Until the agent is restarted, the gate goes by an inventory that may be a minute old.",
+        ) from None
 
 
 class Question:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import docker
 import requests
@@ -14,7 +14,7 @@ from docker.utils import kwargs_from_env
 from agent import config
 from agent.errors import NoAnswerError
 from agent.host import docker_context, docker_socket, docker_ssh, service_spec, swarm_records
-from agent.model.cluster import Swarm
+from agent.model.cluster import Membership, Swarm
 from agent.model.plan import Managers
 
 _LEAST_TIMEOUT = 15.0  # a busy manager takes seconds to list thousands of tasks
@@ -39,6 +39,37 @@ def read_service(api: docker.APIClient, service_id: str) -> Swarm:
     service = service_spec.inspect(api, service_id)
     tasks = api.tasks(filters={"service": service_id})  # type: ignore[no-untyped-call]
     return swarm_records.swarm((), [service], tasks, taken_at=time.time())
+
+
+def read_tasks(api: docker.APIClient, node_id: str, task_ids: Sequence[str]) -> Swarm:
+    """Reads some tasks and their services; where attempts are limited, earlier tasks too."""
+    api.inspect_node(node_id)  # raises on a manager of another swarm, which knows none of them
+    tasks = api.tasks(filters={"id": list(task_ids)})  # type: ignore[no-untyped-call]
+    service_ids = list({task["ServiceID"] for task in tasks})
+    # An empty filter would list them all.
+    services = api.services(filters={"id": service_ids}) if tasks else []  # type: ignore[no-untyped-call]
+    found = swarm_records.swarm((), services, tasks, taken_at=time.time())
+    limited = {
+        t.service_id for t in found.tasks if t.restart.max_attempts and found.service(t.service_id)
+    }
+    if not limited:
+        return found
+    history = api.tasks(filters={"service": list(limited)})  # type: ignore[no-untyped-call]
+    tasks = {task["ID"]: task for task in (*tasks, *history)}.values()
+    return swarm_records.swarm((), services, tasks, taken_at=time.time())
+
+
+def has_jobs(api: docker.APIClient) -> bool:
+    """Tells whether any service in one of Swarm's job modes reserves a generic resource."""
+    modes = {"mode": ["replicated-job", "global-job"]}
+    jobs = swarm_records.swarm((), api.services(filters=modes), (), 0).services  # type: ignore[no-untyped-call]
+    return any(job.needs.resources for job in jobs)
+
+
+def read_membership(settings: config.Docker) -> Membership:
+    """Asks this machine's dockerd, which need not be a manager."""
+    with manager(settings, local=True) as api:
+        return swarm_records.membership(api.info())
 
 
 def count_managers(settings: config.Docker) -> Managers:

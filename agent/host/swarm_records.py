@@ -5,7 +5,18 @@ from typing import Any
 
 from agent.durations import parse_timestamp
 from agent.host.runtime_errors import without_secrets
-from agent.model.cluster import Amount, Mode, Needs, Platform, Service, Swarm, SwarmNode, Task
+from agent.model.cluster import (
+    Amount,
+    Membership,
+    Mode,
+    Needs,
+    Platform,
+    RestartPolicy,
+    Service,
+    Swarm,
+    SwarmNode,
+    Task,
+)
 
 Json = Mapping[str, Any]
 
@@ -29,6 +40,16 @@ def swarm(
         tuple(sorted(records, key=lambda task: (task.created_at, task.id))),
         taken_at,
     )
+
+
+def membership(info: Json) -> Membership:
+    """Reads what `docker info` tells of the swarm."""
+    own = _at(info, "Swarm")
+    managers = tuple(
+        SwarmNode(peer["NodeID"], hostname="", address=host_of(peer["Addr"]))
+        for peer in own.get("RemoteManagers") or ()
+    )
+    return Membership(own.get("NodeID", ""), bool(own.get("ControlAvailable")), managers)
 
 
 def host_of(address: str) -> str:
@@ -87,6 +108,7 @@ def _service(service: Json) -> Service:
         start_first=order == "start-first",
         update_state=update.get("State", ""),
         update_started_at=parse_timestamp(update.get("StartedAt", "")),
+        restart=_restart_policy(_at(spec, "TaskTemplate")),
     )
 
 
@@ -114,7 +136,13 @@ def _task(task: Json, service_spec: Json) -> Task:
         created_at=parse_timestamp(task.get("CreatedAt", "")),
         state_since=parse_timestamp(status.get("Timestamp", "")),
         outdated=_but_placement(spec) != _but_placement(_at(service_spec, "TaskTemplate")),
+        restart=_restart_policy(spec),
     )
+
+
+def _restart_policy(template: Json) -> RestartPolicy:
+    policy = _at(template, "RestartPolicy")
+    return RestartPolicy(policy.get("Condition") or "any", policy.get("MaxAttempts") or 0)
 
 
 def _but_placement(template: Json) -> Json:

@@ -1,12 +1,35 @@
-"""The config as it is on disk now, for a process that lives long."""
+"""The node's config: the file as it is on disk now, and the last one that was good."""
 
+import contextlib
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from agent.allocation.formats import DEFAULT_STATE_FOLDER
 from agent.config import Config
 from agent.config_file import load_config
-from agent.errors import ConfigError
+from agent.errors import AgentError, ConfigError
 from agent.host import files
 from agent.host.config_source import DEFAULT_PATH, find_config, may_exist
+from agent.host.instance import daemon_runs
+from agent.host.state_files import Stores
+from agent.host.store import Store
+
+# Not under paths.state, which only a good config could tell.
+LAST_GOOD_FILE = Path(DEFAULT_STATE_FOLDER, "last-good-config.json")
+
+
+@dataclass(frozen=True)
+class LastGood:
+    """The config that was last put to use. It is stored, so it may only grow."""
+
+    file: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+class ConfigInForce(NamedTuple):
+    config: Config
+    problem: str = ""  # why that is not what the file says
 
 
 class WatchedConfig:
@@ -15,8 +38,35 @@ class WatchedConfig:
     def __init__(self, given: Path | None) -> None:
         self._path = find_config(given)
         self._loaded: tuple[files.Stamp, Config | ConfigError] | None = None
+        # A file that is named only to try it out must not take the place of the node's own.
+        self._is_nodes_own = given is None or self._path == find_config(None)
+        self._store = Store(LAST_GOOD_FILE, LastGood(), private=True)
+        self._last_good: tuple[LastGood, Config] | None = None
 
     def load(self) -> Config:
+        """Returns what the file says. Raises ConfigError if that cannot be used."""
+        config, earlier = self._parse(), self._earlier()
+        if earlier is not None and earlier.paths.state != config.paths.state:
+            _require_cordons_moved(earlier, config)
+        return config
+
+    def in_force(self) -> ConfigInForce:
+        """Returns what the file says, or else the last good config. Raises ConfigError."""
+        try:
+            return ConfigInForce(self._with_daemons_paths(self.load()))
+        except ConfigError as error:
+            if (earlier := self._earlier()) is None:
+                raise
+            return ConfigInForce(earlier, " ".join(error.cause.splitlines()))
+
+    def remember(self, config: Config, *, is_daemon: bool = False) -> None:
+        """Keeps a config that has been put to use. Raises AgentError if it cannot."""
+        if self._is_nodes_own:
+            config = config if is_daemon else self._with_daemons_paths(config)
+            settings = config.model_dump(mode="json", exclude_unset=True)
+            self._store.overwrite(LastGood(str(self._path or DEFAULT_PATH), settings))
+
+    def _parse(self) -> Config:
         """A file may yet appear. Once there is one, it must stay."""
         if self._path is None and may_exist(DEFAULT_PATH):
             self._path, self._loaded = DEFAULT_PATH, None
@@ -30,3 +80,34 @@ class WatchedConfig:
         if isinstance(result, ConfigError):
             raise ConfigError(result.cause, result.fix)
         return result
+
+    def _earlier(self) -> Config | None:
+        """None if there is none, or this user or this release cannot read it."""
+        with contextlib.suppress(AgentError, ValueError):
+            stored = self._store.read()
+            if self._is_nodes_own and stored.file == str(self._path or DEFAULT_PATH):
+                if self._last_good is None or self._last_good[0] != stored:
+                    self._last_good = stored, Config.model_validate(stored.settings)
+                return self._last_good[1]
+        return None
+
+    def _with_daemons_paths(self, config: Config) -> Config:
+        """A daemon keeps its folders until it restarts, and would miss a cordon in any other."""
+        earlier = self._earlier()
+        if earlier is not None and earlier.paths != config.paths and daemon_runs(earlier.paths.run):
+            return config.model_copy(update={"paths": earlier.paths})
+        return config
+
+
+def _require_cordons_moved(earlier: Config, config: Config) -> None:
+    def cordoned(each: Config) -> set[str]:
+        with contextlib.suppress(AgentError):  # `status` tells of a damaged file
+            return {cordon.gpu for cordon in Stores(each.paths).cordons.read().cordons}
+        return set()
+
+    if cordoned(earlier) - cordoned(config):
+        old, new = earlier.paths.state, config.paths.state
+        raise ConfigError(
+            f"paths.state has changed from {old} to {new}, and the cordons there would lapse.",
+            f"Stop the agent, copy the files of {old} into {new}, and start it again.",
+        )

@@ -47,6 +47,12 @@ class Needs:
 
 
 @dataclass(frozen=True)
+class RestartPolicy:
+    condition: str = "any"  # or on-failure, none
+    max_attempts: int = 0  # 0: no limit
+
+
+@dataclass(frozen=True)
 class SwarmNode:
     id: str
     hostname: str
@@ -71,6 +77,15 @@ class SwarmNode:
 
 
 @dataclass(frozen=True)
+class Membership:
+    """What any node knows of its place in a swarm."""
+
+    node_id: str
+    is_manager: bool
+    managers: tuple[SwarmNode, ...]  # with only their ids and addresses
+
+
+@dataclass(frozen=True)
 class Service:
     id: str
     name: str
@@ -86,6 +101,7 @@ class Service:
     start_first: bool = False  # an update starts the new task before it stops the old
     update_state: str = ""  # updating, paused, completed, or rollback_ started, paused, completed
     update_started_at: float = 0.0
+    restart: RestartPolicy = RestartPolicy()
 
     @property
     def stack(self) -> str:
@@ -114,6 +130,7 @@ class Task:
     created_at: float = 0.0
     state_since: float = 0.0
     outdated: bool = False  # the next update of its service, however small, replaces it
+    restart: RestartPolicy = RestartPolicy()
 
     @property
     def holds(self) -> bool:
@@ -202,6 +219,12 @@ class AgentAnswer:
     scores: tuple[tuple[int, ...], ...] = ()
     by_topology: bool | None = None  # the gate is on, and chooses a task's GPUs by their links
     document: Mapping[str, Any] = field(default_factory=dict)  # its whole `status --json`
+    waiting: Mapping[str, str] = field(default_factory=dict)  # by task id, why it is at the gate
+
+    @property
+    def cordoned(self) -> list[str]:
+        """The UUIDs of its cordons, which it knows without NVML."""
+        return [cordon["gpu"] for cordon in self.document.get("cordons", ())]
 
 
 Answers = Mapping[str, AgentAnswer]  # by node id; a node may be missing

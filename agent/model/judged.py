@@ -24,6 +24,9 @@ Code = Literal[
     "breaker-open",
     "idle-reservation",
     "books-failing",
+    "gpu-awaited",
+    "eviction-risk",
+    "config-invalid",
 ]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 

@@ -54,7 +54,7 @@ class NodeFinding(NamedTuple):
 
 @dataclass(frozen=True)
 class Waiting:
-    """A service with tasks that ask for GPUs and have no node yet."""
+    """A service with tasks that ask for GPUs and have no node yet, or wait at its gate."""
 
     service: Service
     tasks: tuple[Task, ...]  # oldest first

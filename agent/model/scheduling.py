@@ -20,6 +20,8 @@ Reason = Literal[
     "stranded",
     "leaked",
     "start-failing",
+    "gpu-awaited",
+    "eviction-risk",
 ]
 
 

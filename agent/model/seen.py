@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agent.allocation.assignment import gpu_variables, variable_for
-from agent.allocation.formats import Claim
+from agent.allocation.formats import Claim, Fate
 from agent.allocation.nodes import DXG, Node, cap
 from agent.model.load import Load
 from agent.model.setup import DockerdSetup, Toolkit
@@ -24,6 +24,7 @@ class Gap:
     fix: str
     container: str = ""  # if it concerns only this one
     gpus: tuple[int, ...] = ()  # the indexes of those that NVML failed on
+    is_unrelated: bool = False  # a state file that bears on neither cordons nor faults
 
     def is_only_about(self, lost: Iterable[int]) -> bool:
         """Whether it comes of nothing but these lost GPUs."""
@@ -141,10 +142,35 @@ class Container:
     claim: Claim | None = None  # None: the gate gave it nothing, if `claim_known`
     claim_known: bool = True
     told_to_stop: bool | None = False  # Docker calls it running all the while that it shuts down
+    task_id: str = ""
 
     @property
     def title(self) -> str:
         return self.task or self.name
+
+
+@dataclass(frozen=True)
+class WaitingTask:
+    """A Swarm task that the gate holds until it can have its GPUs. Docker lists it as created."""
+
+    container: str
+    task_id: str
+    name: str
+    service: str
+    since: float
+    reason: str
+    is_overdue: bool = False
+    manager_problem: str = ""  # why no manager tells whether it is wanted
+
+    @property
+    def outlook(self) -> str:
+        """What it waits for, and whether that may end in a refusal."""
+        if not self.manager_problem:
+            return f"{self.reason}."
+        return (
+            f"{self.reason}. Unless a manager's agent answers, it is refused after gate.wait. "
+            f"{self.manager_problem}"
+        )
 
 
 @dataclass(frozen=True)
@@ -201,12 +227,21 @@ class Snapshot:
     inventory_problem: str = ""  # why the gate cannot read its inventory
     counted: tuple[str, ...] = ()  # the variables that the gate's stub takes for numbers of GPUs
     cordons: tuple[Cordon, ...] = ()
+    waiting: tuple[WaitingTask, ...] = ()  # in the order in which they came
+    fates: dict[str, Fate] = field(default_factory=dict)  # of the tasks asked about, by their ids
+    unsaved: tuple[str, ...] = ()  # state files that could be written only to the run folder
+    config_problem: str = ""  # why the config file is not the one in force
     taken_at: float = field(default=0.0, compare=False)
 
     @property
     def reading(self) -> NvmlReading:
         """As much of NVML's answer as decides what is advertised."""
         return NvmlReading(self.gpus, self.gpus_complete, wsl=self.wsl)
+
+    @property
+    def knows_outages(self) -> bool:
+        """Whether the files that keep cordons and faults could be read."""
+        return all(gap.is_unrelated for gap in self.gaps if gap.source == "state")
 
     def reservation_of(self, container: Container) -> dict[str, str]:
         """The variables by which Swarm has promised it GPUs."""

@@ -23,6 +23,7 @@ GpuCode = Literal[
     "pinned-visible-devices",
     "slot-as-index",
     "cuda-hides-gpu",
+    "eviction-risk",
 ]
 OtherCode = Literal[
     "rejected", "depends-on-cli", "kind-repeated", "lease-refused", "other-resources", "may-wait"

@@ -18,6 +18,11 @@ class Pause:
     def is_active(self, now: float) -> bool:
         return self.since is not None and (self.until is None or now < self.until)
 
+    def within(self, longest: float) -> "Pause":
+        """Takes an end that is too far off to be written as a date for no end."""
+        is_endless = self.until is not None and self.until - (self.since or 0) > longest
+        return Pause(self.since) if is_endless else self
+
 
 @dataclass(frozen=True)
 class Replacement:

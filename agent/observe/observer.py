@@ -18,9 +18,10 @@ from agent.rules.verify import no_gpu
 
 
 class Observer:
-    def __init__(self, machine: Machine, config: Config) -> None:
+    def __init__(self, machine: Machine, config: Config, config_problem: str = "") -> None:
         self._machine = machine
         self.config = config
+        self.config_problem = config_problem  # why `config` is not what the file says
         self.containers = Containers(machine, after_update=self._trace)
         self.stores = Stores(config.paths)
         self.recall = Recall(self.stores, machine.kernel)
@@ -117,6 +118,7 @@ class Observer:
             driver_mismatch=self.reading.driver_mismatch,
             wsl=self._wsl,
             newer_than_gpus=self._newer_than_gpus(),
+            config_problem=self.config_problem,
             taken_at=time.time(),
         )
         return self.recall.complete(snapshot)

@@ -4,19 +4,19 @@ import time
 from dataclasses import replace
 from typing import TypeVar
 
-from agent.allocation.assignment import DEFAULT_KIND
+from agent.allocation.assignment import DEFAULT_KIND, variable_for
 from agent.config import Config
+from agent.durations import LONGEST
 from agent.errors import NoAnswerError
+from agent.gate import waiters
 from agent.host import gate
-from agent.host.books import database, write
 from agent.host.kernel import Kernel
 from agent.host.machine import Docker
 from agent.host.state_files import Stores
 from agent.host.store import Store
 from agent.model.seen import FailedStart, Gap, Gpu, SeenGpus, Snapshot
 from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause
-from agent.rules.usage import entries
-from agent.rules.verify import cordons, starts, xids
+from agent.rules.verify import cordons, starts, waiting, xids
 from agent.rules.verify.causes import gate_is_on
 
 T = TypeVar("T")
@@ -41,8 +41,9 @@ class Recall:
         """Reads what is too slow for every snapshot. Call it after each listing of containers."""
         self._config = config
         self._counted = gate.counted_by_stub(config.gate.path)
+        variable = variable_for(config.resource_kind or DEFAULT_KIND)
         try:
-            in_docker = docker.failed_starts(config.resource_kind or DEFAULT_KIND)
+            in_docker = docker.failed_starts((variable, *self._counted))
         except NoAnswerError as error:
             self._current_failures = None
             self._gaps["docker"] = Gap("docker", error.cause, error.fix)
@@ -59,8 +60,13 @@ class Recall:
         pause, ledger, kept = self.pause(), self.ledger(), self._xids()
         known, cordoned = self.cards(), self._read(self._stores.cordons) or Cordons()
         problem = gate.inventory_problem(self._config.paths.run) if gate_is_on(snapshot) else ""
+        run_folder = str(self._config.paths.run)
+        fates = waiters.read_fates(run_folder)
         return replace(
             snapshot,
+            waiting=waiting.waiting_tasks(waiters.in_line(run_folder), fates, time.monotonic()),
+            fates=dict(fates.tasks),
+            unsaved=self._stores.unsaved(),
             pause=pause,
             ledger=ledger,
             xids=tuple(xids.faults(kept, snapshot.gpus or self.gpus(), known)),
@@ -74,7 +80,7 @@ class Recall:
 
     def pause(self) -> Pause | None:
         pause = self._read(self._stores.pause)
-        return pause if pause is not None and pause.is_active(time.time()) else None
+        return pause.within(LONGEST) if pause is not None and pause.is_active(time.time()) else None
 
     def ledger(self) -> Ledger | None:
         return self._read(self._stores.ledger)
@@ -87,6 +93,8 @@ class Recall:
 
     def keep(self, gpus: tuple[Gpu, ...]) -> None:
         """Stores what a later run could no longer find out."""
+        self._stores.save_unsaved()
+        self._follow_cordons(gpus)  # first, as these writes alone work on a full disk
         if gpus and gpus != self.gpus():
             self._stores.seen_gpus.update(lambda _: SeenGpus(gpus))
         kept, codes = self._xids(), self._config.health.xids
@@ -95,17 +103,11 @@ class Recall:
         known = self._read(self._stores.cards)
         if known is not None and xids.with_cards(known, gpus) != known:
             self._stores.cards.update(lambda old: xids.with_cards(old, gpus))
-        self._follow_cordons(gpus)
 
     def _follow_cordons(self, gpus: tuple[Gpu, ...]) -> None:
         before = self._read(self._stores.cordons)
-        if before is None or cordons.in_force(before, gpus) == before:
-            return
-        after = self._stores.cordons.update(lambda old: cordons.in_force(old, gpus))
-        for swapped in {c.gpu for c in before.cordons} - {c.gpu for c in after.cordons}:
-            write.record(
-                database.path_of(self._config.paths), entries.uncordon(swapped, time.time())
-            )
+        if before is not None and cordons.in_force(before, gpus) != before:
+            self._stores.cordons.update(lambda old: cordons.in_force(old, gpus))
 
     def _xids(self) -> KeptXids:
         try:
@@ -123,7 +125,8 @@ class Recall:
         try:
             record = store.read()
         except NoAnswerError as error:
-            self._gaps[store] = Gap("state", error.cause, error.fix)
+            is_unrelated = store in (self._stores.ledger, self._stores.pause)
+            self._gaps[store] = Gap("state", error.cause, error.fix, is_unrelated=is_unrelated)
             return None
         self._gaps.pop(store, None)
         return record

@@ -9,7 +9,7 @@ from agent.allocation.formats import Claim
 from agent.model.activity import Account, Activity, Holder
 from agent.model.judged import Assessment, Decision, Finding, Workload
 from agent.model.load import GpuLoad, ProcessLoad
-from agent.model.seen import Gpu, Snapshot
+from agent.model.seen import Gpu, Snapshot, WaitingTask
 from agent.model.standing import Standing
 from agent.model.stored import Ledger, Pause
 from agent.report.remarks import remarks_on
@@ -61,6 +61,8 @@ def status_document(
             {"gpu": cordon.gpu, "reason": cordon.reason, "since": timestamp(cordon.since)}
             for cordon in snapshot.cordons
         ],
+        "outages_known": snapshot.knows_outages and not snapshot.inventory_problem,
+        "waiting": [_waiting(task) for task in snapshot.waiting],
         "paused": snapshot.pause is not None,
         "paused_until": pause_document(snapshot.pause)["until"] if snapshot.pause else "",
         **_ledger(snapshot.ledger),
@@ -115,11 +117,22 @@ def claim_document(claim: Claim) -> dict[str, Any]:
     }
 
 
+def _waiting(task: WaitingTask) -> dict[str, Any]:
+    return {
+        "container": task.container,
+        "task_id": task.task_id,
+        "task": task.name,
+        "service": task.service,
+        "since": timestamp(task.since),
+        "reason": task.outlook,
+    }
+
+
 def _evidence(assessment: Assessment) -> str:
     snapshot = assessment.snapshot
     silent = {f.subject for f in assessment.findings if f.code == "evidence-missing"}
-    if not silent:
-        return "complete"
+    if not silent:  # a lost GPU that is cordoned raises no finding
+        return "all-but-lost-gpus" if snapshot.lost and not snapshot.pause else "complete"
     of_nvml = [gap for gap in snapshot.gaps if gap.source == "nvml"]
     if silent == {"nvml"} and all(gap.is_only_about(snapshot.lost) for gap in of_nvml):
         return "all-but-lost-gpus"

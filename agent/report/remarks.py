@@ -1,4 +1,4 @@
-"""The last lines of `status`: cordons, the gate's choices, the pause, and restarts."""
+"""The last lines of `status`: waiting tasks, cordons, the gate's choices, pauses, restarts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +23,11 @@ def remarks_on(assessment: Assessment, decisions: Sequence[Decision]) -> Iterato
     """Each is a label and a sentence."""
     snapshot = assessment.snapshot
     now = snapshot.taken_at
+    for task in snapshot.waiting:
+        yield (
+            "waiting",
+            f"{task.name}, for {format_duration(max(1, now - task.since))}: {task.outlook}",
+        )
     yield from _cordons(assessment)
     yield from _claims(assessment)
     yield from _outside_the_gate(assessment)

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from agent.durations import format_duration
-from agent.model.cluster import Service, Swarm
+from agent.model.cluster import Service, Swarm, Task
 from agent.model.plan import Refuse
 from agent.model.scheduling import AwaitTask, Explanation, MoveStep, Pin, Place, Ranking
 from agent.report.documents import SCHEMA, timestamp
 
 
-def why_document(service: Service, swarm: Swarm, explanation: Explanation) -> dict[str, Any]:
-    waiting = [task for task in swarm.tasks_of(service) if task.waits]
+def why_document(
+    service: Service, swarm: Swarm, explanation: Explanation, waiting: Sequence[Task]
+) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "time": timestamp(swarm.taken_at),

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from agent.cli import scheduling
-from agent.cli.cluster_config import load_cluster_config
+from agent.cli.configs import load_cluster_config
 from agent.config import Config
 from agent.errors import ConfigError
 from tests.rules.cluster.swarms import NOW, holder, needs, node, running, service, swarm, waiting
@@ -20,7 +20,7 @@ HAS_ROOM = swarm(node("a"), TRAIN, waiting(TRAIN))
 def run(monkeypatch):
     """Each look at the swarm gets the next of `looks`, and then the last again."""
     monkeypatch.setattr("agent.cli.why._BETWEEN_LOOKS", 0)
-    monkeypatch.setattr("agent.cli.cluster_config.find_config", lambda given: given)
+    monkeypatch.setattr("agent.cli.configs.find_config", lambda given: given)
 
     def run(line, *looks):
         name, *arguments = line.split()
@@ -95,7 +95,7 @@ def test_a_dry_run_tells_of_a_refusal(run):
 
 def test_a_missing_config_is_in_the_way_only_if_it_was_named(tmp_path, monkeypatch):
     missing = tmp_path / "config.yaml"
-    monkeypatch.setattr("agent.cli.cluster_config.find_config", lambda given: missing)
+    monkeypatch.setattr("agent.cli.configs.find_config", lambda given: missing)
     assert load_cluster_config(None) == Config()
     with pytest.raises(ConfigError):
         load_cluster_config(missing)

@@ -31,7 +31,8 @@ def test_a_paused_daemon_declines_without_asking_nvml(running):
 def test_it_declines_until_the_config_on_disk_is_the_one_in_force(running):
     running.start(verify=NEVER)
     running.sections["typo"] = {}
-    assert "changed config" in running.ask()["declined"]
+    (finding,) = running.ask()["status"]["findings"]
+    assert (finding["code"], "typo: unknown key" in finding["message"]) == ("config-invalid", True)
     del running.sections["typo"]
     running.sections["respond"] = {"action": "dry-run"}
     assert "changed config" in running.ask()["declined"]

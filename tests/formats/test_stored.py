@@ -10,9 +10,10 @@ from agent.allocation import formats
 from agent.host import snapshot_file
 from agent.host.state_files import Stores
 from agent.host.store import Store
+from agent.host.watched_config import LAST_GOOD_FILE, LastGood
 from agent.model.alerts import AlertState
 from agent.rules.verify.open_findings import has_ended
-from tests.scenes import config, judge
+from tests.scenes import config, judge, snapshot
 
 V1 = Path(__file__).with_name("v1")
 STORES = vars(Stores(config(paths={"state": V1, "run": V1}).paths))
@@ -36,6 +37,17 @@ def test_state_files(store):
     assert_kept(json.loads(store.path.read_text()), asdict(store.read()))
 
 
+def test_the_last_good_config():
+    stored = Store(V1 / LAST_GOOD_FILE.name, LastGood()).read()
+    assert config(**stored.settings).usage.keep == 36500 * 86400
+
+
+def test_the_longest_durations_come_back_from_a_snapshot(tmp_path):
+    settings = config(usage={"keep": "36500d"}, respond={"grace": "0.00001"})
+    (tmp_path / "saved").write_text(snapshot_file.dumps(snapshot(), settings))
+    assert snapshot_file.read(tmp_path / "saved")[1].usage == settings.usage
+
+
 def test_alerts_with_incidents_successors_and_newer_codes():
     store = Store(V1 / "alerts-with-incidents.json", AlertState())
     assert_kept(json.loads(store.path.read_text()), asdict(store.read()))
@@ -43,8 +55,8 @@ def test_alerts_with_incidents_successors_and_newer_codes():
 
 @pytest.mark.parametrize("name", ["snapshot.json", "snapshot-with-setup.json"])
 def test_a_snapshot(name):
-    snapshot, its_config = snapshot_file.read(V1 / name)
-    loaded = asdict(snapshot) | {"config": its_config and its_config.model_dump(mode="json")}
+    saved, its_config = snapshot_file.read(V1 / name)
+    loaded = asdict(saved) | {"config": its_config and its_config.model_dump(mode="json")}
     assert_kept(json.loads((V1 / name).read_text()), loaded)
 
 
@@ -53,6 +65,8 @@ def test_a_snapshot(name):
     [
         (formats.CLAIM_FILE, formats.load_claim, formats.dump_claim),
         (formats.INVENTORY_FILE, formats.load_inventory, formats.dump_inventory),
+        ("waiter.json", formats.load_waiter, formats.dump_waiter),
+        (formats.FATES_FILE, formats.load_fates, formats.dump_fates),
         ("refusal.json", formats.load_refusal, formats.dump_refusal),
         ("inventory-with-mig.json", formats.load_inventory, formats.dump_inventory),
     ],

@@ -31,6 +31,13 @@ def events(history):
     return [entry.event for entry in history.entries]
 
 
+def test_a_cordon_that_the_command_and_the_daemon_both_record_is_there_once(path):
+    first, second = entries.cordon(A, "fan", 1), entries.cordon(A, "fan", 5)
+    for entry in (first, entries.uncordon(A, 2), second, first, entries.uncordon(A, 3), second):
+        write.record(path, entry)
+    assert events(read.history(path, 0)) == ["cordon", "uncordon", "cordon"]
+
+
 def test_reading_creates_nothing(path):
     assert (read.usage(path, None, "gpu").rows, read.open_holds(path)) == ({}, ())
     assert not path.parent.exists()

@@ -103,3 +103,14 @@ def test_a_start_that_hangs_hides_no_other(boot):
     node.popen("docker", "run", "-eHANG=1", "cuda")
     wait_for(node.path("/run/held").exists, "the runtime to hang")
     wait_for(lambda: agent.codes() == ["start-failing"], "the crash loop to show")
+
+
+def test_a_count_of_another_kind_fails_in_plain_sight(node):
+    agent = swarm_with_agent(node)
+    kinds = {"gpus": {"kinds": {"big": {"min_memory": "1GiB"}}}, "advertise": {"values": "count"}}
+    gate_on(agent, "--restart-docker", **kinds)
+    wait_for(lambda: node.run("docker", "node", "ls", check=False).returncode == 0, "a leader")
+    node.create_service(
+        "train", kind="big", image="plain", args=["--entrypoint=nosuch"], wait=False
+    )
+    wait_for(lambda: agent.codes() == ["start-failing"], "the finding")

@@ -114,7 +114,7 @@ def swarm(boot, monkeypatch, tmp_path):
     node.agent = swarm_with_agent(node)
     node.docker("node", "update", "--label-add=gpu=true", node.name)
     monkeypatch.setenv("DOCKER_HOST", f"unix:///proc/{node.init_pid}/root/run/docker.sock")
-    monkeypatch.setattr("agent.cli.cluster_config.find_config", lambda given: given)
+    monkeypatch.setattr("agent.cli.configs.find_config", lambda given: given)
     return node
 
 

@@ -16,7 +16,7 @@ from tests.rig.process import CommandError
 from tests.rig.wait import wait_for
 
 TOKEN = "/etc/swarm-gpu-agent/token"
-ONCE = ["--mode=replicated-job", "--restart-condition=none"]
+ONCE = ["--restart-condition=none"]
 
 
 def settings(node, withhold=True, **more):
@@ -105,21 +105,16 @@ def test_jobs_keep_off_a_lost_gpu_and_the_last_runs_when_it_returns(boot):
     assert worker.show("docker.service", "InvocationID") == dockerd
     assert not leader.logged("withholding_failed") + agent.logged("withholding_failed")
 
-    the_placeholder_beats_a_waiting_job_to_a_held_gpu(leader, agent)
+    a_placeholder_follows_the_holder_of_a_cordoned_gpu(leader, agent)
     what_a_node_leaves_behind_is_removed(leader, agent)
 
 
-def the_placeholder_beats_a_waiting_job_to_a_held_gpu(leader, agent):
+def a_placeholder_follows_the_holder_of_a_cordoned_gpu(leader, agent):
     manager, worker = leader.node, agent.node
     holder = worker.docker("ps", "--quiet").split()[0]
-    manager.create_service("next", args=ONCE, wait=False)
     agent.run("cordon", *worker.reachable(holder))
-    wait_for(lambda: len(placeholders(manager)) == 2, "a placeholder and its stand-in")
-    waiting = placeholders(manager)
-    wait_for_states(manager, [*waiting, "next"], ["Pending"] * 3)
     worker.docker("kill", holder)
-    assert wait_until_withheld(manager)[0] in waiting
-    assert states(manager, "next") == ["Pending"]
+    wait_until_withheld(manager)
 
 
 def what_a_node_leaves_behind_is_removed(leader, agent):
@@ -128,29 +123,11 @@ def what_a_node_leaves_behind_is_removed(leader, agent):
     leader.wait_for("withholding_hindered", node=worker.name)
     assert "may stay withheld" in agent.run("uninstall").stdout
     assert len(placeholders(manager)) == 1
-    manager.docker("service", "rm", *(f"job{number}" for number in range(4)), "next")
+    manager.docker("service", "rm", *(f"job{number}" for number in range(4)))
     worker.docker("swarm", "leave")
     manager.docker("node", "rm", "--force", worker.name)
     leader.wait_for("placeholder_removed", reason="its node has left the swarm")
     assert placeholders(manager) == []
-
-
-def test_a_waiting_job_does_not_slip_in_between_a_placeholders_two_tasks(boot):
-    """With a slow second manager, Swarm schedules before it has stored the second task."""
-    node, slow = boot(gpus=1), boot(gpus=0)
-    node.advertise()
-    form_cluster([node, slow])
-    agent = start_agent(node)
-    node.create_service("holder", args=ONCE)
-    node.create_service("next", args=ONCE, wait=False)
-    agent.run("cordon", "0")
-    wait_for(lambda: len(placeholders(node)) == 2, "a placeholder and its stand-in")
-    wait_for_states(node, [*placeholders(node), "next"], ["Pending"] * 3)
-    stutter = "while kill -STOP $1; do sleep 0.3; kill -CONT $1; sleep 0.01; done"
-    slow.popen("sh", "-c", stutter, "sh", slow.show("docker.service", "MainPID"))
-    node.docker("kill", *node.tasks("holder"))
-    wait_until_withheld(node, timeout=120)
-    assert states(node, "next") == ["Pending"]
 
 
 def add_a_placeholder_before_its_image(node):

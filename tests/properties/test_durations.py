@@ -32,3 +32,9 @@ def test_the_parts_add_up(parts):
 @given(st.integers(0, 10**8))
 def test_what_is_shown_can_be_typed_back_and_is_near(seconds):
     assert seconds * 0.95 <= parse_duration(format_duration(seconds)) <= seconds
+
+
+@pytest.mark.parametrize("text", ["9999999d", "36526d", "5000w 5000w"])
+def test_a_duration_past_a_hundred_years_is_refused(text):
+    with pytest.raises(ValueError, match="longer than 100 years"):
+        parse_duration(text)

@@ -76,9 +76,9 @@ def writing(path: Path, patience: float = 10.0) -> Iterator[sqlite3.Connection]:
             database.execute("COMMIT")
 
 
-def check(path: Path) -> None:
+def check(path: Path, patience: float = 10.0) -> None:
     """Reads every page, since a write would notice only the damage that is in its way."""
-    with reading(path) as database:
+    with reading(path, patience) as database:
         if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise _damaged(path)
 

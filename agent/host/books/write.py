@@ -10,19 +10,22 @@ from agent.host.books.database import check, writing
 from agent.model.activity import Account
 from agent.model.books import STARTED, Batch, Entry, Hold, Stretch
 
+_COMMANDS_PATIENCE = 0.5  # with a lock; the daemon records the same, and can wait
+
 
 def record(path: Path, entry: Entry) -> None:
     """For a command, whether or not a daemon runs. Raises AgentError if it cannot."""
-    check(path)
-    write(path, Batch(entries=(entry,)))
+    check(path, _COMMANDS_PATIENCE)
+    write(path, Batch(entries=(entry,)), _COMMANDS_PATIENCE)
 
 
-def write(path: Path, batch: Batch) -> None:
+def write(path: Path, batch: Batch, patience: float = 10.0) -> None:
     """All of it or none."""
-    with writing(path) as database:
+    with writing(path, patience) as database:
         database.executemany("REPLACE INTO gpus VALUES (?, ?, ?)", batch.gpus)
         for entry in batch.entries:
-            _add_entry(database, entry)
+            if not _is_repeat(database, entry):
+                _add_entry(database, entry)
         if batch.has_all_open:
             database.execute("UPDATE holds SET until = last_seen WHERE until = ?", [math.inf])
         for hold in batch.holds:
@@ -41,6 +44,17 @@ def prune(path: Path, before: float) -> None:
             " WHERE NOT EXISTS (SELECT 1 FROM stretches WHERE charge = charges.id)"
             " AND id NOT IN (SELECT charge FROM holds)"
         )
+
+
+def _is_repeat(database: sqlite3.Connection, entry: Entry) -> bool:
+    """The command and the daemon both tell of a cordon, and of its end."""
+    if entry.event == "cordon":
+        query = "SELECT 1 FROM entries WHERE until >= :at AND at = :at AND begins = :state"
+        return bool(database.execute(query, {"at": entry.at, "state": entry.begins}).fetchone())
+    if entry.event == "uncordon":
+        query = "SELECT 1 FROM entries WHERE until = ? AND at <= ? AND begins = ?"
+        return not database.execute(query, [math.inf, entry.at, entry.ends]).fetchone()
+    return False
 
 
 def _add_entry(database: sqlite3.Connection, entry: Entry) -> None:

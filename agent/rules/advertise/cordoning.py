@@ -89,10 +89,14 @@ def consequences(cordon: Cordon, assessment: Assessment, config: Config) -> Iter
     )
     if gate_is_on(snapshot) or (snapshot.engine is None and config.gate.enabled):
         yield "The gate hands it to nobody."
-        if not config.gpus.leases(cordon.gpu) and not config.gpus.leases(cordon.board):
+        if config.gpus.leases(cordon.gpu) or config.gpus.leases(cordon.board):
+            return
+        if config.cluster.withhold:
+            yield "The leading manager's agent withholds it, so new tasks go to other GPUs."
+        else:
             yield (
-                "Swarm still counts it, so a task that finds no other GPU free here is refused. "
-                f"To take it off the count, set cluster.withhold on the managers, or {exclude}."
+                "Unless the managers have cluster.withhold on, Swarm still counts it, and a task "
+                "that finds no other GPU free here waits at the gate, or is tried again."
             )
     else:
         yield (

@@ -31,7 +31,8 @@ def _containers(snapshot: Snapshot, verify: Verify) -> Iterator[RestartObstacle]
     if snapshot.containers is None or any(gap.source == "docker" for gap in snapshot.gaps):
         cost = "may end containers that Docker did not list"
         yield RestartObstacle("unknown", cost, "Check that `docker ps` answers.")
-    gpu_work, plain, movable = [], [], []
+    gpu_work = [task.name for task in snapshot.waiting]  # a restart fails them
+    plain, movable = [], []
     for workload in answers.workloads(snapshot, verify):
         container = workload.container
         if not container.service:

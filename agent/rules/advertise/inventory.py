@@ -5,13 +5,16 @@ from collections import Counter
 from agent.allocation import assignment
 from agent.allocation.formats import Card, Inventory
 from agent.config import Config
+from agent.encoding import printable
 from agent.model.judged import Assessment
-from agent.model.seen import Gpu
+from agent.model.seen import Gpu, GpuUse
 from agent.rules.advertise import counted_cards, offer
 from agent.rules.advertise.devices import Device, devices
 from agent.rules.verify import topology
 from agent.rules.verify.answers import accountable_uses
 from agent.rules.verify.health import faulty_gpus
+
+_MAX_OCCUPANTS = 8  # of one card
 
 
 def due(
@@ -38,13 +41,12 @@ def due(
 def health_only(fresh: Inventory, published: Inventory) -> Inventory:
     """The published one, with only what no config decides brought up to date."""
     now = {card.uuid: card for card in fresh.cards}
-    cards = (
-        card._replace(faulty=now[card.uuid].faulty, busy=now[card.uuid].busy)
-        if card.uuid in now
-        else card
-        for card in published.cards
-    )
-    return published._replace(cards=tuple(cards))
+
+    def updated(card: Card) -> Card:
+        latest = now.get(card.uuid, card)
+        return card._replace(faulty=latest.faulty, busy=latest.busy, occupants=latest.occupants)
+
+    return published._replace(cards=tuple(map(updated, published.cards)))
 
 
 def _with_faults(published: Inventory, assessment: Assessment) -> Inventory:
@@ -75,15 +77,16 @@ def inventory(
     slots = Counter(offer.gpus_in(live, ids)) | Counter(offer.gpus_in(upcoming, ids))
     shares = counted_cards.shares(snapshot, config, published)
     faulty = {*faulty_gpus(snapshot), *(device.id for device in absent)}
-    claimed = {(w.container.id, gpu) for w in assessment.workloads for gpu in w.assigned or ()}
-    uses = accountable_uses(snapshot, assessment.workloads, config.verify)
-    busy = {use.gpu for use in uses if (use.container, use.gpu) not in claimed}
+    unclaimed = _unclaimed_uses(assessment, config)
+    busy = {use.gpu for use in unclaimed}
+    occupants = {} if config.verify.unreserved == "allow" else _occupants(unclaimed)
 
     def card(device: Device) -> Card:
         plain = _described(device)._replace(
             slots=slots[device.id],
             faulty=faulty.issuperset(gpu.uuid for gpu in device.gpus),
             busy=device.id in busy,
+            occupants=occupants.get(device.id, ()),
         )
         if device.is_excluded(config.gpus):
             return plain
@@ -108,7 +111,27 @@ def inventory(
         topology.scores(tuple(device.gpus[0] for device in everything)),
         counted_cards.counted_variables(snapshot, config, published),
         str(config.paths.state),
+        config.gate.wait,
     )
+
+
+def _unclaimed_uses(assessment: Assessment, config: Config) -> list[GpuUse]:
+    """The processes on a GPU that is not their container's. An unknown assignment is no proof."""
+    workloads = assessment.workloads
+    claimed = {(w.container.id, gpu) for w in workloads for gpu in w.assigned or ()}
+    unknown = {w.container.id for w in workloads if w.assigned is None}
+    return [
+        use
+        for use in accountable_uses(assessment.snapshot, workloads, config.verify)
+        if (use.container, use.gpu) not in claimed and use.container not in unknown
+    ]
+
+
+def _occupants(uses: list[GpuUse]) -> dict[str, tuple[tuple[int, str], ...]]:
+    by_gpu: dict[str, list[tuple[int, str]]] = {}
+    for use in uses:
+        by_gpu.setdefault(use.gpu, []).append((use.pid, printable(use.process)))
+    return {gpu: tuple(sorted(found)[:_MAX_OCCUPANTS]) for gpu, found in by_gpu.items()}
 
 
 def _described(device: Device) -> Card:

@@ -8,6 +8,7 @@ from agent.model.cluster import Task
 from agent.model.judged import Finding
 from agent.model.overview import NodeView
 from agent.phrases import listing, short_uuid
+from agent.rules.cluster import finished_jobs
 from agent.rules.cluster.bookings import Bookings
 from agent.rules.cluster.join import is_container_of
 
@@ -17,7 +18,9 @@ NO_AGENT = "no-agent"
 def node_findings(
     view: NodeView, books: Bookings, kinds: Collection[str], port: int
 ) -> Iterator[Finding]:
-    yield from map(_from_agent, view.answer.document.get("findings", ()))
+    # The leader's agent also tells of finished jobs, which are the swarm's matter and not a node's.
+    reported = view.answer.document.get("findings", ())
+    yield from (_from_agent(each) for each in reported if each["code"] != finished_jobs.CODE)
     yield from _no_agent(view, port)
     holders: dict[str, list[Task]] = {}  # one value can stand under two kinds
     for kind in books.pools:

@@ -18,7 +18,7 @@ def join(swarm: Swarm, books: Bookings, answer: AgentAnswer, kinds: Collection[s
     pools = [pool for kind, pool in books.pools.items() if kind in kinds]
     gpus = list(answer.gpus)
     for pool in pools:
-        gpus += _unlisted(pool, gpus)
+        gpus += _unlisted(pool, gpus, answer.cordoned)
     booked: list[list[GpuHolder]] = [[] for _ in gpus]
     for task in _unseen(books.tasks, answer):
         for place in _places(task, gpus, booked, kinds):
@@ -47,7 +47,7 @@ def _named_by(value: str, gpus: Sequence[AgentGpu]) -> list[int]:
     return [] if uuid is None else [uuids.index(uuid)]
 
 
-def _unlisted(pool: Pool, listed: Sequence[AgentGpu]) -> list[AgentGpu]:
+def _unlisted(pool: Pool, listed: Sequence[AgentGpu], cordoned: Collection[str]) -> list[AgentGpu]:
     """What Swarm offers and no agent has told of."""
     if pool.values:
         uuids = [canonical(value) for value in pool.gpus if not _named_by(value, listed)]
@@ -55,7 +55,12 @@ def _unlisted(pool: Pool, listed: Sequence[AgentGpu]) -> list[AgentGpu]:
         uuids = []
     else:
         uuids = [""] * min(pool.offered, _MAX_COUNTED)
-    return [AgentGpu(uuid, number="", kind=pool.kind) for uuid in uuids]
+    return [
+        AgentGpu(
+            uuid, "", kind=pool.kind, state="cordoned" if expand(uuid, cordoned) else "unknown"
+        )
+        for uuid in uuids
+    ]
 
 
 def _unseen(tasks: Iterable[Task], answer: AgentAnswer) -> Iterator[Task]:
@@ -66,6 +71,8 @@ def _unseen(tasks: Iterable[Task], answer: AgentAnswer) -> Iterator[Task]:
         if container["assigned"] is not None
     ]
     for task in tasks:
+        if task.id in answer.waiting:  # it has no GPU yet, whichever Swarm named
+            continue
         if task.assigned and not any(is_container_of(task, *each) for each in containers):
             yield task
 

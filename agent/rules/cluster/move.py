@@ -24,6 +24,9 @@ def plan_move(
     for task in filter(_may_be_running, swarm.tasks_of(service)):
         node = swarm.node(task.node_id)
         stops = f"{task.name} on {node.hostname if node else task.node_id}"
+    if stops and service.restart.condition == "none":
+        cause = f"{service.name} runs only once, so if the move failed, {stops} would be lost."
+        return [Refuse(cause, "Let it finish, or submit it again with a constraint from the list.")]
     if stops and not interrupt:
         cause = f"Moving it to {best.node.hostname} would stop {stops}."
         return [Refuse(cause, "If it may be restarted, add --interrupt.")]

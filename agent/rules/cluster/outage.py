@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from agent.allocation import assignment
-from agent.model.cluster import AgentAnswer, AgentGpu, Amount
+from agent.model.cluster import AgentAnswer, AgentGpu, Amount, SwarmNode
 from agent.phrases import listing, short_uuid
+from agent.rules.cluster.bookings import holds_gpus
 
 _OUT_OF_SERVICE = ("faulty", "cordoned")
 
@@ -34,7 +35,8 @@ def why_unknown(answer: AgentAnswer) -> str:
         return "Its agent sees no GPU."
     if any(gpu.kind is None for gpu in answer.gpus):
         return "Its agent cannot ask Docker."
-    if _has_finding(answer, "evidence-missing:state"):
+    # An older agent does not tell which of its files is damaged.
+    if not answer.document.get("outages_known", not _has_finding(answer, "evidence-missing:state")):
         return "Its agent cannot read its own files."
     if _has_finding(answer, "evidence-missing:nvml"):  # which a lost GPU raises too
         answered = {g["uuid"] for g in answer.document["gpus"] if g.get("processes") is not None}
@@ -44,9 +46,23 @@ def why_unknown(answer: AgentAnswer) -> str:
     return ""
 
 
-def outage(kind: str, offer: Amount, answer: AgentAnswer) -> Outage:
-    """For an answer that leaves nothing unknown."""
-    shares = _by_value(offer.values, answer) if offer.values else _by_count(kind, offer, answer)
+def outages(node: SwarmNode, answer: AgentAnswer) -> dict[str, Outage]:
+    """Tells what is known to be out of service, by kind. If `why_unknown`, there may be more."""
+    if answer.state != "ok":
+        return dict.fromkeys(node.resources, Outage())
+    found = {}
+    for kind, offer in node.resources.items():
+        if offer.values:
+            shares = _by_value(offer.values, answer)
+        else:
+            shares = _by_count(kind, offer, answer, _unlisted_cordons(kind, node, answer))
+        found[kind] = _outage(kind, offer, shares, answer)
+    return found
+
+
+def _outage(
+    kind: str, offer: Amount, shares: list[tuple[AgentGpu, int]], answer: AgentAnswer
+) -> Outage:
     out = tuple((gpu, share) for gpu, share in shares if gpu.state in _OUT_OF_SERVICE)
     in_service = sum(share for gpu, share in shares if gpu.state not in _OUT_OF_SERVICE)
     # A count can be older than the list of GPUs.
@@ -70,18 +86,35 @@ def _by_value(values: Sequence[str], answer: AgentAnswer) -> list[tuple[AgentGpu
         name = assignment.gpu_of(value)
         if uuid := assignment.expand(value, gpus):
             shares[gpus[uuid]] += 1
+        elif assignment.expand(value, answer.cordoned):
+            shares[AgentGpu(name, short_uuid(name), state="cordoned")] += 1
         elif unlisted_are_lost and assignment.names_gpu(name):
             shares[AgentGpu(name, short_uuid(name), state="faulty")] += 1
     return list(shares.items())
 
 
-def _by_count(kind: str, offer: Amount, answer: AgentAnswer) -> list[tuple[AgentGpu, int]]:
+def _unlisted_cordons(kind: str, node: SwarmNode, answer: AgentAnswer) -> list[AgentGpu]:
+    """The cordoned GPUs that NVML does not list, if they can belong to this count."""
+    told = {gpu.kind for gpu in answer.gpus}
+    kinds = [k for k, offer in node.resources.items() if k in told or holds_gpus(k, offer)]
+    # With no list at all, nothing shows which of several counts is short.
+    if kind not in kinds or (len(kinds) > 1 and not answer.gpus):
+        return []
+    listed = {gpu.uuid for gpu in answer.gpus}
+    listed.update(gpu.get("mig", {}).get("parent") for gpu in answer.document.get("gpus", ()))
+    unlisted = (uuid for uuid in answer.cordoned if uuid not in listed)
+    return [AgentGpu(uuid, short_uuid(uuid), state="cordoned") for uuid in unlisted]
+
+
+def _by_count(
+    kind: str, offer: Amount, answer: AgentAnswer, unlisted: list[AgentGpu]
+) -> list[tuple[AgentGpu, int]]:
     gpus = [gpu for gpu in answer.gpus if gpu.kind == kind]
     # A GPU loses its kind when it is excluded, but dockerd counts it until its next restart.
     counted = offer.count // answer.document.get("replicas", offer.count or 1)
-    kindless = [gpu for gpu in answer.gpus if not gpu.kind and gpu.state in _OUT_OF_SERVICE]
-    gpus += kindless[: max(0, counted - len(gpus))]
-    return [(gpu, max(1, offer.count // len(gpus))) for gpu in gpus]
+    kindless = [gpu for gpu in answer.gpus if gpu.kind == "" and gpu.state in _OUT_OF_SERVICE]
+    gpus += [*kindless, *unlisted][: max(0, counted - len(gpus))]
+    return [(gpu, max(1, offer.count // max(counted, len(gpus)))) for gpu in gpus]
 
 
 def _profiles(gpus: Iterable[AgentGpu]) -> set[str]:

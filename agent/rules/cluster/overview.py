@@ -8,10 +8,11 @@ from agent.model.judged import SEVERITY_RANK, Finding, Verdict
 from agent.model.overview import NodeFinding, NodeView, Overview, Total, Waiting
 from agent.model.scheduling import Explanation
 from agent.model.standing import State
+from agent.rules.cluster import finished_jobs
 from agent.rules.cluster.bookings import Bookings, bookings, gpu_kinds
 from agent.rules.cluster.findings import NO_AGENT, node_findings
 from agent.rules.cluster.join import join
-from agent.rules.cluster.why import explain
+from agent.rules.cluster.why import at_the_gate, explain
 
 MAX_TRIALS = 10_000  # of a waiting service against a node; a long queue must not slow the screen
 
@@ -27,6 +28,7 @@ def overview(swarm: Swarm, answers: Answers, port: int) -> Overview:
         findings += [NodeFinding(view.node.hostname, finding) for finding in found]
     waiting = tuple(_waiting(swarm, answers, booked))
     findings += _swarms_faults(waiting)
+    findings += [NodeFinding("", finding) for finding in finished_jobs.findings(swarm)]
     findings.sort(key=lambda each: (-SEVERITY_RANK[each.finding.severity], each.finding.code))
     unasked = dict.fromkeys(view.answer.problem for view in nodes if view.answer.state == "none")
     return Overview(
@@ -64,11 +66,9 @@ def _waiting(swarm: Swarm, answers: Answers, booked: Mapping[str, Bookings]) -> 
     """Longest first. Any kind counts, since a task may have misspelt that of the GPUs."""
     queue = []
     for service in swarm.services:
-        tasks = tuple(
-            task
-            for task in swarm.tasks_of(service)
-            if task.waits and (task.needs.resources or task.needs.named)
-        )
+        own = swarm.tasks_of(service)
+        unplaced = (t for t in own if t.waits and (t.needs.resources or t.needs.named))
+        tasks = (*at_the_gate(own, answers), *unplaced)
         if tasks and not service.is_placeholder:
             queue.append((service, tasks))
     queue.sort(key=lambda entry: entry[1][0].created_at)

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from agent.durations import format_duration
-from agent.model.cluster import Answers, Service, Swarm, Task
+from agent.model.cluster import AgentAnswer, Answers, Service, Swarm, Task
 from agent.model.scheduling import Explanation
 from agent.phrases import counted
-from agent.rules.cluster import fit
+from agent.rules.cluster import finished_jobs, fit
 from agent.rules.cluster.bookings import Bookings, bookings
 from agent.rules.cluster.impossible import too_small_for_global, why_impossible
 from agent.rules.cluster.shortage import Search, why_no_room
 
 SETTLES_IN = 3.0  # the scheduler puts off a pass for a second at most
+_USUAL_START = 10.0
 _FAILED = ("failed", "rejected")
 _ASK_AGAIN = "Ask again in a few seconds."
 
@@ -28,6 +29,8 @@ def explain(
     booked = bookings(swarm) if booked is None else booked
     search = Search(service.needs, swarm, list(booked.values()), answers, service.id)
     tasks = swarm.tasks_of(service)
+    if awaited := at_the_gate(tasks, answers):
+        return _gpu_awaited(awaited, swarm, answers)
     waiting = [task for task in tasks if task.waits]
     # One stands for all, except that each task of a global service is bound to its own node.
     for task in {task.node_id: task for task in waiting}.values():
@@ -37,10 +40,52 @@ def explain(
     if overdue:
         return _despite_room(service, overdue[0], replace(search, only_node=overdue[0].node_id))
     if failures := _failures(service, tasks):
-        return _start_failing(failures[-1], service, swarm)
+        return _evicted(failures[-1], service, swarm) or _start_failing(
+            failures[-1], service, swarm
+        )
     if waiting:
         return Explanation(None, "A node has room, and Swarm has yet to look.", _ASK_AGAIN)
-    return _nothing_waits(service, tasks, search)
+    return (
+        finished_jobs.why_endangered(service, swarm)
+        or _may_be_at_the_gate(tasks, swarm, answers)
+        or _nothing_waits(service, tasks, search)
+    )
+
+
+def at_the_gate(tasks: Sequence[Task], answers: Answers) -> list[Task]:
+    """Picks the tasks that have a node, and that its agent says are waiting there for GPUs."""
+    return [
+        task
+        for task in tasks
+        if task.is_wanted and task.node_id in answers and task.id in answers[task.node_id].waiting
+    ]
+
+
+def _gpu_awaited(tasks: Sequence[Task], swarm: Swarm, answers: Answers) -> Explanation:
+    first, node = tasks[0], _node_name(tasks[0], swarm)
+    reason = answers[first.node_id].waiting[first.id]
+    message = f"{first.name} waits at the gate of {node}: {reason}"
+    if len(tasks) > 1:
+        message += f" So far {counted(len(tasks), 'task')} of it wait at a gate."
+    fix = f"It starts by itself once it can: free, mend or uncordon a GPU on {node}."
+    return Explanation("gpu-awaited", message, fix)
+
+
+def _may_be_at_the_gate(
+    tasks: Sequence[Task], swarm: Swarm, answers: Answers
+) -> Explanation | None:
+    """Swarm calls a task starting both there, and until its first health check passes."""
+    for task in tasks:
+        is_slow = task.state == "starting" and swarm.taken_at - task.state_since > _USUAL_START
+        answer = answers.get(task.node_id, AgentAnswer())
+        if is_slow and task.is_wanted and task.assigned and answer.state != "ok":
+            node, age = _node_name(task, swarm), format_duration(swarm.taken_at - task.state_since)
+            message = (
+                f"{task.name} has been starting on {node} for {age}. It may wait at the gate, or "
+                f"for its health check. Only the agent there can tell. {answer.problem}"
+            )
+            return Explanation(None, message.rstrip(), f"Run `swarm-gpu-agent status` on {node}.")
+    return None
 
 
 def _obstacle(service: Service, task: Task, search: Search) -> Explanation | None:
@@ -141,6 +186,14 @@ def _failures(service: Service, tasks: Sequence[Task]) -> list[Task]:
         if not (task.outdated and name in retried)  # an update may have cured it
     ]
     return sorted(failures, key=lambda task: task.state_since)
+
+
+def _evicted(task: Task, service: Service, swarm: Swarm) -> Explanation | None:
+    """Swarm says the same of a task whose constraints no longer hold."""
+    node = swarm.node(task.node_id)
+    if node is None or not fit.is_allowed(service.needs, node):
+        return None
+    return finished_jobs.why_evicted(task, swarm)
 
 
 def _start_failing(task: Task, service: Service, swarm: Swarm) -> Explanation:

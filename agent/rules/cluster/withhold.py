@@ -12,6 +12,7 @@ from agent.model.cluster import (
     Service,
     Swarm,
     SwarmNode,
+    Task,
 )
 from agent.model.judged import Assessment
 from agent.model.withholding import (
@@ -26,11 +27,13 @@ from agent.model.withholding import (
     WithholdingStep,
 )
 from agent.rules.cluster.bookings import Bookings, bookings, gpu_kinds
-from agent.rules.cluster.outage import Outage, outage, why_unknown
+from agent.rules.cluster.finished_jobs import finished_by_node
+from agent.rules.cluster.outage import Outage, outages, why_unknown
 
 MAX_STEPS = 64  # in one round; the next takes up the rest
 # For how many seconds a placeholder must have stood before it is made anew, by its tries.
 _PATIENCE = (0, 10, 60, 600)
+_REMOVE_FINISHED_JOBS = "Remove the services of finished jobs, or run Docker 29.6 on every manager."
 
 
 def own_placeholders(swarm: Swarm) -> list[Service]:
@@ -51,11 +54,8 @@ def nodes_in_question(swarm: Swarm, answers: Answers) -> list[str]:
     with_placeholders = set(map(node_id_of, own_placeholders(swarm)))
 
     def is_in_question(node: SwarmNode) -> bool:
-        answer = answers.get(node.id, AgentAnswer())
-        if why_unknown(answer):
-            return False
-        outages = (outage(kind, offer, answer) for kind, offer in node.resources.items())
-        return node.id in with_placeholders or any(each.size for each in outages)
+        out = outages(node, answers.get(node.id, AgentAnswer()))
+        return node.id in with_placeholders or any(each.size for each in out.values())
 
     return [node.id for node in swarm.nodes if is_in_question(node)]
 
@@ -63,14 +63,16 @@ def nodes_in_question(swarm: Swarm, answers: Answers) -> list[str]:
 def plan_withholding(swarm: Swarm, answers: Answers) -> Withholding:
     plans = [Withholding(tuple(_orphans(swarm)))]
     kinds, placeholders = gpu_kinds(swarm, answers), own_placeholders(swarm)
+    finished = finished_by_node(swarm)
     for booked in bookings(swarm).values():
         node = booked.node
         answer = answers.get(node.id, AgentAnswer())
         own = [each for each in placeholders if node_id_of(each) == node.id]
-        if not (problem := why_unknown(answer)):
-            plans += _NodePlanner(swarm, booked, own).plans(answer)
-        elif own or kinds.intersection(node.resources):
-            message = f"Nothing is withheld or given back on {node.hostname}. {problem}"
+        plans += _NodePlanner(swarm, booked, own).plans(answer, finished.get(node.id, ()))
+        if (problem := why_unknown(answer)) and (own or kinds.intersection(node.resources)):
+            message = (
+                f"Nothing is given back on {node.hostname}, and a fault may be missed. {problem}"
+            )
             fix = "See `swarm-gpu-agent cluster status`."
             plans.append(Withholding(obstacles=(Obstacle(node.hostname, message, fix),)))
     steps = [step for plan in plans for step in plan.steps]
@@ -122,26 +124,29 @@ class _NodePlanner:
         taken = {service.name for service in swarm.services}
         self._new_names = (name for name in names if name not in taken)
 
-    def plans(self, answer: AgentAnswer) -> Iterator[Withholding]:
-        for kind, offer in self._node.resources.items():
-            out = outage(kind, offer, answer)
+    def plans(self, answer: AgentAnswer, finished: Sequence[Task]) -> Iterator[Withholding]:
+        """Withholds what is known to be out, but gives back only when nothing is unknown."""
+        may_give_back = not why_unknown(answer)
+        for kind, out in outages(self._node, answer).items():
+            if any(kind in task.assigned for task in finished):
+                yield self._stand_back(kind, out)
+                continue
             if out.futile:
                 yield Withholding(obstacles=(self._futility(out),))
-            yield from self._adjust(kind, out)
+            yield from self._adjust(kind, out, may_give_back)
 
-    def _adjust(self, kind: str, out: Outage) -> Iterator[Withholding]:
+    def _adjust(self, kind: str, out: Outage, may_give_back: bool) -> Iterator[Withholding]:
         holding = {task.service_id for task in self._booked.placeholders}
-        # Past the failure of their first task.
-        settled = {t.service_id for t in self._booked.placeholders if t.desired_state == "ready"}
         present = sorted(
             (each for each in self._placeholders if kind in each.needs.resources),
-            key=lambda each: (each.id not in settled, each.id not in holding),
+            key=lambda each: each.id not in holding,
         )
-        wanted = self._wanted(kind, out, len(present), sum(e.id in settled for e in present))
-        why = _why_too_many(out, len(present), sum(each.id in holding for each in present))
+        wanted = self._wanted(kind, out)
+        if not may_give_back:
+            wanted = max(wanted, len(present))
         # Those that wait go first, or they would take what the others set free.
         for service in reversed(present[wanted:]):
-            yield Withholding((_removal(self._swarm, service, why),))
+            yield Withholding((_removal(self._swarm, service, _why_too_many(out, len(present))),))
         for service in present[:wanted]:
             if self._collides(service, kind) or _is_parked(service):
                 yield self._give_way(service, kind, out)
@@ -150,12 +155,8 @@ class _NodePlanner:
         for name in itertools.islice(self._new_names, max(0, wanted - len(present))):
             yield Withholding((self._addition(name, kind, out),))
 
-    def _wanted(self, kind: str, out: Outage, present: int, settled: int) -> int:
-        """What a task holds is off the count already, and a placeholder must not take a good GPU.
-
-        But where none is free, one can wait beside that task, to take its place when it ends.
-        It lets go between its first task and its second, so another waits to step in meanwhile.
-        """
+    def _wanted(self, kind: str, out: Outage) -> int:
+        """What a task holds is off the count already, so a placeholder would take a good GPU."""
         if out.futile:
             return 0
         containers = {task.container_id for task in self._booked.tasks if kind in task.assigned}
@@ -163,11 +164,20 @@ class _NodePlanner:
             min(share, sum(holder.container in containers for holder in gpu.holders))
             for gpu, share in out.gpus
         )
-        pool, unheld = self._booked.pool(kind), max(0, out.size - held)
-        good_and_free = pool.offered - pool.held - unheld
-        needed = unheld if good_and_free > 0 else out.size
-        stand_ins = max(needed - unheld, present - needed)  # once made, they stay while of use
-        return needed + max(0, min(stand_ins, needed - settled))
+        return max(0, out.size - held)
+
+    def _stand_back(self, kind: str, out: Outage) -> Withholding:
+        """Swarm adds placeholders to a node's finished jobs, and evicts what does not fit."""
+        own = [each for each in self._placeholders if kind in each.needs.resources]
+        steps = plan_release(self._swarm, own, "beside a finished job, it could get a task evicted")
+        if not (own or out.size):
+            return Withholding()
+        hostname = self._node.hostname
+        message = (
+            f"Nothing is withheld on {hostname}: Swarm still counts finished jobs there, and "
+            "beside them a placeholder could get a task evicted."
+        )
+        return Withholding(tuple(steps), (Obstacle(hostname, message, _REMOVE_FINISHED_JOBS),))
 
     def _collides(self, service: Service, kind: str) -> bool:
         """After an election Swarm can give it a task's UUID, and would later evict one of them."""
@@ -226,14 +236,12 @@ class _NodePlanner:
         )
 
 
-def _why_too_many(out: Outage, present: int, holding: int) -> str:
+def _why_too_many(out: Outage, present: int) -> str:
     if out.futile:
         return out.futile
-    if holding > out.size or not out.size:
-        return "a GPU is back in service"
     if present > out.size:
-        return "fewer are needed now"
-    return "a task still holds the GPU that is out of service, and a good one is free"
+        return "a GPU is back in service"
+    return "a task still holds the GPU that is out of service"
 
 
 def _is_parked(placeholder: Service) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from agent.allocation.formats import RUNTIME_NAME
+from agent.allocation.formats import RUNTIME_NAME, Fate
 from agent.config import Config, Respond
 from agent.durations import format_duration
 from agent.model.judged import Assessment, Decision, Finding, Workload
@@ -105,6 +105,7 @@ def _protections(
     if not container.service and not settings.plain_containers:
         yield Hold("plain-container", "It is no Swarm task, and respond.plain_containers is off.")
     yield from _on_its_way_out(container)
+    yield from _not_replaced(snapshot.fates.get(container.task_id, "unknown"))
     if snapshot.pause is not None:
         yield Hold("paused", "The agent is paused.", "Run `swarm-gpu-agent resume`.")
     if snapshot.driver_mismatch:  # it also blinds NVML, but this is the reason worth giving
@@ -130,6 +131,14 @@ def _on_its_way_out(container: Container) -> Iterator[Hold]:
     elif container.told_to_stop is None:
         fix = "Check that the agent can read Docker's data root."
         yield Hold("unknown", "dockerd's record of it is unreadable, so it may be stopping.", fix)
+
+
+def _not_replaced(fate: Fate) -> Iterator[Hold]:
+    if fate == "last-try":
+        fix = "Let it finish, or end it yourself and submit it again."
+        yield Hold("not-replaced", "By its restart policy, Swarm would not replace it.", fix)
+    elif fate == "unwanted":
+        yield Hold("not-running", "Swarm is ending it, and it may have work to save.")
 
 
 def is_protected(workload: Workload, assessment: Assessment) -> bool:

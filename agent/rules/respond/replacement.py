@@ -1,5 +1,7 @@
 """Whether a task that is killed could start again."""
 
+from dataclasses import replace
+
 from agent.allocation.allocate import allocate, as_swarm_said
 from agent.allocation.assignment import variable_for
 from agent.allocation.formats import Claim, Inventory
@@ -7,17 +9,19 @@ from agent.allocation.request import Lease, RefusedError, Request, parse_reserva
 from agent.config import Config
 from agent.model.judged import Assessment, Finding, Workload
 from agent.model.seen import Container, Snapshot
-from agent.phrases import name_gpus
 from agent.rules.advertise.inventory import inventory
 from agent.rules.verify import starts
 from agent.rules.verify.cordons import cordoned_gpus
-from agent.rules.verify.health import faulty_gpus
 
 
 def gates_objection(workload: Workload, assessment: Assessment, config: Config) -> str:
     """Asks the gate's own allocator, as if the task were gone. Empty if it would get sound GPUs."""
     snapshot, container = assessment.snapshot, workload.container
-    cards = inventory(assessment, config)
+    # Its own processes end with it, and only a task is kept off a GPU that others use.
+    uses = tuple(
+        use for use in snapshot.uses if container.service and use.container != container.id
+    )
+    cards = inventory(replace(assessment, snapshot=replace(snapshot, uses=uses)), config)
     request = _request_of(container, snapshot, cards)
     if request is None:
         return ""
@@ -26,13 +30,11 @@ def gates_objection(workload: Workload, assessment: Assessment, config: Config) 
     others = {c.id: c for c in snapshot.containers or () if c.id != container.id}
     holders = {key: claim for key, c in others.items() if (claim := _claim_of(c, snapshot))}
     try:
-        claim = allocate(
-            request, cards, holders, lambda k: others[k].title, cordoned_gpus(snapshot)
-        )
+        allocate(request, cards, holders, lambda k: others[k].title, cordoned_gpus(snapshot))
     except RefusedError as refusal:
         return str(refusal)
-    if faulty := set(claim.gpus).intersection(faulty_gpus(snapshot)):  # by a shared lease
-        return f"{name_gpus(faulty, snapshot.gpus)} is faulty"
+    if snapshot.waiting:
+        return f"{snapshot.waiting[0].name} waits for one already, and would be served first"
     return ""
 
 

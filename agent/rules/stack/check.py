@@ -8,6 +8,7 @@ from agent.config import Config
 from agent.model.cluster import Swarm
 from agent.model.stack import StackFinding, StackReport, StackService
 from agent.phrases import listing
+from agent.rules.cluster.finished_jobs import counts_finished_jobs
 from agent.rules.stack.capacity import too_many
 from agent.rules.stack.kinds import Kinds, known_kinds
 from agent.rules.stack.load import Stack
@@ -40,6 +41,7 @@ def check_stack(
         with_tasks = [service for service in stack.services if replicas_of(service) > 0]
         for service in with_tasks:
             findings += unplaceable(service, swarm.nodes, kinds)
+            findings += _eviction_risk(service, swarm, kinds)
         findings += too_many(with_tasks, swarm, own_stack)
     is_deployed = swarm is not None and any(each.stack == own_stack for each in swarm.services)
     return StackReport(
@@ -50,6 +52,22 @@ def check_stack(
         nodes=None if swarm is None else len(swarm.nodes),
         own_stack=own_stack if is_deployed else "",
     )
+
+
+def _eviction_risk(service: StackService, swarm: Swarm, kinds: Kinds) -> Iterator[StackFinding]:
+    is_job = service.mode.text.endswith("-job") and any(map(kinds.is_gpu, service.needs.resources))
+    if is_job and counts_finished_jobs(swarm.nodes):
+        mode = service.mode.text.removesuffix("-job")
+        yield StackFinding(
+            "eviction-risk",
+            "warning",
+            service.name,
+            service.mode.line,
+            "Before Docker 29.6, Swarm counts a finished job's GPUs against its node. Any node "
+            "update or election then evicts the task that has them by then, or runs the job again.",
+            "Make it a service that runs once, or remove it as soon as it has finished.",
+            f"deploy:\n  mode: {mode}\n  restart_policy:\n    condition: none",
+        )
 
 
 def _finished(findings: Sequence[StackFinding], stack: Stack) -> tuple[StackFinding, ...]:

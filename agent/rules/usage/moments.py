@@ -3,9 +3,9 @@
 import re
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 
-from agent.durations import parse_duration
+from agent.durations import parse_span
 
-_FORMS = "write it like 7d, 03:00, 2026-03-14 or 2026-03-14T03:00:00Z"
+_FORMS = "write it like 7d, 03:00, 2026-03, 2026-03-14 or 2026-03-14T03:00:00Z"
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _DAY = r"(?P<day>today|yesterday|\d{4}[-/]\d\d?[-/]\d\d?|\d{8})"
 _CLOCK = (
@@ -19,6 +19,10 @@ def parse_moment(text: str, now: float) -> float:
     typed = " ".join(text.lower().split())
     if re.fullmatch(r"[\d.]{1,7}", typed):
         raise ValueError(f"{text!r} could be a duration, an hour or a year; {_FORMS}")
+    if re.fullmatch(r"\d\d?-\d\d?", typed):  # or it would be an hour, and its zone
+        raise ValueError(f"{text!r} is a date without a year; {_FORMS}")
+    if re.fullmatch(r"[\d.]+ ?[dhmw]( ago)?", typed):  # its error is the more exact
+        return max(now - parse_span(re.sub(r"(?i)\s+ago\s*$", "", text)), 0.0)
     try:
         moment = _parse(typed, now)
     except (ValueError, OverflowError):
@@ -31,13 +35,15 @@ def parse_moment(text: str, now: float) -> float:
 def _parse(typed: str, now: float) -> float:
     if typed == "now":
         return now
+    if match := re.fullmatch(r"(\d{4})[-/](\d\d?)", typed):
+        return datetime.combine(date(int(match[1]), int(match[2]), 1), time()).timestamp()
     if match := re.fullmatch(f"{_DAY}(?:[t ]{_CLOCK})?", typed):
         return datetime.combine(_day(match["day"], now), _clock(match)).timestamp()
     if typed.isdigit():
         raise ValueError(typed)
     if match := re.fullmatch(_CLOCK, typed):
         return _latest(_clock(match), now)
-    return now - parse_duration(typed.removesuffix(" ago"))
+    return now - parse_span(typed.removesuffix(" ago"))
 
 
 def _day(text: str, now: float) -> date:

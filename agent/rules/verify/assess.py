@@ -8,7 +8,7 @@ from agent.model.judged import SEVERITY_RANK, Assessment, Finding, Verdict, Work
 from agent.model.seen import Gap, Snapshot
 from agent.rules.advertise import offer, pending
 from agent.rules.respond import ledger
-from agent.rules.verify import answers, health, no_gpu, starts, topology
+from agent.rules.verify import answers, health, no_gpu, starts, topology, waiting
 from agent.rules.verify.causes import DRIVER_MISMATCH, gate_is_on
 from agent.rules.verify.drift import Drift
 
@@ -24,7 +24,9 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
             *health.findings(snapshot, workloads),
             *topology.poor_placements(snapshot, workloads, _advertised(snapshot)),
             *starts.findings(snapshot),
+            *waiting.findings(snapshot),
             *ledger.findings(snapshot),
+            *_config_invalid(snapshot),
             *_restart_pending(snapshot),
             *_evidence_missing(snapshot, workloads),
         )
@@ -77,10 +79,22 @@ def _restart_pending(snapshot: Snapshot) -> Iterator[Finding]:
     )
 
 
+def _config_invalid(snapshot: Snapshot) -> Iterator[Finding]:
+    if snapshot.config_problem:
+        yield Finding(
+            "config-invalid",
+            "warning",
+            subject="config",
+            message=f"The last good config is in force, not the file. {snapshot.config_problem}",
+            fix="Run `swarm-gpu-agent config check` for the cure, and then reload the agent.",
+        )
+
+
 def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
     exempt = {workload.container.id for workload in workloads if workload.exempt}
     gaps = [*snapshot.gaps, *(gap for w in workloads for gap in _blind_spots(w, snapshot))]
-    gaps = [gap for gap in gaps if gap.container not in exempt]
+    given_up = health.lost_and_cordoned(snapshot)
+    gaps = [gap for gap in gaps if gap.container not in exempt and not gap.is_only_about(given_up)]
     if snapshot.inventory_problem:
         gaps.append(_inventory_gap(snapshot.inventory_problem))
     for source in dict.fromkeys(gap.source for gap in gaps):
@@ -135,6 +149,8 @@ def _has_its_nodes(workload: Workload, snapshot: Snapshot) -> bool:
 
 
 def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) -> Iterator[str]:
+    for path in snapshot.unsaved:
+        yield f"{path} cannot be written, so what it should hold lasts only until a reboot."
     if no_gpu.has_none(snapshot):
         yield no_gpu.NOTE
         return

@@ -16,6 +16,26 @@ def faulty_gpus(snapshot: Snapshot) -> list[str]:
     return [gpu.uuid for gpu in snapshot.gpus if gpu.index in snapshot.lost or _xids(gpu, snapshot)]
 
 
+def lost_and_cordoned(snapshot: Snapshot) -> list[int]:
+    """Lists the indexes of lost GPUs that the operator has cordoned. Their silence is expected."""
+    listed = {gpu.board for gpu in snapshot.gpus}
+    numbers = {cordon.number for cordon in snapshot.cordons if cordon.board not in listed}
+    cordoned = cordoned_gpus(snapshot)
+
+    def is_cordoned(index: int) -> bool:
+        uuids = [gpu.uuid for gpu in snapshot.gpus if gpu.index == index]
+        return set(uuids).issubset(cordoned) if uuids else str(index) in numbers
+
+    return list(filter(is_cordoned, snapshot.lost))
+
+
+def knows_every_gpu(snapshot: Snapshot) -> bool:
+    """Tells whether NVML has answered for all GPUs, but for those that are lost and cordoned."""
+    gaps = [gap for gap in snapshot.gaps if gap.source == "nvml"]
+    given_up = lost_and_cordoned(snapshot)
+    return snapshot.gpus_complete or (bool(gaps) and all(g.is_only_about(given_up) for g in gaps))
+
+
 def findings(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
     for fault in _faults(snapshot, workloads):
         if is_acknowledged(fault, snapshot):

@@ -7,7 +7,10 @@ from typing import get_args
 from agent.model.judged import Assessment, Code, Finding
 from agent.rules.respond.policy import Case, is_protected
 from agent.rules.verify.causes import DRIVER_MISMATCH
-from agent.rules.verify.health import is_acknowledged
+from agent.rules.verify.health import is_acknowledged, knows_every_gpu
+
+# Their evidence is read as soon as a daemon starts, and needs neither NVML nor the containers.
+_NEVER_HIDDEN = ("books-failing", "gpu-awaited", "eviction-risk", "config-invalid")
 
 
 @dataclass(frozen=True)
@@ -69,12 +72,12 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
     if finding.code == "evidence-missing":  # a new daemon has no gap until NVML's first timeout
         # A pause excuses NVML's silence, but does not mend a driver.
         is_excused = snapshot.pause is not None and finding.cause != DRIVER_MISMATCH.code
-        return finding.subject != "nvml" or snapshot.gpus_complete or is_excused
+        return finding.subject != "nvml" or knows_every_gpu(snapshot) or is_excused
     if finding.code == "restart-pending":
         return snapshot.engine is not None and snapshot.configured is not None
     if finding.code == "breaker-open":
         return snapshot.ledger is not None
-    if finding.code == "books-failing":  # they are tried as soon as a daemon starts
+    if finding.code in _NEVER_HIDDEN:
         return True
     if finding.code == "idle-reservation":
         return snapshot.containers is not None and finding.container not in assessment.may_be_idle

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from agent.allocation.formats import RUNTIME_NAME, Refusal
+from agent.allocation.waiting import UNWANTED
 from agent.durations import parse_timestamp
 from agent.model.judged import Cause, Finding
 from agent.model.seen import FailedStart, Snapshot
@@ -23,6 +24,11 @@ _CAUSES = (
         "Mend the GPU that `swarm-gpu-agent status` names, or free another.",
     ),
     (rf"{RUNTIME_NAME}: .*is cordoned", "gate-refused", "Uncordon the GPU, or free another."),
+    (
+        rf"{RUNTIME_NAME}: .*has not reserved it",
+        "gate-refused",
+        "End that process. If it may share its GPU, add it to verify.exempt.",
+    ),
     (
         r"replicas of one GPU count once",
         "gate-refused",
@@ -69,7 +75,9 @@ def merged(from_docker: Sequence[FailedStart], refusals: Iterable[Refusal]) -> l
             failures[position] = replace(failure, at=failures[position].at)
         else:
             failures.append(failure)
-    return sorted(failures, key=lambda failure: failure.at)
+    # A task that was let go, as its service was removed or changed, has not failed anyone.
+    wanted = (failure for failure in failures if UNWANTED not in failure.error)
+    return sorted(wanted, key=lambda failure: failure.at)
 
 
 def current(

@@ -25,20 +25,19 @@ def cordon_free_gpu(stage: Stage, chance: random.Random) -> None:
 
 
 def cordon_held_gpu(stage: Stage, chance: random.Random) -> None:
-    """On a full node. Jobs wait, and none may get that GPU's place when its holder ends."""
+    """On a full node. When that GPU's holder ends, Swarm books a job that must wait at the gate."""
     site, pool = chance.choice(stage.sites), chance.choice([WHOLE, MIG])
     size = len(site.truth.pools[pool])
     with stage.alone_at(site), Cast(stage, site, "rush") as cast:
         holder, *others = chance.sample(cast.tasks(size, pool=pool), size)
         cast.compute(holder, holder.assigned)
         with _cordoned(cast, *holder.assigned):
-            _await_placeholders(cast, "waits", "waits")
             rush = _rush(cast, pool)
             cast.end(holder)
-            _await_placeholders(cast, "holds")
             for task in others:
                 cast.end(task)
             _see_through(cast, *rush)
+            _await_placeholders(cast, "holds")
         cast.tasks(size, pool=pool)  # every GPU is to be had again
 
 

@@ -97,10 +97,10 @@ CHANGES = {
     "already withheld": (scene(".F", holding=1), 0),
     "one of two recovers": (scene(".F.", holding=2), -1),
     "a task holds it, and a good one is free": (scene("F.", tasks=[0]), 0),
-    "a task holds it, and none is free": (scene("F.", tasks=[0, 1]), 2),
+    "a task holds it, and none is free": (scene("F.", tasks=[0, 1]), 0),
     "nobody holds it, and no good one is free": (scene("F.", tasks=[1]), 1),
-    "the one that waited took a good GPU": (scene("F.", tasks=[0], holding=1), -1),
-    "the one that waited took the bad GPU": (scene("F.", tasks=[1], holding=1), 0),
+    "a task holds it, and a placeholder a good one": (scene("F.", tasks=[0], holding=1), -1),
+    "a task holds the good one": (scene("F.", tasks=[1], holding=1), 0),
     "replicas": (scene("F.", replicas=3), 3),
     "replicas, one of them held": (scene("F.", tasks=[0], replicas=3), 2),
     "a count": (scene("F..", count=True), 1),
@@ -153,6 +153,8 @@ UNKNOWN = {
     "refused": lambda _: AgentAnswer("refused", "No."),
     "not asked": lambda _: AgentAnswer(),
     "starting": lambda answer: replace(answer, gpus=()),
+}
+PARTLY_KNOWN = {
     "paused": lambda answer: saying(answer, paused=True),
     "NVML is blind": lambda answer: saying(answer, "evidence-missing:nvml"),
     "its cordons cannot be read": lambda answer: saying(answer, "evidence-missing:state"),
@@ -167,6 +169,43 @@ def test_on_unknown_evidence_nothing_is_added_or_removed(spoil):
         assert (planned.steps, len(planned.obstacles)) == ((), 1)
 
 
+@pytest.mark.parametrize("spoil", PARTLY_KNOWN.values(), ids=PARTLY_KNOWN)
+def test_on_part_of_the_evidence_what_is_known_is_withheld_and_nothing_given_back(spoil):
+    scenes = (scene("C."), scene("..", holding=1))
+    assert [change(swarm, spoil(answer)) for swarm, answer in scenes] == [1, 0]
+    assert [len(plan(swarm, spoil(answer)).obstacles) for swarm, answer in scenes] == [1, 1]
+
+
+def test_damage_to_an_unrelated_file_stops_nothing():
+    swarm, answer = scene("..", holding=1)
+    assert change(swarm, saying(answer, "evidence-missing:state", outages_known=True)) == -1
+
+
+@pytest.mark.parametrize("count", [False, True], ids=["uuids", "count"])
+@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("listed", [slice(1, 3), slice(0)], ids=["the others", "none"])
+def test_a_cordon_is_known_without_nvml(count, replicas, listed):
+    swarm, answer = scene("...", count=count, replicas=replicas)
+    answer = replace(answer, gpus=answer.gpus[listed])
+    assert change(swarm, saying(answer, cordons=[{"gpu": UUIDS[0]}], replicas=replicas)) == replicas
+
+
+def test_the_cordon_of_a_card_that_swarm_no_longer_counts_withholds_nothing():
+    for swarm, answer in (scene(".."), scene("..", count=True)):
+        assert change(swarm, saying(answer, cordons=[{"gpu": GONE}], replicas=1)) == 0
+
+
+@pytest.mark.parametrize(("version", "changes"), [("29.5.3", [0, -1]), ("29.6.0", [1, 0])])
+def test_there_is_no_placeholder_beside_a_finished_job_that_swarm_counts(version, changes):
+    def with_job(swarm):
+        job = Task("j", "job", "", 0, "n", "complete", "complete", assigned={KIND: Amount(1)})
+        boss = SwarmNode("m", "boss", role="manager", engine_version=version)
+        return replace(swarm, nodes=(*swarm.nodes, boss), tasks=(*swarm.tasks, job))
+
+    scenes = (scene("C.", [1], holding=holding, count=True) for holding in (0, 1))
+    assert [change(with_job(swarm), answer) for swarm, answer in scenes] == changes
+
+
 def test_the_silence_of_a_lost_gpu_is_no_blindness():
     swarm, answer = scene("F.")
     assert change(swarm, saying(answer, "evidence-missing:nvml", answered=[1])) == 1
@@ -175,14 +214,6 @@ def test_the_silence_of_a_lost_gpu_is_no_blindness():
 def test_one_that_waits_goes_before_one_that_holds():
     (step,) = plan(*scene("F.", tasks=[1], holding=1, waiting=1)).steps
     assert step.name == "gpu-withheld-n-1"
-
-
-@pytest.mark.parametrize("state", ["assigned", "starting", "failed"])
-def test_the_stand_in_stays_until_a_second_task_holds_the_place(state):
-    swarm, answer = scene("F.", tasks=[1], holding=1, waiting=1)
-    *others, own = swarm.tasks
-    first_task = replace(own, state=state, desired_state="running")
-    assert plan(replace(swarm, tasks=(*others, first_task)), answer).steps == ()
 
 
 def test_those_of_a_node_or_kind_that_is_gone_go_but_no_service_of_a_user():
@@ -229,7 +260,7 @@ def test_swarm_is_left_with_exactly_the_good_gpus_that_are_free(seed):
     before = chance.randint(0, len(slots))
     after = before + change(*with_placeholders(before))
     good = gpus.count(".") * replicas
-    assert after <= 2 * (len(slots) - good)
+    assert after <= len(slots) - good
     assert max(0, free - after) == good - sum(gpus[index] == "." for index in tasks)
     assert plan(*with_placeholders(after)).steps == ()
 

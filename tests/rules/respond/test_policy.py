@@ -62,6 +62,12 @@ HOLDS = {
     "not-running": (stray(state="paused"), {}),
     "not-running, as it shuts down": (stray(told_to_stop=True), {}),
     "unknown, whether it shuts down": (stray(told_to_stop=None), {}),
+    "not-replaced": (stray(task_id="x"), {"fates": {"x": "last-try"}}),
+    "not-running, by the manager": (stray(task_id="x"), {"fates": {"x": "unwanted"}}),
+    "no-gpu-for-replacement, occupied": (
+        (*STRAY, *HOLDERS[:2], use(None, 3)),
+        {"lost": (1,), "engine": GATED},
+    ),
     "exec": ((STRAY[0], replace(STRAY[1], by_exec=True)), {}),
     "paused": (STRAY, {"pause": Pause(0)}),
     "unknown, its own GPU": (STRAY, {"use_known": UUIDS[:1]}),

@@ -1,0 +1,47 @@
+"""Which config a command works from, when the file may be broken or closed to its user."""
+
+import os
+from pathlib import Path
+
+from agent.config import Config
+from agent.errors import AgentError
+from agent.host import procfs
+from agent.host.config_source import find_config
+from agent.host.watched_config import WatchedConfig
+from agent.model.setup import SYNC_UNIT
+from agent.report.say import say
+
+
+def load_exactly(given: Path | None) -> Config:
+    """Loads the file itself, for a command that applies or checks it. Raises ConfigError."""
+    return WatchedConfig(given).load()
+
+
+def load_in_force(given: Path | None) -> Config:
+    """Loads the file or, with a warning, the last good config."""
+    config, problem = WatchedConfig(given).in_force()
+    if problem:
+        say(f"warning: {problem} Going on with the last good config.", err=True)
+    return config
+
+
+def load_for_sync(given: Path | None) -> Config:
+    """Loads the file itself, unless this is the unit at boot, where nobody could correct it."""
+    is_unit = any(group.endswith(f"/{SYNC_UNIT}") for group in procfs.cgroups(os.getpid()).values())
+    return load_in_force(given) if is_unit else load_exactly(given)
+
+
+def load_cluster_config(given: Path | None) -> Config:
+    """Lets the defaults stand in for a file that this user cannot read, unless they named it."""
+    path = find_config(given)
+    if given is None and path is not None and not os.access(path, os.R_OK):
+        return Config()
+    return load_in_force(given)
+
+
+def remember(given: Path | None, config: Config) -> None:
+    """Keeps a config as the last good one. A failure is worth a warning, and no more."""
+    try:
+        WatchedConfig(given).remember(config)
+    except AgentError as error:
+        say(f"note: This config was not kept as the last good one. {error.cause}", err=True)

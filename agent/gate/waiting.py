@@ -1,0 +1,121 @@
+"""Lets a Swarm task wait for its GPUs. To Swarm a refusal is a failure, which may be final."""
+
+import contextlib
+import gc
+import os
+import time
+
+from agent.allocation import formats
+from agent.allocation.formats import Fates, Waiter
+from agent.allocation.request import RefusedError, ShortageError
+from agent.allocation.waiting import UNWANTED, reason_to_give_up
+from agent.gate import waiters
+from agent.gate.admission import Admission
+
+_POLL = 0.5
+_LOOK_TIMEOUT = 3.0
+_ANSWER_POLL, _ANSWER_TIMEOUT = 0.05, 10.0
+_ABOUT_TO_START = "its GPUs have just come free"
+
+
+def admit_in_turn(admission: Admission) -> None:
+    """Admits a task as soon as it can have its GPUs. Raises RefusedError if it is not to wait."""
+    stub, came_at = os.getppid(), time.monotonic()
+    _have_gpus_checked(admission.run_folder)
+    try:
+        admission.admit()
+    except ShortageError as shortage:
+        gc.enable()  # the stub turns it off, for a short life
+        _Wait(admission, stub, came_at).run(shortage)
+
+
+class _Wait:
+    def __init__(self, admission: Admission, stub: int, came_at: float) -> None:
+        self._admission = admission
+        self._folder = admission.run_folder
+        self._stub = stub
+        self._heard_at = came_at
+        container = admission.container
+        title, service = admission.records.name_of(container)
+        self._waiter = Waiter(
+            container, admission.task_id, title, service, os.getpid(), came_at, time.time()
+        )
+
+    def run(self, shortage: ShortageError) -> None:
+        try:
+            while True:
+                self._give_up_if_due(shortage)
+                time.sleep(_POLL)
+                if os.getppid() != self._stub:  # dockerd kills the stub alone, as when it restarts
+                    raise RefusedError(f"Docker ended the wait: {shortage}")
+                try:
+                    self._admission.check()
+                    self._confirm()
+                    self._admission.admit()
+                except ShortageError as latest:
+                    shortage = latest
+                else:
+                    return
+        finally:
+            waiters.leave(self._folder, self._waiter)
+
+    def _give_up_if_due(self, shortage: ShortageError) -> None:
+        admission, fates = self._admission, waiters.read_fates(self._folder)
+        stopping = {key: admission.records.task_id(key) for key in admission.stopping_holders()}
+        self._publish(str(shortage), tuple(filter(None, stopping.values())))
+        fate = fates.of(admission.task_id)
+        if fate != "unknown":
+            self._heard_at = max(self._heard_at, fates.answered_at)
+        # Docker notes any signal as a stop, but a manager knows which tasks are still wanted.
+        leaving = [key for key, task in stopping.items() if not _is_wanted(task, fates)]
+        # The gap between two answers is no silence, however short `gate.wait` is.
+        silence = time.monotonic() - self._heard_at
+        if fate != "unknown" and not fates.problem and silence < _ANSWER_TIMEOUT:
+            silence = 0
+        is_leaving = bool(leaving) and admission.fits_without(leaving)
+        patience = admission.patience()
+        if reason := reason_to_give_up(fate, silence, patience, holder_is_leaving=is_leaving):
+            raise RefusedError(f"{shortage}. {reason}")
+
+    def _confirm(self) -> None:
+        """Asks anew whether it is wanted, since its service may have gone with the holder's."""
+        free_at = time.monotonic()
+        self._publish(_ABOUT_TO_START, ())
+        has_daemon = _have_gpus_checked(self._folder)
+        fates = waiters.read_fates(self._folder)
+        while has_daemon and fates.asked_at < free_at:
+            if time.monotonic() - free_at > _ANSWER_TIMEOUT:
+                break
+            time.sleep(_ANSWER_POLL)
+            fates = waiters.read_fates(self._folder)
+        if fates.of(self._admission.task_id) == "unwanted":
+            raise RefusedError(UNWANTED)
+
+    def _publish(self, reason: str, stopping: tuple[str, ...]) -> None:
+        waiter = self._waiter._replace(reason=reason, stopping=stopping)
+        if waiter != self._waiter:
+            self._waiter = waiter
+            waiters.enter(self._folder, waiter)
+
+
+def _is_wanted(task_id: str, fates: Fates) -> bool:
+    return fates.of(task_id) not in ("unwanted", "unknown")
+
+
+def _have_gpus_checked(run_folder: str) -> bool:
+    """Has the daemon read NVML now, and bring the inventory up to date. False if none runs.
+
+    It does both before it answers on the socket of `status`. Its last reading may be a minute old.
+    """
+    import socket  # slow to load, and only tasks need it
+
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_LOOK_TIMEOUT)
+        try:
+            connection.connect(f"{run_folder}/{formats.STATUS_LINK}")
+        except OSError:
+            return False
+        with contextlib.suppress(OSError):  # the inventory that there is must do
+            while connection.recv(2**16):
+                pass
+    return True
