@@ -20,7 +20,10 @@ class Leases(Pool):
             pool = [gpu for gpu in pool if not self._cards[gpu].profile] or pool
         free = [gpu for gpu in pool if not self._obstacle(gpu, lease=lease)]
         if len(free) < lease.size:
-            raise self._shortage(f"{LEASE} asks for {n_gpus(lease.size)}", free, pool, lease=lease)
+            need = f"{LEASE} asks for {n_gpus(lease.size)}"
+            shortage = self._shortage(need, free, pool, lease=lease)
+            # No waiting helps a lease that is larger than the node.
+            raise RefusedError(str(shortage)) if len(pool) < lease.size else shortage
         chosen = [gpu for gpu in free if self._cards[gpu].uuid in lease.earlier]
         if len(chosen) != lease.size or any(self._cards[gpu].busy for gpu in chosen):
             chosen = self._choose(self._smallest(free, lease.size), lease.size)

@@ -50,7 +50,7 @@ class FreshLook:
                 self._readings += 1
         elif self._waiting and not self._machine.nvml.is_asked:  # that answer would be too old
             self._order, self._readings = self._waiting.pop(), 0
-            if not self._obstacle():
+            if not self._observer.recall.pause():  # the gate needs a reading, whatever the config
                 self._nvml.renew_soon()
                 self._nvml.request()
                 self._observer.resync()
@@ -61,11 +61,12 @@ class FreshLook:
         if self._order is None:
             return
         untraced = set(self._observer.reading.pids).difference(assessment.snapshot.use_known)
-        if obstacle := self._obstacle():
-            self._order.set_result({"declined": obstacle})
-        elif self._readings == 0 or (self._readings == 1 and untraced):
+        is_unread = self._readings == 0 or (self._readings == 1 and untraced)
+        if is_unread and not self._observer.recall.pause():
             self._nvml.request()  # a second reading tells a hidden process from one that ended
             return
+        if obstacle := self._obstacle():
+            self._order.set_result({"declined": obstacle})
         else:
             self._order.set_result(self._reply(assessment, activity))
         self._order = None

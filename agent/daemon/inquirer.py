@@ -1,7 +1,6 @@
 """Keeps asking a manager about the tasks that wait at the gate, and those that may be replaced."""
 
 import contextlib
-import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -36,7 +35,7 @@ class Inquirer:
         self._fates = waiters.read_fates(str(config.paths.run))
         self._closing = threading.Event()
         self._asked_for: object = None
-        self._due_at = math.inf
+        self._due_at = 0.0
         self._trouble = Once("manager_unreachable")
         self._write_trouble = Once("state_failed")
 
@@ -71,17 +70,16 @@ class Inquirer:
             except Exception:  # noqa: BLE001 - without this thread, waiting jobs would be refused
                 log.error("inquiry_failed", exc_info=True)
                 self._due_at = time.monotonic() + _ASK_EVERY_IF_NONE_WAITS
-            self._on_change()
 
     def _ask(self) -> None:
         config, now = self._config, time.monotonic()
         line = waiters.in_line(str(config.paths.run))
         stopping = (task_id for waiter in line for task_id in waiter.stopping)
         ids = dict.fromkeys((*(waiter.task_id for waiter in line), *stopping, *self._drifting))
+        # Also with nothing to ask, as a folder's time of change can be too coarse to show one.
+        self._due_at = now + (_ASK_EVERY_IF_NONE_WAITS if ids and not line else _ASK_EVERY)
         if not ids:
-            self._due_at = math.inf
             return
-        self._due_at = now + (_ASK_EVERY if line else _ASK_EVERY_IF_NONE_WAITS)
         with self._trouble:
             try:
                 told = self._source.ask(ids, config, self._is_manager)
@@ -93,3 +91,4 @@ class Inquirer:
                     raise
         with self._write_trouble:
             gate.write_fates(config.paths.run, self._fates)
+        self._on_change()

@@ -66,10 +66,13 @@ class Admission:
         if (request := _request(self.spec, node)) is not None:
             self._choose(request, node)
 
-    def stopping_holders(self) -> list[str]:
-        """Lists the containers that hold GPUs, and that Docker has signalled."""
+    def stopping_holders(self) -> dict[str, str]:
+        """Gives the task id, by container, of each task that has GPUs and was sent a signal."""
         holders = self._holders(self._read_node())
-        return [key for key in holders if holders[key].gpus and self.records.was_signalled(key)]
+        signalled = (
+            key for key in holders if holders[key].gpus and self.records.was_signalled(key)
+        )
+        return {key: task_id for key in signalled if (task_id := self.records.task_id(key))}
 
     def fits_without(self, leaving: Collection[str]) -> bool:
         """Tells whether it would get its GPUs if these holders were gone."""
@@ -82,7 +85,7 @@ class Admission:
     def admit(self) -> None:
         """Claims its GPUs and writes them into its spec. Raises RefusedError."""
         node = self._read_node()
-        had_false_reservation = self._drop_false_reservation(node)
+        was_edited = self._drop_inherited_reservation(node)
         request = _request(self.spec, node)
         if request is not None and spec.is_trial(self.spec):
             # It computes nothing, so it is served as on an empty node, and is in nobody's way.
@@ -95,21 +98,15 @@ class Admission:
                 if isinstance(request, Lease):
                     leases.remember(node.state_folder, self.container, claim)
                 self._grant(claim, request, node)
-        elif self._deny and (had_false_reservation or _asks_unreserved(self.spec, node)):
+        elif self._deny and _asks_unreserved(self.spec, node):
             self._grant(Claim("denied"), None, node)
-        elif had_false_reservation:
+        elif was_edited:
             self._write_spec()
 
-    def _drop_false_reservation(self, node: _Node) -> bool:
-        """Takes Swarm's variables from a container that Swarm did not start, and tells if it did.
-
-        `docker commit` copies a task's into an image. Under `deny`, a typed one goes too.
-        """
+    def _drop_inherited_reservation(self, node: _Node) -> bool:
+        """Removes the variables that `docker commit` copied from a task, and tells if it did."""
         reservation = parse_reservation(spec.environment(self.spec), node.variable, node.counted)
-        if reservation is None or spec.is_trial(self.spec):
-            return False
-        is_denied = self._deny and self.records.is_plain(self.container)
-        if not (is_denied or self.records.is_copy_of_task(self.container)):
+        if reservation is None or not self.records.is_copy_of_task(self.container):
             return False
         spec.unset(self.spec, reservation.variables)
         return True
@@ -121,7 +118,7 @@ class Admission:
             earlier = leases.recall(node.state_folder)
             if self.container in earlier:
                 request = request._replace(earlier=earlier[self.container].gpus)
-            absent = (key for key in earlier if key != self.container and key not in holders)
+            absent = (key for key in earlier if key not in holders)
             returning = {key: earlier[key] for key in absent if self.records.is_coming_back(key)}
             everyone = with_returning(holders, returning, node.inventory, node.cordoned)
 
@@ -131,8 +128,10 @@ class Admission:
                 return title
             return f"{title}, which {'Docker is restarting' if key in returning else 'came first'}"
 
-        everyone = self._with_waiters(everyone, node)
-        return allocate(request, node.inventory, everyone, name_of, node.cordoned)
+        # If it is coming back itself, those that wait are not due its GPUs.
+        others = dict(self._with_waiters(everyone, node))
+        others.pop(self.container, None)
+        return allocate(request, node.inventory, others, name_of, node.cordoned)
 
     def _holders(self, node: _Node) -> Holders:
         return bundles.holders(self._bundle, self._gate, node.variable, self.records)

@@ -39,10 +39,6 @@ class Records:
         is_managed, label = self._origin(container_id)
         return label if is_managed else ""
 
-    def is_plain(self, container_id: str) -> bool:
-        """Tells whether it is known not to be a Swarm task."""
-        return self._origin(container_id)[0] is False
-
     def is_copy_of_task(self, container_id: str) -> bool:
         """Tells whether it is a plain container with a task's labels, as after `docker commit`."""
         is_managed, label = self._origin(container_id)

@@ -19,11 +19,14 @@ def in_line(run_folder: str) -> list[Waiter]:
     return sorted(found, key=lambda waiter: waiter.came_at)
 
 
-def enter(run_folder: str, waiter: Waiter) -> None:
-    """Writes a task's file, which also makes the daemon ask a manager about it."""
-    with contextlib.suppress(OSError):  # it can wait all the same, for `gate.wait`
+def enter(run_folder: str, waiter: Waiter) -> bool:
+    """Writes a task's file, upon which the daemon asks a manager about it. False if it cannot."""
+    try:
         os.makedirs(f"{run_folder}/{formats.WAITERS_FOLDER}", 0o755, exist_ok=True)
         bundles.write(_file_of(run_folder, waiter), formats.dump_waiter(waiter), 0o644)
+    except OSError:
+        return False
+    return True
 
 
 def leave(run_folder: str, waiter: Waiter) -> None:

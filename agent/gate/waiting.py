@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import time
+from collections.abc import Callable
 
 from agent.allocation import formats
 from agent.allocation.formats import Fates, Waiter
@@ -13,7 +14,7 @@ from agent.gate import waiters
 from agent.gate.admission import Admission
 
 _POLL = 0.5
-_LOOK_TIMEOUT = 3.0
+_LOOK_TIMEOUT = 6.0  # the daemon gives up a second sooner
 _ANSWER_POLL, _ANSWER_TIMEOUT = 0.05, 10.0
 _ABOUT_TO_START = "its GPUs have just come free"
 
@@ -21,12 +22,12 @@ _ABOUT_TO_START = "its GPUs have just come free"
 def admit_in_turn(admission: Admission) -> None:
     """Admits a task as soon as it can have its GPUs. Raises RefusedError if it is not to wait."""
     stub, came_at = os.getppid(), time.monotonic()
-    _have_gpus_checked(admission.run_folder)
+    has_daemon = _have_gpus_checked(admission.run_folder)
     try:
         admission.admit()
     except ShortageError as shortage:
         gc.enable()  # the stub turns it off, for a short life
-        _Wait(admission, stub, came_at).run(shortage)
+        _Wait(admission, stub, came_at).run(shortage, has_daemon)
 
 
 class _Wait:
@@ -34,21 +35,26 @@ class _Wait:
         self._admission = admission
         self._folder = admission.run_folder
         self._stub = stub
-        self._heard_at = came_at
+        self._heard_at = time.monotonic()
+        self._is_in_line = False
         container = admission.container
         title, service = admission.records.name_of(container)
         self._waiter = Waiter(
             container, admission.task_id, title, service, os.getpid(), came_at, time.time()
         )
 
-    def run(self, shortage: ShortageError) -> None:
+    def run(self, shortage: ShortageError, has_daemon: bool) -> None:
         try:
+            self._publish(str(shortage), tuple(self._admission.stopping_holders().values()))
+            if has_daemon:  # however short `gate.wait` is, a manager gets its say
+                self._await(lambda fates: self._admission.task_id in fates.tasks)
             while True:
-                self._give_up_if_due(shortage)
-                time.sleep(_POLL)
+                reason = self._reason_to_give_up(shortage)
+                if not reason:
+                    time.sleep(_POLL)
                 if os.getppid() != self._stub:  # dockerd kills the stub alone, as when it restarts
                     raise RefusedError(f"Docker ended the wait: {shortage}")
-                try:
+                try:  # also before it gives up, as a holder may have left this instant
                     self._admission.check()
                     self._confirm()
                     self._admission.admit()
@@ -56,13 +62,15 @@ class _Wait:
                     shortage = latest
                 else:
                     return
+                if reason:
+                    raise RefusedError(f"{shortage}. {reason}")
         finally:
             waiters.leave(self._folder, self._waiter)
 
-    def _give_up_if_due(self, shortage: ShortageError) -> None:
+    def _reason_to_give_up(self, shortage: ShortageError) -> str:
         admission, fates = self._admission, waiters.read_fates(self._folder)
-        stopping = {key: admission.records.task_id(key) for key in admission.stopping_holders()}
-        self._publish(str(shortage), tuple(filter(None, stopping.values())))
+        stopping = admission.stopping_holders()
+        self._publish(str(shortage), tuple(stopping.values()))
         fate = fates.of(admission.task_id)
         if fate != "unknown":
             self._heard_at = max(self._heard_at, fates.answered_at)
@@ -73,29 +81,34 @@ class _Wait:
         if fate != "unknown" and not fates.problem and silence < _ANSWER_TIMEOUT:
             silence = 0
         is_leaving = bool(leaving) and admission.fits_without(leaving)
-        patience = admission.patience()
-        if reason := reason_to_give_up(fate, silence, patience, holder_is_leaving=is_leaving):
-            raise RefusedError(f"{shortage}. {reason}")
+        return reason_to_give_up(fate, silence, admission.patience(), holder_is_leaving=is_leaving)
 
     def _confirm(self) -> None:
         """Asks anew whether it is wanted, since its service may have gone with the holder's."""
-        free_at = time.monotonic()
+        free_at, task_id = time.monotonic(), self._admission.task_id
         self._publish(_ABOUT_TO_START, ())
-        has_daemon = _have_gpus_checked(self._folder)
-        fates = waiters.read_fates(self._folder)
-        while has_daemon and fates.asked_at < free_at:
-            if time.monotonic() - free_at > _ANSWER_TIMEOUT:
-                break
-            time.sleep(_ANSWER_POLL)
-            fates = waiters.read_fates(self._folder)
-        if fates.of(self._admission.task_id) == "unwanted":
+
+        def is_settled(fates: Fates) -> bool:
+            # Where a manager has answered before, a question that failed is worth repeating.
+            return (
+                fates.asked_at if fates.of(task_id) == "unknown" else fates.answered_at
+            ) > free_at
+
+        if _have_gpus_checked(self._folder):
+            self._await(is_settled)
+        if waiters.read_fates(self._folder).of(task_id) == "unwanted":
             raise RefusedError(UNWANTED)
+
+    def _await(self, is_enough: Callable[[Fates], bool]) -> None:
+        deadline = time.monotonic() + _ANSWER_TIMEOUT
+        while not is_enough(waiters.read_fates(self._folder)) and time.monotonic() < deadline:
+            time.sleep(_ANSWER_POLL)
 
     def _publish(self, reason: str, stopping: tuple[str, ...]) -> None:
         waiter = self._waiter._replace(reason=reason, stopping=stopping)
-        if waiter != self._waiter:
+        if waiter != self._waiter or not self._is_in_line:
             self._waiter = waiter
-            waiters.enter(self._folder, waiter)
+            self._is_in_line = waiters.enter(self._folder, waiter)
 
 
 def _is_wanted(task_id: str, fates: Fates) -> bool:

@@ -60,10 +60,10 @@ def read_tasks(api: docker.APIClient, node_id: str, task_ids: Sequence[str]) -> 
 
 
 def has_jobs(api: docker.APIClient) -> bool:
-    """Tells whether any service in one of Swarm's job modes reserves a generic resource."""
+    """Tells whether any service in one of Swarm's job modes reserves anything."""
     modes = {"mode": ["replicated-job", "global-job"]}
     jobs = swarm_records.swarm((), api.services(filters=modes), (), 0).services  # type: ignore[no-untyped-call]
-    return any(job.needs.resources for job in jobs)
+    return any(job.needs.resources or job.needs.memory_bytes or job.needs.nano_cpus for job in jobs)
 
 
 def read_membership(settings: config.Docker) -> Membership:

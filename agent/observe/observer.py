@@ -51,8 +51,8 @@ class Observer:
         self.containers.relist()
         self._users.forget_changed()
         self._trace()
-        self.recall.refresh(self._machine.docker, self.config)
         self.setup.read(self.config, self.containers.engine)
+        self.recall.refresh(self._machine.docker, self.config, self.setup.kind)
 
     def collect_nvml(self, wait: float = 0.0) -> bool:
         """Whether the open request was answered, or has now timed out."""

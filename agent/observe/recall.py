@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from typing import TypeVar
 
-from agent.allocation.assignment import DEFAULT_KIND, variable_for
+from agent.allocation.assignment import variable_for
 from agent.config import Config
 from agent.durations import LONGEST
 from agent.errors import NoAnswerError
@@ -37,13 +37,12 @@ class Recall:
     def gaps(self) -> list[Gap]:
         return list(self._gaps.values())
 
-    def refresh(self, docker: Docker, config: Config) -> None:
+    def refresh(self, docker: Docker, config: Config, kind: str) -> None:
         """Reads what is too slow for every snapshot. Call it after each listing of containers."""
         self._config = config
         self._counted = gate.counted_by_stub(config.gate.path)
-        variable = variable_for(config.resource_kind or DEFAULT_KIND)
         try:
-            in_docker = docker.failed_starts((variable, *self._counted))
+            in_docker = docker.failed_starts((variable_for(kind), *self._counted))
         except NoAnswerError as error:
             self._current_failures = None
             self._gaps["docker"] = Gap("docker", error.cause, error.fix)

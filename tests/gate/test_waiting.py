@@ -109,6 +109,23 @@ def test_a_killed_gate_holds_nobody_up(node):
     assert list((node.folder / formats.WAITERS_FOLDER).iterdir()) == []
 
 
+def test_a_lease_that_docker_restarts_is_not_lost_to_a_task_that_waits(tmp_path):
+    node = Node(tmp_path)
+    node.offer(lease="yes")
+    mounts = node.record("app", Managed=False, Config={"Labels": {}}, State={"Restarting": True})
+    (tmp_path / "containers/app/hostconfig.json").write_text(
+        '{"RestartPolicy": {"Name": "always"}}'
+    )
+    assert visible(node.create("GPU_LEASE=1", name="app", mounts=mounts)) == A
+    node.end("app")
+    bundle = node.bundle("task", "GPU_LEASE=1", mounts=node.record("task"))
+    process = node.start(bundle)
+    wait_for(node.line, "the task to wait")
+    assert visible(node.create("GPU_LEASE=1", name="app", mounts=mounts)) == A
+    node.tell(task="unwanted")
+    assert "no longer wants" in node.finish(bundle, process)
+
+
 def test_a_count_waits_for_the_inventory(tmp_path):
     node = Node(tmp_path)
     node.install(counted=COUNTED)

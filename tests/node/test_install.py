@@ -166,7 +166,7 @@ def test_boots_and_failures(boot):
     a_swapped_card_is_advertised_at_boot(agent)
     a_hung_driver_does_not_keep_docker_down(agent)
     nor_does_a_hung_unit_of_the_driver(node)
-    a_stalled_daemon_is_restarted_but_a_bad_config_is_not(agent)
+    a_stalled_daemon_is_restarted_but_one_with_no_good_config_is_not(agent)
 
 
 def the_manual_leads_to_a_verified_service(agent):
@@ -223,7 +223,7 @@ def nor_does_a_hung_unit_of_the_driver(node):
     assert node.show(hung, "ActiveState") == "activating"
 
 
-def a_stalled_daemon_is_restarted_but_a_bad_config_is_not(agent):
+def a_stalled_daemon_is_restarted_but_one_with_no_good_config_is_not(agent):
     node = agent.node
     node.write(f"{UNITS}/{UNIT}.d/quick.conf", "[Service]\nWatchdogSec=3\nRestartSec=0\n")
     node.run("sh", "-ec", f"systemctl daemon-reload; systemctl restart {UNIT}")
@@ -231,6 +231,7 @@ def a_stalled_daemon_is_restarted_but_a_bad_config_is_not(agent):
         fed = node.show(UNIT, "WatchdogTimestampMonotonic")
         wait_for(lambda fed=fed: node.show(UNIT, "WatchdogTimestampMonotonic") != fed, "a ping")
     node.write(CONFIG, "verfy: {}")
+    node.run("rm", "/var/lib/swarm-gpu-agent/last-good-config.json")
     node.run("kill", "-STOP", node.show(UNIT, "MainPID"))
     wait_for(lambda: node.show(UNIT, "ExecMainStatus") == "78", "the restart to fail")
     assert (node.show(UNIT, "ActiveState"), node.show(UNIT, "NRestarts")) == ("failed", "1")

@@ -61,6 +61,7 @@ def test_a_crashed_container_keeps_its_gpu_and_one_that_stays_down_is_reported(b
 def test_a_task_whose_free_replicas_are_on_one_gpu_is_reported(node):
     agent = gate_on(Agent(node), "--restart-docker", gpus={"replicas": 2})
     node.init_swarm()
+    agent.start()  # it tells the gate that Swarm will try again
     for name in "abcd":
         node.create_service(name)
     on_gpu_1 = [name for name in "abcd" if reach(node, node.tasks(name)[0]) == [1]]

@@ -138,9 +138,6 @@ def test_an_image_that_was_committed_from_a_task_has_no_reservation(boot, unrese
     node.run_container("--runtime=nvidia", image="saved")
     assert reach(node, copy) == ([] if unreserved == "deny" else [0])
     assert [each["assigned"] for each in agent.status()["containers"]] == [[], []]
-    if unreserved == "deny":
-        typed = f"-eDOCKER_RESOURCE_NVIDIA-GPU={node.driver.gpus[0].uuid}"
-        assert reach(node, node.run_container(typed)) == []
     jobs = Jobs(node)
     jobs.submit(5)
     jobs.finish()

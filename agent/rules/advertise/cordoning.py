@@ -98,6 +98,7 @@ def consequences(cordon: Cordon, assessment: Assessment, config: Config) -> Iter
                 "Unless the managers have cluster.withhold on, Swarm still counts it, and a task "
                 "that finds no other GPU free here waits at the gate, or is tried again."
             )
+        yield f"For a long repair, {exclude}."
     else:
         yield (
             "The gate is off, so Swarm can still book it. To prevent that, "

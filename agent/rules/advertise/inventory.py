@@ -29,12 +29,12 @@ def due(
     # Containers made under the gate go on using it after it is turned off.
     if not (config.gate.enabled or stub_exists) or not snapshot.gpus:
         return None
-    knows_gpus = snapshot.gpus_complete or bool(snapshot.lost or snapshot.pause)
+    knows_gpus = snapshot.gpus_complete or bool(snapshot.lost and not snapshot.pause)
     knows_offer = snapshot.engine is not None or dockerd_is_down
     if published is None or (knows_gpus and knows_offer):
         fresh = inventory(assessment, config, published)
     else:
-        fresh = _with_faults(published, assessment)
+        fresh = _with_faults(published, assessment, config)
     return None if fresh == published else fresh
 
 
@@ -49,10 +49,20 @@ def health_only(fresh: Inventory, published: Inventory) -> Inventory:
     return published._replace(cards=tuple(map(updated, published.cards)))
 
 
-def _with_faults(published: Inventory, assessment: Assessment) -> Inventory:
-    """A fault that is known counts, whatever else is not."""
-    faulty = faulty_gpus(assessment.snapshot)
-    cards = (card._replace(faulty=card.faulty or card.uuid in faulty) for card in published.cards)
+def _with_faults(published: Inventory, assessment: Assessment, config: Config) -> Inventory:
+    """A fault or an occupant that is known counts, whatever else is not."""
+    snapshot = assessment.snapshot
+    faulty = faulty_gpus(snapshot)
+    # Without Docker's list, every process would seem to have no reservation.
+    uses = [] if snapshot.containers is None else _unclaimed_uses(assessment, config)
+    occupants = _occupants(uses, config)
+    cards = (
+        card._replace(
+            faulty=card.faulty or card.uuid in faulty,
+            occupants=occupants.get(card.uuid, card.occupants),
+        )
+        for card in published.cards
+    )
     return published._replace(cards=tuple(cards))
 
 
@@ -79,7 +89,7 @@ def inventory(
     faulty = {*faulty_gpus(snapshot), *(device.id for device in absent)}
     unclaimed = _unclaimed_uses(assessment, config)
     busy = {use.gpu for use in unclaimed}
-    occupants = {} if config.verify.unreserved == "allow" else _occupants(unclaimed)
+    occupants = _occupants(unclaimed, config)
 
     def card(device: Device) -> Card:
         plain = _described(device)._replace(
@@ -127,7 +137,9 @@ def _unclaimed_uses(assessment: Assessment, config: Config) -> list[GpuUse]:
     ]
 
 
-def _occupants(uses: list[GpuUse]) -> dict[str, tuple[tuple[int, str], ...]]:
+def _occupants(uses: list[GpuUse], config: Config) -> dict[str, tuple[tuple[int, str], ...]]:
+    if config.verify.unreserved == "allow":
+        return {}
     by_gpu: dict[str, list[tuple[int, str]]] = {}
     for use in uses:
         by_gpu.setdefault(use.gpu, []).append((use.pid, printable(use.process)))

@@ -5,6 +5,7 @@ from agent.model.cluster import Swarm, Task
 
 # Swarm sends a failing task's replacements to the same node until this many have failed there.
 _FAILURES_TO_MOVE = 5
+_FAILURES_COUNT_FOR = 300.0
 
 
 def fate_of(task: Task | None, swarm: Swarm) -> Fate:
@@ -20,11 +21,18 @@ def fate_of(task: Task | None, swarm: Swarm) -> Fate:
         return "last-try"
     if not task.restart.max_attempts:
         return "retried"
-    spent = sum(
-        other.name == task.name and other.outdated == task.outdated
+    earlier = [
+        other
         for other in swarm.tasks_of(service)
-        if other.id != task.id
-    )
-    if spent >= task.restart.max_attempts:
+        if other.id != task.id and (other.name, other.outdated) == (task.name, task.outdated)
+    ]
+    attempts_left = task.restart.max_attempts - len(earlier)
+    if attempts_left <= 0:
         return "last-try"
-    return "retried" if spent < _FAILURES_TO_MOVE <= task.restart.max_attempts else "few-tries"
+    failed_here = sum(
+        other.node_id == task.node_id and swarm.taken_at - other.state_since < _FAILURES_COUNT_FOR
+        for other in earlier
+        if other.state in ("failed", "rejected")
+    )
+    # If it is back after that many, no other node has room.
+    return "retried" if 0 < _FAILURES_TO_MOVE - failed_here <= attempts_left else "few-tries"

@@ -20,7 +20,7 @@ _EVICTED = "no longer meets constraints"  # Swarm's words, whatever it was that 
 
 class Risk(NamedTuple):
     job: Service
-    endangered: tuple[Task, ...]  # that have its GPUs now; other finished tasks among them
+    endangered: tuple[Task, ...]  # that have its room now; other finished tasks among them
 
 
 def counts_finished_jobs(nodes: Sequence[SwarmNode]) -> bool:
@@ -90,7 +90,7 @@ def why_evicted(task: Task, swarm: Swarm) -> Explanation | None:
         return None
     names = list(dict.fromkeys(jobs))
     message = (
-        f"A node update or an election evicted {task.name}, as Swarm still counts the GPUs of "
+        f"A node update or an election evicted {task.name}, as Swarm counts the reservation of "
         f"{listing(names)}, which had finished. That can happen again."
     )
     return Explanation("eviction-risk", message, removal(names))
@@ -102,7 +102,7 @@ def removal(names: Sequence[str]) -> str:
 
 
 def _is_finished_job(task: Task) -> bool:
-    return task.state == "complete" and task.desired_state == "complete" and bool(task.assigned)
+    return task.state == "complete" and task.desired_state == "complete"
 
 
 def _overbooked(node: SwarmNode, tasks: Sequence[Task]) -> Iterator[list[Task]]:
@@ -116,6 +116,10 @@ def _overbooked(node: SwarmNode, tasks: Sequence[Task]) -> Iterator[list[Task]]:
         yield from (group for group in by_value.values() if len(group) > 1)
         if not offer.values and sum(task.assigned[kind].count for task in users) > offer.count:
             yield users
+    if node.resources and sum(task.needs.memory_bytes for task in tasks) > node.memory_bytes:
+        yield [task for task in tasks if task.needs.memory_bytes]
+    if node.resources and sum(task.needs.nano_cpus for task in tasks) > node.nano_cpus:
+        yield [task for task in tasks if task.needs.nano_cpus]
 
 
 def _may_collide(job: Task, task: Task) -> bool:
@@ -123,12 +127,13 @@ def _may_collide(job: Task, task: Task) -> bool:
         its = job.assigned.get(kind, Amount())
         if its.count and (not amount.values or set(amount.values).intersection(its.values)):
             return True
-    return False
+    both = job.needs, task.needs
+    return all(each.memory_bytes for each in both) or all(each.nano_cpus for each in both)
 
 
 def _message(risk: Risk) -> str:
     live = [task.name for task in risk.endangered if task.holds]
-    cause = f"{risk.job.name} has finished, but before Docker 29.6 Swarm still counts its GPUs."
+    cause = f"{risk.job.name} has finished, but before Docker 29.6 Swarm counts what it reserved."
     effect = f"evicts {listing(live, 4, 'or')}, or runs" if live else "runs"
     which = "the job" if live else "it, or another finished job,"
     return f"{cause} The next node update or election {effect} {which} again."

@@ -54,7 +54,8 @@ class Cast(Planter):
         template = types.TaskTemplate(
             types.ContainerSpec(image, env=env, stop_grace_period=10**9, **spec),
             resources=types.Resources(generic_resources={KIND: 1}) if reserves else None,
-            restart_policy=types.RestartPolicy("none"),
+            # The agent spares a task that Swarm would not replace. The replacement never starts.
+            restart_policy=types.RestartPolicy("on-failure", delay=86400 * 10**9),
         )
         mode = types.ServiceMode("replicated", count)
         self._services.append(name)

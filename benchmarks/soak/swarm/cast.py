@@ -62,6 +62,8 @@ class Cast(Planter):
     ) -> Order:
         """Creates a service. `wishes` are fields of its order. By default a task has one try."""
         order = self._new_order(**wishes)
+        # The agent spares a task that Swarm would not replace. This replacement never starts.
+        retries_tomorrow = bool(order.extra)
         wanted = {"DiscreteResourceSpec": {"Kind": order.pool, "Value": order.size}}
         template = {
             "ContainerSpec": {
@@ -78,9 +80,9 @@ class Cast(Planter):
                 "Limits": limits or {},
             },
             "RestartPolicy": {
-                "Condition": "on-failure" if retries else "none",
+                "Condition": "on-failure" if retries or retries_tomorrow else "none",
                 "MaxAttempts": retries,
-                "Delay": _SECOND // 10,
+                "Delay": 86400 * _SECOND if retries_tomorrow else _SECOND // 10,
             },
             "Placement": {"Constraints": [f"node.hostname=={self.site.node.name}"]},
         }

@@ -6,7 +6,7 @@ import pytest
 
 from agent.model.cluster import RestartPolicy
 from agent.rules.cluster.fate import fate_of
-from tests.rules.cluster.swarms import running, service, swarm
+from tests.rules.cluster.swarms import NOW, running, service, swarm
 
 TRAIN = service()
 
@@ -27,9 +27,18 @@ TRAIN = service()
 )
 def test_by_its_restart_policy(condition, max_attempts, failures, fate):
     task = running(TRAIN, "a", 0, state="starting", restart=RestartPolicy(condition, max_attempts))
-    earlier = [replace(task, id=f"old{n}", state="failed") for n in range(failures)]
+    earlier = [
+        replace(task, id=f"old{n}", state="failed", state_since=NOW - 9) for n in range(failures)
+    ]
     others = (replace(task, id="older spec", outdated=True), running(TRAIN, "a", 1, slot=2))
     assert fate_of(task, swarm(TRAIN, task, *earlier, *others)) == fate
+
+
+@pytest.mark.parametrize(("max_attempts", "fate"), [(50, "retried"), (9, "few-tries")])
+def test_old_failures_only_use_up_attempts(max_attempts, fate):
+    task = running(TRAIN, "a", 0, restart=RestartPolicy("any", max_attempts))
+    earlier = [replace(task, id=f"old{n}", state="failed") for n in range(5)]
+    assert fate_of(task, swarm(TRAIN, task, *earlier)) == fate
 
 
 @pytest.mark.parametrize(

@@ -27,11 +27,16 @@ def by_count(parts):
     return parts[0], replace(parts[1], assigned={KIND: Amount(1)})
 
 
+def hungry(parts):
+    return parts[0], replace(parts[1], needs=replace(parts[1].needs, memory_bytes=40 * 2**30))
+
+
 SCENES = {
     "alone": ((OLD, A, *finished("job")), []),
     "beside a task": ((OLD, A, *finished("job"), *holder("train", "a", 1)), []),
     "under a task": ((OLD, A, *finished("job"), *holder("train", "a", 0)), ["job"]),
     "under another job": ((OLD, A, *finished("job"), *finished("more")), ["job", "more"]),
+    "too much memory": ((OLD, A, *hungry(finished("job")), *hungry(holder("t", "a", 1))), ["job"]),
     "fixed": ((NEW, A, *finished("job"), *holder("train", "a", 0)), []),
     "one old manager": ((NEW, OLD, A, *finished("job"), *holder("train", "a", 0)), ["job"]),
     "a count with room": ((OLD, COUNTED, *by_count(finished("job")), *by_count(finished("b"))), []),
