@@ -28,7 +28,7 @@ bench: .venv/ready
 	.venv/bin/python -m benchmarks $(ARGS)
 
 soak: .venv/ready
-	.venv/bin/python -m benchmarks.soak $(ARGS)
+	.venv/bin/python -m soak $(ARGS)
 
 clean:
 	rm -rf .venv .venv-demo

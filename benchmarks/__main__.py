@@ -12,7 +12,7 @@ import click
 from benchmarks import books, cluster, commands, crowd, detection, placement, steady, sweep
 from benchmarks.results import Result, as_table
 from benchmarks.scene import Scene
-from tests.rig.host import why_unfit
+from rig.host import why_unfit
 
 # In this order. `gate` changes the shared node, and those of `_ALONE` should not run beside it.
 _ON_ONE_NODE = (detection.exposure, detection.use, steady.steady, commands.status, commands.gate)

@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent.host.books import write
-from agent.model.activity import Account
-from agent.model.books import Batch, Entry, Hold, KnownGpu, Seconds, Stretch
+from agent.model.activity import Account, Hold, Seconds, Stretch
+from agent.usage import write
+from agent.usage.records import Batch, Entry, KnownGpu
 from benchmarks.results import Result
 from benchmarks.scene import Scene
 

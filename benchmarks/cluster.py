@@ -19,12 +19,12 @@ import requests
 
 from agent.model.activity import Account, Activity, Holder
 from agent.model.load import GpuLoad
-from agent.model.seen import Access
+from agent.model.snapshot import Access
 from benchmarks.results import Result
 from benchmarks.scene import Scene
-from tests import scenes
-from tests.rig import paper_manager as paper
-from tests.rig.agents import TOKEN, agent_at, free_port, write_token
+from rig import paper_manager as paper
+from rig import scenes
+from rig.agents import TOKEN, agent_at, free_port, write_token
 
 _GPUS = [
     replace(scenes.GPUS[0], uuid=f"GPU-{n:08x}{scenes.A[12:]}", index=n, minor=n) for n in range(8)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from benchmarks import peers
 from benchmarks.results import Result, medians
 from benchmarks.scene import CONTAINERS, Scene
-from tests.rig.node import Node
-from tests.rig.product import COMMAND
-from tests.rig.toolkit import SWARM_RESOURCE
+from rig.node import Node
+from rig.product import COMMAND
+from rig.toolkit import SWARM_RESOURCE
 
 _LOOP, _NVITOP = "a loop of `docker inspect`", "`nvitop -1`"
 _LET_THE_DAEMON_REST = "sleep 0.3"

@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks import api, usage
 from benchmarks.results import Result
 from benchmarks.scene import DEFAULT_SWEEPS, GPUS, Scene
-from tests.rig.agent import Agent
-from tests.rig.boot import boot_node
-from tests.rig.node import Node
-from tests.rig.toolkit import SWARM_RESOURCE
-from tests.rig.wait import wait_for
+from rig import api, cpu_and_memory
+from rig.agent import Agent
+from rig.boot import boot_node
+from rig.node import Node
+from rig.toolkit import SWARM_RESOURCE
+from rig.wait import wait_for
 
 _FEW, _SOME, _MANY = 50, 250, 500
 _PROCESSES = 8
@@ -72,14 +72,14 @@ def _percent_of_a_core(node: Node, size: int, gpu: int, pid: int) -> float:
     agent = Agent(node)
     agent.start(verify=DEFAULT_SWEEPS)
     time.sleep(_WARM_UP)
-    start, before = time.monotonic(), usage.family_cpu_seconds(agent.process.pid)
+    start, before = time.monotonic(), cpu_and_memory.family_cpu_seconds(agent.process.pid)
     for second in range(_WINDOW):
         if second % 2:
             node.driver.add_process(gpu, pid)
         else:
             node.driver.clear_processes(pid)
         time.sleep(max(0, start + second + 1 - time.monotonic()))
-    cpu = usage.family_cpu_seconds(agent.process.pid) - before
+    cpu = cpu_and_memory.family_cpu_seconds(agent.process.pid) - before
     elapsed = time.monotonic() - start
     findings = agent.settle()
     assert not findings, f"the node is not healthy, or the agent could not see it: {findings}"

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from benchmarks import api
 from benchmarks.results import Result, p95
 from benchmarks.scene import GPUS, INTERVAL, Scene
-from tests.rig.toolkit import SWARM_RESOURCE
+from rig import api
+from rig.toolkit import SWARM_RESOURCE
 
 _STARTS = 50
 _ROUNDS_OF_USE = 7

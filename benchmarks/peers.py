@@ -5,10 +5,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.rig.cache import cached
-from tests.rig.node import Node
-from tests.rig.process import run_on_host
-from tests.rig.product import VENV
+from rig.cache import cached
+from rig.node import Node
+from rig.process import run_on_host
+from rig.product import VENV
 
 _PINS = Path(__file__).with_name("peers.txt")
 _HOME, _WHEELS = "/opt/peers", "/opt/peer-wheels"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from agent.allocation.placement import best_set
 from benchmarks.results import Result
 from benchmarks.scene import Scene
-from tests.allocation.hosts import HOSTS, doubled, scores_of
+from rig.hosts import HOSTS, doubled, scores_of
 
 
 def placement(_scene: Scene) -> Iterator[Result]:

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from benchmarks.tables import table
+from rig.tables import table
 
 
 @dataclass(frozen=True)

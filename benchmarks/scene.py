@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
-from benchmarks import api, peers
-from tests.rig.agent import Agent, swarm_with_agent
-from tests.rig.boot import boot_node
-from tests.rig.node import Node
+from benchmarks import peers
+from rig import api
+from rig.agent import Agent, swarm_with_agent
+from rig.boot import boot_node
+from rig.node import Node
 
 GPUS, CONTAINERS = 8, 50
 INTERVAL = 1.0

@@ -5,12 +5,13 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from benchmarks import peers, usage
+from benchmarks import peers
 from benchmarks.results import Result
 from benchmarks.scene import CONTAINERS, INTERVAL, Scene
-from tests.rig.process import CommandError
-from tests.rig.prometheus import fetch
-from tests.rig.wait import wait_for
+from rig import cpu_and_memory
+from rig.process import CommandError
+from rig.prometheus import fetch
+from rig.wait import wait_for
 
 _WINDOW, _WARM_UP = 60, 3
 _PEER, _PORT = "nvitop-exporter", 5050
@@ -54,9 +55,9 @@ def _lists(scene: Scene, pids: list[int]) -> bool:
 
 
 def _percent_of_a_core(*pids: int) -> list[float]:
-    before = [usage.family_cpu_seconds(pid) for pid in pids]
+    before = [cpu_and_memory.family_cpu_seconds(pid) for pid in pids]
     time.sleep(_WINDOW)
-    after = [usage.family_cpu_seconds(pid) for pid in pids]
+    after = [cpu_and_memory.family_cpu_seconds(pid) for pid in pids]
     return [(end - start) / _WINDOW * 100 for start, end in zip(before, after, strict=True)]
 
 
@@ -64,6 +65,6 @@ def _pss(pid: int) -> float:
     """The median of a few, as a child may be there for a moment."""
     samples = []
     for _ in range(_MEMORY_SAMPLES):
-        samples.append(usage.family_pss(pid))
+        samples.append(cpu_and_memory.family_pss(pid))
         time.sleep(0.2)
     return sorted(samples)[_MEMORY_SAMPLES // 2]

@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from benchmarks import api, usage
 from benchmarks.results import Result
 from benchmarks.scene import GPUS, Scene, start_idle_containers
-from tests.rig.agent import Agent
-from tests.rig.boot import boot_node
-from tests.rig.driver import make_gpus, split
-from tests.rig.node import Node
-from tests.rig.toolkit import SWARM_RESOURCE
-from tests.rig.wait import wait_for
+from rig import api, cpu_and_memory
+from rig.agent import Agent
+from rig.boot import boot_node
+from rig.driver import make_gpus, split
+from rig.node import Node
+from rig.toolkit import SWARM_RESOURCE
+from rig.wait import wait_for
 
 _FEW, _MANY = 50, 500
 _PERIOD, _WINDOW = 1.0, 15
@@ -64,14 +64,14 @@ def _cost(node: Node, size: int, holder: str) -> _Cost:
         agent.start(verify={"interval": _PERIOD, "resync": _PERIOD})
         agent.settle()
         cursor = _journal(node, "--lines=1")[0]["__CURSOR"]
-        before = usage.family_cpu_seconds(agent.process.pid)
+        before = cpu_and_memory.family_cpu_seconds(agent.process.pid)
         for period in range(_WINDOW):
             if period % 2:
                 node.driver.clear_processes(helper)
             else:
                 node.driver.add_process(0, helper, instance=node.driver.gpus[0].instances[0])
             time.sleep(_PERIOD)
-        cpu = usage.family_cpu_seconds(agent.process.pid) - before
+        cpu = cpu_and_memory.family_cpu_seconds(agent.process.pid) - before
         lines = (str(entry["MESSAGE"]) for entry in _journal(node, f"--after-cursor={cursor}"))
         calls = Counter(path for line in lines for path in _CALL.findall(line))
         assert not agent.settle(), "the node is not healthy, or the agent could not see it"

@@ -1,9 +1,12 @@
+import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
-from tests.rig.driver import Driver, make_gpus
+from rig.driver import Driver, make_gpus
 
 try:
     from hypothesis import settings
@@ -33,3 +36,33 @@ def install_driver(tmp_path, monkeypatch):
 @pytest.fixture
 def driver(install_driver):
     return install_driver(make_gpus(2))
+
+
+@pytest.fixture
+def agent(tmp_path):
+    """Runs the real command, with no Docker and with every path in a scratch folder."""
+
+    def run(*arguments, **sections):
+        settings = {
+            "docker": {
+                "socket": f"{tmp_path}/no.sock",
+                "unit": "no-such-docker.service",
+                "daemon_json": f"{tmp_path}/daemon.json",
+            },
+            "gate": {"path": f"{tmp_path}/gate"},
+            "paths": {"state": f"{tmp_path}/state", "run": f"{tmp_path}/run"},
+        }
+        (tmp_path / "config.yaml").write_text(json.dumps(settings | sections))
+        argv = [sys.executable, "-m", "agent", "--config", tmp_path / "config.yaml", *arguments]
+        return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=False)
+
+    return run
+
+
+@pytest.fixture
+def running(tmp_path):
+    from tests.daemon.running import Running  # the real-GPU tests run without the agent's libraries
+
+    running = Running(tmp_path)
+    yield running
+    running.stop()

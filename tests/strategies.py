@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from tests.scenes import BAD_TOOLKIT, GOOD_TOOLKIT, UUIDS, container, snapshot, use
+from rig.scenes import BAD_TOOLKIT, GOOD_TOOLKIT, UUIDS, container, snapshot, use
 
 NAMES = ("a.1", "a.2", "b.1", "b.2", "plain")
 indexes = st.lists(st.integers(0, 3), unique=True, max_size=2)

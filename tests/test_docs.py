@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from agent.cli.main import cli
-from tests.rig.product import REPOSITORY
+from rig.product import REPOSITORY
 
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]
 each_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)

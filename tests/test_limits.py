@@ -4,12 +4,14 @@ import json
 
 import pytest
 
-from agent.config_file import load_config
-from agent.errors import AgentError
-from agent.host import daemon_json, snapshot_file, toolkit
+from agent.config.reader import load_config
+from agent.host import snapshot_file
+from agent.host.docker import daemon_json
+from agent.host.nvidia import toolkit
 from agent.host.store import Store
 from agent.model.stored import Pause
-from tests.scenes import PILE_UP, config, snapshot
+from agent.util.errors import AgentError
+from rig.scenes import PILE_UP, config, snapshot
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 30)}]\n" for n in range(1, 9)

@@ -49,7 +49,7 @@ def history(
     options.check_one_period(since, at)
     if gpu is not None and not gpu.strip():
         raise click.UsageError("--gpu is empty. Give an index or a UUID.")
-    from agent.cli.cluster_books import show_history
+    from agent.cli.cluster_usage import show_history
 
     sys.exit(show_history(config_file, since=since, at=at, gpu=gpu, as_json=as_json))
 
@@ -68,6 +68,6 @@ def usage(
     T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
     """
     options.check_one_format(as_json, as_csv)
-    from agent.cli.cluster_books import show_usage
+    from agent.cli.cluster_usage import show_usage
 
     sys.exit(show_usage(config_file, since=since, by=by, as_json=as_json, as_csv=as_csv))

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from agent.cli.configs import load_cluster_config
-from agent.config import Config
-from agent.errors import AgentError, Exit
-from agent.host.agents import ask_agents
-from agent.host.swarm import read_swarm
-from agent.model.overview import Overview
-from agent.report.cluster_document import cluster_document
-from agent.rules.cluster.overview import overview
+from agent.cluster.agents import ask_agents
+from agent.cluster.document import cluster_document
+from agent.cluster.overview_records import Overview
+from agent.cluster.rules.overview import overview
+from agent.cluster.swarm import read_swarm
+from agent.config.schema import Config
+from agent.util.errors import AgentError, Exit
 
 _SCHEDULER_PAUSE = 1.2  # longer than it puts off a pass
 _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
@@ -27,8 +27,8 @@ def show_cluster(given: Path | None, *, as_json: bool) -> Exit:
     if as_json:
         print(json.dumps(cluster, indent=2))
     else:
-        from agent.report.cluster_screen import cluster_blocks  # rich is slow to load
-        from agent.report.screen import console_for, show
+        from agent.cluster.screen import cluster_blocks  # rich is slow to load
+        from agent.util.screen import console_for, show
 
         show(cluster_blocks(cluster, console_for(sys.stdout).width))
     return _EXITS[cluster["verdict"]]
@@ -36,7 +36,7 @@ def show_cluster(given: Path | None, *, as_json: bool) -> Exit:
 
 def watch_cluster(given: Path | None) -> None:
     from agent.cli.live import Look, keep_live
-    from agent.report.cluster_screen import LiveCluster
+    from agent.cluster.screen import LiveCluster
 
     def looks(config: Config) -> Iterator[Look]:
         while True:

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from agent.config import Config
-from agent.errors import AgentError
-from agent.host import procfs
+from agent.config.schema import Config
 from agent.host.config_source import find_config
+from agent.host.linux import procfs
 from agent.host.watched_config import WatchedConfig
 from agent.model.setup import SYNC_UNIT
-from agent.report.say import say
+from agent.util.errors import AgentError
+from agent.util.say import say
 
 
 def load_exactly(given: Path | None) -> Config:

@@ -2,14 +2,14 @@
 
 import contextlib
 
-from agent.actions import cordon as actions
+from agent.advertise import cordon as actions
+from agent.advertise.steps import Narrator
 from agent.cli.maintenance import warn_if_unsaved
-from agent.config import Config
+from agent.config.schema import Config
 from agent.host.machine import this_machine
 from agent.host.state_files import Stores
-from agent.phrases import listing
-from agent.report.say import say
-from agent.report.steps import Narrator
+from agent.model.phrases import listing
+from agent.util.say import say
 
 
 def cordon(config: Config, name: str, reason: str) -> None:

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import click
 
-from agent.actions.executor import Executor
-from agent.actions.repair import plan_repair
-from agent.actions.trial import with_trial
-from agent.config import Config
-from agent.errors import Exit
+from agent.advertise.executor import Executor
+from agent.advertise.steps import Narrator
+from agent.config.schema import Config
+from agent.doctor.document import diagnosis_document
+from agent.doctor.repair import plan_repair
+from agent.doctor.rules.examine import examine
+from agent.doctor.screen import print_diagnosis
+from agent.doctor.trial import with_trial
 from agent.host.machine import this_machine
-from agent.observe.look import recall_or_look, thorough_look
 from agent.observe.observer import Observer
-from agent.report.diagnosis import print_diagnosis
-from agent.report.diagnosis_document import diagnosis_document
-from agent.report.steps import Narrator
-from agent.rules.doctor.examine import examine
+from agent.observe.scan import recall_or_look, thorough_look
+from agent.util.errors import Exit
 
 _EXITS = {"ok": Exit.OK, "faults": Exit.FAILED, "unknown": Exit.UNKNOWN}
 

@@ -7,22 +7,22 @@ from pathlib import Path
 
 import click
 
-from agent.actions import sync
-from agent.actions.executor import Executor
-from agent.actions.install import installing
+from agent.advertise import sync
+from agent.advertise.document import install_document
+from agent.advertise.executor import Executor
+from agent.advertise.rules.plan import Plan, plan_sync
+from agent.advertise.steps import Narrator
 from agent.cli.doctor import run_doctor
 from agent.cli.sync import tell_what_is_left
-from agent.config import Config
-from agent.errors import AgentError, Exit
+from agent.config.schema import Config
+from agent.gpus import no_gpu
 from agent.host.config_source import DEFAULT_PATH, find_config
 from agent.host.machine import this_machine
-from agent.host.systemctl import require_systemd_and_root
+from agent.host.systemd.systemctl import require_systemd_and_root
+from agent.install.install import installing
 from agent.model.plan import Facts, Outlook
-from agent.report.say import say
-from agent.report.steps import Narrator
-from agent.report.sync_document import install_document
-from agent.rules.advertise.plan import Plan, plan_sync
-from agent.rules.verify import no_gpu
+from agent.util.errors import AgentError, Exit
+from agent.util.say import say
 
 
 def run_install(

@@ -10,11 +10,11 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent.errors import AgentError
-from agent.host import terminal
-from agent.report.cells import Document
-from agent.report.live_screen import LiveScreen
-from agent.report.screen import console_for
+from agent.host.linux import terminal
+from agent.status.cells import Document
+from agent.status.live_screen import LiveScreen
+from agent.util.errors import AgentError
+from agent.util.screen import console_for
 
 _INTERVAL = 2.0
 _KEY_WAIT = 0.1

@@ -10,13 +10,13 @@ import click
 from agent.cli import options
 from agent.cli.cluster import cluster
 from agent.cli.stack import stack
-from agent.durations import parse_span
-from agent.encoding import printable
-from agent.errors import AgentError, ConfigError
+from agent.util.durations import parse_span
+from agent.util.encoding import printable
+from agent.util.errors import AgentError, ConfigError
 
 if TYPE_CHECKING:
-    from agent.config import Config
-    from agent.model.books import Grouping
+    from agent.config.schema import Config
+    from agent.usage.records import Grouping
 
 _FILE = click.Path(path_type=Path, readable=False)
 
@@ -35,7 +35,7 @@ def _load_exactly(config_file: Path | None) -> "Config":
 
 def _load_unless_saved(config_file: Path | None, source: Path | None) -> "Config":
     """A snapshot brings its own config, so this machine's must not stand in the way."""
-    from agent.config import Config
+    from agent.config.schema import Config
 
     return Config() if source and not config_file else _load_exactly(config_file)
 
@@ -156,7 +156,7 @@ def doctor(
 @click.pass_obj
 def snapshot(config_file: Path | None) -> None:
     """Print the node as JSON, for a bug report."""
-    from agent.cli.own_look import print_snapshot
+    from agent.cli.own_scan import print_snapshot
 
     print_snapshot(_load(config_file))
 
@@ -174,7 +174,7 @@ def history(
 
     T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
     """
-    from agent.cli.books import show_history
+    from agent.cli.usage import show_history
 
     options.check_one_period(since, at)
     show_history(_load(config_file), since=since, at=at, gpu=gpu, as_json=as_json)
@@ -193,7 +193,7 @@ def usage(
 
     T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
     """
-    from agent.cli.books import show_usage
+    from agent.cli.usage import show_usage
 
     options.check_one_format(as_json, as_csv)
     show_usage(_load(config_file), since=since, by=by, as_json=as_json, as_csv=as_csv)
@@ -308,9 +308,9 @@ def config_commands() -> None:
 @click.pass_obj
 def check(config_file: Path | None) -> None:
     """Validate the config file."""
+    from agent.alerts.delivery import address
     from agent.host.config_source import DEFAULT_PATH, find_config
     from agent.host.token_file import read_token
-    from agent.report.delivery import address
 
     config = _load_exactly(config_file)
     if config.cluster.token_file:

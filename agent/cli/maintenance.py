@@ -5,15 +5,15 @@ from typing import Any
 
 import click
 
-from agent.actions import maintenance
-from agent.config import Config
-from agent.durations import format_duration
+from agent.config.schema import Config
 from agent.host.machine import this_machine
 from agent.host.state_files import Stores
 from agent.host.store import Store
+from agent.model.phrases import listing
 from agent.model.stored import FAILED_PROBE, Xid
-from agent.phrases import listing
-from agent.report.say import say
+from agent.respond import maintenance
+from agent.util.durations import format_duration
+from agent.util.say import say
 
 
 def pause(config: Config, seconds: float | None) -> None:

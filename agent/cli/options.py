@@ -6,7 +6,7 @@ import click
 
 
 def _moment(text: str) -> float:
-    from agent.rules.usage.moments import parse_moment
+    from agent.usage.rules.moments import parse_moment
 
     return parse_moment(text, time.time())
 
@@ -28,7 +28,7 @@ usage_by = click.option(
 
 
 def check_watch(wants_json: bool) -> None:
-    from agent.host.terminal import can_redraw
+    from agent.host.linux.terminal import can_redraw
 
     if wants_json:
         raise click.UsageError("--watch draws a screen, so it cannot go with --json.")

@@ -3,19 +3,19 @@
 import json
 from typing import Any
 
-from agent.actions.placing import Mover
-from agent.config import Config
-from agent.errors import Exit
-from agent.host.agents import ask_agents
-from agent.host.swarm import read_swarm
-from agent.model.cluster import Swarm
-from agent.model.scheduling import MoveStep, Ranking, Wish
-from agent.report.say import say
-from agent.report.scheduling_documents import describe, place_document
-from agent.report.scheduling_screens import print_places
-from agent.rules.cluster.move import plan_move
-from agent.rules.cluster.places import places_for, places_for_service
-from agent.rules.cluster.service_names import service_named
+from agent.cluster.agents import ask_agents
+from agent.cluster.placing import Mover
+from agent.cluster.records import Swarm
+from agent.cluster.rules.move import plan_move
+from agent.cluster.rules.places import places_for, places_for_service
+from agent.cluster.rules.service_names import service_named
+from agent.cluster.scheduling_documents import describe, place_document
+from agent.cluster.scheduling_records import MoveStep, Ranking, Wish
+from agent.cluster.scheduling_screens import print_places
+from agent.cluster.swarm import read_swarm
+from agent.config.schema import Config
+from agent.util.errors import Exit
+from agent.util.say import say
 
 
 def show_places(config: Config, wish: Wish, *, as_json: bool) -> Exit:

@@ -9,9 +9,9 @@ import threading
 import warnings
 from pathlib import Path
 
-from agent.errors import AgentError, Exit
 from agent.host.config_source import find_config
 from agent.host.watched_config import WatchedConfig
+from agent.util.errors import AgentError, Exit
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
@@ -37,13 +37,13 @@ def run_daemon(config_file: Path | None) -> Exit:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     _do_without_extras()
 
-    from agent.daemon.desk import Desk
     from agent.daemon.loop import Daemon
     from agent.daemon.wakeups import Wake
     from agent.host.instance import NUDGE, sole_daemon
     from agent.host.machine import this_machine
-    from agent.host.status_socket import link_for_gate, path_for
-    from agent.report.log import Once, configure, log
+    from agent.status.server import Desk
+    from agent.status.status_socket import link_for_gate, path_for
+    from agent.util.log import Once, configure, log
 
     _keep_the_heap_small()
     configure()

@@ -7,7 +7,7 @@ import click
 
 from agent.allocation.sizes import parse_size
 from agent.cli import options
-from agent.durations import parse_duration
+from agent.util.durations import parse_duration
 
 
 @click.command()
@@ -69,7 +69,7 @@ def place(
         raise click.UsageError("--timeout must be longer than 0s.")
     from agent.cli import place as command
     from agent.cli.configs import load_cluster_config
-    from agent.model.scheduling import Wish
+    from agent.cluster.scheduling_records import Wish
 
     config = load_cluster_config(config_file)
     if service is None:

@@ -4,15 +4,15 @@ import json
 import os
 from collections.abc import Sequence
 
-from agent.config import Config
-from agent.errors import Exit, NoAnswerError
-from agent.host.stack_files import read_env_files, read_stack_files
-from agent.host.swarm import read_swarm
-from agent.model.cluster import Swarm
-from agent.report.stack_document import stack_document
-from agent.report.stack_screen import print_stack
-from agent.rules.stack.check import NoManager, check_stack
-from agent.rules.stack.load import env_file_names, load_file, load_stack
+from agent.cluster.records import Swarm
+from agent.cluster.swarm import read_swarm
+from agent.config.schema import Config
+from agent.stack.document import stack_document
+from agent.stack.files import read_env_files, read_stack_files
+from agent.stack.rules.check import NoManager, check_stack
+from agent.stack.rules.load import env_file_names, load_file, load_stack
+from agent.stack.screen import print_stack
+from agent.util.errors import Exit, NoAnswerError
 
 
 def run_check(

@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agent.errors import Exit
 from agent.host.config_source import find_config
-from agent.host.status_socket import DeclinedError, Question, path_for
-from agent.report.say import say
+from agent.status.status_socket import DeclinedError, Question, path_for
+from agent.util.errors import Exit
+from agent.util.say import say
 
 if TYPE_CHECKING:
-    from agent.config import Config
+    from agent.config.schema import Config
 
 _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 
@@ -26,11 +26,11 @@ def show_status(
     question = None if source else Question(path_for(find_config(given)))
     show = _print_json
     if not as_json:
-        from agent.report.status_screen import draw_status as show  # while the daemon looks
+        from agent.status.screen import draw_status as show  # while the daemon looks
 
     status = _from_daemon(question) if question else None
     if status is None:
-        from agent.cli.own_look import live_status, saved_status
+        from agent.cli.own_scan import live_status, saved_status
 
         status = saved_status(source, load()) if source else live_status(given)
     show(status)

@@ -8,22 +8,23 @@ from pathlib import Path
 
 import click
 
-from agent.actions import sync
-from agent.actions.executor import Executor
-from agent.config import Config
-from agent.errors import Exit, NoAnswerError
+from agent.advertise import sync
+from agent.advertise.document import sync_document
+from agent.advertise.executor import Executor
+from agent.advertise.rules import interruption
+from agent.advertise.rules.plan import Plan, plan_sync
+from agent.advertise.rules.target import target
+from agent.advertise.steps import Narrator
+from agent.config.schema import Config
+from agent.gpus import health
+from agent.gpus.offer import counts_in, gpu_entries
 from agent.host.config_source import find_config
 from agent.host.machine import this_machine
+from agent.model.phrases import counted, listing
 from agent.model.plan import Facts, RestartDockerd, RestartObstacle
-from agent.phrases import counted, listing
-from agent.report.say import say
-from agent.report.steps import Narrator
-from agent.report.sync_document import sync_document
-from agent.rules.advertise import interruption, labels, pending
-from agent.rules.advertise.offer import counts_in, gpu_entries
-from agent.rules.advertise.plan import Plan, plan_sync
-from agent.rules.advertise.target import target
-from agent.rules.verify import health
+from agent.setup import labels, pending
+from agent.util.errors import Exit, NoAnswerError
+from agent.util.say import say
 
 
 def run_sync(

@@ -2,15 +2,15 @@
 
 import contextlib
 
-from agent.actions.executor import Executor
-from agent.actions.uninstall import remove_placeholders, uninstall
-from agent.config import Config
+from agent.advertise.executor import Executor
+from agent.advertise.steps import Narrator
+from agent.cluster.withholding_log import describe
+from agent.cluster.withholding_records import WithholdingStep
+from agent.config.schema import Config
 from agent.host.machine import this_machine
-from agent.host.systemctl import require_systemd_and_root
-from agent.model.withholding import WithholdingStep
-from agent.report.say import say
-from agent.report.steps import Narrator
-from agent.report.withholding import describe
+from agent.host.systemd.systemctl import require_systemd_and_root
+from agent.install.uninstall import remove_placeholders, uninstall
+from agent.util.say import say
 
 
 def run_uninstall(config: Config, *, dry_run: bool) -> None:

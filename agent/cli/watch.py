@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agent.cli.live import Look, keep_live
-from agent.cli.own_look import OwnLooks
-from agent.errors import AgentError
+from agent.cli.own_scan import OwnLooks
 from agent.host.config_source import find_config
-from agent.host.status_socket import DeclinedError, Question, path_for
-from agent.report.live_screen import LiveScreen
+from agent.status.live_screen import LiveScreen
+from agent.status.status_socket import DeclinedError, Question, path_for
+from agent.util.errors import AgentError
 
 
 def watch_status(given: Path | None) -> None:

@@ -3,16 +3,16 @@
 import json
 import time
 
-from agent.config import Config
-from agent.errors import Exit
-from agent.host.agents import ask_agents
-from agent.host.swarm import read_swarm
-from agent.model.cluster import Service, Swarm, SwarmNode
-from agent.model.scheduling import Explanation
-from agent.report.scheduling_documents import why_document
-from agent.report.scheduling_screens import print_why
-from agent.rules.cluster.service_names import service_named
-from agent.rules.cluster.why import at_the_gate, explain
+from agent.cluster.agents import ask_agents
+from agent.cluster.records import Service, Swarm, SwarmNode
+from agent.cluster.rules.service_names import service_named
+from agent.cluster.rules.why import at_the_gate, explain
+from agent.cluster.scheduling_documents import why_document
+from agent.cluster.scheduling_records import Explanation
+from agent.cluster.scheduling_screens import print_why
+from agent.cluster.swarm import read_swarm
+from agent.config.schema import Config
+from agent.util.errors import Exit
 
 _LOOKS = 5
 _BETWEEN_LOOKS = 1.2  # longer than the scheduler puts off a pass

@@ -4,10 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from agent.model.assessment import Assessment
 from agent.model.events import Emit, StartFailed
-from agent.model.judged import Assessment
-from agent.model.seen import FailedStart
-from agent.rules.verify import starts
+from agent.model.snapshot import FailedStart
+from agent.observe import failed_starts
+from agent.verify import starts
 
 
 class FailureLog:
@@ -24,7 +25,7 @@ class FailureLog:
         new = [f for f in failures if f.at >= self._since and (f.container, f.at) not in self._seen]
         self._seen = {(failure.container, failure.at) for failure in failures}
         for failure in new:
-            by = "gate" if starts.is_refusal(failure) else "runtime"
+            by = "gate" if failed_starts.is_refusal(failure) else "runtime"
             self._tally[by] += 1
             if (failure.service or failure.name) not in loops:
                 words, cause = starts.runtimes_words(failure.error), starts.cause_of(failure.error)

@@ -5,17 +5,17 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from agent.config import Config
-from agent.daemon.desk import Order
+from agent.config.schema import Config
 from agent.daemon.nvml_watch import NvmlWatch
-from agent.errors import ConfigError
 from agent.host.machine import Machine
 from agent.model.activity import Activity
-from agent.model.judged import Assessment
-from agent.model.seen import Access
+from agent.model.assessment import Assessment
+from agent.model.snapshot import Access
 from agent.observe.observer import Observer
-from agent.observe.status import as_of_now, describe
-from agent.report.log import log
+from agent.status.describe import as_of_now, describe
+from agent.status.server import Order
+from agent.util.errors import ConfigError
+from agent.util.log import log
 
 
 class FreshLook:

@@ -6,38 +6,37 @@ import queue
 import time
 from collections.abc import Callable
 
-from agent.config import Config
-from agent.daemon import wakeups
-from agent.daemon.advertiser import Advertiser
-from agent.daemon.bookkeeper import Bookkeeper
+from agent.advertise.advertiser import Advertiser
+from agent.alerts.notifier import Notifier
+from agent.cluster.inquirer import Inquirer
+from agent.cluster.job_watch import JobWatch
+from agent.config.schema import Config
+from agent.daemon import event_log, wakeups
 from agent.daemon.failure_log import FailureLog
 from agent.daemon.fresh_look import FreshLook
-from agent.daemon.inquirer import Inquirer
-from agent.daemon.job_watch import JobWatch
-from agent.daemon.notifier import Notifier
 from agent.daemon.nvml_watch import NvmlWatch
-from agent.daemon.responder import Responder
 from agent.daemon.routes import Routes
 from agent.daemon.server import serving
 from agent.daemon.upkeep import Upkeep
 from agent.daemon.wakeups import Inbox, Reason, Wake
-from agent.errors import ConfigError
-from agent.host import systemd
+from agent.gpus.health import knows_every_gpu
 from agent.host.instance import NvmlMarker
 from agent.host.machine import Connect
+from agent.host.systemd import units
 from agent.model.activity import Activity
+from agent.model.assessment import Assessment, Decision
 from agent.model.events import Event, FindingChanged, PauseChanged, RestartDecided
-from agent.model.judged import Assessment, Decision
 from agent.observe.observer import Observer
-from agent.report import log as report
-from agent.report.log import Once, log
-from agent.report.metrics import Metrics
-from agent.rules.respond import second_look
-from agent.rules.respond.second_look import SecondLook
-from agent.rules.verify import open_findings
-from agent.rules.verify.assess import assess
-from agent.rules.verify.health import knows_every_gpu
-from agent.rules.verify.standings import standings
+from agent.respond.responder import Responder
+from agent.respond.rules import recheck
+from agent.respond.rules.recheck import SecondLook
+from agent.status.metrics import Metrics
+from agent.usage.accounting import Bookkeeper
+from agent.util.errors import ConfigError
+from agent.util.log import Once, log
+from agent.verify import open_findings
+from agent.verify.assess import assess
+from agent.verify.gpu_status import standings
 
 _IDLE_POLL = 60.0
 _IDLE_POLL_IN_A_CLUSTER = 10.0  # the swarm should hear of a lost GPU before it books it
@@ -86,7 +85,7 @@ class Daemon:
             machine.docker, observer.stores.ledger, metrics.actions, self._emit, wake
         )
         self._books = Bookkeeper(config, self._emit, wake)
-        self._notifier = Notifier(observer.stores, metrics.deliveries)
+        self._notifier = Notifier(config.paths, metrics.deliveries)
         self._failures = FailureLog(metrics.failed_starts, self._emit)
         self._upkeep = Upkeep(observer, load_config)
         self._inquirer = Inquirer(config, wake)
@@ -104,7 +103,7 @@ class Daemon:
             contextlib.closing(self._machine),
         ):
             self._start()
-            patience = systemd.watchdog_interval() or _IDLE_POLL
+            patience = units.watchdog_interval() or _IDLE_POLL
             reload_due = False
             while Wake.STOP not in (reasons := self._wait(patience)):
                 reload_due |= Wake.RELOAD in reasons
@@ -112,8 +111,8 @@ class Daemon:
                     reload_due = False
                     self._reload()
                 self._cycle(reasons)
-                systemd.notify("WATCHDOG=1")
-            systemd.notify("STOPPING=1")
+                units.notify("WATCHDOG=1")
+            units.notify("STOPPING=1")
         log.info("stopped")
 
     def _wait(self, patience: float) -> set[Reason]:
@@ -129,7 +128,7 @@ class Daemon:
         snapshot = self._observer.snapshot()
         action = self._config.respond.action
         log.info("ready", gpus=len(snapshot.gpus), resource_kind=snapshot.kind, action=action)
-        systemd.notify("READY=1")
+        units.notify("READY=1")
         self._cycle(set())
 
     def _apply_config(self) -> None:
@@ -171,7 +170,7 @@ class Daemon:
                 self._listening_on = address
 
     def _reload(self) -> None:
-        systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        units.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             config = self._load_config()
         except ConfigError as error:
@@ -186,7 +185,7 @@ class Daemon:
             for wake in (Wake.TICK, Wake.RESYNC, Wake.IDLE_POLL):
                 self.inbox.post(wake)
             log.info("config_reloaded", needs_restart=ignored)
-        systemd.notify("READY=1")
+        units.notify("READY=1")
 
     def _cycle(self, reasons: set[Reason]) -> None:
         answered = self._observe(reasons)
@@ -214,7 +213,7 @@ class Daemon:
         asked = self._nvml.ask_if_due(observer.reading, reasons)
         answered = observer.collect_nvml(_BRIEF_WAIT if asked and not changed else 0)
         if answered:
-            self._second_look = second_look.after_answer(self._second_look)
+            self._second_look = recheck.after_answer(self._second_look)
         if self._second_look.stage == "answered":
             observer.resync()
             observer.containers.update([self._second_look.container])  # a listing shows no stop
@@ -248,7 +247,7 @@ class Daemon:
         before, pause = self._metrics.assessment, assessment.snapshot.pause
         if pause != (before.snapshot.pause if before else None):
             self._emit(PauseChanged(pause))
-        report.gates_choices(before, assessment)
+        event_log.gates_choices(before, assessment)
         changes = open_findings.advance(self._open, assessment, time.monotonic())
         for finding in changes.resolved:
             self._emit(FindingChanged("finding_resolved", finding))
@@ -257,13 +256,13 @@ class Daemon:
         for finding in changes.regraded:
             self._emit(FindingChanged("finding_regraded", finding))
         self._open = changes.open
-        systemd.notify(f"STATUS={assessment.verdict}, {len(self._open)} open findings")
+        units.notify(f"STATUS={assessment.verdict}, {len(self._open)} open findings")
         self._metrics.open_findings = tuple(entry.finding for entry in self._open.values())
         self._metrics.standings = standings(assessment, self._config)
         self.assessment = self._metrics.assessment = assessment
 
     def _emit(self, event: Event) -> None:
-        report.tell(event)
+        event_log.tell(event)
         self._books.recorder.note(event)
         # Of findings the notifier keeps its own account, which outlasts a restart.
         if isinstance(event, RestartDecided) and event.name == "task_replaced":
@@ -273,7 +272,7 @@ class Daemon:
         self._responder.review(assessment)
         decision = self._responder.choose(assessment, self._open)
         due = decision.finding.container if decision else None
-        self._second_look, move = second_look.advance(self._second_look, due, is_tick)
+        self._second_look, move = recheck.advance(self._second_look, due, is_tick)
         if move == "ask-nvml":
             self._nvml.request_from_new_process()
         elif move == "act" and decision is not None:

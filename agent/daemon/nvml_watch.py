@@ -6,10 +6,10 @@ from collections.abc import Callable
 from agent.daemon.wakeups import Reason, Wake
 from agent.host.instance import NvmlMarker
 from agent.host.machine import Nvml
-from agent.model.judged import Assessment, Workload
-from agent.model.seen import NvmlReading
-from agent.report.log import log
-from agent.rules.verify.assess import USE_NOT_OBSERVABLE
+from agent.model.assessment import Assessment, Workload
+from agent.model.snapshot import NvmlReading
+from agent.util.log import log
+from agent.verify.assess import USE_NOT_OBSERVABLE
 
 # For how long one NVML process is asked, before a new one shows whether the driver has changed.
 _MIN_AGE, _MAX_AGE = 30.0, 300.0

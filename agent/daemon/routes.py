@@ -14,21 +14,21 @@ from http import HTTPStatus
 from typing import Any, NamedTuple, cast, get_args
 from urllib.parse import parse_qsl
 
-from agent.actions import fates
-from agent.config import Config
-from agent.errors import AgentError
-from agent.host.books import read
-from agent.host.books.database import path_of
+from agent.cluster import fates
+from agent.config.schema import Config
 from agent.host.token_file import read_token
 from agent.model.activity import Activity
-from agent.model.books import Grouping
-from agent.model.judged import Assessment
-from agent.observe.status import describe
-from agent.report.books_documents import history_document, usage_document
-from agent.report.log import Once
-from agent.rules.usage.gpu_names import gpus_named
-from agent.rules.usage.moments import parse_moment
-from agent.rules.verify.causes import gate_is_on
+from agent.model.assessment import Assessment
+from agent.setup.runtime import gate_is_on
+from agent.status.describe import describe
+from agent.usage import read
+from agent.usage.database import path_of
+from agent.usage.documents import history_document, usage_document
+from agent.usage.records import Grouping
+from agent.usage.rules.gpu_names import gpus_named
+from agent.usage.rules.moments import parse_moment
+from agent.util.errors import AgentError
+from agent.util.log import Once
 
 Document = dict[str, Any]
 Query = Mapping[str, str]

@@ -14,11 +14,11 @@ from waitress.channel import HTTPChannel
 from waitress.server import create_server
 from waitress.task import WSGITask
 
-from agent.config import split_address
+from agent.config.schema import split_address
 from agent.daemon.routes import MAX_INQUIRIES, MAX_QUERIES, Routes
-from agent.errors import AgentError
-from agent.report.log import log
-from agent.report.metrics import Metrics
+from agent.status.metrics import Metrics
+from agent.util.errors import AgentError
+from agent.util.log import log
 
 Application = Callable[[dict[str, Any], Any], Iterable[bytes]]  # WSGI
 

@@ -3,17 +3,17 @@
 import contextlib
 from collections.abc import Callable
 
+from agent.advertise.advertiser import Advertiser
+from agent.advertise.rules import inventory
 from agent.allocation.formats import Inventory
-from agent.config import Config
-from agent.daemon.advertiser import Advertiser
-from agent.daemon.checkup import Checkup
-from agent.daemon.withholder import Withholder
-from agent.errors import AgentError, ConfigError
+from agent.cluster.withholder import Withholder
+from agent.config.schema import Config
+from agent.doctor.checkup import Checkup
 from agent.host import gate
-from agent.model.judged import Assessment
+from agent.model.assessment import Assessment
 from agent.observe.observer import Observer
-from agent.report.log import Once
-from agent.rules.advertise import inventory
+from agent.util.errors import AgentError, ConfigError
+from agent.util.log import Once
 
 
 class Upkeep:

@@ -14,9 +14,9 @@ from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
-from agent.errors import NoAnswerError
 from agent.host.machine import Docker
-from agent.report.log import log
+from agent.util.errors import NoAnswerError
+from agent.util.log import log
 
 _MAX_PENDING = 256
 _CLOCK_JITTER = 0.05

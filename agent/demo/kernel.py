@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from agent.allocation.formats import Claim
-from agent.model.seen import Access, Container, Process
+from agent.model.snapshot import Access, Container, Process
 from agent.model.stored import Xid
 
 

@@ -8,19 +8,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from agent.advertise.rules import gate
 from agent.allocation.allocate import allocate
 from agent.allocation.assignment import DEFAULT_KIND, variable_for
 from agent.allocation.formats import RUNTIME_NAME, Claim, load_inventory
 from agent.allocation.request import Reservation
-from agent.config import Config
+from agent.config.schema import Config
 from agent.demo.kernel import SimulatedKernel
-from agent.host import daemon_json
+from agent.gpus import offer
+from agent.host.docker import daemon_json
 from agent.host.machine import Machine
+from agent.model.documents import timestamp
 from agent.model.load import GpuLoad, ProcessLoad
-from agent.model.seen import Access, Container, Engine, FailedStart, Gpu, NvmlReading
 from agent.model.setup import Launch, Stub, Toolkit
-from agent.report.documents import timestamp
-from agent.rules.advertise import gate, offer
+from agent.model.snapshot import Access, Container, Engine, FailedStart, Gpu, NvmlReading
 
 _MODEL, _GIB = "NVIDIA H100 80GB HBM3", 2**30
 _JOB_MEMORY, _JOB_UTILIZATION = 36 * _GIB, 97

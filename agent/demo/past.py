@@ -4,15 +4,15 @@ import time
 from dataclasses import replace
 
 from agent.allocation.assignment import DEFAULT_KIND, variable_for
-from agent.config import Config
+from agent.config.schema import Config
 from agent.demo.node import GPUS
-from agent.host.books import write
-from agent.host.books.database import path_of
 from agent.model.load import GpuLoad, ProcessLoad
-from agent.model.seen import Container, GpuUse, Snapshot
-from agent.rules.usage.meter import Meter
-from agent.rules.usage.tally import Now
-from agent.rules.verify.assess import assess
+from agent.model.snapshot import Container, GpuUse, Snapshot
+from agent.usage import write
+from agent.usage.database import path_of
+from agent.usage.rules.meter import Meter
+from agent.usage.rules.tally import Now
+from agent.verify.assess import assess
 
 _HOUR, _HOURS = 3600, 24
 # One for each GPU: its service, its owner, and for how many hours it works before it sleeps.

@@ -13,22 +13,22 @@ from pathlib import Path
 import click
 import tenacity
 
-from agent.config import Config
+from agent.config.schema import Config
 from agent.daemon.loop import Daemon
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS, SimulatedNode
 from agent.demo.past import record_a_day
 from agent.demo.swarm import show_swarm
-from agent.errors import AgentError
-from agent.host.books import read
-from agent.host.books.database import path_of
-from agent.model.judged import Assessment
-from agent.observe.status import as_of_now, describe
-from agent.report import log
-from agent.report.books_documents import usage_document
-from agent.report.books_tables import print_usage
-from agent.report.screen import WIDTH
-from agent.report.status_screen import draw_status
+from agent.model.assessment import Assessment
+from agent.status.describe import as_of_now, describe
+from agent.status.screen import draw_status
+from agent.usage import read
+from agent.usage.database import path_of
+from agent.usage.documents import usage_document
+from agent.usage.tables import print_usage
+from agent.util import log
+from agent.util.errors import AgentError
+from agent.util.screen import WIDTH
 
 
 def tell() -> None:

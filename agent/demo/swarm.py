@@ -10,7 +10,8 @@ from dataclasses import replace
 import click
 
 from agent.allocation.assignment import DEFAULT_KIND
-from agent.model.cluster import (
+from agent.cluster.document import cluster_document
+from agent.cluster.records import (
     AgentAnswer,
     AgentGpu,
     Amount,
@@ -21,12 +22,11 @@ from agent.model.cluster import (
     SwarmNode,
     Task,
 )
-from agent.report.cluster_document import cluster_document
-from agent.report.cluster_screen import cluster_blocks
-from agent.report.scheduling_documents import why_document
-from agent.report.scheduling_screens import print_why
-from agent.report.screen import WIDTH, show
-from agent.rules.cluster.overview import overview
+from agent.cluster.rules.overview import overview
+from agent.cluster.scheduling_documents import why_document
+from agent.cluster.scheduling_screens import print_why
+from agent.cluster.screen import cluster_blocks
+from agent.util.screen import WIDTH, show
 
 _GIB, _HOUR = 2**30, 3600
 _MODEL, _GPUS_EACH = "NVIDIA H100 80GB HBM3", 4

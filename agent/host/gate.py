@@ -12,12 +12,12 @@ from pathlib import Path
 
 from agent.allocation import assignment, formats
 from agent.allocation.allocate import NO_INVENTORY
-from agent.errors import AgentError
 from agent.gate import REFUSED, admission
-from agent.host import bundles, commands, files
 from agent.host.installation import PACKAGE
-from agent.model.seen import Container
+from agent.host.linux import bundles, commands, files
 from agent.model.setup import Stub
+from agent.model.snapshot import Container
+from agent.util.errors import AgentError
 
 _ASKS = (assignment.NAMING_VARIABLE, '"GPU_LEASE[A-Z_]*=[^"]')
 _ASKS_WITHOUT_CLAIM = (

@@ -5,9 +5,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from agent.errors import AgentError
-from agent.host import unit_file
+from agent.host.systemd import unit_file
 from agent.model.setup import DAEMON_UNIT, UNIT_DIGEST, UNITS_FOLDER
+from agent.util.errors import AgentError
 
 PACKAGE = Path(__file__).parents[1]
 _COMMAND = "swarm-gpu-agent"
@@ -52,7 +52,7 @@ def was_installed() -> bool:
 
 def is_run_by(pid: int, config_file: Path) -> bool:
     """Whether that process has this very code, and started after the config last changed."""
-    from agent.host import procfs  # slow to import, and `status` needs the rest of this file
+    from agent.host.linux import procfs  # slow to import, and `status` needs the rest of this file
 
     inputs = [path for path in (Path(__file__), config_file) if path.exists()]
     try:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from agent.errors import AgentError
-from agent.host import files
+from agent.host.linux import files
+from agent.util.errors import AgentError
 
 NUDGE = signal.SIGUSR1
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Protocol
 
 from agent.allocation.formats import Claim
-from agent.errors import NoAnswerError
-from agent.host import cgroup, execs, gate, procfs
-from agent.host.cgroup_limits import Limits
-from agent.host.kernel_log import KernelLog
-from agent.model.seen import Container, Gap, Process
+from agent.host import gate
+from agent.host.linux import cgroup, execs, procfs
+from agent.host.linux.cgroup_limits import Limits
+from agent.host.linux.kernel_log import KernelLog
+from agent.model.snapshot import Container, Gap, Process
 from agent.model.stored import Xid
+from agent.util.errors import NoAnswerError
 
 
 class Kernel(Protocol):

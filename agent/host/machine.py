@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from agent.config import Config
-from agent.host import docker, dockerd, gate, kernel, nvml, toolkit
-from agent.model.seen import Container, Engine, FailedStart, NvmlReading
+from agent.config.schema import Config
+from agent.host import gate, kernel
+from agent.host.docker import client, dockerd
+from agent.host.nvidia import nvml, toolkit
 from agent.model.setup import Launch, Stub, Toolkit
+from agent.model.snapshot import Container, Engine, FailedStart, NvmlReading
 
 
 class Nvml(Protocol):
@@ -63,7 +65,7 @@ Connect = Callable[[Config, Callable[[], None]], Machine]
 def this_machine(config: Config, on_nvml_reply: Callable[[], None] = lambda: None) -> Machine:
     return Machine(
         nvml.NvmlClient(config.nvml.timeout, config.nvml.open_timeout, on_nvml_reply),
-        docker.DockerClient(config.docker),
+        client.DockerClient(config.docker),
         dockerd.Dockerd(config.docker),
         kernel.LinuxKernel(config.paths.kernel_log),
         toolkit.ToolkitReader().read,

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from agent.config import Config
-from agent.encoding import decode_text, parse_json, read_limited
-from agent.errors import NoAnswerError
-from agent.model.seen import Snapshot
+from agent.config.schema import Config
+from agent.model.snapshot import Snapshot
 from agent.model.stored import Ledger, Pause
+from agent.util.encoding import decode_text, parse_json, read_limited
+from agent.util.errors import NoAnswerError
 
 _SCHEMA = 1
 _MAX_BYTES = 8 * 2**20

@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from agent.allocation.formats import CORDONS_FILE, SPARE_PREFIX
-from agent.config import Paths
+from agent.config.schema import Paths
 from agent.host.store import Store
-from agent.model.alerts import AlertState, Unsent
-from agent.model.seen import SeenGpus
+from agent.model.snapshot import SeenGpus
 from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause, Written
 
 
@@ -18,8 +17,6 @@ class Stores:
         self.written = Store(paths.state / "advertise.json", Written())
         self.pause = Store(paths.state / "pause.json", Pause(), spare=spare("pause.json"))
         self.ledger = Store(paths.state / "restarts.json", Ledger())
-        self.alerts = Store(paths.state / "alerts.json", AlertState(), private=True)
-        self.outbox = Store(paths.state / "outbox.json", Unsent(), private=True)
         self.xids = Store(paths.state / "xids.json", KeptXids())
         self.cards = Store(paths.state / "cards.json", KnownCards())
         self.cordons = Store(paths.state / CORDONS_FILE, Cordons(), spare=spare(CORDONS_FILE))

@@ -10,9 +10,9 @@ from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from agent.encoding import parse_json, read_limited
-from agent.errors import AgentError, NoAnswerError
-from agent.host import files
+from agent.host.linux import files
+from agent.util.encoding import parse_json, read_limited
+from agent.util.errors import AgentError, NoAnswerError
 
 T = TypeVar("T")
 _VERSION = 1

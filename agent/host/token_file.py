@@ -6,8 +6,8 @@ import re
 import stat
 from pathlib import Path
 
-from agent.encoding import decode_text, read_limited
-from agent.errors import ConfigError
+from agent.util.encoding import decode_text, read_limited
+from agent.util.errors import ConfigError
 
 _MAX_BYTES = 4 * 2**10
 _TRUSTED_GROUP = "docker"  # its members can become root anyway

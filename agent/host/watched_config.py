@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent.allocation.formats import DEFAULT_STATE_FOLDER
-from agent.config import Config
-from agent.config_file import load_config
-from agent.errors import AgentError, ConfigError
-from agent.host import files
+from agent.config.reader import load_config
+from agent.config.schema import Config
 from agent.host.config_source import DEFAULT_PATH, find_config, may_exist
 from agent.host.instance import daemon_runs
+from agent.host.linux import files
 from agent.host.state_files import Stores
 from agent.host.store import Store
+from agent.util.errors import AgentError, ConfigError
 
 # Not under paths.state, which only a good config could tell.
 LAST_GOOD_FILE = Path(DEFAULT_STATE_FOLDER, "last-good-config.json")

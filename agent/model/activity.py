@@ -36,3 +36,49 @@ class Activity:
     holders: dict[str, Holder] = field(default_factory=dict)  # by container id
     # Since the daemon started. There are only so many accounts; the rest share one.
     totals: dict[Account, GpuSeconds] = field(default_factory=dict)
+
+
+class Seconds(NamedTuple):
+    """Each is a part of the one before it."""
+
+    held: float = 0.0
+    known: float = 0.0  # it is known whether the holder worked
+    busy: float = 0.0
+
+    def plus(self, other: "Seconds") -> "Seconds":
+        return Seconds(self.held + other.held, self.known + other.known, self.busy + other.busy)
+
+    def minus(self, other: "Seconds") -> "Seconds":
+        return Seconds(self.held - other.held, self.known - other.known, self.busy - other.busy)
+
+
+@dataclass(frozen=True)
+class Hold:
+    """One run of one container, on one GPU that it was assigned."""
+
+    id: int
+    gpu: str
+    container: str
+    started_at: str  # as Docker gives it; it tells the runs of one container apart
+    name: str
+    account: Account
+    start: float
+    last_seen: float
+    last_seen_uptime: float  # the same moment, in seconds since boot
+    seconds: Seconds
+    ended: bool = False
+    idle_seconds: float | None = None
+    has_processes: bool | None = None
+    peak_memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A part of a hold that is so even that it can be cut anywhere."""
+
+    id: int
+    gpu: str
+    account: Account
+    start: float
+    end: float
+    seconds: Seconds

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent import json_edit
-from agent.encoding import decode_text, parse_json
-from agent.errors import AgentError
 from agent.model.setup import Place, Unparsable
+from agent.util import json_edit
+from agent.util.encoding import decode_text, parse_json
+from agent.util.errors import AgentError
 
 _REPAIR = "Correct it by hand; the agent leaves it untouched, and dockerd will not start with it."
 _SLIPS = {

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from agent.model.books import Hold, Stretch
-from agent.model.judged import Decision, Finding
-from agent.model.seen import FailedStart
+from agent.model.activity import Hold, Stretch
+from agent.model.assessment import Decision, Finding
+from agent.model.snapshot import FailedStart
 from agent.model.stored import Pause, Replacement
 
 

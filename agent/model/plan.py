@@ -7,8 +7,8 @@ from typing import Literal
 from agent.allocation.formats import Inventory
 from agent.model.daemon_json import DaemonJson
 from agent.model.keeper import Keeper
-from agent.model.seen import Engine, Gpu, NvmlReading, Snapshot
 from agent.model.setup import Launch, Stub
+from agent.model.snapshot import Engine, Gpu, NvmlReading, Snapshot
 from agent.model.stored import Written
 
 # Where the old file goes: over the last backup, beside all earlier ones, or nowhere.

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from agent.allocation.formats import RUNTIME_NAME
 from agent.allocation.nodes import Node
-from agent.errors import NoAnswerError
-from agent.host.cgroup import Unasked
+from agent.host.linux.cgroup import Unasked
 from agent.host.machine import Machine
-from agent.model.seen import Access, Container, Engine, Gap
+from agent.model.snapshot import Access, Container, Engine, Gap
+from agent.util.errors import NoAnswerError
 
 _BYSTANDERS_EVERY = 4  # listings
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.allocation.assignment import DEFAULT_KIND
-from agent.config import Config
-from agent.errors import NoAnswerError
-from agent.host import daemon_json
+from agent.config.schema import Config
+from agent.gpus import offer
+from agent.host.docker import daemon_json
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
 from agent.model.daemon_json import DaemonJson
-from agent.model.seen import Engine
 from agent.model.setup import Launch
-from agent.rules.advertise import offer
+from agent.model.snapshot import Engine
+from agent.util.errors import NoAnswerError
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agent.host.kernel import Kernel
-from agent.model.seen import Gap, GpuUse, NvmlReading, Process
+from agent.model.phrases import listing
+from agent.model.snapshot import Gap, GpuUse, NvmlReading, Process
+from agent.observe import foreign_pids
 from agent.observe.containers import Containers
-from agent.phrases import listing
-from agent.rules.verify import foreign_pids
 
 
 class _User(NamedTuple):

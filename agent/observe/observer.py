@@ -4,17 +4,17 @@ import contextlib
 import math
 import time
 
-from agent.config import Config
-from agent.errors import NoAnswerError
-from agent.host import nvidia_devices
+from agent.config.schema import Config
+from agent.gpus import no_gpu
 from agent.host.machine import Machine
+from agent.host.nvidia import devices
 from agent.host.state_files import Stores
-from agent.model.seen import Gpu, NvmlReading, Snapshot
+from agent.model.snapshot import Gpu, NvmlReading, Snapshot
 from agent.observe.containers import Containers
 from agent.observe.gpu_users import GpuUsers
-from agent.observe.recall import Recall
 from agent.observe.setup_watch import SetupWatch
-from agent.rules.verify import no_gpu
+from agent.observe.stored_state import Recall
+from agent.util.errors import NoAnswerError
 
 
 class Observer:
@@ -83,7 +83,7 @@ class Observer:
             return False
         with contextlib.suppress(NoAnswerError):
             had_gpus = self._gpus or self.stores.cards.read().uuids or self.recall.gpus()
-            return not (had_gpus or nvidia_devices.may_be_present())
+            return not (had_gpus or devices.may_be_present())
         return False
 
     def forget_nvml(self) -> None:

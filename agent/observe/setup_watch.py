@@ -4,20 +4,21 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from agent import json_edit
 from agent.allocation.formats import RUNTIME_NAME
-from agent.config import Config
-from agent.errors import AgentError
-from agent.host import daemon_json, dockerd, files, keepers, systemd
+from agent.config.schema import Config
+from agent.gpus import offer
+from agent.host.docker import daemon_json, dockerd
+from agent.host.linux import files, managed_files
 from agent.host.machine import Machine
+from agent.host.systemd import units
 from agent.model.daemon_json import DaemonJson, UnparsableError
-from agent.model.seen import Engine, Gap
 from agent.model.setup import DockerdSetup, Launch, Toolkit, UnitState
+from agent.model.snapshot import Engine, Gap
 from agent.observe import would_start
 from agent.observe.dockerd_config import DockerdConfig, resource_kind
-from agent.rules.advertise import blockers, labels, offer
-from agent.rules.doctor import options, runtime
-from agent.rules.verify import redact
+from agent.setup import blockers, labels, options, redact, runtime
+from agent.util import json_edit
+from agent.util.errors import AgentError
 
 
 class SetupWatch:
@@ -55,7 +56,7 @@ class SetupWatch:
         if self.dockerd is None:
             return
         with contextlib.suppress(AgentError):
-            has_failed, unparsable = systemd.condition(self.dockerd.unit.name)
+            has_failed, unparsable = units.condition(self.dockerd.unit.name)
             unit = replace(self.dockerd.unit, has_failed=has_failed, unparsable=unparsable)
             self.dockerd = replace(self.dockerd, unit=unit)
         if self.launch is None or self.file is None:
@@ -94,7 +95,7 @@ class SetupWatch:
             stopped=engine is None and launch.started_at is None,
             default_cgroup_driver=dockerd.default_cgroup_driver(),
             gate_is_gone=gate_is_gone,
-            keeper=keepers.keeper_of(Path(launch.config_file)),
+            keeper=managed_files.keeper_of(Path(launch.config_file)),
         )
         try:
             self.file = file = daemon_json.read(Path(launch.config_file))

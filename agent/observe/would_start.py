@@ -2,10 +2,9 @@
 
 from agent.host.machine import Dockerd
 from agent.model.daemon_json import DaemonJson
-from agent.model.seen import Engine
 from agent.model.setup import Launch
-from agent.rules.advertise import blockers
-from agent.rules.verify import redact
+from agent.model.snapshot import Engine
+from agent.setup import blockers, redact
 
 
 def obstacles_to_start(

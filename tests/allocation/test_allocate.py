@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from agent.allocation.allocate import allocate
 from agent.allocation.formats import Card, Claim, Inventory, dump_inventory, load_inventory
 from agent.allocation.request import RefusedError, parse_request
-from tests.allocation.hosts import scores_of
-from tests.scenes import GONE, UUIDS, VARIABLE, A, B, C, D
+from rig.hosts import scores_of
+from rig.scenes import GONE, UUIDS, VARIABLE, A, B, C, D
 
 GIB = 2**30
 

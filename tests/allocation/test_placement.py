@@ -11,7 +11,7 @@ from agent.allocation.placement import (
     searched_split,
     set_score,
 )
-from tests.allocation.hosts import HOSTS, doubled, scores_of
+from rig.hosts import HOSTS, doubled, scores_of
 
 UPSTREAM = [(name, case) for name, host in HOSTS.items() for case in host.get("cases", ())]
 

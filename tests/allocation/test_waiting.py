@@ -8,7 +8,7 @@ from agent.allocation.allocate import allocate
 from agent.allocation.formats import Card, Claim, Inventory
 from agent.allocation.request import Lease, Reservation, ShortageError
 from agent.allocation.waiting import can_be_served, reason_to_give_up, with_waiters
-from tests.scenes import UUIDS, VARIABLE, A, B, C
+from rig.scenes import UUIDS, VARIABLE, A, B, C
 
 
 def node(size, **first):

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from agent.host import snapshot_file
-from agent.rules.verify.assess import assess
-from agent.rules.verify.redact import redacted
-from tests.scenes import PILE_UP, VARIABLE, A, config, container, snapshot
+from agent.status.snapshot import redacted
+from agent.verify.assess import assess
+from rig.scenes import PILE_UP, VARIABLE, A, config, container, snapshot
 
 ROOT = Path(__file__).parents[2]
 KEY = "node-generic-resources"

@@ -1,4 +1,4 @@
-from tests.rig.agents import TOKEN, write_token
+from rig.agents import TOKEN, write_token
 
 
 def test_config_check_refuses_a_token_file_that_others_can_read(agent, tmp_path):

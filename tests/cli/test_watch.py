@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.rig.terminal import Terminal, on_host
-from tests.rig.wait import wait_for
+from rig.terminal import Terminal, on_host
+from rig.wait import wait_for
 
 
 @pytest.fixture

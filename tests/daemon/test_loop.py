@@ -3,12 +3,12 @@
 import threading
 import time
 
-from agent.daemon import advertiser
+from agent.advertise import advertiser
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS
-from agent.model.seen import FailedStart
+from agent.model.snapshot import FailedStart
 from agent.model.stored import Xid
-from tests.rig.wait import wait_for
+from rig.wait import wait_for
 
 
 def test_a_finding_is_logged_once_at_its_start_and_once_at_its_end(running):

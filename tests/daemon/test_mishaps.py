@@ -9,11 +9,11 @@ import requests
 
 from agent.daemon import loop
 from agent.demo.node import GPUS
-from agent.host.books import read
 from agent.host.state_files import Stores
 from agent.model.stored import Cordon, Cordons, Pause
-from tests.rig.wait import wait_for
-from tests.scenes import GONE
+from agent.usage import read
+from rig.scenes import GONE
+from rig.wait import wait_for
 
 
 def test_a_port_that_comes_free_is_taken(running, monkeypatch):

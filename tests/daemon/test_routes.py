@@ -14,12 +14,12 @@ import requests
 from agent.daemon.routes import MAX_QUERIES
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS
-from agent.durations import parse_timestamp
-from agent.host.books.database import path_of, writing
-from agent.report import log
-from tests.rig.agents import TOKEN, agent_at, free_port, write_token
-from tests.rig.wait import wait_for
-from tests.scenes import config, container, judge
+from agent.usage.database import path_of, writing
+from agent.util import log
+from agent.util.durations import parse_timestamp
+from rig.agents import TOKEN, agent_at, free_port, write_token
+from rig.scenes import config, container, judge
+from rig.wait import wait_for
 
 ROUTES = ["/status", "/usage", "/history"]
 NODE = judge(container("train.1", [0]))

@@ -13,10 +13,10 @@ import requests
 from agent.daemon import server
 from agent.daemon.routes import Routes
 from agent.daemon.server import serving
-from agent.errors import AgentError
-from agent.report import log
-from agent.report.metrics import Metrics
-from tests.rig.wait import wait_for
+from agent.status.metrics import Metrics
+from agent.util import log
+from agent.util.errors import AgentError
+from rig.wait import wait_for
 
 
 @pytest.fixture

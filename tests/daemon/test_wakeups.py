@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from agent.daemon.wakeups import Inbox, Timers, Wake
-from tests.rig.wait import wait_for
+from rig.wait import wait_for
 
 
 def test_repeats_merge():

@@ -1,9 +1,9 @@
 """Turns a booted node into a field case. The snap and NixOS are imitated by their files."""
 
+from rig.driver import FakeGpu, as_jetson, under_wsl
+from rig.toolkit import CONFIG, HOME, RUNTIME, VERSIONS
 from tests.doctor.cases import read_case
 from tests.doctor.obedient import NIXOS_SOURCES
-from tests.rig.driver import FakeGpu, as_jetson, under_wsl
-from tests.rig.toolkit import CONFIG, HOME, RUNTIME, VERSIONS
 
 DROP_IN = "/etc/systemd/system/docker.service.d/site.conf"
 SNAP_UNIT = "snap.docker.dockerd.service"

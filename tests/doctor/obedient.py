@@ -5,7 +5,7 @@ import re
 
 import tomlkit
 
-from tests.rig.toolkit import HOME
+from rig.toolkit import HOME
 
 NIXOS_SOURCES = "/etc/nixos"  # where the test's `nixos-rebuild` finds the files to build
 COPY = "/root/copy.toml"

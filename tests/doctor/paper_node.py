@@ -4,20 +4,19 @@ import json
 from dataclasses import replace
 from types import SimpleNamespace
 
-from agent.actions.executor import Executor
-from agent.actions.repair import plan_repair
-from agent.host import toolkit_config
-from agent.host.dockerd import parse_flags
+from agent.advertise.executor import Executor
+from agent.advertise.steps import Narrator
+from agent.doctor.repair import plan_repair
+from agent.doctor.rules.examine import examine
+from agent.host.docker.dockerd import parse_flags
+from agent.host.nvidia import toolkit_config
 from agent.model.plan import CheckStart
-from agent.model.seen import Engine, Gpu, Snapshot
 from agent.model.setup import Launch
+from agent.model.snapshot import Engine, Gpu, Snapshot
 from agent.observe.setup_watch import SetupWatch
-from agent.report.steps import Narrator
-from agent.rules.advertise import blockers
-from agent.rules.doctor import options
-from agent.rules.doctor.examine import examine
+from agent.setup import blockers, options
+from rig.scenes import VARIABLE, A, B, config
 from tests.doctor.cases import read_case
-from tests.scenes import VARIABLE, A, B, config
 
 KEY = "node-generic-resources"
 RUNTIMES = {"nvidia": {"path": "nvidia-container-runtime"}}

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from agent.model.seen import Gap, Gpu, Mig
 from agent.model.setup import CdiSpecs, UnitState
+from agent.model.snapshot import Gap, Gpu, Mig
+from rig.scenes import GONE, VARIABLE, A, B
 from tests.doctor.cases import ON_PAPER
 from tests.doctor.paper_node import HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
-from tests.scenes import GONE, VARIABLE, A, B
 
 GATED = {
     "default-runtime": "swarm-gpu-gate",

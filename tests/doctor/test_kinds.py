@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from rig.scenes import GONE, VARIABLE, A, B, C, config
 from tests.doctor.paper_node import HEALTHY, KEY, PaperNode
 from tests.doctor.test_examine import GATED
-from tests.scenes import GONE, VARIABLE, A, B, C, config
 
 COUNT = {"gate": {"enabled": True}, "advertise": {"values": "count"}}
 

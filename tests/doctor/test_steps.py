@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.host import files
+from agent.host.linux import files
 from agent.model.setup import CdiSpecs
+from rig.scenes import GONE, VARIABLE, A, B
 from tests.doctor.cases import ON_PAPER
 from tests.doctor.paper_node import HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
-from tests.scenes import GONE, VARIABLE, A, B
 
 MISSING_COMMA = ('{\n  "', '{\n  "debug": false\n  "')
 NO_QUOTES = "\n[x]\ny = z\n"

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from agent.allocation.formats import RUNTIME_NAME, Claim
+from agent.doctor.records import Ask, NotStarted
+from agent.doctor.rules import trial, trial_asks
 from agent.model.diagnosis import Diagnosis, Fault, Remedy
-from agent.model.seen import Gap
-from agent.model.trial import Ask, NotStarted
-from agent.rules.doctor import trial, trial_asks
-from tests.scenes import (
+from agent.model.snapshot import Gap
+from rig.scenes import (
     BAD_TOOLKIT,
     BIG,
     ENGINE,

@@ -11,12 +11,12 @@ import pytest
 import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 
-from agent.config_file import parse_config
-from agent.model.seen import Gap
+from agent.config.reader import parse_config
+from agent.model.snapshot import Gap
 from agent.model.stored import Pause
-from agent.report.documents import status_document
-from agent.report.metrics import Metrics
-from tests.scenes import PILE_UP, judge
+from agent.status.document import status_document
+from agent.status.metrics import Metrics
+from rig.scenes import PILE_UP, judge
 
 ROOT = Path(__file__).parents[2]
 ROLE = ROOT / "ansible/roles/swarm_gpu_agent"

@@ -6,17 +6,19 @@ from pathlib import Path
 
 import pytest
 
+from agent.alerts.notifier import open_stores
+from agent.alerts.records import AlertState
 from agent.allocation import formats
 from agent.host import snapshot_file
 from agent.host.state_files import Stores
 from agent.host.store import Store
 from agent.host.watched_config import LAST_GOOD_FILE, LastGood
-from agent.model.alerts import AlertState
-from agent.rules.verify.open_findings import has_ended
-from tests.scenes import config, judge, snapshot
+from agent.verify.open_findings import has_ended
+from rig.scenes import config, judge, snapshot
 
 V1 = Path(__file__).with_name("v1")
-STORES = vars(Stores(config(paths={"state": V1, "run": V1}).paths))
+PATHS = config(paths={"state": V1, "run": V1}).paths
+STORES = {store.path.name: store for store in (*vars(Stores(PATHS)).values(), *open_stores(PATHS))}
 
 
 def assert_kept(stored, loaded):
@@ -80,6 +82,6 @@ def test_a_finding_code_from_a_later_release_is_no_damage(tmp_path):
     document = json.loads((V1 / "alerts.json").read_text())
     document["open"][0]["finding"]["code"] = "yet-to-come"
     (tmp_path / "alerts.json").write_text(json.dumps(document))
-    (alert,) = Stores(config(paths={"state": tmp_path}).paths).alerts.read().open
+    (alert,) = open_stores(config(paths={"state": tmp_path}).paths)[0].read().open
     assert alert.finding.code == "yet-to-come"
     assert has_ended(alert.finding, judge(containers=None))

@@ -7,9 +7,9 @@ import pytest
 
 from agent.allocation import formats
 from agent.gate import leases
+from rig.scenes import A, B
 from tests.formats.test_stored import V1
 from tests.gate.test_runtime import Runtime, visible
-from tests.scenes import A, B
 
 GIB = 2**30
 CARDS = [

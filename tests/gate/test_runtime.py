@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from agent.allocation import formats
-from agent.errors import AgentError
 from agent.host.gate import counted_by_stub, install_stub, render_retired_stub
 from agent.model.setup import Stub
-from tests.rig.wait import wait_for
-from tests.scenes import BIG, VARIABLE, A, B, C
+from agent.util.errors import AgentError
+from rig.scenes import BIG, VARIABLE, A, B, C
+from rig.wait import wait_for
 
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 

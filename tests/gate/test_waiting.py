@@ -9,9 +9,9 @@ import pytest
 
 from agent.allocation import formats
 from agent.gate import waiters
+from rig.scenes import VARIABLE, A, B
+from rig.wait import wait_for
 from tests.gate.test_runtime import COUNTED, Runtime, visible
-from tests.rig.wait import wait_for
-from tests.scenes import VARIABLE, A, B
 
 
 class Node(Runtime):

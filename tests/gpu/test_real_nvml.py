@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from agent.host.nvml import NvmlClient
+from agent.host.nvidia.nvml import NvmlClient
 
 pytestmark = [
     pytest.mark.gpu,

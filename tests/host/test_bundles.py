@@ -1,6 +1,6 @@
 import pytest
 
-from agent.host.bundles import allows
+from agent.host.linux.bundles import allows
 
 DENY_ALL = {"allow": False, "access": "rwm"}
 GPU_1 = {"allow": True, "type": "c", "major": 195, "minor": 1, "access": "rwm"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.host.cgroup_limits import HOLD, Limits, NearLimit
+from agent.host.linux.cgroup_limits import HOLD, Limits, NearLimit
 
 MIB = 2**20
 

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.errors import AgentError
-from agent.host import daemon_json, files
-from agent.json_edit import set_key
+from agent.host.docker import daemon_json
+from agent.host.linux import files
 from agent.model.daemon_json import parse
+from agent.util.errors import AgentError
+from agent.util.json_edit import set_key
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@ import tempfile
 
 import pytest
 
-from agent.errors import AgentError
-from agent.host import dockerd_check
-from agent.host.dockerd import parse_flags
+from agent.host.docker import dockerd_check
+from agent.host.docker.dockerd import parse_flags
 from agent.model.setup import Launch
+from agent.util.errors import AgentError
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from agent.host.gpu_nodes import GpuNodes
+from agent.host.linux.gpu_nodes import GpuNodes
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make device nodes")
 

@@ -1,4 +1,4 @@
-from agent.host.kernel_log import KernelLog
+from agent.host.linux.kernel_log import KernelLog
 from agent.model.stored import Xid
 
 LOG = """\

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import pytest
 
-from agent.host import gpu_nodes
-from agent.host.nvml import NvmlClient
+from agent.gpus.topology import scores
+from agent.host.linux import gpu_nodes
+from agent.host.nvidia.nvml import NvmlClient
 from agent.host.nvml_worker.devices import caps
 from agent.model.load import GpuLoad, ProcessLoad
-from agent.model.seen import Mig
-from agent.rules.verify.topology import scores
-from tests.allocation.hosts import HOSTS, scores_of
-from tests.rig.driver import HANG, LOAD_CALLS, as_gb10, as_jetson, make_gpus, split, under_wsl
-from tests.rig.wait import wait_for
+from agent.model.snapshot import Mig
+from rig.driver import HANG, LOAD_CALLS, as_gb10, as_jetson, make_gpus, split, under_wsl
+from rig.hosts import HOSTS, scores_of
+from rig.wait import wait_for
 
 GIB = 2**30
 

@@ -9,7 +9,7 @@ import pytest
 
 from agent.host.nvml_worker.reader import Reader
 from agent.host.nvml_worker.samples import Moment
-from tests.rig.driver import make_gpus, split
+from rig.driver import make_gpus, split
 
 TRAINER, NOTEBOOK, SERVER = 11, 12, 13
 

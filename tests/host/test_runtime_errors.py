@@ -1,6 +1,6 @@
 import pytest
 
-from agent.host.runtime_errors import without_secrets
+from agent.host.docker.runtime_errors import without_secrets
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from agent.errors import NoAnswerError
-from agent.host import procfs
+from agent.host.linux import procfs
 from agent.host.store import Store
-from tests.rig.wait import wait_for
+from agent.util.errors import NoAnswerError
+from rig.wait import wait_for
 
 
 def test_a_zombie_is_gone():

@@ -1,13 +1,13 @@
 import os
 import socket
 
-from agent.host import systemd
+from agent.host.systemd import units
 
 
 def test_variables_in_a_unit(tmp_path):
     (tmp_path / "env").write_text('#OPTS="-D"\nOPTS="--a 1 \\\n--b \'x y\'"\nDIR=/etc\n')
-    variables = systemd.read_environment_file(tmp_path / "env")
-    words = systemd.expand(["dockerd", "$OPTS", "$UNSET", "--c=${DIR}/d"], variables)
+    variables = units.read_environment_file(tmp_path / "env")
+    words = units.expand(["dockerd", "$OPTS", "$UNSET", "--c=${DIR}/d"], variables)
     assert words == ["dockerd", "--a", "1", "--b", "x y", "--c=/etc/d"]
 
 
@@ -16,5 +16,5 @@ def test_notify_reaches_an_abstract_socket(monkeypatch):
     monkeypatch.setenv("NOTIFY_SOCKET", f"@{name}")
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(f"\0{name}")
-        systemd.notify("RELOADING=1", "MONOTONIC_USEC=5")
+        units.notify("RELOADING=1", "MONOTONIC_USEC=5")
         assert manager.recv(100) == b"RELOADING=1\nMONOTONIC_USEC=5"

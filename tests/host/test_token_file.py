@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from agent.errors import ConfigError
 from agent.host import token_file
 from agent.host.token_file import read_token
-from tests.rig.agents import TOKEN, write_token
+from agent.util.errors import ConfigError
+from rig.agents import TOKEN, write_token
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

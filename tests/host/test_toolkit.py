@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from agent.host import runtime_program
-from agent.host.toolkit import ToolkitReader
+from agent.host.nvidia import runtime_program
+from agent.host.nvidia.toolkit import ToolkitReader
 from agent.model.setup import Launch
 
 RUNTIME = "nvidia-container-runtime"

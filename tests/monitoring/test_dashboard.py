@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from tests.rig.process import run_on_host
-from tests.rig.prometheus import MONITORING, require
+from rig.process import run_on_host
+from rig.prometheus import MONITORING, require
 
 ADA = 'stack="ml", service="train", owner="ada"'
 # One sample a minute, for two hours.

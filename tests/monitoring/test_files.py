@@ -8,17 +8,17 @@ from typing import get_args
 import pytest
 import yaml
 
+from agent.alerts.records import Notice
+from agent.alerts.webhook import json_message
 from agent.model.activity import Account, Activity, GpuSeconds
-from agent.model.alerts import Notice
-from agent.model.judged import Code
+from agent.model.assessment import Code
 from agent.model.load import GpuLoad
 from agent.model.standing import Standing
-from agent.report.metrics import Metrics
-from agent.report.webhook import json_message
-from tests.rig.process import run_on_host
-from tests.rig.product import REPOSITORY
-from tests.rig.prometheus import MONITORING, require
-from tests.scenes import PILE_UP, A, judge
+from agent.status.metrics import Metrics
+from rig.process import run_on_host
+from rig.product import REPOSITORY
+from rig.prometheus import MONITORING, require
+from rig.scenes import PILE_UP, A, judge
 
 RULES, RULE_TESTS = MONITORING / "alerts.yml", MONITORING / "alerts.test.yml"
 ALERTS_PAGE, SCRIPTING_PAGE = REPOSITORY / "docs/alerts.md", REPOSITORY / "docs/scripting.md"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.boot import boot_node
-from tests.rig.host import why_unfit
+from rig.boot import boot_node
+from rig.host import why_unfit
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` picks tests by their marks.

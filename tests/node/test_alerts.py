@@ -8,9 +8,9 @@ from contextlib import ExitStack
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.rig.agent import swarm_with_agent
-from tests.rig.prometheus import fetch, run_alertmanager, run_webhook
-from tests.rig.wait import wait_for
+from rig.agent import swarm_with_agent
+from rig.prometheus import fetch, run_alertmanager, run_webhook
+from rig.wait import wait_for
 
 QUICK = {"group_wait": "100ms", "resolve_after": "300ms"}
 

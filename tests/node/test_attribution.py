@@ -3,12 +3,12 @@
 import json
 import shlex
 
+from rig.agent import UNIT, Agent, swarm_with_agent
+from rig.engine import KIND
+from rig.pids import process_in
+from rig.toolkit import SWARM_RESOURCE
+from rig.wait import wait_for
 from tests.node.test_verify import BOTH_NODES, answers
-from tests.rig.agent import UNIT, Agent, swarm_with_agent
-from tests.rig.engine import KIND
-from tests.rig.pids import process_in
-from tests.rig.toolkit import SWARM_RESOURCE
-from tests.rig.wait import wait_for
 
 RESTART = {"action": "restart", "grace": "100ms"}
 MAKE_JAIL = "mkdir /jail; cp /bin/busybox /jail/sleep"

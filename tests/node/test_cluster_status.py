@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from tests.rig.agent import Agent
-from tests.rig.agents import TOKEN
-from tests.rig.cluster import boot_cluster
-from tests.rig.product import VENV
-from tests.rig.swarm import double_book, form_swarm
-from tests.rig.wait import wait_for
+from rig.agent import Agent
+from rig.agents import TOKEN
+from rig.cluster import boot_cluster
+from rig.product import VENV
+from rig.swarm import double_book, form_swarm
+from rig.wait import wait_for
 
 TOKEN_FILE = "/etc/swarm-gpu-agent/token"
 SETTINGS = {"cluster": {"token_file": TOKEN_FILE}, "metrics": {"listen": "0.0.0.0:29835"}}

@@ -2,9 +2,9 @@
 
 import json
 
+from rig.agent import Agent, swarm_with_agent
+from rig.wait import wait_for
 from tests.node.test_gate import gate_on, reach, refusal, screen
-from tests.rig.agent import Agent, swarm_with_agent
-from tests.rig.wait import wait_for
 
 
 def test_a_cordon_is_in_force_at_once_whatever_else_is_broken(boot):

@@ -2,10 +2,10 @@
 
 import json
 
+from rig.agent import Agent, swarm_with_agent
+from rig.cluster import form_cluster
+from rig.wait import wait_for
 from tests.node.test_describing import KEY, restart, settings
-from tests.rig.agent import Agent, swarm_with_agent
-from tests.rig.cluster import form_cluster
-from tests.rig.wait import wait_for
 
 COUNT = {"gate": {"enabled": True}, "advertise": {"values": "count"}}
 

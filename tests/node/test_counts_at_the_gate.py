@@ -1,16 +1,16 @@
 """A count, from a real Swarm through the gate to the devices that a task can open."""
 
+from agent.advertise.rules.inventory import inventory
 from agent.allocation.formats import dump_inventory
 from agent.host.gate import render_retired_stub
 from agent.host.installation import PACKAGE
-from agent.rules.advertise.inventory import inventory
+from rig.agent import Agent
+from rig.product import earlier_wheel
+from rig.scenes import VARIABLE, A, B
 from tests.gate.test_runtime import Runtime, visible
+from tests.gpus.test_counts import seen, settings
 from tests.node.test_gate import BRIDGED, INVENTORY, STUB, gate_on, reach, refusal
 from tests.node.test_upgrade import FIRST_RELEASE
-from tests.rig.agent import Agent
-from tests.rig.product import earlier_wheel
-from tests.rules.advertise.test_counted_cards import seen, settings
-from tests.scenes import VARIABLE, A, B
 
 
 def test_the_gate_picks_and_no_count_gets_past_it(boot):

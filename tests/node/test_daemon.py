@@ -1,7 +1,7 @@
 """The daemon as a long-lived process."""
 
-from tests.rig.agent import CONFIG, Agent, swarm_with_agent
-from tests.rig.wait import wait_for
+from rig.agent import CONFIG, Agent, swarm_with_agent
+from rig.wait import wait_for
 
 
 def test_it_outlives_dockerd_and_never_starts_it(node):

@@ -4,10 +4,10 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from tests.rig.agent import Agent, swarm_with_agent
-from tests.rig.driver import make_gpus
-from tests.rig.product import COMMAND
-from tests.rig.wait import wait_for
+from rig.agent import Agent, swarm_with_agent
+from rig.driver import make_gpus
+from rig.product import COMMAND
+from rig.wait import wait_for
 
 KEY = "node-generic-resources"
 READINESS = Path(__file__).parents[2] / "ansible/roles/swarm_gpu_agent/files/readiness.py"

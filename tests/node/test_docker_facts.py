@@ -1,6 +1,6 @@
 """Behaviour of Docker itself that the agent's design rests on."""
 
-from tests.rig.swarm import double_book, form_swarm
+from rig.swarm import double_book, form_swarm
 
 
 def test_swarm_double_books_a_gpu_after_a_manager_restart(boot):

@@ -3,12 +3,12 @@
 import json
 import subprocess
 
+from rig.agent import Agent, swarm_with_agent
+from rig.toolkit import CONFIG, SWARM_RESOURCE
+from rig.wait import wait_for
 from tests.doctor import obedient
 from tests.node.test_sync import DROP_IN, KEY
 from tests.node.test_would_start import stop_docker
-from tests.rig.agent import Agent, swarm_with_agent
-from tests.rig.toolkit import CONFIG, SWARM_RESOURCE
-from tests.rig.wait import wait_for
 
 TOML = f"/{CONFIG}"
 # A node lacks e2fsprogs. This sets or clears the kernel's real flag, with FS_IOC_SETFLAGS.

@@ -1,8 +1,8 @@
 """A manager with GPUs, while its swarm has no leader."""
 
-from tests.rig.agent import Agent
-from tests.rig.cluster import form_cluster
-from tests.rig.toolkit import SWARM_RESOURCE
+from rig.agent import Agent
+from rig.cluster import form_cluster
+from rig.toolkit import SWARM_RESOURCE
 
 FREEZE = ("systemctl", "kill", "--kill-whom=main", "--signal=STOP", "docker.service")
 

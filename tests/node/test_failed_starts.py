@@ -2,10 +2,10 @@
 
 import pytest
 
+from rig.agent import swarm_with_agent
+from rig.prometheus import fetch
+from rig.wait import wait_for
 from tests.node.test_gate import INVENTORY, gate_on, refusal, screen
-from tests.rig.agent import swarm_with_agent
-from tests.rig.prometheus import fetch
-from tests.rig.wait import wait_for
 
 RUNTIME = "/usr/bin/nvidia-container-runtime"
 # As the real runtime does, it adds a hook; the real runc then fails to find the hook's program.

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from rig.agent import Agent
+from rig.product import COMMAND
 from tests.doctor import obedient
 from tests.doctor.booted_case import become
 from tests.doctor.cases import NAMES, ON_PAPER, read_case
-from tests.rig.agent import Agent
-from tests.rig.product import COMMAND
 
 # A healthy case that its files describe whole has no step to follow, and is judged on paper.
 CASES = [name for name in NAMES if read_case(name)[0]["causes"] or name not in ON_PAPER]

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from tests.allocation.hosts import HOSTS
-from tests.rig.agent import Agent, swarm_with_agent
-from tests.rig.swarm import confuse_manager, form_swarm
-from tests.rig.wait import wait_for
+from rig.agent import Agent, swarm_with_agent
+from rig.hosts import HOSTS
+from rig.swarm import confuse_manager, form_swarm
+from rig.wait import wait_for
 
 GATE = "swarm-gpu-gate"
 STUB = "/usr/local/lib/swarm-gpu-agent/gate"

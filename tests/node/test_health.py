@@ -1,7 +1,7 @@
 """Faulty GPUs. The node has no kernel log of its own, so a file stands in for it."""
 
-from tests.rig.agent import UNIT, Agent, swarm_with_agent
-from tests.rig.wait import wait_for
+from rig.agent import UNIT, Agent, swarm_with_agent
+from rig.wait import wait_for
 
 KMSG = "/run/kmsg"
 

@@ -3,11 +3,11 @@
 import json
 import re
 
-from tests.rig.agent import CONFIG, UNIT, Agent
-from tests.rig.driver import make_gpus
-from tests.rig.product import REPOSITORY, VENV
-from tests.rig.prometheus import run_webhook
-from tests.rig.wait import wait_for
+from rig.agent import CONFIG, UNIT, Agent
+from rig.driver import make_gpus
+from rig.product import REPOSITORY, VENV
+from rig.prometheus import run_webhook
+from rig.wait import wait_for
 
 SYNC_UNIT = "swarm-gpu-agent-sync.service"
 UNITS = "/etc/systemd/system"

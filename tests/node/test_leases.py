@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from rig.agent import Agent
+from rig.driver import make_gpus
+from rig.wait import wait_for
 from tests.node.test_gate import INVENTORY, gate_on, reach, refusal
-from tests.rig.agent import Agent
-from tests.rig.driver import make_gpus
-from tests.rig.wait import wait_for
 
 ALWAYS = ("--restart=always", "-eGPU_LEASE=1")
 DRIVER_NOT_LOADED = 9

@@ -2,11 +2,11 @@
 
 import re
 
-from tests.rig.agent import UNIT, Agent
-from tests.rig.driver import make_gpus
-from tests.rig.manual import blocks, follow
-from tests.rig.product import REPOSITORY, VENV
-from tests.rig.wait import wait_for
+from rig.agent import UNIT, Agent
+from rig.driver import make_gpus
+from rig.manual import blocks, follow
+from rig.product import REPOSITORY, VENV
+from rig.wait import wait_for
 
 # Those of other tests, and those that start tests.
 OTHER_PAGES = {"fleet.md", "stacks.md", "benchmarks.md", "soak.md", "testing.md"}

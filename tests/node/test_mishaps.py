@@ -2,9 +2,9 @@
 
 import json
 
+from rig.agent import CONFIG, UNIT, Agent
+from rig.wait import wait_for
 from tests.node.test_gate import INVENTORY, gate_on, reach, refusal, screen
-from tests.rig.agent import CONFIG, UNIT, Agent
-from tests.rig.wait import wait_for
 
 STATE, RUN = "/var/lib/swarm-gpu-agent", "/run/swarm-gpu-agent"
 LEASING = {"gpus": {"lease": "all"}}

@@ -3,10 +3,10 @@
 import json
 import re
 
-from tests.rig.agent import Agent, swarm_with_agent
-from tests.rig.prometheus import MONITORING, run_alertmanager, run_prometheus, run_webhook
-from tests.rig.swarm import MANAGER_ADDRESS, WORKER_ADDRESS, form_swarm
-from tests.rig.wait import wait_for
+from rig.agent import Agent, swarm_with_agent
+from rig.prometheus import MONITORING, run_alertmanager, run_prometheus, run_webhook
+from rig.swarm import MANAGER_ADDRESS, WORKER_ADDRESS, form_swarm
+from rig.wait import wait_for
 
 
 def test_discovery_finds_the_agent_and_no_rule_minds_a_node_without_one(boot, tmp_path):

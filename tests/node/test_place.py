@@ -7,18 +7,18 @@ import subprocess
 import pytest
 import tenacity
 
-from agent.actions.placing import Mover
-from agent.config import Config
-from agent.errors import AgentError
-from agent.host.swarm import read_swarm
-from agent.model.scheduling import AwaitTask, Pin, Unpin
-from tests.rig.agent import CONFIG, Agent
-from tests.rig.agents import TOKEN
-from tests.rig.engine import KIND
-from tests.rig.product import COMMAND
-from tests.rig.scheduling import two_nodes
-from tests.rig.topology import unlinked
-from tests.rig.wait import wait_for
+from agent.cluster.placing import Mover
+from agent.cluster.scheduling_records import AwaitTask, Pin, Unpin
+from agent.cluster.swarm import read_swarm
+from agent.config.schema import Config
+from agent.util.errors import AgentError
+from rig.agent import CONFIG, Agent
+from rig.agents import TOKEN
+from rig.engine import KIND
+from rig.product import COMMAND
+from rig.scheduling import two_nodes
+from rig.topology import unlinked
+from rig.wait import wait_for
 
 PLACE = (COMMAND, "cluster", "place")
 MOVE = ("--apply", "--interrupt")

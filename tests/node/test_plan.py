@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
+from rig.agent import CONFIG, Agent, swarm_with_agent
+from rig.product import COMMAND
+from rig.wait import wait_for
 from tests.node.test_gate import GATE, INVENTORY, default_runtime, gate_on, reach
 from tests.node.test_sync import DROP_IN, entries, live
-from tests.rig.agent import CONFIG, Agent, swarm_with_agent
-from tests.rig.product import COMMAND
-from tests.rig.wait import wait_for
 
 
 def test_a_dry_run_and_the_real_one_say_the_same(node):

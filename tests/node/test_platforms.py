@@ -3,9 +3,9 @@
 import json
 from dataclasses import replace
 
-from tests.rig.agent import Agent
-from tests.rig.driver import HANG, as_jetson, make_gpus, split, under_wsl
-from tests.rig.wait import wait_for
+from rig.agent import Agent
+from rig.driver import HANG, as_jetson, make_gpus, split, under_wsl
+from rig.wait import wait_for
 
 MISMATCH = 18
 GATE = {"enabled": True}

@@ -2,9 +2,9 @@
 
 import subprocess
 
-from tests.rig.agent import UNIT, swarm_with_agent
-from tests.rig.prometheus import fetch
-from tests.rig.wait import wait_for
+from rig.agent import UNIT, swarm_with_agent
+from rig.prometheus import fetch
+from rig.wait import wait_for
 
 # It holds its idle connections until its input ends.
 RUDE_CLIENT = r"""

@@ -8,11 +8,11 @@ import json
 
 import pytest
 
+from rig.agent import Agent
+from rig.product import COMMAND
+from rig.toolkit import SWARM_RESOURCE
+from rig.wait import wait_for
 from tests.node.test_verify import answers
-from tests.rig.agent import Agent
-from tests.rig.product import COMMAND
-from tests.rig.toolkit import SWARM_RESOURCE
-from tests.rig.wait import wait_for
 
 CGROUPS = "/sys/fs/cgroup"
 

@@ -2,13 +2,13 @@
 
 import pytest
 
+from rig.agent import swarm_with_agent
+from rig.cluster import form_cluster
+from rig.driver import make_gpus
+from rig.jobs import ONCE, Jobs
+from rig.wait import wait_for
 from tests.node.test_gate import reach
 from tests.node.test_withholding import placeholders, start_agent, wait_until_withheld
-from tests.rig.agent import swarm_with_agent
-from tests.rig.cluster import form_cluster
-from tests.rig.driver import make_gpus
-from tests.rig.jobs import ONCE, Jobs
-from tests.rig.wait import wait_for
 
 # As PID 1, sleep ignores SIGTERM.
 STUBBORN = ["--stop-grace-period=25s", "--entrypoint=sleep 600"]

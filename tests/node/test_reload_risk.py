@@ -1,6 +1,6 @@
 """`install` judges a daemon-reload by each running container, and a real reload bears it out."""
 
-from tests.rig.agent import UNIT, Agent
+from rig.agent import UNIT, Agent
 
 # The legacy hook adds the node, and changes the cgroup's device filters behind systemd's back.
 # It swaps them for wider ones; taking them off opens the one GPU in that /dev just the same.

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.rig.agent import swarm_with_agent
-from tests.rig.wait import wait_for
+from rig.agent import swarm_with_agent
+from rig.wait import wait_for
 
 RESTART = {"action": "restart", "grace": "300ms"}
 LEDGER = "/var/lib/swarm-gpu-agent/restarts.json"

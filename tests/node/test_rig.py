@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.boot import boot_node
-from tests.rig.cgroups import cgroups_of
-from tests.rig.driver import make_gpus
-from tests.rig.process import CommandError
-from tests.rig.product import VENV
+from rig.boot import boot_node
+from rig.cgroups import cgroups_of
+from rig.driver import make_gpus
+from rig.process import CommandError
+from rig.product import VENV
 
 on_both_kinds = pytest.mark.parametrize("old", [False, True], ids=["current", "old"])
 

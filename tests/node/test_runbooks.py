@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from rig.agent import UNIT, Agent
+from rig.driver import make_gpus
+from rig.manual import blocks, follow
+from rig.wait import wait_for
 from tests.node.test_gate import reach
-from tests.rig.agent import UNIT, Agent
-from tests.rig.driver import make_gpus
-from tests.rig.manual import blocks, follow
-from tests.rig.wait import wait_for
 
 GATE_ON = {"gate": {"enabled": True}}
 

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.soak import verdict
-from benchmarks.soak.node import run as node_scene
-from benchmarks.soak.node.faults import FAULTS
-from benchmarks.soak.node.summary import summary as node_summary
-from benchmarks.soak.plan import Plan
-from benchmarks.soak.swarm import books
-from benchmarks.soak.swarm import run as swarm_scene
-from benchmarks.soak.swarm.summary import summary as swarm_summary
-from benchmarks.soak.swarm.verdict import FAILURE_MISSED
-from tests.rig.rootfs import SUITE
+from rig.rootfs import SUITE
+from soak import verdict
+from soak.node import run as node_scene
+from soak.node.faults import FAULTS
+from soak.node.summary import summary as node_summary
+from soak.plan import Plan
+from soak.swarm import books
+from soak.swarm import run as swarm_scene
+from soak.swarm.summary import summary as swarm_summary
+from soak.swarm.verdict import FAILURE_MISSED
 
 # Other tests share the cores, so the agent gets long.
 SHORT = Plan(seed=1, lanes=2, patience=120, tolerance=15)

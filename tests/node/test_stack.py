@@ -9,11 +9,11 @@ import yaml
 from click.testing import CliRunner
 
 from agent.cli.stack import check as check_command
-from agent.config import Docker
-from agent.host.swarm import read_swarm
-from agent.rules.stack.overlay import replicas_of
-from tests.rig.agent import swarm_with_agent
-from tests.rig.wait import wait_for
+from agent.cluster.swarm import read_swarm
+from agent.config.schema import Docker
+from agent.stack.rules.overlay import replicas_of
+from rig.agent import swarm_with_agent
+from rig.wait import wait_for
 from tests.stack import readings
 from tests.stack.stacks import CASES, KIND, app, check, codes, load, reserves
 

@@ -2,10 +2,10 @@
 
 import json
 
-from tests.rig.agent import CONFIG, UNIT, swarm_with_agent
-from tests.rig.product import COMMAND
-from tests.rig.terminal import Terminal
-from tests.rig.wait import wait_for
+from rig.agent import CONFIG, UNIT, swarm_with_agent
+from rig.product import COMMAND
+from rig.terminal import Terminal
+from rig.wait import wait_for
 
 AS_MEMBER = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--groups=docker")
 NEVER = {"interval": "1h", "resync": "1h"}

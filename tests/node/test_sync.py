@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.rig.agent import UNIT, Agent
-from tests.rig.driver import make_gpus
-from tests.rig.wait import wait_for
+from rig.agent import UNIT, Agent
+from rig.driver import make_gpus
+from rig.wait import wait_for
 
 KEY = "node-generic-resources"
 DROP_IN = "/etc/systemd/system/docker.service.d/site.conf"

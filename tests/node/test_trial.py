@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import pytest
 
 from agent.allocation.trial import LABEL
+from rig.agent import Agent
+from rig.driver import make_gpus, split, under_wsl
+from rig.product import COMMAND
+from rig.wait import wait_for
 from tests.node.test_gate import INVENTORY, gate_on
-from tests.rig.agent import Agent
-from tests.rig.driver import make_gpus, split, under_wsl
-from tests.rig.product import COMMAND
-from tests.rig.wait import wait_for
 
 RUNTIME = "/usr/bin/nvidia-container-runtime"
 HOOK, HOLD, HELD = "/run/hook", "/run/hold", "/run/held"

@@ -2,11 +2,11 @@
 
 import shutil
 
+from rig.agent import UNIT, Agent
+from rig.product import COMMAND, VENV, earlier_wheel
+from rig.prometheus import run_webhook
+from rig.wait import wait_for
 from tests.node.test_gate import STUB, reach, refusal
-from tests.rig.agent import UNIT, Agent
-from tests.rig.product import COMMAND, VENV, earlier_wheel
-from tests.rig.prometheus import run_webhook
-from tests.rig.wait import wait_for
 
 FIRST_RELEASE = "516a756"
 OLD = "/opt/earlier"

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.rig.agent import swarm_with_agent
-from tests.rig.wait import wait_for
+from rig.agent import swarm_with_agent
+from rig.wait import wait_for
 
 STATE = "/var/lib/swarm-gpu-agent"
 OF_ANA = ("--container-label=owner=ana", "--container-label=com.docker.stack.namespace=ml")

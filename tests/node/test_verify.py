@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.rig.agent import Agent, swarm_with_agent
-from tests.rig.driver import make_gpus
-from tests.rig.swarm import double_book, form_swarm
-from tests.rig.wait import wait_for
+from rig.agent import Agent, swarm_with_agent
+from rig.driver import make_gpus
+from rig.swarm import double_book, form_swarm
+from rig.wait import wait_for
 
 BOTH_NODES = pytest.mark.parametrize("old", [False, True], ids=["cgroup-v2", "cgroup-v1"])
 

@@ -2,12 +2,12 @@
 
 import json
 
+from rig.agent import swarm_with_agent
+from rig.jobs import ONCE, Jobs
+from rig.wait import wait_for
 from tests.node.test_gate import refusal, screen
 from tests.node.test_queues import pair
 from tests.node.test_withholding import start_agent, states
-from tests.rig.agent import swarm_with_agent
-from tests.rig.jobs import ONCE, Jobs
-from tests.rig.wait import wait_for
 
 
 def line(agent):

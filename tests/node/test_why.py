@@ -10,16 +10,16 @@ import pytest
 from click.testing import CliRunner
 
 from agent.cli.scheduling import why
-from agent.config import Docker
-from agent.errors import NoAnswerError
-from agent.host.swarm import read_swarm
-from agent.model.cluster import WITHHELD_LABEL
-from agent.rules.cluster.bookings import bookings
-from agent.rules.cluster.impossible import why_impossible
-from agent.rules.cluster.shortage import Search, why_no_room
-from tests.rig.engine import KIND
-from tests.rig.scheduling import COUNTED, two_nodes
-from tests.rig.wait import wait_for
+from agent.cluster.records import WITHHELD_LABEL
+from agent.cluster.rules.bookings import bookings
+from agent.cluster.rules.impossible import why_impossible
+from agent.cluster.rules.shortage import Search, why_no_room
+from agent.cluster.swarm import read_swarm
+from agent.config.schema import Docker
+from agent.util.errors import NoAnswerError
+from rig.engine import KIND
+from rig.scheduling import COUNTED, two_nodes
+from rig.wait import wait_for
 
 SECRET = "hunter2hunter2"
 CASES = int(os.environ.get("SCHEDULER_CASES", 60))

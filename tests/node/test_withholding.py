@@ -6,14 +6,14 @@ import re
 import docker
 import pytest
 
-from agent.host.placeholders import add as add_placeholder
-from agent.model.withholding import AddPlaceholder
-from tests.rig.agent import UNIT, Agent, swarm_with_agent
-from tests.rig.cluster import form_cluster
-from tests.rig.driver import GPU_IS_LOST, make_gpus
-from tests.rig.engine import KIND
-from tests.rig.process import CommandError
-from tests.rig.wait import wait_for
+from agent.cluster.placeholders import add as add_placeholder
+from agent.cluster.withholding_records import AddPlaceholder
+from rig.agent import UNIT, Agent, swarm_with_agent
+from rig.cluster import form_cluster
+from rig.driver import GPU_IS_LOST, make_gpus
+from rig.engine import KIND
+from rig.process import CommandError
+from rig.wait import wait_for
 
 TOKEN = "/etc/swarm-gpu-agent/token"
 ONCE = ["--restart-condition=none"]

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.rig.product import VENV
-from tests.rig.wait import wait_for
+from rig.product import VENV
+from rig.wait import wait_for
 
 FILE = "/run/trial.json"
 NO_NETWORK = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]

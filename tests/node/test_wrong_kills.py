@@ -1,8 +1,8 @@
 """Tasks that drift, and that `respond.action: restart` must leave alive all the same."""
 
+from rig.agent import swarm_with_agent
+from rig.wait import wait_for
 from tests.node.test_gate import gate_on
-from tests.rig.agent import swarm_with_agent
-from tests.rig.wait import wait_for
 
 RESTART = {"action": "restart", "grace": "300ms", "plain_containers": True}
 # It saves its work for as long as the test lets it.

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
-from agent.model.seen import NvmlReading, Process
+from agent.model.snapshot import NvmlReading, Process
 from agent.observe.gpu_users import GpuUsers
-from tests.scenes import GPUS, A, B, container
+from rig.scenes import GPUS, A, B, container
 
 FIRST = Process(7, "job", ("first",), born=10)
 SECOND = Process(8, "job", ("second",), born=10)

@@ -4,9 +4,9 @@ from dataclasses import replace
 from unittest import mock
 
 from agent.demo.node import GPUS, SimulatedNode
-from agent.model.seen import NvmlReading
+from agent.model.snapshot import NvmlReading
 from agent.observe.observer import Observer
-from tests.scenes import SPLIT, config
+from rig.scenes import SPLIT, config
 
 
 class Readings:

@@ -4,24 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.soak import verdict as shared
-from benchmarks.soak.journal import Entry
-from benchmarks.soak.plan import Plan
-from benchmarks.soak.swarm import books, ingredients, verdict
-from benchmarks.soak.swarm.run import Outcome, Record
-from benchmarks.soak.swarm.truth import (
-    LEASED,
-    MIG,
-    WHOLE,
-    Books,
-    Cordon,
-    Hold,
-    Order,
-    Run,
-    SiteTruth,
-    Span,
-)
-from benchmarks.soak.truth import Drift
+from soak import verdict as shared
+from soak.journal import Entry
+from soak.plan import Plan
+from soak.swarm import books, ingredients, verdict
+from soak.swarm.run import Outcome, Record
+from soak.swarm.truth import LEASED, MIG, WHOLE, Books, Cordon, Hold, Order, Run, SiteTruth, Span
+from soak.truth import Drift
 
 TOLERANCE = 2
 POOLS = {WHOLE: frozenset("AB"), MIG: frozenset("M"), LEASED: frozenset("LK")}

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from benchmarks.soak import verdict
-from benchmarks.soak.journal import Entry
-from benchmarks.soak.node import resources
-from benchmarks.soak.node.daemon_json import KEY, DaemonJson
-from benchmarks.soak.node.resources import Resources
-from benchmarks.soak.truth import Drift, Subject, Truth, Window
+from soak import verdict
+from soak.journal import Entry
+from soak.node import resources
+from soak.node.daemon_json import KEY, DaemonJson
+from soak.node.resources import Resources
+from soak.truth import Drift, Subject, Truth, Window
 
 
 def line(at, event, code="wrong-gpu", container="c", gpus=("B",), message="text"):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import yaml
 
-from agent.config import Config
-from agent.model.stack import Source
-from agent.rules.stack.check import NoManager, check_stack
-from agent.rules.stack.load import env_file_names, load_file, load_stack
+from agent.config.schema import Config
+from agent.stack.records import Source
+from agent.stack.rules.check import NoManager, check_stack
+from agent.stack.rules.load import env_file_names, load_file, load_stack
 
 KIND = "NVIDIA-GPU"
 NEED_A_SWARM = {

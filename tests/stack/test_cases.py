@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rules.cluster.swarms import node, swarm
+from tests.cluster.swarms import node, swarm
 from tests.stack.stacks import CASES, NEED_A_SWARM, check, codes
 
 SWARM = swarm(node("gpu-1", 2, labels={"gpu": "true"}))

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from agent.config import Config
+from agent.config.schema import Config
 from tests.stack.stacks import KIND, app, app_with, check, codes, reserves, stack_of
 
 ONE, TWO = reserves(1), reserves(2)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.model.cluster import STACK_LABEL, WITHHELD_LABEL, Amount
-from agent.rules.stack.room import Demand, shortages
-from tests.rules.cluster.swarms import holder, named, node, swarm
+from agent.cluster.records import STACK_LABEL, WITHHELD_LABEL, Amount
+from agent.stack.rules.room import Demand, shortages
+from tests.cluster.swarms import holder, named, node, swarm
 from tests.stack.stacks import KIND, app, check, codes, reserves, stack_of
 
 A, B = node("a", 2, labels={"zone": "east"}), node("b", 3)

@@ -5,8 +5,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.errors import AgentError
-from tests.rules.cluster.swarms import node, swarm
+from agent.util.errors import AgentError
+from tests.cluster.swarms import node, swarm
 from tests.stack.stacks import CASES, app, app_with, check, codes, reserves
 
 SECRET = "hunter2"

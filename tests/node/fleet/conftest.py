@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rig.fleet import Fleet
+from rig.fleet import Fleet
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,9 @@ import json
 
 import yaml
 
-from tests.rig.agent import CONFIG, UNIT, Agent
-from tests.rig.fleet import LINK, TOKEN, as_installed
-from tests.rig.wait import wait_for
+from rig.agent import CONFIG, UNIT, Agent
+from rig.fleet import LINK, TOKEN, as_installed
+from rig.wait import wait_for
 
 ALERTS = {"alertmanagers": [{"url": "http://127.0.0.1:9093"}]}
 

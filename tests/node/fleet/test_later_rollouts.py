@@ -1,8 +1,8 @@
 """Upgrades that work, changes that do not, and removal: each under a running job."""
 
-from tests.rig.agent import CONFIG, UNIT, Agent
-from tests.rig.fleet import LINK
-from tests.rig.product import COMMAND
+from rig.agent import CONFIG, UNIT, Agent
+from rig.fleet import LINK
+from rig.product import COMMAND
 
 GATE = "/usr/local/lib/swarm-gpu-agent/gate"
 GATED = {"gate": {"enabled": True}}

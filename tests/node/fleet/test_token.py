@@ -1,7 +1,7 @@
 """One token for the fleet, whichever hosts each rollout takes."""
 
-from tests.rig.agent import CONFIG, Agent
-from tests.rig.fleet import LINK, TOKEN, in_service
+from rig.agent import CONFIG, Agent
+from rig.fleet import LINK, TOKEN, in_service
 
 
 def test_the_token_outlasts_a_limit_and_a_different_one_is_never_replaced(boot_fleet):

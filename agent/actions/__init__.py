@@ -1,1 +1,0 @@
-"""Changes the node, by carrying out the plans that the rules make."""

@@ -1,0 +1,132 @@
+"""Carries out the steps of a plan, in order. It decides nothing."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Protocol
+
+from agent.advertise import dockerd
+from agent.config.schema import Config
+from agent.gate import waiters
+from agent.host import gate
+from agent.host.docker import daemon_json
+from agent.host.linux import files, signals
+from agent.host.machine import Machine
+from agent.host.state_files import Stores
+from agent.host.systemd import systemctl
+from agent.model import plan
+from agent.util.errors import AgentError
+
+
+class Listener(Protocol):
+    """Hears of each step: an operator's terminal, or the daemon's log."""
+
+    def starting(self, step: plan.Step) -> None: ...
+    def finished(self, step: plan.Step, backup: Path | None) -> None: ...
+    def warn(self, text: str) -> None: ...
+
+
+class Executor:
+    """A dry run goes through the same steps and checks, and leaves out only the changes."""
+
+    def __init__(
+        self, machine: Machine, config: Config, listener: Listener, dry_run: bool = False
+    ) -> None:
+        self._machine = machine
+        self._config = config
+        self._listener = listener
+        self.dry_run = dry_run
+
+    def carry_out(self, steps: Iterable[plan.Step]) -> None:
+        """Raises AgentError at the first step that fails."""
+        with contextlib.ExitStack() as until_the_end:
+            for step in steps:
+                if isinstance(step, plan.Refuse):
+                    raise AgentError(step.cause, step.fix)
+                if isinstance(step, plan.CheckStart):
+                    self._check(step)
+                elif self.dry_run:
+                    self._listener.starting(step)
+                elif isinstance(step, plan.RestartDockerd):
+                    # An SSH session that drops must not leave dockerd down, nor the plan half done.
+                    until_the_end.enter_context(signals.ignoring_interruptions())
+                    self._restart(step)
+                else:
+                    self._listener.starting(step)
+                    self._listener.finished(step, self._take(step))
+
+    def _check(self, step: plan.CheckStart) -> None:
+        try:
+            dockerd.check_start(self._machine, step)
+        except AgentError as error:
+            if not step.only_warn:
+                raise
+            self._listener.warn(error.cause)
+
+    def _restart(self, step: plan.RestartDockerd) -> None:
+        def last_check() -> None:
+            if step.only_if_idle and not self._is_still_idle(step):
+                raise dockerd.NotIdleError
+            self._listener.starting(step)
+
+        dockerd.restart(self._machine, step, last_check)
+        self._listener.finished(step, None)
+
+    def _is_still_idle(self, step: plan.RestartDockerd) -> bool:
+        """The containers come last, as they are the quickest to change."""
+        docker, pause = self._machine.docker, Stores(self._config.paths).pause.read()
+        was_promoted = docker.engine().manager and not step.is_manager
+        waiting = waiters.in_line(str(self._config.paths.run))
+        return not (pause.is_active(time.time()) or was_promoted or waiting or docker.states())
+
+    def _take(self, step: plan.Step) -> Path | None:
+        """Returns the backup that it made, if any."""
+        match step:
+            case plan.WriteDaemonJson():
+                backup = _backup_path(step.before.path, step.backup)
+                daemon_json.replace(step.before, step.after, backup)
+                return backup
+            case plan.WriteToolkitConfig():
+                backup = _backup_path(step.path, "numbered")
+                files.replace_edited(step.path, step.before, step.after, backup)
+                return backup if step.before else None
+            case plan.WriteStub():
+                self._write_stub(step)
+            case plan.RetireStub():
+                text = gate.render_retired_stub(step.next_runtime, gate.counted_by_stub(step.path))
+                gate.write(step.path, text.encode(), 0o755)
+            case plan.WriteInventory():
+                gate.update_inventory(self._config.paths.run, lambda _: step.inventory)
+            case plan.Remember():
+                Stores(self._config.paths).written.update(lambda _: step.written)
+            case plan.ReloadDockerd():
+                dockerd.reload(self._machine, step)
+            case plan.WriteOwnFile():
+                # The config is private, as a webhook's URL is often a secret.
+                mode = 0o600 if step.purpose == "starter" else 0o644
+                gate.write(step.path, step.text.encode(), mode)
+            case plan.ControlUnit():
+                systemctl.control(step.verb, step.unit, step.folders)
+            case plan.ReloadSystemd():
+                systemctl.reload_systemd()
+        return None
+
+    def _write_stub(self, step: plan.WriteStub) -> None:
+        try:
+            self._machine.install_stub(step.stub)
+        except AgentError as error:
+            if step.required:
+                raise
+            self._listener.warn(error.cause)
+
+
+def _backup_path(path: Path, backup: plan.Backup) -> Path | None:
+    if backup == "none":
+        return None
+    first = files.backup_path(path)
+    if backup == "latest":
+        return first
+    numbered = (first.with_name(f"{first.name}.{number}") for number in itertools.count(1))
+    return next(each for each in itertools.chain([first], numbered) if not each.exists())

@@ -1,0 +1,82 @@
+"""Gathers what a plan is made from, afresh: a snapshot may be seconds old by now."""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+from agent.advertise.rules.plan import stub_for
+from agent.config.schema import Config
+from agent.host.docker import daemon_json
+from agent.host.gate import counted_by_stub, holds, read_inventory, render_retired_stub
+from agent.host.linux import files
+from agent.host.machine import Machine
+from agent.host.state_files import Stores
+from agent.model.daemon_json import DaemonJson
+from agent.model.plan import Facts, Refuse
+from agent.model.snapshot import NvmlReading, Snapshot
+from agent.model.stored import Written
+from agent.observe.dockerd_config import DockerdConfig
+from agent.observe.setup_watch import SetupWatch
+from agent.util.errors import AgentError, DockerStoppedError, NoAnswerError
+
+
+def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlReading) -> Facts:
+    """Raises AgentError if dockerd's flags or file cannot be read."""
+    engine, stopped = None, False
+    try:
+        engine = machine.docker.engine()
+    except NoAnswerError as error:
+        stopped = isinstance(error, DockerStoppedError)
+    setup = SetupWatch(machine, config)
+    setup.read(config, engine)
+    dockerd = setup.config or DockerdConfig.read(machine)  # which raises the reason
+    path = dockerd.file.path
+    written = Written()
+    with contextlib.suppress(NoAnswerError):  # a plan that needs to store it fails there
+        written = Stores(config.paths).written.read()
+    remembered = snapshot.gpus
+    with contextlib.suppress(NoAnswerError):  # the snapshot has a gap for that
+        remembered += Stores(config.paths).seen_gpus.read().gpus
+    answered = {gpu.board for gpu in reading.gpus}
+    silent = {gpu.uuid: gpu for gpu in remembered if gpu.board not in answered}
+    facts = Facts(
+        replace(
+            snapshot,
+            engine=engine,
+            kind=setup.kind,
+            configured=dockerd.resources,
+            dockerd=setup.dockerd,
+            toolkit=setup.toolkit,
+            counted=counted_by_stub(config.gate.path),
+        ),
+        reading,
+        dockerd.launch,
+        dockerd.file,
+        stopped,
+        file_is_in_force=daemon_json.changed_at(path) < (dockerd.launch.started_at or 0),
+        backup=_copy_at(files.backup_path(path)),
+        rejected=_copy_at(daemon_json.rejected_path(path)),
+        written=written,
+        stub_exists=config.gate.path.exists(),
+        inventory=read_inventory(config.paths.run),
+        silent=() if reading.complete else tuple(silent.values()),
+    )
+    try:
+        stub = stub_for(facts, config)
+        retired = render_retired_stub(stub.next_runtime, stub.counted).encode()
+        return replace(
+            facts,
+            stub_is_current=machine.has_stub(stub),
+            stub_is_retired=holds(config.gate.path, retired),
+        )
+    except AgentError as error:
+        return replace(facts, stub_obstacle=Refuse(error.cause, error.fix))
+
+
+def _copy_at(path: Path) -> DaemonJson | None:
+    """A copy of daemon.json that is missing or damaged is none."""
+    try:
+        copy = daemon_json.read(path)
+    except AgentError:
+        return None
+    return copy if copy.raw else None

@@ -1,0 +1,59 @@
+"""What an operator should know before the gate goes in or out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from agent.advertise.rules.gate import Settings, default_runtime
+from agent.allocation.formats import RUNTIME_NAME
+from agent.config.schema import Config
+from agent.doctor.rules.examine import examine
+from agent.gpus import offer
+from agent.gpus.health import faulty_gpus
+from agent.model.diagnosis import Fault
+from agent.model.phrases import listing, name_gpus
+from agent.model.snapshot import Snapshot
+
+
+def notes(
+    snapshot: Snapshot, settings: Settings, changes: Settings, config: Config
+) -> Iterator[str]:
+    before, after = default_runtime(settings), default_runtime({**settings, **changes})
+    if (before, after) == ("runc", RUNTIME_NAME) and config.verify.unreserved != "deny":
+        yield (
+            "Containers will now pass through NVIDIA's runtime, which gives a CUDA image every "
+            "GPU. Set verify.unreserved to deny to prevent that."
+        )
+    live = snapshot.engine.default_runtime if snapshot.engine else before
+    if RUNTIME_NAME in (before, live) and after != RUNTIME_NAME:
+        yield from _no_longer_cured(snapshot, after, config)
+
+
+def _no_longer_cured(snapshot: Snapshot, runtime: str, config: Config) -> Iterator[str]:
+    remain = {fault.code for fault in _faults_under(RUNTIME_NAME, snapshot, config)}
+    for fault in _faults_under(runtime, snapshot, config):
+        if fault.code not in remain:
+            yield (
+                f"The gate was curing {fault.code}: {fault.message} {fault.effect} "
+                "`swarm-gpu-agent doctor` has the steps."
+            )
+    advertised = offer.gpus_in(snapshot.configured or (), [gpu.uuid for gpu in snapshot.gpus])
+    if faulty := set(faulty_gpus(snapshot)).intersection(advertised):
+        yield (
+            f"The gate was curing gpu-fault: it kept tasks off {name_gpus(faulty, snapshot.gpus)}, "
+            "which Swarm still hands out."
+        )
+    if moved := [c.title for c in snapshot.containers or () if c.claim and c.claim.reason]:
+        yield (
+            f"Swarm does not know which GPUs the gate gave {listing(moved)}, so without the gate "
+            "they may get double-booked. Replace those tasks before you start others here."
+        )
+
+
+def _faults_under(runtime: str, snapshot: Snapshot, config: Config) -> tuple[Fault, ...]:
+    """Those that doctor would find, with this as the default runtime."""
+    engine, setup = snapshot.engine, snapshot.dockerd
+    if engine is not None:
+        engine = replace(engine, default_runtime=runtime)
+    if setup is not None:
+        setup = replace(setup, settings=setup.settings | {"default-runtime": runtime})
+    return examine(replace(snapshot, engine=engine, dockerd=setup), config).faults

@@ -1,0 +1,157 @@
+"""What the gate may choose from."""
+
+from collections import Counter
+
+from agent.allocation import assignment
+from agent.allocation.formats import Card, Inventory
+from agent.config.schema import Config
+from agent.gpus import counts, offer, topology
+from agent.gpus.devices import Device, devices
+from agent.gpus.health import faulty_gpus
+from agent.model.assessment import Assessment
+from agent.model.snapshot import Gpu, GpuUse
+from agent.util.encoding import printable
+from agent.verify.answers import accountable_uses
+
+_MAX_OCCUPANTS = 8  # of one card
+
+
+def due(
+    assessment: Assessment,
+    config: Config,
+    published: Inventory | None,
+    stub_exists: bool,
+    dockerd_is_down: bool = False,
+) -> Inventory | None:
+    """The inventory to publish, if any. A good one is never replaced by one on less evidence."""
+    snapshot = assessment.snapshot
+    # Containers made under the gate go on using it after it is turned off.
+    if not (config.gate.enabled or stub_exists) or not snapshot.gpus:
+        return None
+    knows_gpus = snapshot.gpus_complete or bool(snapshot.lost and not snapshot.pause)
+    knows_offer = snapshot.engine is not None or dockerd_is_down
+    if published is None or (knows_gpus and knows_offer):
+        fresh = inventory(assessment, config, published)
+    else:
+        fresh = _with_faults(published, assessment, config)
+    return None if fresh == published else fresh
+
+
+def health_only(fresh: Inventory, published: Inventory) -> Inventory:
+    """The published one, with only what no config decides brought up to date."""
+    now = {card.uuid: card for card in fresh.cards}
+
+    def updated(card: Card) -> Card:
+        latest = now.get(card.uuid, card)
+        return card._replace(faulty=latest.faulty, busy=latest.busy, occupants=latest.occupants)
+
+    return published._replace(cards=tuple(map(updated, published.cards)))
+
+
+def _with_faults(published: Inventory, assessment: Assessment, config: Config) -> Inventory:
+    """A fault or an occupant that is known counts, whatever else is not."""
+    snapshot = assessment.snapshot
+    faulty = faulty_gpus(snapshot)
+    # Without Docker's list, every process would seem to have no reservation.
+    uses = [] if snapshot.containers is None else _unclaimed_uses(assessment, config)
+    occupants = _occupants(uses, config)
+    cards = (
+        card._replace(
+            faulty=card.faulty or card.uuid in faulty,
+            occupants=occupants.get(card.uuid, card.occupants),
+        )
+        for card in published.cards
+    )
+    return published._replace(cards=tuple(cards))
+
+
+def inventory(
+    assessment: Assessment, config: Config, published: Inventory | None = None
+) -> Inventory:
+    snapshot = assessment.snapshot
+    upcoming = snapshot.configured or ()
+    live = snapshot.engine.resources if snapshot.engine else upcoming
+    present = devices(snapshot.reading)
+    ids = [device.id for device in present]
+    kinds = offer.kinds_by_gpu(live, ids)
+    # Swarm goes on handing out a GPU that was lost or removed before the agent ever saw it.
+    # A MIG instance is left to the toolkit: its size is unknown, and it may be back by now.
+    absent = [
+        Device(uuid, (Gpu(uuid, -1, None, ""),))
+        for uuid in kinds
+        if uuid not in ids and assignment.names_gpu(uuid)
+        if snapshot.gpus_complete or snapshot.lost
+    ]
+    # A restart may apply the upcoming list before anyone writes the inventory again.
+    slots = Counter(offer.gpus_in(live, ids)) | Counter(offer.gpus_in(upcoming, ids))
+    shares = counts.shares(snapshot, config, published)
+    faulty = {*faulty_gpus(snapshot), *(device.id for device in absent)}
+    unclaimed = _unclaimed_uses(assessment, config)
+    busy = {use.gpu for use in unclaimed}
+    occupants = _occupants(unclaimed, config)
+
+    def card(device: Device) -> Card:
+        plain = _described(device)._replace(
+            slots=slots[device.id],
+            faulty=faulty.issuperset(gpu.uuid for gpu in device.gpus),
+            busy=device.id in busy,
+            occupants=occupants.get(device.id, ()),
+        )
+        if device.is_excluded(config.gpus):
+            return plain
+        if device.is_leased(config.gpus):
+            return plain._replace(lease="after-restart" if plain.slots else "yes")
+        share = shares.get(device.id, counts.Share())
+        # A task from before a switch to counts still names a GPU, and may need another.
+        variable = share.variables[0] if share.variables else ""
+        if device.id in kinds:
+            variable = assignment.variable_for(kinds[device.id])
+        return plain._replace(
+            substitute_for=variable,
+            counted_as=share.variables,
+            slots=max(plain.slots, share.slots),
+        )
+
+    everything = (*present, *absent)
+    return Inventory(
+        assignment.variable_for(snapshot.kind),
+        config.gate.placement,
+        tuple(map(card, everything)),
+        topology.scores(tuple(device.gpus[0] for device in everything)),
+        counts.counted_variables(snapshot, config, published),
+        str(config.paths.state),
+        config.gate.wait,
+    )
+
+
+def _unclaimed_uses(assessment: Assessment, config: Config) -> list[GpuUse]:
+    """The processes on a GPU that is not their container's. An unknown assignment is no proof."""
+    workloads = assessment.workloads
+    claimed = {(w.container.id, gpu) for w in workloads for gpu in w.assigned or ()}
+    unknown = {w.container.id for w in workloads if w.assigned is None}
+    return [
+        use
+        for use in accountable_uses(assessment.snapshot, workloads, config.verify)
+        if (use.container, use.gpu) not in claimed and use.container not in unknown
+    ]
+
+
+def _occupants(uses: list[GpuUse], config: Config) -> dict[str, tuple[tuple[int, str], ...]]:
+    if config.verify.unreserved == "allow":
+        return {}
+    by_gpu: dict[str, list[tuple[int, str]]] = {}
+    for use in uses:
+        by_gpu.setdefault(use.gpu, []).append((use.pid, printable(use.process)))
+    return {gpu: tuple(sorted(found)[:_MAX_OCCUPANTS]) for gpu, found in by_gpu.items()}
+
+
+def _described(device: Device) -> Card:
+    gpu = device.gpus[0]
+    card = Card(device.id, gpu.index, gpu.minor, gpu.memory_bytes)
+    if gpu.mig is None:
+        return card
+    # Only the name tells the compute share. An instance without one is like no other.
+    profile = gpu.name if " MIG " in gpu.name else gpu.uuid
+    return card._replace(
+        profile=profile, mig_index=gpu.mig.index, caps=gpu.mig.caps, board=gpu.board
+    )

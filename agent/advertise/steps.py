@@ -1,0 +1,83 @@
+"""A plan's steps in words. A dry run and a real one say the same of each."""
+
+from pathlib import Path
+
+from agent.model import plan
+from agent.util.say import say
+
+_UNIT_VERBS = {
+    "enable": "enable {}",
+    "start": "start {}",
+    "stop": "stop the outdated daemon",
+    "remove": "stop and remove {}",
+}
+
+
+class Narrator:
+    """Tells an operator of each step, and keeps the changes for `install --json`."""
+
+    def __init__(self, dry_run: bool, show_diffs: bool = False, to_stderr: bool = False) -> None:
+        self._dry_run = dry_run
+        self._show_diffs = show_diffs or dry_run
+        self._to_stderr = to_stderr
+        self.changes: list[str] = []
+
+    def starting(self, step: plan.Step) -> None:
+        what, detail = describe(step)
+        if not what:
+            return
+        self.changes.append(what)
+        self.tell(f"Would {what}{detail}." if self._dry_run else f"-> {what}{detail}")
+        if self._show_diffs and isinstance(step, plan.WriteDaemonJson | plan.WriteToolkitConfig):
+            for line in step.diff:
+                self.tell(line)
+
+    def finished(self, step: plan.Step, backup: Path | None) -> None:
+        if backup is not None:
+            self.tell(f"   The backup is {backup}.")
+        if isinstance(step, plan.RestartDockerd):
+            self.tell("   dockerd is running again.")
+
+    def warn(self, text: str) -> None:
+        say(f"note: {text}", err=True)
+
+    def tell(self, text: str) -> None:
+        say(text, err=self._to_stderr)
+
+
+def describe(step: plan.Step) -> tuple[str, str]:
+    """What it does, to follow "Would", and the detail. Nothing for the agent's own records."""
+    match step:
+        case plan.WriteStub(stub):
+            return "write the gate", f" to {stub.path}, with deny {'on' if stub.deny else 'off'}"
+        case plan.RetireStub(path):
+            return f"replace {path}", " with a stub that only passes calls on"
+        case plan.WriteDaemonJson():
+            return f"write {step.before.path}", f": it {step.change}"
+        case plan.WriteToolkitConfig(path):
+            return f"write {path}", ""
+        case plan.ReloadDockerd():
+            return "reload dockerd", ", which restarts nothing"
+        case plan.RestartDockerd():
+            return "restart dockerd", f", which stops every container; {_if_it_fails(step)}"
+        case plan.WriteOwnFile():
+            return _own_file(step), ""
+        case plan.ControlUnit(verb, unit):
+            return _UNIT_VERBS[verb].format(unit), ""
+        case plan.ReloadSystemd():
+            return "reload systemd, as the units have changed", ""
+    return "", ""
+
+
+def _if_it_fails(step: plan.RestartDockerd) -> str:
+    if step.rollback is None:
+        return f"there is no earlier {step.file.path.name} to roll back to"
+    return f"if it does not come back, {step.file.path.name} is rolled back"
+
+
+def _own_file(step: plan.WriteOwnFile) -> str:
+    if step.purpose == "starter":
+        return f"write a starter {step.path}"
+    if step.purpose == "backup":
+        return f"keep the edited {step.path.stem} as {step.path.name}"
+    return f"write {step.path}"

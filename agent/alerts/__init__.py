@@ -1,0 +1,1 @@
+"""Announces findings to webhooks and Alertmanager."""

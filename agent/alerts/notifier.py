@@ -1,0 +1,123 @@
+"""Feeds the alert stream, and keeps its state over restarts so that nothing is said twice."""
+
+import math
+import time
+from dataclasses import replace
+
+from agent.alerts import alertmanager, webhook
+from agent.alerts.delivery import Courier, Tally
+from agent.alerts.outbox import Outbox
+from agent.alerts.records import AlertState, Notice, Unsent, from_stored, to_stored
+from agent.alerts.rules import alerting
+from agent.config.schema import Alerts, Paths
+from agent.host.store import Store
+from agent.model.assessment import Assessment, Decision
+from agent.util.log import Once, log
+
+_FORMATS = {"json": webhook.json_message, "slack": webhook.chat_message}
+_FLUSH_TIMEOUT = 1.0
+# Between posts to Alertmanager, however fast alerts open and end.
+_MIN_GAP = 2.0
+
+
+def open_stores(paths: Paths) -> tuple[Store[AlertState], Store[Unsent]]:
+    """Opens the files of the alerts and of the unsent messages."""
+    return (
+        Store(paths.state / "alerts.json", AlertState(), private=True),
+        Store(paths.state / "outbox.json", Unsent(), private=True),
+    )
+
+
+class Notifier:
+    def __init__(self, paths: Paths, tally: Tally) -> None:
+        self._store, unsent = open_stores(paths)
+        self._tally = tally
+        self._settings = Alerts()
+        self._state: AlertState | None = None
+        self._node = ""
+        self._outbox = Outbox(unsent, tally)
+        self._alertmanagers: list[Courier] = []
+        self._refreshed = AlertState()
+        self._refreshed_at = -math.inf
+        self._posted_at = -math.inf
+        self._saved = AlertState()
+        self._state_trouble = Once("alert_state_failed")
+        with self._state_trouble:  # they name other people's jobs
+            self._store.correct_mode()
+            unsent.correct_mode()
+
+    def configure(self, settings: Alerts) -> None:
+        self._outbox.configure(settings.webhooks)
+        if settings.alertmanagers != self._settings.alertmanagers:
+            for courier in self._alertmanagers:
+                courier.halt()
+            self._alertmanagers = [
+                Courier(r.name or f"alertmanager-{number}", r, self._tally, alertmanager.PATH, True)
+                for number, r in enumerate(settings.alertmanagers)
+            ]
+            self._refreshed_at = -math.inf
+        self._settings = settings
+
+    def update(self, assessment: Assessment, replaced: tuple[Decision, ...]) -> None:
+        if not self._couriers:
+            return
+        now, self._node = time.time(), assessment.snapshot.node
+        state, notice = alerting.advance(
+            self._state or self._load(), assessment, self._settings, now
+        )
+        self._state = state
+        if notice.opened or notice.resolved or notice.all_clear or replaced:
+            self._announce(replace(notice, replaced=replaced), now)
+        # Other changes, such as a crash loop's next container, wait for the next re-send.
+        is_news = _identities(state) != _identities(self._refreshed)
+        is_due = time.monotonic() - self._refreshed_at >= alertmanager.RESEND_EVERY
+        if is_due or (is_news and time.monotonic() - self._posted_at >= _MIN_GAP):
+            self._refresh(state)
+
+    def close(self) -> None:
+        if self._state is not None and self._state != self._refreshed:
+            self._refresh(self._state)
+        deadline = time.monotonic() + _FLUSH_TIMEOUT
+        for courier in self._couriers:
+            courier.close()
+            courier.join(max(0.0, deadline - time.monotonic()))
+            courier.halt()
+        self._outbox.save()
+        for courier in self._couriers:
+            if unsent := len(courier.unsent()):
+                kept = self._outbox.kept(courier.name)
+                log.warning("delivery_abandoned", receiver=courier.name, messages=unsent, kept=kept)
+
+    @property
+    def _couriers(self) -> list[Courier]:
+        return self._outbox.couriers + self._alertmanagers
+
+    def _announce(self, notice: Notice, now: float) -> None:
+        bodies = [_FORMATS[r.format](notice, self._node, now) for r in self._settings.webhooks]
+        # In this order, a kill between the two writes repeats a message, and never loses one.
+        self._outbox.post(bodies, once_kept=self._save)
+
+    def _refresh(self, state: AlertState) -> None:
+        """Brings the disk and the Alertmanagers up to date. It also retries a failed write."""
+        self._refreshed, self._refreshed_at = state, time.monotonic()
+        self._outbox.save()
+        self._save()
+        if alerts := alertmanager.message(state, self._node, time.time()):
+            self._posted_at = time.monotonic()
+            for courier in self._alertmanagers:
+                courier.send(alerts)
+
+    def _save(self) -> None:
+        if (state := self._state) is not None and state != self._saved:
+            with self._state_trouble:
+                self._store.update(lambda _: to_stored(state))
+                self._saved = state
+
+    def _load(self) -> AlertState:
+        with self._state_trouble:
+            self._saved = from_stored(self._store.read())
+        return self._saved
+
+
+def _identities(state: AlertState) -> set[tuple[str, str]]:
+    return {(alert.finding.key, alert.finding.severity) for alert in state.open}

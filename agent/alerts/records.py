@@ -1,0 +1,87 @@
+"""Findings as receivers hear of them."""
+
+from dataclasses import dataclass
+
+from agent.model.assessment import Decision, Finding
+
+_FIRST_CODES = (
+    *("wrong-gpu", "over-exposed", "unreachable", "double-booked", "unreserved-use"),
+    *("invalid-assignment", "gpu-fault", "restart-pending", "evidence-missing", "breaker-open"),
+)
+
+
+@dataclass(frozen=True)
+class Alert:
+    finding: Finding
+    group: str  # alerts with one cause share it
+    opened_at: float
+    cleared_at: float | None = None
+    announced: bool = False
+    successor: Finding | None = None  # the same drift, in the container that took this one's place
+    successor_since: float = 0.0
+
+    @property
+    def latest(self) -> Finding:
+        return self.successor or self.finding
+
+
+@dataclass(frozen=True)
+class Incident:
+    """A group of alerts as chat knows it, from its first message until its last alert ends."""
+
+    group: str
+    told: tuple[Finding, ...]  # gravest first
+
+
+@dataclass(frozen=True)
+class AlertState:
+    open: tuple[Alert, ...] = ()
+    ended: tuple[Alert, ...] = ()
+    incidents: tuple[Incident, ...] = ()
+    # Only on disk: see `to_stored`.
+    newer_open: tuple[Alert, ...] = ()
+    newer_ended: tuple[Alert, ...] = ()
+
+
+def to_stored(state: AlertState) -> AlertState:
+    """The first release calls the file damaged if `open` or `ended` has a code that it lacks."""
+    return AlertState(
+        open=tuple(a for a in state.open if a.finding.code in _FIRST_CODES),
+        ended=tuple(a for a in state.ended if a.finding.code in _FIRST_CODES),
+        incidents=state.incidents,
+        newer_open=tuple(a for a in state.open if a.finding.code not in _FIRST_CODES),
+        newer_ended=tuple(a for a in state.ended if a.finding.code not in _FIRST_CODES),
+    )
+
+
+def from_stored(stored: AlertState) -> AlertState:
+    return AlertState(
+        stored.open + stored.newer_open, stored.ended + stored.newer_ended, stored.incidents
+    )
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The messages that one webhook has yet to accept."""
+
+    name: str
+    format: str
+    digest: str  # of where they go; the URL itself can be a secret
+    bodies: tuple[object, ...] = ()  # oldest first
+
+
+@dataclass(frozen=True)
+class Unsent:
+    webhooks: tuple[Backlog, ...] = ()
+
+
+@dataclass(frozen=True)
+class Notice:
+    """One message's worth of changes."""
+
+    opened: tuple[Finding, ...] = ()
+    resolved: tuple[Finding, ...] = ()
+    news: tuple[Finding, ...] = ()  # of `opened`, those whose cause people have not heard of
+    all_clear: tuple[Finding, ...] = ()  # of the incidents that are now wholly over
+    replaced: tuple[Decision, ...] = ()
+    still_open: int = 0  # alerts

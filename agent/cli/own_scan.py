@@ -1,0 +1,80 @@
+"""The looks that `status` and `snapshot` take for themselves, with no daemon."""
+
+import contextlib
+import time
+from pathlib import Path
+from typing import Any
+
+from agent.config.schema import Config
+from agent.host import snapshot_file
+from agent.host.machine import Machine, this_machine
+from agent.host.watched_config import WatchedConfig
+from agent.model.activity import Hold
+from agent.model.snapshot import Snapshot
+from agent.observe.observer import Observer
+from agent.observe.scan import recall_or_look
+from agent.status.describe import describe
+from agent.status.snapshot import redacted
+from agent.usage import read
+from agent.usage.database import path_of
+from agent.usage.rules.holders import glance
+from agent.util.errors import AgentError
+from agent.verify.assess import assess
+
+
+def live_status(given: Path | None) -> dict[str, Any]:
+    config, problem = WatchedConfig(given).in_force()
+    with contextlib.closing(this_machine(config)) as machine:
+        observer = Observer(machine, config, problem)
+        return _describe_look(observer.look_once(), observer)
+
+
+def saved_status(source: Path, config: Config) -> dict[str, Any]:
+    snapshot, config = recall_or_look(source, config)
+    return describe(assess(snapshot, config), None, config)
+
+
+def print_snapshot(config: Config) -> None:
+    snapshot, _ = recall_or_look(None, config, thorough=True)
+    print(snapshot_file.dumps(redacted(snapshot, config), config))
+
+
+class OwnLooks:
+    """One after another, for `--watch`. They share an NVML client, which bounds stuck calls."""
+
+    def __init__(self, given: Path | None) -> None:
+        self._config = WatchedConfig(given)
+        self._machine: tuple[Config, Machine] | None = None
+
+    def next(self) -> dict[str, Any]:
+        config, problem = self._config.in_force()
+        if self._machine is None or self._machine[0] != config:
+            self.close()
+            self._machine = config, this_machine(config)
+        machine = self._machine[1]
+        observer = Observer(machine, config, problem)
+        if not observer.recall.pause():
+            return _describe_look(observer.look_once(), observer)
+        machine.nvml.close()  # a forgotten screen must not block the maintenance
+        observer.resync()
+        return _describe_look(observer.snapshot(), observer)
+
+    def close(self) -> None:
+        if self._machine is not None:
+            self._machine[1].close()
+        self._machine = None
+
+
+def _describe_look(snapshot: Snapshot, observer: Observer) -> dict[str, Any]:
+    config = observer.config
+    assessment, holds = assess(snapshot, config), _open_holds(config)
+    activity = glance(assessment, observer.reading.load, config.usage, holds, time.monotonic())
+    return describe(assessment, activity, config)
+
+
+def _open_holds(config: Config) -> tuple[Hold, ...]:
+    """Without the books, idleness is unknown. Their faults are the daemon's to report."""
+    try:
+        return read.open_holds(path_of(config.paths))
+    except AgentError:
+        return ()

@@ -1,0 +1,1 @@
+"""Shows and steers the whole swarm: the `cluster` commands, withholding, and waiting tasks."""

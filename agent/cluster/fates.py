@@ -1,0 +1,79 @@
+"""The one exchange that a worker's agent starts: it asks a manager's about the node's own tasks."""
+
+import re
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from agent.allocation.formats import Fate
+from agent.cluster import agents, swarm
+from agent.cluster.records import Membership
+from agent.cluster.rules.fate import fate_of
+from agent.config.schema import Config
+from agent.host.docker import manager as docker_manager
+from agent.model.documents import SCHEMA
+from agent.util.errors import NoAnswerError
+
+PATH, PARAMETERS = "/tasks", ("node", "ids")
+MAX_TASKS = 500  # in one question, which must fit a request's header
+_MEMBERSHIP_LASTS = 30.0  # Docker runs several programs to tell it
+_SWARM_ID = re.compile(r"[0-9a-z]{25}")
+
+
+class FateSource:
+    """Asks this node's dockerd if it is a manager, and otherwise each manager's agent in turn."""
+
+    def __init__(self) -> None:
+        self._membership: tuple[Membership, float] | None = None  # with when it was read
+        self._last_to_answer = ""
+
+    def ask(self, task_ids: Collection[str], config: Config, is_manager: bool) -> dict[str, Fate]:
+        """Returns the fates of this node's tasks. Raises AgentError if no manager tells them."""
+        if not is_manager and config.cluster.token_file is None:
+            raise NoAnswerError(
+                "Without cluster.token_file, no manager can be asked.",
+                "Set it on this node and on the managers.",
+            )
+        known, self._membership = self._membership, None  # after a failure it is read anew
+        if known is None or time.monotonic() - known[1] > _MEMBERSHIP_LASTS:
+            known = swarm.read_membership(config.docker), time.monotonic()
+        ids = list(task_ids)[:MAX_TASKS]
+        if known[0].is_manager:
+            fates = _look_up(known[0].node_id, ids, config)
+        else:
+            fates = self._ask_managers(known[0], ids, config)
+        self._membership = known
+        return fates
+
+    def _ask_managers(self, own: Membership, ids: list[str], config: Config) -> dict[str, Fate]:
+        target, problems = f"{PATH}?node={own.node_id}&ids={'+'.join(ids)}", []
+        for manager in sorted(own.managers, key=lambda each: each.id != self._last_to_answer):
+            try:
+                fates = agents.ask_fates(manager, config, target)
+            except NoAnswerError as error:
+                problems.append(error.cause)
+            else:
+                self._last_to_answer = manager.id
+                return fates
+        raise NoAnswerError(
+            " ".join(dict.fromkeys(sorted(problems))) or "Docker knows of no manager.",
+            "Run the agent on each manager, with the same token, and with a metrics.listen that "
+            f"is open to this node, such as 0.0.0.0:{config.cluster.port}.",
+        )
+
+
+def answer(query: Mapping[str, str], config: Config) -> dict[str, Any]:
+    """Answers another node's question. Raises ValueError for a bad one, and NoAnswerError."""
+    node_id, ids = query.get("node", ""), query.get("ids", "").split()
+    if not (0 < len(ids) <= MAX_TASKS and all(map(_SWARM_ID.fullmatch, (node_id, *ids)))):
+        raise ValueError(f"Give a node's full id as `node`, and 1 to {MAX_TASKS} tasks' as `ids`.")
+    return {"schema": SCHEMA, "tasks": _look_up(node_id, ids, config)}
+
+
+def _look_up(node_id: str, ids: list[str], config: Config) -> dict[str, Fate]:
+    """It tells nothing of another node's tasks."""
+    with docker_manager.manager(config.docker, local=True) as api:
+        seen = swarm.read_tasks(api, node_id, ids)
+    tasks = {task.id: task for task in seen.tasks}
+    own = (key for key in ids if key not in tasks or tasks[key].node_id == node_id)
+    return {key: fate_of(tasks.get(key), seen) for key in own}

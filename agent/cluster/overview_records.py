@@ -1,0 +1,72 @@
+"""What `cluster status` makes of Swarm's view and the agents' answers."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agent.cluster.records import AgentAnswer, AgentGpu, GpuHolder, Service, SwarmNode, Task
+from agent.cluster.scheduling_records import Explanation
+from agent.model.assessment import Finding, Verdict
+from agent.model.standing import State
+
+
+@dataclass(frozen=True)
+class GpuView:
+    seen: AgentGpu  # without an agent's word it has only its kind, and perhaps its UUID
+    booked: tuple[GpuHolder, ...] = ()  # Swarm's tasks on it that the agent has not seen
+
+    @property
+    def state(self) -> State:
+        if self.booked and self.seen.state in ("free", "unknown"):
+            return "held"
+        return self.seen.state
+
+
+@dataclass(frozen=True)
+class NodeView:
+    node: SwarmNode
+    answer: AgentAnswer
+    gpus: tuple[GpuView, ...]
+    offered: int  # of GPUs, as Swarm counts them: each replica is one
+    unbooked: int
+    withheld: int
+
+    def can_book(self, gpu: GpuView) -> bool:
+        """Whether Swarm could give it to a task now."""
+        is_offered = bool(gpu.seen.kind) and not gpu.seen.for_lease
+        return gpu.state == "free" and is_offered and self.node.takes_tasks
+
+
+@dataclass(frozen=True)
+class Total:
+    """The GPUs of one model."""
+
+    model: str  # empty where no agent has named it
+    states: Counter[State]
+    bookable: int  # of the free ones
+    most_on_one_node: int  # of the bookable ones
+
+
+class NodeFinding(NamedTuple):
+    hostname: str  # empty if it is about no one node
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A service with tasks that ask for GPUs and have no node yet, or wait at its gate."""
+
+    service: Service
+    tasks: tuple[Task, ...]  # oldest first
+    explanation: Explanation
+
+
+@dataclass(frozen=True)
+class Overview:
+    verdict: Verdict
+    totals: tuple[Total, ...]
+    nodes: tuple[NodeView, ...]
+    findings: tuple[NodeFinding, ...]  # worst first
+    waiting: tuple[Waiting, ...]  # longest first
+    notes: tuple[str, ...]
+    taken_at: float

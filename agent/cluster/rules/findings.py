@@ -1,0 +1,132 @@
+"""What is wrong on a node: what its agent found, and what only a manager can see."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from agent.allocation.assignment import gpu_of
+from agent.cluster.overview_records import NodeView
+from agent.cluster.records import Task
+from agent.cluster.rules import finished_jobs
+from agent.cluster.rules.bookings import Bookings
+from agent.cluster.rules.join import is_container_of
+from agent.model.assessment import Finding
+from agent.model.phrases import listing, short_uuid
+
+NO_AGENT = "no-agent"
+
+
+def node_findings(
+    view: NodeView, books: Bookings, kinds: Collection[str], port: int
+) -> Iterator[Finding]:
+    # The leader's agent also tells of finished jobs, which are the swarm's matter and not a node's.
+    reported = view.answer.document.get("findings", ())
+    yield from (_from_agent(each) for each in reported if each["code"] != finished_jobs.CODE)
+    yield from _no_agent(view, port)
+    holders: dict[str, list[Task]] = {}  # one value can stand under two kinds
+    for kind in books.pools:
+        if kind in kinds:
+            for value, tasks in books.holders(kind).items():
+                holders.setdefault(value, []).extend(tasks)
+    for value, tasks in holders.items():
+        different = list({task.id: task for task in tasks}.values())
+        if len(different) > 1:
+            yield from _double_booked(view, value, different)
+        elif len(tasks) > 1:
+            yield _given_twice(view, value, tasks[0])
+
+
+def _from_agent(found: Mapping[str, Any]) -> Finding:
+    return Finding(
+        found["code"],
+        found["severity"],
+        subject=found["key"].removeprefix(f"{found['code']}:"),
+        message=found["message"],
+        fix=found["fix"],
+        container=found["container"],
+        service=found["service"],
+        task=found["task"],
+        gpus=tuple(found["gpus"]),
+    )
+
+
+def _no_agent(view: NodeView, port: int) -> Iterator[Finding]:
+    if not view.gpus or view.answer.state in ("ok", "none"):
+        return
+    if view.node.state == "down":
+        fix = "Bring the node back, or remove it with `docker node rm`."
+    elif view.answer.state == "refused":
+        fix = "Give that node this release, and the same token in its cluster.token_file."
+    else:
+        fix = (
+            "On that node, see `systemctl status swarm-gpu-agent`. Its metrics.listen must be "
+            f"open to this machine, such as 0.0.0.0:{port}."
+        )
+    yield Finding(NO_AGENT, "warning", view.node.id, view.answer.problem, fix)
+
+
+def _double_booked(view: NodeView, value: str, tasks: Sequence[Task]) -> Iterator[Finding]:
+    uuid = gpu_of(value)
+    reported = view.answer.document.get("findings", ())
+    if any(each["code"] == "double-booked" and uuid in each["gpus"] for each in reported):
+        return
+    booked = f"Swarm booked {_name(view, uuid)} for {listing(task.name for task in tasks)}"
+    is_mended = _are_apart(view, tasks)
+    if is_mended:
+        message = f"{booked}. The gate kept them apart, but a node update or election may stop one."
+    else:
+        message = f"{booked}. A node update or election may stop either."
+    newest = tasks[-1]
+    service = newest.name.rpartition(".")[0]
+    yield Finding(
+        "double-booked",
+        "info" if is_mended else "critical",
+        value,
+        message,
+        f"When it can be spared, replace {newest.name}: {_replacing(view, newest)}.",
+        container=newest.container_id,
+        service=service,
+        task=newest.name,
+        gpus=(uuid,),
+    )
+
+
+def _are_apart(view: NodeView, tasks: Sequence[Task]) -> bool:
+    """Whether the agent has seen each of them, and no two on one GPU."""
+    containers = view.answer.document.get("containers", ())
+    held: list[str] = []
+    for task in tasks:
+        own = [c["assigned"] for c in containers if is_container_of(task, c["id"], c["name"])]
+        if not own or own[0] is None:
+            return False
+        held += own[0]
+    return len(held) == len(set(held))
+
+
+def _given_twice(view: NodeView, value: str, task: Task) -> Finding:
+    service = task.name.rpartition(".")[0]
+    return Finding(
+        "leaked",
+        "warning",
+        value,
+        f"Swarm gave {task.name} {_name(view, gpu_of(value))} twice, so the task has fewer GPUs "
+        "than it reserved, and another may be lost to Swarm's count.",
+        f"Replace it: {_replacing(view, task)}. If it then waits, "
+        f"`swarm-gpu-agent cluster why {service}` tells how to get the GPU back.",
+        container=task.container_id,
+        service=service,
+        task=task.name,
+        gpus=(gpu_of(value),),
+    )
+
+
+def _replacing(view: NodeView, task: Task) -> str:
+    service = task.name.rpartition(".")[0]
+    everyone = f"`docker service update --force {service}`, which restarts all its tasks"
+    if not task.container_id:
+        return everyone
+    return f"`docker kill {task.container_id[:12]}` on {view.node.hostname}, or {everyone}"
+
+
+def _name(view: NodeView, uuid: str) -> str:
+    numbers = [gpu.number for gpu in view.answer.gpus if gpu.uuid == uuid]
+    return f"GPU {numbers[0]}" if numbers else short_uuid(uuid)

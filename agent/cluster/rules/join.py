@@ -1,0 +1,108 @@
+"""One node's GPUs, from its agent's answer and Swarm's bookings.
+
+Of a task that the agent has seen, its word counts, since the gate may have chosen another GPU.
+Swarm's word fills in the rest, and can only ever make a GPU held or unknown.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from agent.allocation.assignment import ALL, canonical, expand, gpu_of
+from agent.cluster.overview_records import GpuView, NodeView
+from agent.cluster.records import AgentAnswer, AgentGpu, GpuHolder, Swarm, Task
+from agent.cluster.rules.bookings import Bookings, Pool
+
+_MAX_COUNTED = 256  # a count is whatever someone typed into daemon.json
+
+
+def join(swarm: Swarm, books: Bookings, answer: AgentAnswer, kinds: Collection[str]) -> NodeView:
+    pools = [pool for kind, pool in books.pools.items() if kind in kinds]
+    gpus = list(answer.gpus)
+    for pool in pools:
+        gpus += _unlisted(pool, gpus, answer.cordoned)
+    booked: list[list[GpuHolder]] = [[] for _ in gpus]
+    for task in _unseen(books.tasks, answer):
+        for place in _places(task, gpus, booked, kinds):
+            booked[place].append(_holder(task, swarm))
+    return NodeView(
+        books.node,
+        answer,
+        tuple(GpuView(gpu, tuple(holders)) for gpu, holders in zip(gpus, booked, strict=True)),
+        offered=sum(pool.offered for pool in pools),
+        unbooked=sum(pool.free for pool in pools),
+        withheld=sum(pool.withheld for pool in pools),
+    )
+
+
+def is_container_of(task: Task, container_id: str, container_name: str) -> bool:
+    """A manager learns a container's id some time after its start."""
+    return container_id == task.container_id or container_name.endswith(f".{task.id}")
+
+
+def _named_by(value: str, gpus: Sequence[AgentGpu]) -> list[int]:
+    """Places in `gpus`. WSL has one value for them all."""
+    if gpu_of(value) == ALL:
+        return list(range(len(gpus)))
+    uuids = [gpu.uuid for gpu in gpus]
+    uuid = expand(value, uuids)
+    return [] if uuid is None else [uuids.index(uuid)]
+
+
+def _unlisted(pool: Pool, listed: Sequence[AgentGpu], cordoned: Collection[str]) -> list[AgentGpu]:
+    """What Swarm offers and no agent has told of."""
+    if pool.values:
+        uuids = [canonical(value) for value in pool.gpus if not _named_by(value, listed)]
+    elif any(gpu.kind in (pool.kind, None) for gpu in listed):
+        uuids = []
+    else:
+        uuids = [""] * min(pool.offered, _MAX_COUNTED)
+    return [
+        AgentGpu(
+            uuid, "", kind=pool.kind, state="cordoned" if expand(uuid, cordoned) else "unknown"
+        )
+        for uuid in uuids
+    ]
+
+
+def _unseen(tasks: Iterable[Task], answer: AgentAnswer) -> Iterator[Task]:
+    """Those that pull their image or wait to restart; and all, where the agent is silent."""
+    containers = [
+        (container["id"], container["name"])
+        for container in answer.document.get("containers", ())
+        if container["assigned"] is not None
+    ]
+    for task in tasks:
+        if task.id in answer.waiting:  # it has no GPU yet, whichever Swarm named
+            continue
+        if task.assigned and not any(is_container_of(task, *each) for each in containers):
+            yield task
+
+
+def _places(
+    task: Task, gpus: Sequence[AgentGpu], booked: Sequence[list[GpuHolder]], kinds: Collection[str]
+) -> set[int]:
+    """A count names no GPU, so it is put down against the first that nobody has."""
+    places: set[int] = set()
+    for kind, amount in task.assigned.items():
+        if kind not in kinds:
+            continue
+        if amount.values:
+            places.update(place for value in amount.values for place in _named_by(value, gpus))
+            continue
+        vacant = [
+            place
+            for place, gpu in enumerate(gpus)
+            if gpu.kind in (kind, None) and gpu.state in ("free", "unknown") and not booked[place]
+        ]
+        places.update(vacant[: amount.count])
+    return places
+
+
+def _holder(task: Task, swarm: Swarm) -> GpuHolder:
+    service = swarm.service(task.service_id)
+    return GpuHolder(
+        task.container_id,
+        task.name,
+        service=service.name if service else "",
+        stack=service.stack if service else None,
+        held_since=task.state_since,
+    )

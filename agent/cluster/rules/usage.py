@@ -1,0 +1,67 @@
+"""The nodes' `usage` and `history` documents, added up."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from agent.cluster.records import AgentAnswer, Answers, Swarm
+from agent.cluster.rules.bookings import gpu_kinds
+
+Document = dict[str, Any]
+
+MAX_ROWS = 1000  # of holds, and of events, as on one node
+
+
+def coverage(swarm: Swarm, answers: Answers) -> Document:
+    """Whose books are counted. Only a node that offers GPUs is missed."""
+    kinds = gpu_kinds(swarm, {})
+    nodes, missing = [], []
+    for node in swarm.nodes:
+        answer = answers.get(node.id, AgentAnswer())
+        nodes.append({"hostname": node.hostname, "agent": answer.state, "problem": answer.problem})
+        if answer.state != "ok" and kinds.intersection(node.resources):
+            missing.append(node.hostname)
+    return {"nodes": nodes, "missing": missing}
+
+
+def usage_rows(swarm: Swarm, answers: Answers, by: str) -> list[Document]:
+    """Most hours first. A GPU's row names its node, and a card that has moved has two."""
+    groups: dict[tuple[str, str], list[Document]] = {}
+    for hostname, usage in _documents(swarm, answers):
+        for row in usage["rows"]:
+            groups.setdefault((row["name"], hostname if by == "gpu" else ""), []).append(row)
+    rows = []
+    for (name, hostname), parts in groups.items():
+        where = {"node": hostname, "index": parts[0].get("index")} if by == "gpu" else {}
+        rows.append({"name": name, **_sums(parts), **where})
+    return sorted(rows, key=lambda row: (-row["held_hours"], row["name"]))
+
+
+def history_rows(swarm: Swarm, answers: Answers) -> Document:
+    """In order of time. Of too many, those that ended last are kept."""
+    holds, events, is_cut = [], [], False
+    for hostname, history in _documents(swarm, answers):
+        holds += [hold | {"node": hostname} for hold in history["holds"]]
+        events += [event | {"node": hostname} for event in history["events"]]
+        is_cut |= history["truncated"]
+    holds.sort(key=lambda hold: (hold["end"] is None, hold["last_seen"]))
+    return {
+        "holds": sorted(holds[-MAX_ROWS:], key=lambda hold: hold["start"]),
+        "events": sorted(events, key=lambda event: event["time"])[-MAX_ROWS:],
+        "truncated": is_cut or max(len(holds), len(events)) > MAX_ROWS,
+    }
+
+
+def _documents(swarm: Swarm, answers: Answers) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    for node in swarm.nodes:
+        answer = answers.get(node.id, AgentAnswer())
+        if answer.state == "ok":
+            yield node.hostname, answer.document
+
+
+def _sums(rows: Sequence[Document]) -> Document:
+    busy = [row["busy_hours"] for row in rows if row["busy_hours"] is not None]
+    return {
+        "held_hours": round(sum(row["held_hours"] for row in rows), 6),
+        "busy_hours": round(sum(busy), 6) if busy else None,
+        "unknown_hours": round(sum(row["unknown_hours"] for row in rows), 6),
+    }

@@ -1,0 +1,59 @@
+"""Edits a service's constraints. The rest of its spec goes back to Docker as it came."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import docker
+
+from agent.util.errors import AgentError
+
+
+class ServiceGoneError(AgentError):
+    def __init__(self) -> None:
+        super().__init__("The service was removed meanwhile.", "See `docker service ls`.")
+
+
+class OutOfSequenceError(Exception):
+    """The service changed between reading and writing, so Swarm wrote nothing."""
+
+
+class ServiceSpec:
+    """One version of a spec. It holds the environment, so it shows only its constraints."""
+
+    def __init__(self, api: docker.APIClient, service_id: str) -> None:
+        self._api, self._id = api, service_id
+        service = inspect(api, service_id)
+        self._spec: dict[str, Any] = service["Spec"]
+        self._version: int = service["Version"]["Index"]
+        self.has_placement = "Placement" in self._spec["TaskTemplate"]
+        self.constraints = _constraints(self._spec)
+        self.previous_constraints = _constraints(service.get("PreviousSpec") or {})
+
+    def write(self, constraints: Sequence[str]) -> None:
+        """It always leaves a placement, if empty: taking one away crashes the leader's dockerd."""
+        spec = copy.deepcopy(self._spec)
+        template = spec["TaskTemplate"]
+        template["Placement"] = template.get("Placement", {}) | {"Constraints": list(constraints)}
+        # `update_service` would rebuild the spec from the fields that it knows, and replace the
+        # service's registry credentials with this user's.
+        url = f"{self._api.base_url}/v{self._api.api_version}/services/{self._id}/update"
+        answer = self._api.post(
+            url, params={"version": self._version}, json=spec, timeout=self._api.timeout
+        )
+        if not answer.ok:
+            if "update out of sequence" in answer.text:
+                raise OutOfSequenceError
+            raise docker.errors.APIError("update", answer, answer.json().get("message"))
+
+
+def inspect(api: docker.APIClient, service_id: str) -> dict[str, Any]:
+    try:
+        return dict(api.inspect_service(service_id))  # type: ignore[no-untyped-call]
+    except docker.errors.NotFound:
+        raise ServiceGoneError from None
+
+
+def _constraints(spec: dict[str, Any]) -> tuple[str, ...]:
+    placement = spec.get("TaskTemplate", {}).get("Placement") or {}
+    return tuple(placement.get("Constraints") or ())

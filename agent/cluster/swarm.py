@@ -1,0 +1,60 @@
+"""Reaches a swarm manager as the docker CLI would, and reads the swarm from it."""
+
+import time
+from collections.abc import Sequence
+
+import docker
+
+from agent.cluster import service_spec, swarm_json
+from agent.cluster.records import Membership, Swarm
+from agent.config import schema
+from agent.host.docker.manager import manager
+
+
+def read_swarm(settings: schema.Docker) -> Swarm:
+    with manager(settings) as api:
+        return read_from(api)
+
+
+def read_from(api: docker.APIClient) -> Swarm:
+    """Three calls, whatever the swarm's size. Tasks come last, as they change fastest."""
+    nodes, services, tasks = api.nodes(), api.services(), api.tasks()  # type: ignore[no-untyped-call]
+    return swarm_json.swarm(nodes, services, tasks, taken_at=time.time())
+
+
+def read_service(api: docker.APIClient, service_id: str) -> Swarm:
+    """One service and its tasks, without the nodes."""
+    service = service_spec.inspect(api, service_id)
+    tasks = api.tasks(filters={"service": service_id})  # type: ignore[no-untyped-call]
+    return swarm_json.swarm((), [service], tasks, taken_at=time.time())
+
+
+def read_tasks(api: docker.APIClient, node_id: str, task_ids: Sequence[str]) -> Swarm:
+    """Reads some tasks and their services; where attempts are limited, earlier tasks too."""
+    api.inspect_node(node_id)  # raises on a manager of another swarm, which knows none of them
+    tasks = api.tasks(filters={"id": list(task_ids)})  # type: ignore[no-untyped-call]
+    service_ids = list({task["ServiceID"] for task in tasks})
+    # An empty filter would list them all.
+    services = api.services(filters={"id": service_ids}) if tasks else []  # type: ignore[no-untyped-call]
+    found = swarm_json.swarm((), services, tasks, taken_at=time.time())
+    limited = {
+        t.service_id for t in found.tasks if t.restart.max_attempts and found.service(t.service_id)
+    }
+    if not limited:
+        return found
+    history = api.tasks(filters={"service": list(limited)})  # type: ignore[no-untyped-call]
+    tasks = {task["ID"]: task for task in (*tasks, *history)}.values()
+    return swarm_json.swarm((), services, tasks, taken_at=time.time())
+
+
+def has_jobs(api: docker.APIClient) -> bool:
+    """Tells whether any service in one of Swarm's job modes reserves anything."""
+    modes = {"mode": ["replicated-job", "global-job"]}
+    jobs = swarm_json.swarm((), api.services(filters=modes), (), 0).services  # type: ignore[no-untyped-call]
+    return any(job.needs.resources or job.needs.memory_bytes or job.needs.nano_cpus for job in jobs)
+
+
+def read_membership(settings: schema.Docker) -> Membership:
+    """Asks this machine's dockerd, which need not be a manager."""
+    with manager(settings, local=True) as api:
+        return swarm_json.membership(api.info())

@@ -1,0 +1,114 @@
+"""The daemon's rounds of withholding, on a thread of their own: other machines can be slow."""
+
+import contextlib
+import math
+import threading
+import time
+
+from agent.cluster import placeholders, withholding
+from agent.cluster.rules import withhold
+from agent.cluster.withholding_log import log_obstacle, log_step
+from agent.cluster.withholding_records import Obstacle, Withholding
+from agent.config.schema import Config
+from agent.host.docker.manager import manager
+from agent.model.assessment import Assessment
+from agent.util.errors import AgentError, NoAnswerError
+from agent.util.log import Once
+
+_LONGEST_REST = 5.0
+
+
+class Withholder:
+    """Any node keeps the placeholders' image while it needs it. The leader keeps the services.
+
+    What it remembers only spares calls and log lines: each round plans from what is there.
+    """
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._started_at = -math.inf
+        self._wanted_image: bool | None = None
+        self._may_have_image = True
+        self._may_have_placeholders = True
+        self._obstacles: set[Obstacle] = set()
+        self._image_trouble = Once("withholding_failed")
+        self._trouble = Once("withholding_failed")
+
+    def consider(self, assessment: Assessment, config: Config) -> None:
+        """Starts a round, if one is due and there is work for it."""
+        snapshot, cluster = assessment.snapshot, config.cluster
+        is_busy = self._thread is not None and self._thread.is_alive()
+        if is_busy or snapshot.engine is None:
+            return
+        is_news = self._weigh_image(assessment, config)
+        rest = min(config.verify.resync, _LONGEST_REST)
+        if not is_news and time.monotonic() - self._started_at < rest:
+            return
+        jobs = []
+        if self._wanted_image or (self._wanted_image is False and self._may_have_image):
+            jobs.append(self._keep_image)
+        may_act = snapshot.engine.manager and snapshot.pause is None
+        if may_act and cluster.withhold:
+            jobs.append(self._withhold)
+        elif may_act and self._may_have_placeholders:
+            jobs.append(self._clear_leftovers)
+
+        def run_round() -> None:
+            for job in jobs:
+                job(config)
+
+        if jobs:
+            self._started_at = time.monotonic()
+            # Each step is one call, so a stop need not wait for the round.
+            self._thread = threading.Thread(target=run_round, name="withhold", daemon=True)
+            self._thread.start()
+
+    def _weigh_image(self, assessment: Assessment, config: Config) -> bool:
+        """Whether the image has just become wanted. It should be here before the leader acts."""
+        before = self._wanted_image
+        if config.cluster.token_file is not None:
+            self._wanted_image = withhold.wants_image(assessment)
+        elif before:  # no leader hears of this node's GPUs any longer
+            self._wanted_image = False
+        return bool(self._wanted_image and not before)
+
+    def _keep_image(self, config: Config) -> None:
+        wanted = bool(self._wanted_image)
+        with self._image_trouble, manager(config.docker, local=True) as api:
+            is_present = placeholders.has_image(api)
+            self._may_have_image = wanted or is_present
+            is_used = is_present and not wanted and placeholders.is_image_used(api)
+            withholding.carry_out(api, withhold.plan_image(wanted, is_present, is_used), log_step)
+
+    def _withhold(self, config: Config) -> None:
+        self._may_have_placeholders = True
+        with self._trouble, manager(config.docker, local=True) as api:
+            if config.cluster.token_file is None:
+                raise AgentError(
+                    "cluster.withhold is on, but without a token no agent can be asked.",
+                    "Set cluster.token_file on every node.",
+                )
+            plan = withholding.plan(api, config) if placeholders.leads(api) else Withholding()
+            for obstacle in plan.obstacles:
+                if obstacle not in self._obstacles:
+                    log_obstacle(obstacle)
+            self._obstacles = set(plan.obstacles)
+            if plan.steps and placeholders.leads(api):  # still, after the wait for the agents
+                withholding.carry_out(api, plan.steps, log_step)
+
+    def _clear_leftovers(self, config: Config) -> None:
+        """A follower leaves them to the leader, and looks again until they are gone."""
+        self._obstacles = set()
+        # A swarm that cannot be asked is no fault of a feature that is off.
+        with contextlib.suppress(NoAnswerError):
+            with manager(config.docker, local=True) as api:
+                swarm = placeholders.read(api)
+            leftovers = withhold.own_placeholders(swarm)
+            self._may_have_placeholders = bool(leftovers)
+            if not leftovers:
+                return
+            with self._trouble, manager(config.docker, local=True) as api:
+                if placeholders.leads(api):
+                    swarm = placeholders.with_nodes(api, swarm)
+                    steps = withhold.plan_release(swarm, leftovers, "cluster.withhold is off")
+                    withholding.carry_out(api, steps, log_step)

@@ -1,0 +1,1 @@
+"""Defines and reads the config file."""

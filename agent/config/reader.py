@@ -1,0 +1,175 @@
+"""Reads the config file, and says what is wrong with it by line and key."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from agent.config.schema import Config
+from agent.util.encoding import read_limited
+from agent.util.errors import ConfigError
+
+_NULL = "tag:yaml.org,2002:null"
+_MAX_BYTES = 64 * 2**10
+_MAX_VALUES = 10_000  # with aliases spelt out
+_MAX_DEPTH = 10
+_FIX = "Correct the file, then run `swarm-gpu-agent config check`."
+_EXPECTED = {
+    "tuple_type": "expected a list: write [a, b], or one `- a` a line",
+    "model_type": "expected `key: value` lines, indented, with a space after each colon",
+    "dict_type": "expected `name: value` lines",
+    "bool_parsing": "expected true or false",
+    "bool_type": "expected true or false",
+    "int_parsing": "expected a whole number",
+    "string_type": "expected a single value",
+    "missing": "this key is required",
+}
+
+Location = tuple[str | int, ...]
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Scalars stay text for the schema to type: YAML alone reads `off` as false and 1:30 as 90."""
+
+    yaml_constructors = {_NULL: yaml.SafeLoader.construct_yaml_null}  # noqa: RUF012
+
+
+def load_config(path: Path | None) -> Config:
+    """The config in `path`; with none, the defaults."""
+    if path is None:
+        return Config()
+    try:
+        data = read_limited(path, _MAX_BYTES)
+    except FileNotFoundError:
+        what = "is a link to a file that does" if path.is_symlink() else "does"
+        fix = "Restore it, or give the right path after --config. An empty file means the defaults."
+        raise ConfigError(f"The config {path} {what} not exist.", fix) from None
+    except OSError as error:
+        fix = "Check the path, or run as root."
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.", fix) from None
+    return parse_config(data, str(path))
+
+
+def parse_config(source: bytes | str, file: str) -> Config:
+    try:
+        loader = _TextLoader(source)
+        root = loader.get_single_node()
+        lines = _lines(root) if root else {}
+        data = loader.construct_document(root) if root else None
+    except yaml.YAMLError as error:
+        raise ConfigError(describe_syntax(error, file), _FIX) from None
+    except (RecursionError, ValueError, OverflowError):
+        raise ConfigError(f"{file} is nested too deep, or has a bad escape.", _FIX) from None
+    try:
+        return Config.model_validate({} if data is None else data)
+    except ValidationError as error:
+        problems = (_describe(problem, file, lines) for problem in error.errors())
+        raise ConfigError("\n".join(dict.fromkeys(problems)), _FIX) from None
+
+
+def _lines(root: yaml.Node) -> dict[Location, int]:
+    """The line of each key and item. It refuses a file past the limits before that is built."""
+    lines: dict[Location, int] = {}
+    waiting: list[tuple[yaml.Node, Location, int]] = [(root, (), 0)]
+    for _ in range(_MAX_VALUES):
+        node, at, depth = waiting.pop()
+        if depth > _MAX_DEPTH:
+            raise _problem("this is nested too deep", node)
+        for name, start, child in _children(node):
+            lines[(*at, name)] = start.start_mark.line + 1
+            waiting.append((child, (*at, name), depth + 1))
+        if not waiting:
+            return lines
+    raise _problem(f"with its aliases spelt out, the file has over {_MAX_VALUES} values", node)
+
+
+def _children(node: yaml.Node) -> Iterator[tuple[str | int, yaml.Node, yaml.Node]]:
+    """The key or number of each, the node with which it starts, and its value."""
+    if isinstance(node, yaml.SequenceNode):
+        yield from ((number, item, item) for number, item in enumerate(node.value))
+    if not isinstance(node, yaml.MappingNode):
+        return
+    set_on: dict[str, int] = {}
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise _problem("a key must be a word", key)
+        if key.value in set_on:  # PyYAML would keep the last, in silence
+            line = set_on[key.value]
+            raise _problem(f"{key.value!r} is already set on line {line}; merge the two", key)
+        set_on[key.value] = key.start_mark.line + 1
+        yield key.value, key, value
+
+
+def _problem(text: str, node: yaml.Node) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=node.start_mark)
+
+
+def describe_syntax(error: yaml.YAMLError, file: str, text: str = "") -> str:
+    """Never quotes the line, which may hold a secret. libyaml's errors need the file's `text`."""
+    if isinstance(error, yaml.reader.ReaderError) and error.encoding != "unicode" and not text:
+        return f"{file} is not UTF-8 (byte {error.position})."
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return f"{file} holds a control character, which YAML does not allow."
+    mark, problem = error.problem_mark, error.problem
+    text = text or mark.buffer or ""
+    if text[mark.index : mark.index + 1] == "\t":
+        problem = "YAML does not allow a tab here; use spaces"
+    elif text[mark.index : mark.index + 3] == "```":
+        problem = "this is Markdown's fence around code; remove it"
+    elif "\u00a0" in text:
+        problem = f"{problem}; the file has non-breaking spaces, so retype them as plain ones"
+    elif re.search(r"alias\b", f"{error.context} {problem}"):
+        problem = "a value that starts with * needs quotes around it, unless an & defines it"
+    return f"{file}, line {mark.line + 1}, column {mark.column + 1}: {problem}."
+
+
+def _describe(problem: ErrorDetails, file: str, lines: dict[Location, int]) -> str:
+    at = problem["loc"]
+    line = next((lines[at[:n]] for n in range(len(at), 0, -1) if at[:n] in lines), None)
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in at)
+    place = f"{file}, line {line}" if line else file
+    return ": ".join(filter(None, (place, key.lstrip("."), _explain(problem))))
+
+
+def _explain(problem: ErrorDetails) -> str:
+    kind = problem["type"]
+    if kind == "extra_forbidden" and not str(problem["loc"][-1]).isprintable():
+        return "this key has an invisible character in it, such as a non-breaking space. Retype it."
+    if kind == "extra_forbidden":
+        return "unknown key. " + _suggest_key(problem["loc"])
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
+        nearest = difflib.get_close_matches(str(problem["input"]).lower(), choices, n=1)
+        hint = f" Did you mean {nearest[0]}?" if nearest else ""
+        return f"{problem['input']!r} is not one of {', '.join(choices)}.{hint}"
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    return _EXPECTED.get(kind, message) + "."
+
+
+def _suggest_key(at: Location) -> str:
+    *section, typed = (part for part in at if isinstance(part, str))
+    keys = list(_keys(Config, ()))
+    siblings = {key[-1]: key for key in keys if list(key[:-1]) == section}
+    # The right name in the wrong section is the usual result of a slip in indentation.
+    anywhere = {name: key for key in keys for name in (key[-1], ".".join(key))}
+    for candidates, cutoff in ((anywhere | siblings, 1.0), (siblings, 0.6), (anywhere, 0.8)):
+        for name in difflib.get_close_matches(typed.lower(), list(candidates), 1, cutoff):
+            *parents, nearest = candidates[name]
+            under = f", under {'.'.join(parents) or 'no section'}" if parents != section else ""
+            return f"Did you mean {nearest}{under}?"
+    return f"The keys here are {', '.join(siblings)}."
+
+
+def _keys(annotation: Any, at: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    if arguments := get_args(annotation):
+        for argument in arguments:
+            yield from _keys(argument, at)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield (*at, name)
+            yield from _keys(field.annotation, (*at, name))

@@ -1,0 +1,336 @@
+"""The validated config. docs/configuration.md describes each key."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from agent.allocation.assignment import canonical, is_full_uuid
+from agent.allocation.formats import DEFAULT_WAIT
+from agent.allocation.sizes import parse_size
+from agent.util.durations import LONGEST, parse_duration, parse_span
+
+
+def _seconds(value: object) -> float:
+    """A config that was stored has it as a number."""
+    if isinstance(value, float) and 0 <= value <= LONGEST:
+        return value
+    return parse_duration(str(value))
+
+
+def _span(value: object) -> float:
+    return parse_span(value) if isinstance(value, str) else _seconds(value)
+
+
+def _size(value: object) -> int:
+    """A snapshot's config has it in bytes."""
+    return value if isinstance(value, int) else parse_size(str(value))
+
+
+def _period(seconds: float) -> float:
+    if not 0.05 <= seconds <= 86400:
+        raise ValueError("must be between 50ms and 1d")
+    return seconds
+
+
+def _uuid(value: str) -> str:
+    if not is_full_uuid(canonical(value)):
+        raise ValueError(
+            f"{value!r} is not a full GPU UUID (indexes shift); copy it from `nvidia-smi -L`"
+        )
+    return canonical(value)
+
+
+def _uuid_or_all(value: str) -> str:
+    return value if value == "all" else _uuid(value)
+
+
+def _all_as_list(value: object) -> object:
+    return ["all"] if str(value).lower() == "all" else value
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _kind(value: str) -> str:
+    if not re.fullmatch(r"[\w./-]+", value, re.ASCII):
+        raise ValueError(f"{value!r} is not a resource kind; write one word, such as NVIDIA-GPU")
+    return value
+
+
+def _absolute(path: Path) -> Path:
+    if not path.is_absolute() or "\0" in str(path):
+        raise ValueError(f"{str(path)!r} is not an absolute path")
+    return path
+
+
+def _socket_path(value: object) -> object:
+    if isinstance(value, str) and "://" in value.removeprefix("unix://"):
+        raise ValueError("must be a local Unix socket, as the agent checks this node's containers")
+    return value.removeprefix("unix://") if isinstance(value, str) else value
+
+
+def _url(value: str) -> str:
+    """The message must not quote the value, which is often a secret."""
+    if not re.fullmatch(r"https?://[^\s/]+\S*", value):
+        raise ValueError("must be a URL that starts with http:// or https://")
+    return value
+
+
+def split_address(listen: str) -> tuple[str, int]:
+    host, colon, port = listen.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and 0 < int(port) < 2**16):
+        raise ValueError(f"{listen!r} is not HOST:PORT, such as 127.0.0.1:29835; or write off")
+    host = host.strip("[]")
+    return "0.0.0.0" if host in ("", "*") else host, int(port)
+
+
+def _is_host(host: str) -> bool:
+    try:
+        host.encode("idna")  # as the socket library will
+    except UnicodeError:
+        return False
+    return re.fullmatch(r"[\w.:%-]+", host) is not None
+
+
+def _off(value: object) -> object:
+    return None if str(value).lower() in ("", "off", "no", "false", "none", "never") else value
+
+
+def _listen(value: str | None) -> str | None:
+    if value is None or _off(value) is None:
+        return None
+    host, _ = split_address(value)
+    if not _is_host(host):
+        raise ValueError(f"{host!r} is no address or host name; write one like 127.0.0.1:29835")
+    return value
+
+
+AnyCase = BeforeValidator(_lower)
+Duration = Annotated[float, BeforeValidator(_seconds)]
+Period = Annotated[Duration, AfterValidator(_period)]
+Uuid = Annotated[str, AfterValidator(_uuid)]
+UuidOrAll = Annotated[str, AfterValidator(_uuid_or_all)]
+Kind = Annotated[str, AfterValidator(_kind)]
+DriftCode = Literal["wrong-gpu", "unreachable", "over-exposed", "double-booked"]
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+
+
+class Section(BaseModel):
+    """Defaults come from `model_construct`, so that start-up builds one validator, not a dozen."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, data: Any) -> Any:
+        """YAML gives null for a section or list whose entries are all commented out."""
+        if not isinstance(data, dict):
+            return data
+        never_null = {
+            name
+            for name, field in cls.model_fields.items()
+            if type(None) not in get_args(field.annotation)
+        }
+        return {k: v for k, v in data.items() if v is not None or k not in never_null}
+
+
+class KindRule(Section):
+    """Which GPUs go under a kind. All that is given must hold."""
+
+    model: str | None = None
+    min_memory: Annotated[int, BeforeValidator(_size)] | None = None
+    mig_profile: str | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> "KindRule":
+        if not (self.model or self.min_memory or self.mig_profile):
+            raise ValueError("give model, min_memory or mig_profile; resource_kind takes the rest")
+        return self
+
+
+class Gpus(Section):
+    kinds: dict[Kind, KindRule] = {}
+    exclude: tuple[Uuid, ...] = ()
+    lease: Annotated[tuple[UuidOrAll, ...], BeforeValidator(_all_as_list)] = ()
+    replicas: Annotated[int, Field(ge=1, le=64)] = 1
+
+    def leases(self, uuid: str) -> bool:
+        return uuid in self.lease or "all" in self.lease
+
+
+class Mig(Section):
+    resource_kind: Kind | None = None
+
+
+class Advertise(Section):
+    write: bool = True
+    values: Annotated[Literal["uuids", "count"], AnyCase] = "uuids"
+    labels: bool = False
+    restart_docker: Annotated[Literal["never", "when-idle"], AnyCase] = "never"
+
+
+class Exemption(Section):
+    service: str | None = None
+    image: str | None = None
+    label: str | None = None
+    process: str | None = None
+
+    @model_validator(mode="after")
+    def _one_pattern(self) -> "Exemption":
+        if sum(map(bool, (self.service, self.image, self.label, self.process))) != 1:
+            raise ValueError("give each entry exactly one of service, image, label or process")
+        return self
+
+
+class Verify(Section):
+    interval: Period = 1.0
+    resync: Period = 15.0
+    unreserved: Annotated[Literal["allow", "warn", "deny"], AnyCase] = "warn"
+    exempt: tuple[Exemption, ...] = ()
+
+
+class Budget(Section):
+    per_service: Annotated[int, Field(ge=0, le=1000)] = 3
+    per_node: Annotated[int, Field(ge=0, le=1000)] = 10
+    window: Period = 3600.0
+
+
+class Respond(Section):
+    action: Annotated[Literal["alert", "dry-run", "restart"], AnyCase] = "alert"
+    grace: Duration = 30.0
+    codes: tuple[Annotated[DriftCode, AnyCase], ...] = ("wrong-gpu", "unreachable")
+    plain_containers: bool = False
+    replacement_timeout: Period = 120.0
+    budget: Budget = Budget.model_construct()
+
+
+class Gate(Section):
+    enabled: bool = False
+    placement: Annotated[Literal["swarm", "topology"], AnyCase] = "swarm"
+    path: AbsolutePath = Path("/usr/local/lib/swarm-gpu-agent/gate")
+    next_runtime: AbsolutePath | None = None
+    wait: Duration = DEFAULT_WAIT
+
+
+class Health(Section):
+    # Those after which NVIDIA's catalogue asks for a reset or a reboot.
+    xids: tuple[int, ...] = (
+        *(46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143),
+        *(144, 145, 146, 147, 148, 149, 150, 154, 155, 156, 158),
+    )
+
+
+class Usage(Section):
+    idle_after: Annotated[Annotated[Duration, Field(gt=0)] | None, BeforeValidator(_off)] = None
+    owner_label: Annotated[str, Field(min_length=1)] = "owner"
+    keep: Annotated[float, Field(gt=0), BeforeValidator(_span)] = 90 * 86400.0
+
+
+class Receiver(Section):
+    name: str | None = None
+    url: Annotated[str, AfterValidator(_url)] | None = Field(default=None, repr=False)
+    url_file: AbsolutePath | None = None
+    headers: dict[str, str] = Field(default={}, repr=False)
+    headers_file: AbsolutePath | None = None
+    timeout: Period = 5.0
+    retry_after: Period = 2.0
+
+    @model_validator(mode="after")
+    def _one_url(self) -> "Receiver":
+        if (self.url is None) == (self.url_file is None):
+            raise ValueError("give either url or url_file")
+        return self
+
+
+class Webhook(Receiver):
+    format: Annotated[Literal["json", "slack"], AnyCase] = "json"
+
+
+class Alerts(Section):
+    webhooks: tuple[Webhook, ...] = ()
+    alertmanagers: tuple[Receiver, ...] = ()
+    group_wait: Duration = 5.0
+    resolve_after: Duration = 15.0
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> "Alerts":
+        names = [r.name for r in (*self.webhooks, *self.alertmanagers) if r.name]
+        if len(names) != len(set(names)):
+            raise ValueError("two receivers have the same name, so their metrics would merge")
+        return self
+
+
+class Metrics(Section):
+    listen: Annotated[str | None, AfterValidator(_listen)] = "127.0.0.1:29835"
+
+
+class Cluster(Section):
+    token_file: AbsolutePath | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] = 29835
+    withhold: bool = False
+
+
+class Docker(Section):
+    socket: Annotated[AbsolutePath, BeforeValidator(_socket_path)] = Path("/var/run/docker.sock")
+    unit: str = "docker.service"
+    daemon_json: AbsolutePath | None = None
+    timeout: Period = 5.0
+
+
+class Nvml(Section):
+    timeout: Period = 10.0
+    open_timeout: Period = 30.0
+
+
+class Paths(Section):
+    state: AbsolutePath = Path("/var/lib/swarm-gpu-agent")
+    run: AbsolutePath = Path("/run/swarm-gpu-agent")
+    kernel_log: AbsolutePath = Path("/dev/kmsg")
+
+
+class Config(Section):
+    resource_kind: Kind | None = None
+    gpus: Gpus = Gpus.model_construct()
+    mig: Mig = Mig.model_construct()
+    advertise: Advertise = Advertise.model_construct()
+    verify: Verify = Verify.model_construct()
+    respond: Respond = Respond.model_construct()
+    gate: Gate = Gate.model_construct()
+    health: Health = Health.model_construct()
+    usage: Usage = Usage.model_construct()
+    alerts: Alerts = Alerts.model_construct()
+    metrics: Metrics = Metrics.model_construct()
+    cluster: Cluster = Cluster.model_construct()
+    docker: Docker = Docker.model_construct()
+    nvml: Nvml = Nvml.model_construct()
+    paths: Paths = Paths.model_construct()
+
+    @property
+    def node_setup(self) -> tuple[object, ...]:
+        """All that decides what `sync` writes."""
+        offer = self.resource_kind, self.gpus, self.mig, self.advertise
+        return *offer, self.gate, self.verify.unreserved
+
+    @model_validator(mode="after")
+    def _kinds_differ_in_more_than_case(self) -> "Config":
+        spellings = {kind.upper(): kind for kind in self.gpus.kinds}
+        for kind in filter(None, (*self.gpus.kinds, self.resource_kind, self.mig.resource_kind)):
+            if (other := spellings.get(kind.upper(), kind)) != kind:
+                raise ValueError(
+                    f"the kinds {other} and {kind} differ only in case, so Swarm would give them "
+                    "one variable; rename one in gpus.kinds"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _gate_is_on_where_needed(self) -> "Config":
+        if not self.gate.enabled and self.gpus.replicas > 1:
+            raise ValueError("gpus.replicas above 1 needs gate.enabled: true")
+        if not self.gate.enabled and self.verify.unreserved == "deny":
+            raise ValueError("verify.unreserved: deny needs gate.enabled: true")
+        if not self.gate.enabled and self.advertise.values == "count":
+            raise ValueError("advertise.values: count needs gate.enabled: true")
+        return self

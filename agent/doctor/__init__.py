@@ -1,0 +1,1 @@
+"""Finds and repairs faults in the node's set-up: `doctor`."""

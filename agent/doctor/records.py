@@ -1,0 +1,25 @@
+"""What `doctor --try` asks of the node, and what comes of it."""
+
+from dataclasses import dataclass
+
+from agent.model.snapshot import Container, Gap
+
+
+@dataclass(frozen=True)
+class Ask:
+    """The variable by which a container asks for one GPU: Swarm's, or a lease's."""
+
+    variable: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.variable}={self.value}"
+
+
+@dataclass(frozen=True)
+class NotStarted:
+    error: str  # as Docker gave it
+
+
+# The container as it ran, or why it did not, or why nothing was learned.
+Outcome = Container | NotStarted | Gap

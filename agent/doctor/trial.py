@@ -1,0 +1,64 @@
+"""`doctor --try`: starts a container for each way to ask for a GPU, looks, and removes it."""
+
+from dataclasses import replace
+
+from agent.allocation.formats import RUNTIME_NAME
+from agent.config.schema import Config
+from agent.doctor import trial_container
+from agent.doctor.records import Ask, Outcome
+from agent.doctor.rules import trial, trial_asks
+from agent.host.kernel import Kernel, LinuxKernel
+from agent.host.linux.cgroup import Unasked
+from agent.host.linux.signals import putting_off_interruptions
+from agent.model.diagnosis import Diagnosis
+from agent.model.snapshot import Container, Gap, Snapshot
+from agent.util.errors import NoAnswerError
+
+
+def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diagnosis:
+    kernel = LinuxKernel(config.paths.kernel_log)
+    if blindness := kernel.blindness():
+        return trial.with_gap(diagnosis, blindness)
+    if obstacle := trial_asks.obstacle(snapshot, config):
+        return trial.with_obstacle(diagnosis, obstacle, snapshot)
+    outcomes: dict[Ask, Outcome] = {}
+    for ask in trial_asks.asks(snapshot, config):
+        # dockerd goes on with a request whose sender has left.
+        with putting_off_interruptions():
+            try:
+                outcomes[ask] = _try(ask, kernel, config)
+            finally:
+                left_behind = _clear_away(config)
+        if left_behind:
+            diagnosis = replace(diagnosis, notes=(*diagnosis.notes, left_behind))
+            break
+    return trial.with_outcomes(diagnosis, outcomes, snapshot)
+
+
+def _try(ask: Ask, kernel: Kernel, config: Config) -> Outcome:
+    try:
+        started = trial_container.start(config.docker, ask)
+        return _looked_into(started, kernel) if isinstance(started, Container) else started
+    except NoAnswerError as error:
+        return Gap("docker", error.cause, error.fix)
+
+
+def _looked_into(container: Container, kernel: Kernel) -> Container | Gap:
+    access = kernel.check_access([container])[container.id]
+    if access is None:
+        raise trial_container.ended_early()
+    if isinstance(access, Unasked):
+        return access.gap
+    if isinstance(access, Gap):
+        return access
+    claim = kernel.claim(container) if container.runtime == RUNTIME_NAME else None
+    return replace(container, access=access, claim=claim)
+
+
+def _clear_away(config: Config) -> str:
+    """What to tell the operator if that fails."""
+    try:
+        trial_container.clear_away(config.docker)
+    except NoAnswerError as error:
+        return f"The trial could not clear up, which the next one will do. {error.cause}"
+    return ""

@@ -1,1 +1,0 @@
-"""The books: holds, their hours, and events, in one SQLite file."""

@@ -1,0 +1,1 @@
+"""Talks to Docker: its API, and the dockerd program with its config."""

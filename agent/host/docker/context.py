@@ -1,0 +1,40 @@
+"""A Docker context, as the CLI stores it.
+
+docker-py finds contexts only beside a config.json, which `docker context create` does not write.
+"""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import docker
+
+from agent.util.errors import NoAnswerError
+
+_FIX = "See `docker context ls`, and choose one with `docker context use`."
+
+
+def endpoint_of(name: str) -> tuple[str, docker.TLSConfig | None]:
+    store = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
+    digest = hashlib.sha256(os.fsencode(name)).hexdigest()
+    try:
+        meta = json.loads((store / "meta" / digest / "meta.json").read_bytes())
+        endpoint = meta["Endpoints"]["docker"]
+        tls = _tls(store / "tls" / digest / "docker", bool(endpoint.get("SkipTLSVerify")))
+        return endpoint["Host"], tls
+    except FileNotFoundError:
+        raise NoAnswerError(f"There is no Docker context named {name}.", _FIX) from None
+    except (OSError, ValueError, LookupError, TypeError):
+        raise NoAnswerError(f"The Docker context {name} cannot be read.", _FIX) from None
+
+
+def _tls(folder: Path, skip_verify: bool) -> docker.TLSConfig | None:
+    ca, cert, key = (folder / f"{name}.pem" for name in ("ca", "cert", "key"))
+    if not (skip_verify or ca.exists() or cert.exists()):
+        return None
+    return docker.TLSConfig(
+        client_cert=(str(cert), str(key)) if cert.exists() and key.exists() else None,
+        ca_cert=str(ca) if ca.exists() else None,
+        verify=not skip_verify,
+    )

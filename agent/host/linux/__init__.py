@@ -1,0 +1,1 @@
+"""Talks to the kernel: processes, cgroups, device nodes, files and terminals."""

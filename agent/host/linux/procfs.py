@@ -1,0 +1,171 @@
+"""What /proc says of processes."""
+
+import contextlib
+import functools
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent.model.snapshot import Process
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+_MAX_ANCESTORS = 64
+_INITIAL_PID_NAMESPACE = 0xEFFFFFFC  # PROC_PID_INIT_INO
+_EXITING = 0x4  # PF_EXITING
+_CONTAINER_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
+
+GONE = (FileNotFoundError, ProcessLookupError)
+
+
+def _read(pid: int, name: str) -> str:
+    """Without a file object, which would double the cost of most of what a tick does."""
+    descriptor, data = os.open(f"/proc/{pid}/{name}", os.O_RDONLY), b""
+    try:
+        while chunk := os.read(descriptor, 4096):
+            data += chunk
+    finally:
+        os.close(descriptor)
+    return data.decode(errors="backslashreplace")
+
+
+def live_thread(pid: int) -> int | None:
+    """A thread of the process that is not exiting. The first one may end before the others."""
+    if _is_live(pid):
+        return pid
+    with contextlib.suppress(*GONE):
+        return next(filter(_is_live, map(int, os.listdir(f"/proc/{pid}/task"))), None)
+    return None
+
+
+def _is_live(thread: int) -> bool:
+    try:
+        return not int(_stat_fields(thread)[6]) & _EXITING
+    except GONE:
+        return False
+
+
+def _stat_fields(pid: int) -> list[str]:
+    """From the state on; the name before it may hold anything."""
+    return _read(pid, "stat").rpartition(")")[2].split()
+
+
+def parent_of(pid: int) -> int:
+    return int(_stat_fields(pid)[1])
+
+
+def session_of(pid: int) -> int:
+    return int(_stat_fields(pid)[3])
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    """Nearest first, and short of init."""
+    for _ in range(_MAX_ANCESTORS):
+        if (pid := parent_of(pid)) <= 1:
+            break
+        yield pid
+
+
+def stamp(pid: int) -> int | None:
+    """A number that is another for each holder of the PID, and far cheaper to get than its birth.
+
+    It is the inode of its folder, which may also change when the kernel is short of memory.
+    """
+    try:
+        return os.stat(f"/proc/{pid}").st_ino
+    except OSError:
+        return None
+
+
+def in_initial_pid_namespace() -> bool:
+    return os.stat("/proc/self/ns/pid").st_ino == _INITIAL_PID_NAMESPACE
+
+
+def uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def born(pid: int) -> float:
+    """In seconds since boot."""
+    return int(_stat_fields(pid)[19]) / os.sysconf("SC_CLK_TCK")
+
+
+def started_at(pid: int) -> float:
+    return time.time() - uptime() + born(pid)
+
+
+def cgroups(pid: int) -> dict[str, str]:
+    """Its cgroup path by controller. The unified hierarchy is under the empty name."""
+    rows = (line.split(":", 2) for line in _read(pid, "cgroup").split("\n") if line.count(":") > 1)
+    return {name: path for _, names, path in rows for name in names.split(",")}
+
+
+@functools.cache
+def device_hierarchy() -> str:
+    """The one that governs devices. A v2 system can still list idle v1 hierarchies."""
+    return "" if (CGROUP_ROOT / "cgroup.controllers").exists() else "devices"
+
+
+def process(pid: int) -> Process | None:
+    """None once it has begun to exit."""
+    # The name comes from comm: reading cmdline can hang on a process that is stuck in the driver.
+    try:
+        thread = live_thread(pid)
+        if thread is None:
+            return None
+        name = _read(pid, "comm").removesuffix("\n")
+        ids = _container_ids(thread)
+        birth = born(pid)  # last, so that it is never that of an earlier holder of the PID
+    except GONE:
+        return None
+    if ids:
+        ids += _ancestors_container_ids(pid)
+    return Process(pid, name, tuple(dict.fromkeys(ids)), birth) if _is_live(thread) else None
+
+
+def is_unchanged(known: Process) -> bool:
+    """Whether it has the same name, and is in the same containers."""
+    try:
+        ids = tuple(_container_ids(known.pid))
+    except OSError:
+        return False
+    is_in_place = known.container_ids[: len(ids)] == ids if ids else not known.container_ids
+    return is_in_place and name_of(known.pid) == known.name
+
+
+def _container_ids(pid: int) -> list[str]:
+    return _CONTAINER_ID.findall(cgroups(pid).get(device_hierarchy(), ""))
+
+
+def _ancestors_container_ids(pid: int) -> list[str]:
+    """A Docker or kubelet that is given the host's cgroups puts its containers outside its own."""
+    ids = []
+    with contextlib.suppress(*GONE):
+        for ancestor in ancestors(pid):
+            ids += _container_ids(ancestor)
+    return ids
+
+
+def command_line(pid: int) -> list[str]:
+    return _read(pid, "cmdline").rstrip("\0").split("\0")
+
+
+def name_of(pid: int) -> str | None:
+    try:
+        return _read(pid, "comm").removesuffix("\n")
+    except OSError:
+        return None
+
+
+def working_directory(pid: int) -> Path:
+    return Path(os.readlink(f"/proc/{pid}/cwd"))
+
+
+def boot_id() -> str:
+    """As PID 1 sees it. In a system container, systemd 252 gives a confined unit the host's."""
+    path = "/proc/sys/kernel/random/boot_id"
+    try:
+        return Path(f"/proc/1/root{path}").read_text().strip()
+    except OSError:  # not root
+        return Path(path).read_text().strip()

@@ -1,0 +1,1 @@
+"""Talks to NVML, and reads the NVIDIA Container Toolkit's files."""

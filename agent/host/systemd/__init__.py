@@ -1,0 +1,1 @@
+"""Talks to systemd, and reads its unit files."""

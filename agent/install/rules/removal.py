@@ -1,0 +1,106 @@
+"""The steps of `uninstall`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from agent.advertise.rules import gate
+from agent.advertise.rules import plan as sync
+from agent.advertise.rules.target import counted_variables, target
+from agent.allocation.formats import RUNTIME_NAME
+from agent.cluster.records import Swarm
+from agent.cluster.rules import withhold
+from agent.cluster.withholding_records import NAME_PREFIX, RemoveImage, WithholdingStep
+from agent.config.schema import Config
+from agent.model.phrases import listing
+from agent.model.plan import (
+    ControlUnit,
+    Facts,
+    Refuse,
+    RetireStub,
+    Step,
+)
+from agent.model.setup import NVIDIA_RUNTIME
+from agent.util.errors import AgentError
+
+
+def plan_unit_removal(present: Sequence[str]) -> list[Step]:
+    return [ControlUnit("remove", unit) for unit in present]
+
+
+def plan_placeholder_removal(
+    swarm: Swarm, own_node_id: str, has_image: bool
+) -> tuple[list[WithholdingStep], list[str]]:
+    """Those that nobody would ever give back. A worker sees no swarm, and has no `own_node_id`."""
+    present, own_node = withhold.own_placeholders(swarm), swarm.node(own_node_id)
+    leads = own_node is not None and own_node.leader
+    going = [each for each in present if leads or withhold.node_id_of(each) == own_node_id]
+    steps = withhold.plan_release(swarm, going, "the agent is being uninstalled")
+    notes = []
+    if staying := [each.name for each in present if each not in going]:
+        notes.append(
+            f"The leading manager's agent keeps {listing(staying)}. If it has none, remove them "
+            "with `docker service rm`."
+        )
+    if going and leads and sum(node.role == "manager" for node in swarm.nodes) > 1:
+        notes.append("No GPU is withheld until a manager with the agent leads the swarm.")
+    if has_image:
+        steps.append(RemoveImage(even_if_used=True))
+    if has_image and own_node is None:
+        notes.append(
+            "A GPU of this node may stay withheld, as no agent will tell of its return. On a "
+            f"manager, remove this node's {NAME_PREFIX}* services."
+        )
+    return steps, notes
+
+
+def retired_stub(facts: Facts, config: Config) -> RetireStub:
+    """What is left of the gate: containers that were made under it still call it."""
+    entry = gate.runtimes(facts.file.settings).get(RUNTIME_NAME)
+    registered = entry.get("path") if isinstance(entry, dict) else None
+    try:
+        stub = gate.stub(facts.file.settings, config, facts.written.default_runtime)
+        next_runtime = stub.next_runtime
+    except AgentError:  # the default runtime has changed since the gate was on
+        next_runtime = (NVIDIA_RUNTIME,)
+    return RetireStub(Path(registered or config.gate.path), next_runtime)
+
+
+def plan_gate_removal(
+    facts: Facts, config: Config, is_retired: bool
+) -> tuple[list[Step], list[str]]:
+    """Its steps, and what the operator should know. `config` has the gate off."""
+    engine = facts.snapshot.engine
+    live = engine.resources if engine else ()
+    if gate.needs_gate(
+        (*(facts.snapshot.configured or ()), *live), counted_variables(facts, config)
+    ):
+        refusal = Refuse(
+            "This node advertises replicas or counts of GPUs, which only the gate can serve. "
+            "Nothing was changed.",
+            "Set gpus.replicas to 1 and advertise.values to uuids, drain the node, and run "
+            "`swarm-gpu-agent sync --restart-docker`. Then uninstall.",
+        )
+        return [refusal], []
+    goal, stub = target(facts, config), retired_stub(facts, config)
+    written = sync.after_write(facts, goal)
+    changes = [*sync.write_steps(facts, goal), *sync.reload_steps(written, config)]
+    # The stub goes first: after that, containers work whatever becomes of the rest.
+    steps: list[Step] = [] if is_retired else [stub]
+    if changes:
+        steps += [sync.start_check(written), *changes]
+    return steps, [*goal.notes, *_what_remains(written, stub)]
+
+
+def _what_remains(facts: Facts, stub: RetireStub) -> Iterator[str]:
+    containers, path = facts.snapshot.containers or (), facts.file.path
+    if leased := [c.title for c in containers if c.claim is not None and not c.service]:
+        yield (
+            f"The gate chose the GPUs of {listing(leased)}. From their next start, containers get "
+            "what their image asks for, which for a CUDA image is every GPU."
+        )
+    if gate.default_runtime(facts.file.settings) == RUNTIME_NAME:
+        yield f"Have the owner of {path} set default-runtime to nvidia."
+    yield (
+        f"Containers that were made under the gate need {stub.path}, and {RUNTIME_NAME} in "
+        f"{path}. Remove those only when no such container is left."
+    )

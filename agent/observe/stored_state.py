@@ -1,0 +1,152 @@
+"""The part of a snapshot that tells of the past: stored state, the kernel log, failed starts."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from agent.allocation.assignment import variable_for
+from agent.allocation.formats import Fates, Waiter
+from agent.config.schema import Config
+from agent.gate import waiters
+from agent.gpus import cordons, xids
+from agent.host import gate
+from agent.host.kernel import Kernel
+from agent.host.machine import Docker
+from agent.host.state_files import Stores
+from agent.host.store import Store
+from agent.model.snapshot import FailedStart, Gap, Gpu, SeenGpus, Snapshot, WaitingTask
+from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause
+from agent.observe import failed_starts
+from agent.setup.runtime import gate_is_on
+from agent.util.durations import LONGEST
+from agent.util.errors import NoAnswerError
+
+T = TypeVar("T")
+_WORTH_A_FINDING = 60.0
+
+
+class Recall:
+    def __init__(self, stores: Stores, kernel: Kernel) -> None:
+        self._stores = stores
+        self._kernel = kernel
+        self._config = Config()
+        self._counted: tuple[str, ...] = ()
+        self._gaps: dict[object, Gap] = {}
+        self._current_failures: tuple[FailedStart, ...] | None = ()
+        self.failures: list[FailedStart] = []  # all that Docker and the gate still know of
+        self.xids_watched = False
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return list(self._gaps.values())
+
+    def refresh(self, docker: Docker, config: Config, kind: str) -> None:
+        """Reads what is too slow for every snapshot. Call it after each listing of containers."""
+        self._config = config
+        self._counted = gate.counted_by_stub(config.gate.path)
+        try:
+            in_docker = docker.failed_starts((variable_for(kind), *self._counted))
+        except NoAnswerError as error:
+            self._current_failures = None
+            self._gaps["docker"] = Gap("docker", error.cause, error.fix)
+            return
+        self._gaps.pop("docker", None)
+        self.failures = failed_starts.merged(in_docker, gate.read_refusals(config.paths.run))
+        ids = {failure.container for failure in in_docker}
+        self._current_failures = failed_starts.current(
+            self.failures, ids, time.time(), config.verify.resync
+        )
+
+    def complete(self, snapshot: Snapshot) -> Snapshot:
+        """The snapshot, with what is known of the past."""
+        pause, ledger, kept = self.pause(), self.ledger(), self._xids()
+        known, cordoned = self.cards(), self._read(self._stores.cordons) or Cordons()
+        problem = gate.inventory_problem(self._config.paths.run) if gate_is_on(snapshot) else ""
+        run_folder = str(self._config.paths.run)
+        fates = waiters.read_fates(run_folder)
+        return replace(
+            snapshot,
+            waiting=waiting_tasks(waiters.in_line(run_folder), fates, time.monotonic()),
+            fates=dict(fates.tasks),
+            unsaved=self._stores.unsaved(),
+            pause=pause,
+            ledger=ledger,
+            xids=tuple(xids.faults(kept, snapshot.gpus or self.gpus(), known)),
+            xids_watched=self.xids_watched,
+            failed_starts=self._current_failures,
+            inventory_problem=problem,
+            counted=self._counted,
+            cordons=cordons.in_force(cordoned, snapshot.gpus).cordons,
+            gaps=(*snapshot.gaps, *self.gaps),
+        )
+
+    def pause(self) -> Pause | None:
+        pause = self._read(self._stores.pause)
+        return pause.within(LONGEST) if pause is not None and pause.is_active(time.time()) else None
+
+    def ledger(self) -> Ledger | None:
+        return self._read(self._stores.ledger)
+
+    def gpus(self) -> tuple[Gpu, ...]:
+        return (self._read(self._stores.seen_gpus) or SeenGpus()).gpus
+
+    def cards(self) -> KnownCards:
+        return self._read(self._stores.cards) or KnownCards()
+
+    def keep(self, gpus: tuple[Gpu, ...]) -> None:
+        """Stores what a later run could no longer find out."""
+        self._stores.save_unsaved()
+        self._follow_cordons(gpus)  # first, as these writes alone work on a full disk
+        if gpus and gpus != self.gpus():
+            self._stores.seen_gpus.update(lambda _: SeenGpus(gpus))
+        kept, codes = self._xids(), self._config.health.xids
+        if kept.xids and kept != self._read(self._stores.xids):
+            self._stores.xids.update(lambda old: xids.remember(old, kept.xids, kept.boot_id, codes))
+        known = self._read(self._stores.cards)
+        if known is not None and xids.with_cards(known, gpus) != known:
+            self._stores.cards.update(lambda old: xids.with_cards(old, gpus))
+
+    def _follow_cordons(self, gpus: tuple[Gpu, ...]) -> None:
+        before = self._read(self._stores.cordons)
+        if before is not None and cordons.in_force(before, gpus) != before:
+            self._stores.cordons.update(lambda old: cordons.in_force(old, gpus))
+
+    def _xids(self) -> KeptXids:
+        try:
+            logged = self._kernel.xids()
+        except NoAnswerError as error:
+            logged = None
+            self._gaps["kernel-log"] = Gap("kernel-log", error.cause, error.fix)
+        else:
+            self._gaps.pop("kernel-log", None)
+        self.xids_watched = logged is not None
+        stored = self._read(self._stores.xids) or KeptXids()
+        return xids.remember(stored, logged or (), self._kernel.boot_id, self._config.health.xids)
+
+    def _read(self, store: Store[T]) -> T | None:
+        try:
+            record = store.read()
+        except NoAnswerError as error:
+            is_unrelated = store in (self._stores.ledger, self._stores.pause)
+            self._gaps[store] = Gap("state", error.cause, error.fix, is_unrelated=is_unrelated)
+            return None
+        self._gaps.pop(store, None)
+        return record
+
+
+def waiting_tasks(line: Iterable[Waiter], fates: Fates, now: float) -> tuple[WaitingTask, ...]:
+    """Describes the gate's line for a snapshot. `now` is by the monotonic clock."""
+    return tuple(
+        WaitingTask(
+            container=waiter.container,
+            task_id=waiter.task_id,
+            name=waiter.name,
+            service=waiter.service,
+            since=waiter.since,
+            reason=waiter.reason,
+            is_overdue=now - waiter.came_at > _WORTH_A_FINDING,
+            manager_problem=fates.problem if waiter.task_id in fates.tasks else "",
+        )
+        for waiter in line
+    )

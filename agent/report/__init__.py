@@ -1,1 +1,0 @@
-"""One output a file."""

@@ -1,0 +1,1 @@
+"""Replaces drifting tasks, and pauses the agent: `respond`, `pause` and `reset`."""

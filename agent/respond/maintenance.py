@@ -1,0 +1,77 @@
+"""`pause`, `resume` and `reset`: they change the state files, and nudge the daemon."""
+
+import time
+from dataclasses import replace
+
+from agent.allocation.assignment import expand
+from agent.config.schema import Config
+from agent.gpus import xids
+from agent.host.instance import NvmlMarker, nudge_daemon
+from agent.host.machine import Machine
+from agent.host.state_files import Stores
+from agent.model.snapshot import Snapshot
+from agent.model.stored import Pause, Xid
+from agent.observe.observer import Observer
+from agent.util.errors import AgentError
+
+_CLOSE_TIMEOUT = 60.0
+
+
+def pause(config: Config, seconds: float | None) -> None:
+    now = time.time()
+    Stores(config.paths).pause.update(lambda _: Pause(now, now + seconds if seconds else None))
+    nudge_daemon(config.paths.run)
+    if not NvmlMarker(config.paths.run).wait_until_dropped(_CLOSE_TIMEOUT):
+        raise AgentError(
+            "The agent is paused, but its NVML process has not ended.",
+            "It may be stuck in the driver; look for NVRM lines in `dmesg`.",
+        )
+
+
+def resume(config: Config) -> bool:
+    """Whether it was paused."""
+    store = Stores(config.paths).pause
+    was_paused = store.read().is_active(time.time())
+    store.update(lambda _: Pause())
+    nudge_daemon(config.paths.run)
+    return was_paused
+
+
+def reset_breaker(config: Config) -> bool:
+    """Whether it was open."""
+    store = Stores(config.paths).ledger
+    was_open = store.read().breaker is not None
+    store.update(lambda ledger: replace(ledger, breaker=None))
+    nudge_daemon(config.paths.run)
+    return was_open
+
+
+def reset_faults(machine: Machine, config: Config, name: str | None) -> list[Xid]:
+    """Returns those that it cleared."""
+    snapshot = Observer(machine, config).look_once()
+    faults = list(snapshot.xids)
+    if name is not None:
+        buses = _bus_ids(name, snapshot)
+        faults = [xid for xid in faults if xid.bus_id in buses]
+    boot_id, codes = machine.kernel.boot_id, config.health.xids
+    Stores(config.paths).xids.update(
+        lambda old: xids.clear(xids.remember(old, faults, boot_id, codes), faults)
+    )
+    nudge_daemon(config.paths.run)
+    return faults
+
+
+def _bus_ids(name: str, snapshot: Snapshot) -> list[str | None]:
+    """`name` is an index or a UUID, or the bus id of a GPU that has neither."""
+    uuids = {each for gpu in snapshot.gpus for each in (gpu.uuid, gpu.board)}
+    uuid = expand(name, uuids.union(xid.gpu for xid in snapshot.xids if xid.gpu))
+    buses = [
+        gpu.bus_id
+        for gpu in snapshot.gpus
+        if uuid in (gpu.uuid, gpu.board) or name in (gpu.number, str(gpu.index))
+    ]
+    buses += [xid.bus_id for xid in snapshot.xids if name.lower() == xid.bus_id or uuid == xid.gpu]
+    if not buses:
+        fix = "Give an index, UUID or bus id from `status`."
+        raise AgentError(f"No GPU here is {name!r}.", fix)
+    return buses

@@ -1,1 +1,0 @@
-"""Every decision, as pure functions of a snapshot, the config, history and the time."""

@@ -1,1 +1,0 @@
-"""What the node offers to Swarm and to the gate, and the steps that bring that about."""

@@ -1,1 +1,0 @@
-"""The agent's own place on a node."""

@@ -1,1 +1,0 @@
-"""What to do about a finding: replace a task, or tell someone."""

@@ -1,1 +1,0 @@
-"""GPU accounting: who holds which GPU, for how long, and how much of that is work."""

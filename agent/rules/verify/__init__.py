@@ -1,1 +1,0 @@
-"""Whether each container has the GPUs that it was promised."""

@@ -1,0 +1,110 @@
+"""dockerd's options, each of which can come from its file or from a flag."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from agent.gpus import offer
+from agent.model.setup import DockerdSetup, Place
+from agent.setup import blockers, runtimes
+from agent.setup.blockers import KEY_FOR_FLAG
+
+DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS = (
+    "default-runtime",
+    "runtimes",
+    "live-restore",
+    "exec-opts",
+)
+GPU_KEYS = (offer.KEY, DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS)
+# A brace in the wrong place puts these inside another key, where dockerd does not look.
+OFTEN_NESTED = (offer.KEY, offer.FLAG, DEFAULT_RUNTIME)
+
+
+class Value(NamedTuple):
+    text: str
+    place: Place
+
+
+class Stray(NamedTuple):
+    """A key that is not plain, or not placed, as dockerd expects."""
+
+    path: tuple[str, ...]
+    meant: str
+    value: Any
+
+    @property
+    def key(self) -> str:
+        """Among the file's `lines`."""
+        return self.path[0] if len(self.path) == 1 else f"{self.path[0]}.{self.path[-1]}"
+
+
+@lru_cache(maxsize=256)
+def meant_key(key: str) -> str | None:
+    """The key that this one is, or is a slip for. None if it is nothing that doctor knows."""
+    plain = key.strip("- ").lower().replace("_", "-")
+    if plain == "host-gateway-ip":  # a key in its own right, before Docker 28
+        return None
+    if plain in KEY_FOR_FLAG:
+        return KEY_FOR_FLAG[plain]
+    return next(iter(difflib.get_close_matches(plain[:64], GPU_KEYS, 1, cutoff=0.85)), None)
+
+
+def strays(settings: Mapping[str, Any], at: tuple[str, ...] = ()) -> Iterator[Stray]:
+    for key, value in settings.items():
+        meant = meant_key(key) if not at or key in OFTEN_NESTED else None
+        if meant is not None and (at or key != meant):
+            yield Stray((*at, key), meant, value)
+        elif isinstance(value, dict):
+            yield from strays(value, (*at, key))
+
+
+def place_of(setup: DockerdSetup, key: str, item: int | None = None) -> Place:
+    lines = setup.lines.get(key, ())
+    position = 0 if item is None or item + 1 >= len(lines) else item + 1
+    return Place(setup.file, lines[position] if lines else None)
+
+
+def flag_values(setup: DockerdSetup, flag: str) -> list[Value]:
+    places = dict(enumerate(setup.flag_places.get(flag, ())))
+    return [
+        Value(text, places.get(number, Place("dockerd's command line")))
+        for number, text in enumerate(setup.flags.get(flag, ()))
+    ]
+
+
+def file_values(setup: DockerdSetup, key: str, value: Any) -> list[Value]:
+    """As much of a list of strings as can be made out, whatever is there."""
+    if isinstance(value, dict):
+        value = [
+            f"{k}={v}"
+            for k, each in value.items()
+            for v in (each if isinstance(each, list) else [each])
+        ]
+    items = value if isinstance(value, list) else [value]
+    return [
+        Value(str(item), place_of(setup, key, number))
+        for number, item in enumerate(items)
+        if isinstance(item, str | int)
+    ]
+
+
+def spelt(value: str | bool) -> str:
+    """As JSON and TOML both write it."""
+    return f'"{value}"' if isinstance(value, str) else str(value).lower()
+
+
+def default_runtime(setup: DockerdSetup) -> Value:
+    in_file = file_values(setup, DEFAULT_RUNTIME, setup.settings.get(DEFAULT_RUNTIME) or None)
+    return [Value("runc", Place(setup.file)), *in_file, *flag_values(setup, DEFAULT_RUNTIME)][-1]
+
+
+def runtime_programs(setup: DockerdSetup) -> dict[str, str]:
+    """By the name that each runtime is registered under."""
+    registered = runtimes.registered(setup.settings, setup.flags)
+    return {name: runtimes.program_of(entry, setup.release) for name, entry in registered.items()}
+
+
+def cgroup_driver(setup: DockerdSetup) -> str | None:
+    """None if it is left to the default."""
+    return blockers.cgroup_driver(setup.settings, setup.flags)

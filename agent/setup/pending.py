@@ -1,0 +1,40 @@
+"""Whether dockerd awaits a restart. `status`, `doctor`, `sync` and the daemon all ask here."""
+
+from agent.gpus import offer
+from agent.model.snapshot import Snapshot
+from agent.setup import blockers, labels, options
+
+# systemd restarts a unit as it has loaded it, so an edit on disk needs this first.
+RELOAD_THE_UNIT = "`systemctl daemon-reload`, which can take the GPUs from running containers"
+
+
+def pending_restart(snapshot: Snapshot) -> str:
+    """How dockerd's settings on disk differ from those in force, in what only a restart applies.
+
+    It completes "it ...", and is empty if they do not differ, or if either is unknown.
+    """
+    engine, setup = snapshot.engine, snapshot.dockerd
+    if engine is None or snapshot.configured is None:
+        return ""
+    changes = [pending_gpus(snapshot), labels.pending(snapshot)]
+    if setup is not None:
+        driver = options.cgroup_driver(setup)
+        if driver and engine.cgroup_driver and driver != engine.cgroup_driver:
+            changes.append(f"sets the cgroup driver to {driver}")
+        key = options.LIVE_RESTORE
+        if engine.live_restore and not (
+            setup.settings.get(key) or blockers.is_on(setup.flags, key)
+        ):
+            changes.append("turns live restore off")
+    return "; ".join(filter(None, changes))
+
+
+def pending_gpus(snapshot: Snapshot) -> str:
+    if snapshot.engine is None or snapshot.configured is None:
+        return ""
+    live = snapshot.engine.resources
+    return offer.difference(live, snapshot.configured, snapshot.kind, snapshot.counted)
+
+
+def awaits_unit_reload(snapshot: Snapshot) -> bool:
+    return snapshot.dockerd is not None and snapshot.dockerd.unit.is_edited

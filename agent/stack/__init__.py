@@ -1,0 +1,1 @@
+"""Checks stack files before they are deployed: `stack check`."""

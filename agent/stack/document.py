@@ -1,0 +1,37 @@
+"""The JSON of `stack check`. Keys may be added, never renamed or removed."""
+
+from typing import Any, get_args
+
+from agent.model.documents import SCHEMA
+from agent.stack.records import GpuCode, StackFinding, StackReport
+
+
+def stack_document(report: StackReport) -> dict[str, Any]:
+    gpu_codes = get_args(GpuCode)
+    is_ok = all(each.severity == "info" for each in report.findings)
+    swarm = {"nodes": report.nodes, "stack": report.own_stack}
+    return {
+        "schema": SCHEMA,
+        "verdict": "ok" if is_ok else "faults",
+        "files": list(report.files),
+        "services": list(report.services),
+        "swarm": None if report.nodes is None else swarm,
+        "findings": [_finding(each) for each in report.findings if each.code in gpu_codes],
+        "other_findings": [
+            _finding(each) for each in report.findings if each.code not in gpu_codes
+        ],
+        "not_checked": list(report.not_checked),
+    }
+
+
+def _finding(finding: StackFinding) -> dict[str, Any]:
+    return {
+        "code": finding.code,
+        "severity": finding.severity,
+        "service": finding.service,
+        "file": finding.line.file,
+        "line": finding.line.number,
+        "message": finding.message,
+        "fix": f"{finding.fix}\n{finding.lines}" if finding.lines else finding.fix,
+        "lines": finding.lines,
+    }

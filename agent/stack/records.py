@@ -1,0 +1,179 @@
+"""A stack's files as Docker reads them, and what is wrong with them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from agent.cluster.records import Needs
+from agent.model.assessment import Severity
+
+GpuCode = Literal[
+    "compose-only-key",
+    "misplaced-reservation",
+    "named-resource",
+    "value-not-number",
+    "zero-value",
+    "unknown-kind",
+    "exceeds-node",
+    "exceeds-cluster",
+    "constraint-unmet",
+    "start-first-no-spare",
+    "no-reservation",
+    "devices-ignored",
+    "pinned-visible-devices",
+    "slot-as-index",
+    "cuda-hides-gpu",
+    "eviction-risk",
+]
+OtherCode = Literal[
+    "rejected", "depends-on-cli", "kind-repeated", "lease-refused", "other-resources", "may-wait"
+]
+
+Keys = tuple[str | int, ...]  # the way to a value, as in services, train, ports, 0
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+
+NOWHERE = Line("", 0)
+
+
+@dataclass(frozen=True)
+class Value:
+    """One value of a file. Asking it for what it lacks gives `ABSENT` or nothing, not an error."""
+
+    data: "dict[str, Value] | list[Value] | str | int | float | bool | None" = None
+    line: Line = NOWHERE  # of its key, if it has one
+    written: str = ""  # a scalar as the file has it, before its variables are filled in
+    displaced: tuple["Value", ...] = ()  # what a merge or a repeated key also gave its key
+
+    @property
+    def exists(self) -> bool:
+        return self.line != NOWHERE
+
+    @property
+    def entries(self) -> dict[str, "Value"]:
+        return self.data if isinstance(self.data, dict) else {}
+
+    @property
+    def items(self) -> list["Value"]:
+        return self.data if isinstance(self.data, list) else []
+
+    @property
+    def text(self) -> str:
+        if self.data is None or isinstance(self.data, dict | list):
+            return ""
+        if isinstance(self.data, float):
+            return str(self.data).removesuffix(".0")
+        return self.written if isinstance(self.data, bool) else str(self.data)
+
+    @property
+    def is_number(self) -> bool:
+        return type(self.data) in (int, float)
+
+    @property
+    def was_interpolated(self) -> bool:
+        return isinstance(self.data, str) and self.data != self.written
+
+    def at(self, *keys: str) -> "Value":
+        value = self
+        for key in keys:
+            value = value.entries.get(key, ABSENT)
+        return value
+
+    def descendants(self) -> Iterator[tuple[str, "Value"]]:
+        """Each key below it with its value, in the file's order."""
+        for key, value in self.entries.items():
+            yield key, value
+            yield from value.descendants()
+        for item in self.items:
+            yield from item.descendants()
+
+    def find(self, *names: str) -> "Value":
+        """The first value below it that has one of these keys."""
+        return next((value for key, value in self.descendants() if key in names), ABSENT)
+
+
+ABSENT = Value()
+
+
+@dataclass(frozen=True)
+class Source:
+    """A stack file or an env file, read or not."""
+
+    name: str
+    text: str = ""
+    problem: str = ""  # why it could not be read
+
+
+@dataclass(frozen=True)
+class Ask:
+    """One place where a service asks for a generic resource or a GPU, rightly or not."""
+
+    form: Literal["reservation", "compose", "misplaced", "named", "not-number"]
+    keys: Keys  # from the service down
+    line: Line
+    kind: str = ""
+    count: int | None = 1  # None: Compose's `all`
+    kind_line: Line = NOWHERE
+    names_cards: bool = False
+
+    @property
+    def advised_count(self) -> int:
+        """What to write in a reservation that takes its place: a number, and at least 1."""
+        return max(1, self.count or 1)
+
+
+@dataclass(frozen=True)
+class StackService:
+    """With every file laid over the one before. Of its environment, only GPU variables."""
+
+    name: str
+    line: Line
+    image: Value = ABSENT
+    mode: Value = ABSENT
+    replicas: Value = ABSENT
+    restart_condition: str = "any"
+    update_order: Value = ABSENT
+    rollback_order: Value = ABSENT
+    constraints: tuple[Value, ...] = ()
+    needs: Needs = field(default_factory=Needs)
+    asks: tuple[Ask, ...] = ()
+    variables: dict[str, Value] = field(default_factory=dict)
+    devices: tuple[Value, ...] = ()
+    layers: tuple[Value, ...] = field(default=(), repr=False)  # as each file has it
+
+    @property
+    def is_global(self) -> bool:
+        return self.mode.text.startswith("global")
+
+    @property
+    def reservations(self) -> list[Ask]:
+        """Those that Docker accepts."""
+        return [ask for ask in self.asks if ask.form == "reservation"]
+
+    def variable(self, name: str) -> Value:
+        return self.variables.get(name, ABSENT)
+
+
+@dataclass(frozen=True)
+class StackFinding:
+    code: GpuCode | OtherCode
+    severity: Severity
+    service: str  # empty if it is about the file
+    line: Line
+    message: str
+    fix: str
+    lines: str = ""  # YAML to write in the service
+
+
+@dataclass(frozen=True)
+class StackReport:
+    files: tuple[str, ...]
+    services: tuple[str, ...]
+    findings: tuple[StackFinding, ...]
+    not_checked: tuple[str, ...]
+    nodes: int | None = None  # of the swarm that it was checked against
+    own_stack: str = ""  # the deployed stack whose tasks were not counted

@@ -1,0 +1,108 @@
+"""Finds every place where a service, as one file has it, asks for a GPU."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from agent.stack.records import Ask, Keys, Value
+from agent.stack.rules.scalars import whole_number
+
+RUNTIME = ("runtime",)
+RESERVATIONS = ("deploy", "resources", "reservations")
+GENERIC_RESOURCES = (*RESERVATIONS, "generic_resources")
+
+_COUNTED, _NAMED = "discrete_resource_spec", "named_resource_spec"
+_RESERVING = ("generic_resources", _COUNTED, _NAMED)
+_GUESSED = ("gpu", "nvidia.com/gpu")  # keys of no Docker format; the second is Kubernetes'
+_DEVICE_REQUESTS = ("gpus", "device_requests")
+# Their keys are the user's own words.
+_FREE_FORM = ("environment", "labels", "build", "logging", "networks", "sysctls", "extra_hosts")
+
+
+def asks_of(service: Value) -> list[Ask]:
+    return list(_search(service, ()))
+
+
+def _search(section: Value, keys: Keys) -> Iterator[Ask]:
+    """Walks the way to `generic_resources`, and looks into whatever branches off it."""
+    for key, value in section.entries.items():
+        at = (*keys, key)
+        if at == GENERIC_RESOURCES:
+            yield from _listed(value, at)
+        elif isinstance(value.data, dict) and at == GENERIC_RESOURCES[: len(at)]:
+            yield from _search(value, at)
+        elif at == RUNTIME:
+            is_nvidia = re.search("nvidia|gpu", value.text + value.written, re.IGNORECASE)
+            yield Ask("compose", at, value.line, count=1 if is_nvidia else 0)
+        elif key not in _FREE_FORM and not key.startswith("x-"):
+            yield from _astray(key, value, at)
+
+
+def _astray(key: str, value: Value, keys: Keys) -> Iterator[Ask]:
+    if keys == ("deploy", "resources", "limits"):
+        yield from _search(value, keys)
+    elif key in _DEVICE_REQUESTS or (key == "devices" and _requests_devices(value, keys)):
+        yield _compose(value, keys)
+    elif key in _GUESSED and value.text:
+        yield Ask("misplaced", keys, value.line, count=whole_number(value))
+    elif key in _RESERVING or value.find(*_RESERVING).exists:
+        specs = [each for name, each in value.descendants() if name == _COUNTED] or [value]
+        yield _misplaced(specs[0], keys, value)
+        yield from (_misplaced(spec, keys, spec) for spec in specs[1:])
+    elif key in RESERVATIONS and value.find("devices").exists:
+        yield _compose(value.find("devices"), keys)
+
+
+def _requests_devices(devices: Value, keys: Keys) -> bool:
+    """A service's own `devices` is a list of paths, which Docker accepts."""
+    return len(keys) > 1 or devices.find("driver", "capabilities").exists
+
+
+def _compose(request: Value, keys: Keys) -> Ask:
+    """As in Compose, a request with neither a count nor ids is for all GPUs."""
+    counts = [
+        len(each.at("device_ids").items) or whole_number(each.at("count")) or whole_number(each)
+        for each in request.items or [request]
+    ]
+    numbers = [count for count in counts if count and count > 0]
+    total = sum(numbers) if numbers == counts else None
+    return Ask("compose", keys, request.line, count=total, names_cards=_names_cards(request))
+
+
+def _names_cards(request: Value) -> bool:
+    return request.find("device_ids").exists or "device=" in request.text
+
+
+def _listed(resources: Value, keys: Keys) -> Iterator[Ask]:
+    if not isinstance(resources.data, list):
+        yield _misplaced(resources, keys, resources)
+    for at, entry in enumerate(resources.items):
+        spec = entry.at(_COUNTED)
+        strays = [value for key, value in entry.entries.items() if key != _COUNTED]
+        if (named := entry.at(_NAMED)).exists:
+            kind = entry.find("kind")
+            yield Ask("named", (*keys, at), named.line, kind.text, 1, kind.line, names_cards=True)
+        elif strays or not isinstance(spec.data, dict):
+            yield _misplaced(entry, (*keys, at), strays[0] if strays else entry)
+        else:
+            yield _counted(spec, (*keys, at, _COUNTED))
+
+
+def _counted(spec: Value, keys: Keys) -> Ask:
+    kind, value = spec.at("kind"), spec.at("value")
+    kind_line = kind.line if kind.exists else spec.line
+    if not value.exists:
+        return Ask("reservation", keys, spec.line, kind.text, 0, kind_line)
+    ask = Ask(
+        "reservation", (*keys, "value"), value.line, kind.text, whole_number(value), kind_line
+    )
+    return ask if value.is_number else replace(ask, form="not-number")
+
+
+def _misplaced(value: Value, keys: Keys, culprit: Value) -> Ask:
+    """It keeps what was meant, also from KIND=2 as `docker service create` takes it."""
+    text = value.items[0].text if value.items else value.text
+    if flag := re.fullmatch(r"([\w.-]+)=([0-9]{1,9})", text):
+        return Ask("misplaced", keys, culprit.line, flag[1], int(flag[2]), value.line)
+    kind, count = value.find("kind"), whole_number(value.find("value"))
+    return Ask("misplaced", keys, culprit.line, kind.text, count, kind.line)

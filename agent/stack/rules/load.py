@@ -1,0 +1,99 @@
+"""From files to services, in the order of `docker stack deploy`: each file is parsed, has its
+variables filled in and is held against the format, and only then are they laid over each other.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from agent.stack.records import Ask, Source, StackFinding, StackService, Value
+from agent.stack.rules.asks import asks_of
+from agent.stack.rules.conform import minor_version, nonconformities
+from agent.stack.rules.environment import env_files_of, parse_env_file, variables_of
+from agent.stack.rules.interpolate import interpolate
+from agent.stack.rules.overlay import overlaid
+from agent.stack.rules.parse import parse
+from agent.stack.rules.rejection import rejection
+from agent.stack.rules.undeployable import why_undeployable
+
+
+@dataclass(frozen=True)
+class StackFile:
+    name: str
+    root: Value
+    asks: dict[str, list[Ask]]  # by service
+    findings: tuple[StackFinding, ...]
+
+    @property
+    def services(self) -> dict[str, Value]:
+        return self.root.at("services").entries
+
+
+@dataclass(frozen=True)
+class Stack:
+    files: tuple[StackFile, ...]
+    services: tuple[StackService, ...]
+    findings: tuple[StackFinding, ...]  # those of reading it; none is about GPUs
+
+
+def load_file(source: Source, shell: Mapping[str, str]) -> StackFile:
+    written, differences = parse(source)
+    root, unfilled = interpolate(written, shell)
+    asks = {name: asks_of(service) for name, service in root.at("services").entries.items()}
+    told = {
+        ("services", name, *ask.keys)
+        for name, of_service in asks.items()
+        for ask in of_service
+        if ask.form != "reservation"
+    }
+    lines = {finding.line for finding in unfilled}
+    misshapen = (each for each in nonconformities(root, told) if each.line not in lines)
+    return StackFile(source.name, root, asks, (*differences, *unfilled, *misshapen))
+
+
+def env_file_names(files: Sequence[StackFile]) -> set[str]:
+    return {use.text for _, use in _env_file_uses(files)}
+
+
+def load_stack(
+    files: Sequence[StackFile], env_files: Mapping[str, Source], shell: Mapping[str, str]
+) -> Stack:
+    findings = [finding for file in files for finding in file.findings]
+    findings += _mixed_versions(files)
+    findings += _unread(files, env_files)
+    from_files = {}
+    for name, source in env_files.items():
+        from_files[name], malformed = parse_env_file(source)
+        findings += malformed
+    services = []
+    for name in dict.fromkeys(name for file in files for name in file.services):
+        layers = [file.services[name] for file in files if name in file.services]
+        asks = [ask for file in files for ask in file.asks.get(name, ())]
+        services.append(overlaid(name, layers, asks, variables_of(layers, from_files, shell)))
+    roots, lines = [file.root for file in files], {finding.line for finding in findings}
+    for service in services:
+        findings += (each for each in why_undeployable(service, roots) if each.line not in lines)
+    return Stack(tuple(files), tuple(services), tuple(findings))
+
+
+def _env_file_uses(files: Sequence[StackFile]) -> Iterator[tuple[str, Value]]:
+    for file in files:
+        for name, service in file.services.items():
+            yield from ((name, use) for use in env_files_of(service))
+
+
+def _unread(files: Sequence[StackFile], env_files: Mapping[str, Source]) -> Iterator[StackFinding]:
+    for name, use in _env_file_uses(files):
+        if problem := env_files[use.text].problem:
+            fix = "Put it there. Its path starts at the folder of the first stack file."
+            keys = ("services", name, "env_file")
+            yield rejection(keys, use.line, f"cannot be read: {problem}", fix)
+
+
+def _mixed_versions(files: Sequence[StackFile]) -> Iterator[StackFinding]:
+    first, *others = files
+    for file in others:
+        if minor_version(file.root) != minor_version(first.root):
+            version = file.root.at("version")
+            line = version.line if version.exists else file.root.line
+            fix = "Give every file the same version, or none any."
+            yield rejection(("version",), line, f"differs from that of {first.name}", fix)

@@ -1,0 +1,110 @@
+"""Services whose tasks no node could take, by the rules of `cluster why`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from agent.cluster.records import Needs, SwarmNode
+from agent.cluster.rules import constraints, fit
+from agent.cluster.rules.impossible import kind_meant, too_small_for_global, why_impossible
+from agent.cluster.scheduling_records import Explanation
+from agent.stack.records import StackFinding, StackService
+from agent.stack.rules import advice
+from agent.stack.rules.kinds import Kinds
+from agent.stack.rules.undeployable import is_constraint
+
+_WAITS = "Its tasks would wait for ever."
+
+
+def unplaceable(
+    service: StackService, nodes: Sequence[SwarmNode], kinds: Kinds
+) -> Iterator[StackFinding]:
+    needs = usable_needs(service)
+    if service.is_global and not needs.resources:
+        return  # it runs wherever it may, and nowhere is no fault
+    why = why_impossible(needs, nodes)
+    if why is None:
+        yield from _too_small_nodes(service, needs, nodes)
+    elif why.reason == "constraint-unmet":
+        yield _constraint_unmet(service, why, needs, nodes)
+    elif why.reason == "other-resources":
+        if needs.resources:
+            message = f"{why.message} {_WAITS}"
+            yield StackFinding(why.reason, "critical", service.name, service.line, message, why.fix)
+    else:
+        yield _not_offered(service, why, nodes, kinds)
+        # The cure of that would only bring this one to light.
+        anywhere = Needs(constraints=needs.constraints)
+        if also := why_impossible(anywhere, nodes):
+            yield _constraint_unmet(service, also, anywhere, nodes)
+
+
+def usable_needs(service: StackService) -> Needs:
+    """Without constraints that Swarm cannot read, which have a finding already."""
+    readable = tuple(filter(is_constraint, service.needs.constraints))
+    return replace(service.needs, constraints=readable)
+
+
+def _not_offered(
+    service: StackService, why: Explanation, nodes: Sequence[SwarmNode], kinds: Kinds
+) -> StackFinding:
+    asks = [ask for ask in service.asks if ask.kind]
+    message, fix, lines = f"{why.message} {_WAITS}", why.fix, ""
+    if why.reason == "unknown-kind":
+        ask = next(ask for ask in asks if ask.kind not in kinds.offered)
+        meant = kind_meant(ask.kind, nodes)
+        if not kinds.may_be_gpu(ask.kind) and kinds.is_gpu(meant):
+            message = f"No node offers `{ask.kind}`. {_WAITS}"
+            fix = "Advertise it on a node, or remove the reservation."
+        elif meant or (kinds.may_be_gpu(ask.kind) and kinds.most):
+            lines = advice.reserve(meant or kinds.usual, ask.advised_count)
+        return StackFinding(
+            why.reason, "critical", service.name, ask.kind_line, message, fix, lines
+        )
+    line = asks[0].line
+    for ask in asks:
+        most = max(fit.offer(node, ask.kind) for node in nodes)
+        if most < (ask.count or 0):
+            line, lines = ask.line, advice.reserve(ask.kind, most) if most else ""
+            break
+    return StackFinding("exceeds-node", "critical", service.name, line, message, fix, lines)
+
+
+def _constraint_unmet(
+    service: StackService, why: Explanation, needs: Needs, nodes: Sequence[SwarmNode]
+) -> StackFinding:
+    large = [node for node in nodes if fit.is_large_enough(needs, node)]
+    readable = [each for each in service.constraints if each.text in needs.constraints]
+    unmet = [
+        each for each in readable if not any(constraints.meets(node, each.text) for node in large)
+    ]
+    culprits = unmet[:1] or readable
+    message, fix = why.message, why.fix
+    if any(each.was_interpolated for each in culprits):  # no variable's value is ever shown
+        written = " and ".join(f"`{each.written}`" for each in culprits)
+        message = f"No node that could take a task meets {written}, as the variables are set here."
+        fix = "Export the right values, correct the constraint, or label a node."
+    line = culprits[0].line
+    return StackFinding(
+        "constraint-unmet", "critical", service.name, line, f"{message} {_WAITS}", fix
+    )
+
+
+def _too_small_nodes(
+    service: StackService, needs: Needs, nodes: Sequence[SwarmNode]
+) -> Iterator[StackFinding]:
+    if not service.is_global:
+        return
+    for node in nodes:
+        if (
+            node.takes_tasks
+            and fit.is_allowed(needs, node)
+            and not fit.is_large_enough(needs, node)
+        ):
+            why = too_small_for_global(needs, node)
+            message = f"{why.message} Its task there would wait for ever."
+            lines = advice.constrain(constraints.naming(node, nodes, "!="))
+            line = service.mode.line
+            yield StackFinding(
+                "exceeds-node", "warning", service.name, line, message, why.fix, lines
+            )
+            return

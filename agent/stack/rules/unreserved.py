@@ -1,0 +1,100 @@
+"""Services that are meant to compute on a GPU, and reserve none."""
+
+from collections.abc import Iterator
+
+from agent.stack.records import Line, StackFinding, StackService, Value
+from agent.stack.rules import advice, intent
+from agent.stack.rules.asks import GENERIC_RESOURCES
+from agent.stack.rules.environment import CAPABILITIES, CUDA_VISIBLE, VISIBLE
+from agent.stack.rules.kinds import Kinds
+from agent.stack.rules.overlay import appended
+from agent.stack.rules.scalars import whole_number
+
+_EFFECT = "Swarm may place it on any node, and counts the GPUs that it uses as free."
+
+
+def unreserved(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    if not _may_compute(service, kinds):
+        return
+    sign = _sign_of_work(service) or (None if service.is_global else _sign_of_access(service))
+    for key, winner, lost in _lost_reservations(service, kinds):
+        # A service may replace the whole `deploy` of a template in order to do without a GPU.
+        if sign or (key != "deploy" and winner.data):
+            yield _lost(service, key, winner, lost, kinds)
+            return
+    if sign:
+        line, evidence = sign
+        message = f"{evidence}, but it reserves no GPU. {_EFFECT}"
+        fix = f"If it needs none, set {VISIBLE}=void. Otherwise reserve what one task needs:"
+        lines = advice.reserve(kinds.usual, intent.cards_wanted(service))
+        yield StackFinding("no-reservation", "warning", service.name, line, message, fix, lines)
+
+
+def may_be_monitor(service: StackService, kinds: Kinds) -> bool:
+    """A global service that merely sees the GPUs gets the benefit of the doubt."""
+    is_in_doubt = service.is_global and _may_compute(service, kinds)
+    return is_in_doubt and _sign_of_work(service) is None and _sign_of_access(service) is not None
+
+
+def _may_compute(service: StackService, kinds: Kinds) -> bool:
+    cuda = service.variable(CUDA_VISIBLE)
+    if service.variable(VISIBLE).exists:
+        opts_out = not intent.shows_gpus(service)
+    else:
+        opts_out = cuda.exists and intent.cuda_text(service) in ("", "-1")
+    return not (opts_out or intent.holds_gpu(service, kinds) or intent.is_monitor(service))
+
+
+def _sign_of_work(service: StackService) -> tuple[Line, str] | None:
+    visible, cuda = service.variable(VISIBLE), service.variable(CUDA_VISIBLE)
+    if intent.cards_named(visible) or "{{" in visible.text:
+        return visible.line, f"It chooses GPUs by {VISIBLE}"
+    if intent.cards_named(cuda) or "{{" in cuda.text:
+        return cuda.line, f"It chooses GPUs by {CUDA_VISIBLE}"
+    if intent.capabilities(service):
+        name = VISIBLE if visible.exists else CAPABILITIES
+        return service.variable(name).line, f"It sets {name}"
+    for device in service.devices:
+        if intent.NVIDIA_DEVICE.match(device.text):
+            return device.line, "It lists a GPU under `devices`"
+    return None
+
+
+def _sign_of_access(service: StackService) -> tuple[Line, str] | None:
+    if intent.shows_gpus(service):
+        return service.variable(VISIBLE).line, f"It sets {VISIBLE}"
+    if intent.has_gpu_image(service):
+        return service.image.line, "By its name, its image is one for GPUs"
+    for mount in appended(service.layers, "volumes"):
+        if intent.NVIDIA_DEVICE.match(mount.text or mount.at("source").text):
+            return mount.line, "It mounts a GPU's device"
+    return None
+
+
+def _lost_reservations(service: StackService, kinds: Kinds) -> Iterator[tuple[str, Value, Value]]:
+    """Each key that replaced a value with a reservation in it, what it has, and what was lost."""
+    for value in service.layers:
+        for key in GENERIC_RESOURCES:
+            value = value.at(key)
+            for earlier in value.displaced:
+                spec = earlier.find("discrete_resource_spec")
+                if spec.exists and kinds.may_be_gpu(spec.at("kind").text):
+                    yield key, value, spec
+
+
+def _lost(
+    service: StackService, key: str, winner: Value, lost: Value, kinds: Kinds
+) -> StackFinding:
+    kind = lost.at("kind").text
+    return StackFinding(
+        "no-reservation",
+        "warning",
+        service.name,
+        winner.line,
+        f"This `{key}` replaces the whole of the one that has the reservation on line "
+        f"{lost.line.number}: YAML merges only one level. {_EFFECT}",
+        f"Repeat the reservation in this `{key}`:",
+        advice.reserve(
+            kinds.advised("" if "$" in kind else kind), max(1, whole_number(lost.at("value")) or 1)
+        ),
+    )

@@ -1,0 +1,131 @@
+"""Variables and devices that choose a card behind Swarm's back, or hide the one it gave."""
+
+import re
+from collections.abc import Iterator
+
+from agent.allocation import assignment
+from agent.allocation.request import LEASE, RefusedError, parse_request
+from agent.model.phrases import counted
+from agent.stack.records import GpuCode, StackFinding, StackService, Value
+from agent.stack.rules import advice
+from agent.stack.rules.asks import RUNTIME
+from agent.stack.rules.environment import CHOOSES_A_CARD, CUDA_VISIBLE, VISIBLE
+from agent.stack.rules.intent import (
+    NVIDIA_DEVICE,
+    cards_named,
+    cards_wanted,
+    cuda_text,
+    holds_gpu,
+    is_monitor,
+    shows_gpus,
+)
+from agent.stack.rules.kinds import Kinds
+
+_SLOT = re.compile(r"\{\{[^{}]{0,80}\.Task\.Slot")
+_TEMPLATE = re.compile(r"\{\{[^{}]*\}\}")
+_OTHER_GPU = re.compile(r"/dev/(dri|kfd)\b")
+
+
+def faulty_variables(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    yield from _slots(service, kinds)
+    yield from _pinned(service, kinds)
+    yield from _hidden(service, kinds)
+    yield from _devices(service, kinds)
+    yield from _refused_lease(service, kinds)
+
+
+def _removal(
+    code: GpuCode, service: StackService, value: Value, message: str, fix: str, kinds: Kinds
+) -> StackFinding:
+    """The cure is to remove something, and to reserve if the service does not."""
+    if holds_gpu(service, kinds):
+        return StackFinding(code, "warning", service.name, value.line, message, f"{fix}.")
+    lines = advice.reserve(kinds.usual, cards_wanted(service))
+    fix += ", and reserve instead:"
+    return StackFinding(code, "warning", service.name, value.line, message, fix, lines)
+
+
+def _slots(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    for name, value in service.variables.items():
+        if CHOOSES_A_CARD.fullmatch(name) and _SLOT.search(value.text):
+            message = (
+                f"{name} picks the card by the task's slot. Slots start at 1 and count across "
+                "nodes, so card 0 stays idle, and tasks ask for cards that they do not have."
+            )
+            fix = f"Remove {name}, as a task finds its own GPUs from index 0"
+            yield _removal("slot-as-index", service, value, message, fix, kinds)
+
+
+def _pinned(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    value = service.variable(VISIBLE)
+    is_told = any(ask.form == "named" for ask in service.asks)
+    if not cards_named(value) or is_told or (is_monitor(service) and not service.asks):
+        return
+    if holds_gpu(service, kinds):
+        effect = "The task gets the cards that it is assigned instead, or else ones not its own."
+    else:
+        effect = "That bypasses Swarm, which gives the same cards to other tasks."
+    message = f"{VISIBLE} names particular cards. {effect}"
+    yield _removal("pinned-visible-devices", service, value, message, f"Remove {VISIBLE}", kinds)
+
+
+def _hidden(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    value, own = service.variable(CUDA_VISIBLE), _own_count(service, kinds)
+    is_given_gpus = own or shows_gpus(service) or any(kinds.is_gpu(a.kind) for a in service.asks)
+    if not value.exists or not is_given_gpus or (is_monitor(service) and not service.reservations):
+        return
+    cards = cards_named(value)
+    past = [card for card in cards if card.isdigit() and own and int(card) >= own]
+    if not cuda_text(service):
+        effect = "is empty, so CUDA sees no GPU"
+    elif cuda_text(service) == "-1" and holds_gpu(service, kinds):
+        effect = "is -1, so CUDA sees no GPU"
+    elif past:
+        effect = (
+            f"names index {past[0]}, but the task has {counted(own or 0, 'GPU')}, numbered from 0. "
+            f"CUDA sees {'none' if past[0] == cards[0] else 'only those named before it'}"
+        )
+    elif any(map(assignment.names_device, cards)) and holds_gpu(service, kinds):
+        effect = "names a card by its UUID, so CUDA sees none whenever the task gets another"
+    else:
+        return
+    message = f"{CUDA_VISIBLE} {effect}."
+    fix = f"Remove {CUDA_VISIBLE}: a task sees only its own GPUs anyway."
+    yield StackFinding("cuda-hides-gpu", "critical", service.name, value.line, message, fix)
+
+
+def _own_count(service: StackService, kinds: Kinds) -> int | None:
+    """How many GPUs a task sees. None if the file does not tell."""
+    asks = [ask for ask in service.asks if kinds.may_be_gpu(ask.kind) and ask.keys != RUNTIME]
+    if asks:
+        by_kind = {ask.kind: ask.count or 0 for ask in sorted(asks, key=lambda ask: ask.count or 0)}
+        is_known = all((ask.count or 0) > 0 for ask in asks)
+        is_gpu = any(not kind or kinds.is_gpu(kind) for kind in by_kind)
+        return sum(by_kind.values()) if is_known and is_gpu else None
+    if re.fullmatch(r"[0-9]{1,3}", lease := service.variable(LEASE).text.strip()):
+        return int(lease)
+    return len(cards_named(service.variable(VISIBLE))) or None
+
+
+def _devices(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    message = "Swarm drops `devices` with a warning, so the GPU listed there is not passed on."
+    if nvidia := [each for each in service.devices if NVIDIA_DEVICE.match(each.text)]:
+        yield _removal("devices-ignored", service, nvidia[0], message, "Remove `devices`", kinds)
+    elif other := [each for each in service.devices if _OTHER_GPU.match(each.text)]:
+        fix = "Remove `devices`. Only a node's default runtime can give a task such a device."
+        yield StackFinding("devices-ignored", "warning", service.name, other[0].line, message, fix)
+
+
+def _refused_lease(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    lease = {name: value for name, value in service.variables.items() if name.startswith(LEASE)}
+    # Swarm fills templates in on the node. A 1 passes wherever what they give might.
+    environment = {name: _TEMPLATE.sub("1", value.text) for name, value in lease.items()}
+    if any(kinds.is_gpu(ask.kind) for ask in service.reservations):
+        environment[assignment.variable_for(kinds.usual)] = "GPU-0"
+    try:
+        parse_request(environment)
+    except RefusedError as error:
+        line = lease.get(LEASE, next(iter(lease.values()))).line
+        message = f"The gate refuses every task: {error}."
+        fix = f"Either reserve GPUs, or set {LEASE} to a number of them or to monitor."
+        yield StackFinding("lease-refused", "critical", service.name, line, message, fix)

@@ -1,0 +1,1 @@
+"""Describes the node: the `status` document, its screens, its socket, and the metrics."""

@@ -1,0 +1,150 @@
+"""Prometheus metrics. No label holds a PID or a container id, so the series stay bounded."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from agent.model.activity import Account, Activity
+from agent.model.assessment import Assessment, Code, Finding, Workload
+from agent.model.snapshot import Source
+from agent.model.standing import Standing, State
+from agent.util.encoding import printable
+
+_PREFIX = "swarm_gpu_agent_"
+_ACTIONS = ("replaced", "failed", "withheld", "dry-run")
+# No Swarm service or resource kind can have brackets in its name.
+_NO_SERVICE, _HOST, _LEASE = "(container)", "(host)", "(lease)"
+
+Samples = Mapping[tuple[str, ...], float]
+
+
+@dataclass(eq=False)
+class Metrics:
+    """The loop sets these fields; a scrape only reads them, and never touches the node."""
+
+    assessment: Assessment | None = None
+    open_findings: tuple[Finding, ...] = ()
+    setup_faults: tuple[str, ...] = ()
+    last_good_sweep: float = 0.0
+    actions: Counter[str] = field(default_factory=Counter)
+    failed_starts: Counter[str] = field(default_factory=Counter)
+    deliveries: Counter[tuple[str, str]] = field(default_factory=Counter)
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    activity: Activity = field(default_factory=Activity)
+
+    def collect(self) -> Iterator[Metric]:
+        yield _gauge(
+            "last_good_sweep_timestamp_seconds",
+            "When a sweep last ended with no evidence missing; 0 if none has.",
+            {(): self.last_good_sweep},
+        )
+        yield _findings(self.open_findings)
+        faults: Samples = {(code,): 1 for code in self.setup_faults}
+        yield _gauge("setup_faults", "Faults that doctor finds in the set-up.", faults, "code")
+        actions: Samples = {(action,): self.actions[action] for action in _ACTIONS}
+        yield _counter("actions", "Decisions of the restart policy.", actions, "action")
+        failed: Samples = {(by,): self.failed_starts[by] for by in ("gate", "runtime")}
+        yield _counter("failed_starts", "Starts of GPU containers that failed.", failed, "by")
+        for outcome, name, text in (
+            ("sent", "deliveries", "Messages that a receiver accepted."),
+            ("failed", "delivery_failures", "Attempts to deliver a message that failed."),
+            ("dropped", "delivery_drops", "Messages given up on, or pushed out of a full queue."),
+        ):
+            counts: Samples = {
+                key[:1]: n for key, n in dict(self.deliveries).items() if key[1] == outcome
+            }
+            yield _counter(name, text, counts, "receiver")
+        if (assessment := self.assessment) is not None:
+            yield from _node(assessment)
+            yield from _answers(assessment)
+        yield _states(self.standings)
+        yield from _activity(self.activity)
+
+
+def _findings(findings: Iterable[Finding]) -> Metric:
+    severities = ("info", "warning", "critical")
+    counts = Counter({(code, severity): 0 for code in get_args(Code) for severity in severities})
+    counts.update((finding.code, finding.severity) for finding in findings)
+    return _gauge("findings", "Open findings.", dict(counts.items()), "code", "severity")
+
+
+def _node(assessment: Assessment) -> Iterator[Metric]:
+    snapshot = assessment.snapshot
+    down = {f.subject for f in assessment.findings if f.code == "evidence-missing"}
+    if not snapshot.xids_watched:
+        down.add("kernel-log")
+    if not snapshot.gpus_complete:
+        down.add("nvml")
+    asked = [source for source in get_args(Source) if source != "nvml" or snapshot.pause is None]
+    sources: Samples = {(source,): source not in down for source in asked}
+    yield _gauge("source_up", "Whether a source of evidence answers.", sources, "source")
+    yield _gauge("paused", "Whether the agent is paused.", {(): snapshot.pause is not None})
+    gpus: Samples = {(gpu.uuid, gpu.number, gpu.name): 1 for gpu in snapshot.gpus}
+    yield _gauge("gpu_info", "One series for each GPU.", gpus, "gpu", "index", "model")
+    sizes = _known({gpu.uuid: gpu.memory_bytes for gpu in snapshot.gpus})
+    yield _gauge("gpu_memory_bytes", "All the memory of the GPU.", sizes, "gpu")
+
+
+def _answers(assessment: Assessment) -> Iterator[Metric]:
+    workloads, snapshot = assessment.workloads, assessment.snapshot
+    assigned = Counter((gpu, _service(w)) for w in workloads for gpu in w.assigned or ())
+    reachable = Counter((gpu, _service(w)) for w in workloads for gpu in w.reachable or ())
+    used = Counter((gpu, _service(w)) for w in workloads for gpu in w.seen_on)
+    if snapshot.containers is not None:
+        used.update((use.gpu, _HOST) for use in snapshot.uses if not use.container)
+    for name, text, counts in (
+        ("gpu_assigned", "Containers that were assigned the GPU.", assigned),
+        ("gpu_reachable", "Containers that can open the GPU.", reachable),
+        ("gpu_used", "Containers, or host processes, that compute on the GPU.", used),
+    ):
+        yield _gauge(name, text, dict(counts.items()), "gpu", "service")
+
+
+def _states(standings: Mapping[str, Standing]) -> Metric:
+    """Each state has a series, so that a count of free GPUs is 0, and not absent, when none is."""
+    states = [state for state in get_args(State) if state != "unknown"]
+    samples: Samples = {
+        (gpu, _LEASE if standing.for_lease else standing.kind or "", state): state == standing.state
+        for gpu, standing in standings.items()
+        for state in states
+        if standing.state != "unknown"
+    }
+    return _gauge("gpu_state", "1 for the state that a GPU is in.", samples, "gpu", "kind", "state")
+
+
+def _activity(activity: Activity) -> Iterator[Metric]:
+    loads, totals = activity.load.items(), activity.totals.items()
+    used = _known({gpu: load.memory_used_bytes for gpu, load in loads})
+    yield _gauge("gpu_memory_used_bytes", "GPU memory in use.", used, "gpu")
+    percents = _known({gpu: load.utilization for gpu, load in loads})
+    ratios: Samples = {gpu: percent / 100 for gpu, percent in percents.items()}
+    yield _gauge("gpu_utilization_ratio", "The share of time that the GPU works.", ratios, "gpu")
+    held: Samples = {account: seconds.held for account, seconds in totals}
+    yield _counter("gpu_held_seconds", "Time for which GPUs were held.", held, *Account._fields)
+    busy: Samples = {account: seconds.busy for account, seconds in totals}
+    yield _counter("gpu_busy_seconds", "Held time that was work.", busy, *Account._fields)
+
+
+def _known(by_gpu: Mapping[str, int | None]) -> Samples:
+    return {(gpu,): figure for gpu, figure in by_gpu.items() if figure is not None}
+
+
+def _service(workload: Workload) -> str:
+    return workload.container.service or _NO_SERVICE
+
+
+def _gauge(name: str, text: str, samples: Samples, *labels: str) -> Metric:
+    return _filled(GaugeMetricFamily(_PREFIX + name, text, labels=labels), samples)
+
+
+def _counter(name: str, text: str, samples: Samples, *labels: str) -> Metric:
+    return _filled(CounterMetricFamily(_PREFIX + name, text, labels=labels), samples)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -> Metric:
+    for values, number in samples.items():
+        family.add_metric([printable(value) for value in values], float(number))
+    return family

@@ -1,0 +1,97 @@
+"""Where clients of the status socket wait for the loop. No number of them can keep it busy."""
+
+import contextlib
+import math
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from pathlib import Path
+from typing import Any
+
+from agent.status import status_socket
+from agent.status.status_socket import LOOK_TIMEOUT, encode
+from agent.util.durations import format_duration
+
+# What the loop is to settle: with `{"status": DOCUMENT}`, or `{"declined": WHY}`.
+Order = futures.Future[dict[str, Any]]
+
+MAX_CLIENTS = 16
+_MIN_REST = 0.2
+_SEND_TIMEOUT = 2.0
+_TOO_SLOW = encode({"declined": f"did not finish a look within {format_duration(LOOK_TIMEOUT)}"})
+
+
+class Desk:
+    """Clients who come while a look is under way share the next one."""
+
+    def __init__(self, submit: Callable[[Order], None]) -> None:
+        self._submit = submit
+        self._greeting = encode(status_socket.release())
+        self._seats = threading.BoundedSemaphore(MAX_CLIENTS)
+        self._turn = threading.Lock()  # its holder orders the next look, and guards these three
+        self._reply = b""
+        self._ordered_at = -math.inf
+        self._rest_until = -math.inf
+
+    @contextlib.contextmanager
+    def open_at(self, path: Path) -> Iterator[None]:
+        closing = threading.Event()
+        with status_socket.listening(path) as listener:
+            door = threading.Thread(
+                target=self._admit, args=(listener, closing), name="status", daemon=True
+            )
+            door.start()
+            try:
+                yield
+            finally:
+                closing.set()
+                listener.shutdown(socket.SHUT_RDWR)  # ends the wait in accept
+                door.join()
+
+    def _admit(self, listener: socket.socket, closing: threading.Event) -> None:
+        while not closing.is_set():
+            try:
+                client, _ = listener.accept()
+            except OSError:  # closed, or out of descriptors for now
+                closing.wait(_MIN_REST)
+                continue
+            if self._seats.acquire(blocking=False):
+                threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+            else:
+                client.close()
+                closing.wait(0.01)  # a flood must not take the interpreter from the loop
+
+    def _serve(self, client: socket.socket) -> None:
+        try:
+            with client, contextlib.suppress(OSError):
+                client.settimeout(_SEND_TIMEOUT)
+                client.sendall(self._greeting)
+                client.sendall(self._fresh_reply())
+        finally:
+            self._seats.release()
+
+    def _fresh_reply(self) -> bytes:
+        came_at = time.monotonic()
+        if not self._turn.acquire(timeout=LOOK_TIMEOUT):
+            return _TOO_SLOW
+        try:
+            if self._ordered_at < came_at:
+                self._order()
+            return self._reply
+        finally:
+            self._turn.release()
+
+    def _order(self) -> None:
+        """After a look, the loop is left alone for at least as long as that took."""
+        time.sleep(max(0.0, self._rest_until - time.monotonic()))
+        self._ordered_at = time.monotonic()
+        order: Order = futures.Future()
+        self._submit(order)
+        try:
+            self._reply = encode(order.result(LOOK_TIMEOUT))
+        except futures.TimeoutError:
+            self._reply = _TOO_SLOW
+        now = time.monotonic()
+        self._rest_until = now + max(_MIN_REST, now - self._ordered_at)

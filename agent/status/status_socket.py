@@ -1,0 +1,122 @@
+"""The local socket on which `status` asks the daemon for a look.
+
+To connect is to ask, so the daemon reads nothing from a client. It answers with two lines of JSON:
+its release at once, and then `{"status": DOCUMENT}`, or `{"declined": WHY}`.
+"""
+
+import contextlib
+import grp
+import hashlib
+import json
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from agent.allocation.formats import STATUS_LINK
+from agent.host.config_source import DEFAULT_PATH
+from agent.host.installation import PACKAGE
+from agent.util.durations import format_duration
+from agent.util.errors import AgentError
+
+# Not under paths.run: a client may be unable to read the config, or to enter that folder.
+_FOLDER = Path("/run")
+_GROUP = "docker"
+_GREETING_TIMEOUT = 1.0
+LOOK_TIMEOUT = 5.0
+_MAX_BYTES = 32 * 2**20
+
+
+class DeclinedError(Exception):
+    """A daemon is there, and gives no document. The message completes "The daemon ..."."""
+
+
+def path_for(config_file: Path | None) -> Path:
+    """Each config file has its own, so that only a daemon with that config is asked."""
+    if config_file is None or config_file == DEFAULT_PATH:
+        return _FOLDER / "swarm-gpu-agent.sock"
+    digest = hashlib.sha256(os.fsencode(config_file)).hexdigest()[:12]
+    return _FOLDER / f"swarm-gpu-agent-{digest}.sock"
+
+
+def release() -> str:
+    """Tells this code from any other, even of the same version, or installed in its place."""
+    return f"{PACKAGE} {max(file.stat().st_mtime_ns for file in PACKAGE.rglob('*.py'))}"
+
+
+def encode(message: object) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+@contextlib.contextmanager
+def listening(path: Path) -> Iterator[socket.socket]:
+    """For root and the docker group, whose members can already see every container."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            path.unlink(missing_ok=True)  # left by a crash
+            listener.bind(str(path))
+            path.chmod(0o660)
+            with contextlib.suppress(KeyError):  # there is no such group
+                os.chown(path, -1, grp.getgrnam(_GROUP).gr_gid)
+            listener.listen()  # only now, so that nobody gets in under the umask's mode
+        except OSError as error:
+            raise AgentError(
+                f"Cannot listen on {path}: {error.strerror}.",
+                "Until the agent is restarted, `status` looks for itself.",
+            ) from None
+        try:
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def link_for_gate(path: Path, run_folder: Path) -> None:
+    """Shows the gate, which reads no config, where the socket is."""
+    link = run_folder / STATUS_LINK
+    try:
+        link.unlink(missing_ok=True)
+        link.symlink_to(path)
+    except OSError as error:
+        raise AgentError(
+            f"Cannot make {link}: {error.strerror}.",
+            "Until the agent is restarted, the gate goes by an inventory that may be a minute old.",
+        ) from None
+
+
+class Question:
+    """Asks at once, so that the caller can do other work while the daemon looks."""
+
+    def __init__(self, path: Path) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.settimeout(_GREETING_TIMEOUT)
+        self._failure: OSError | None = None
+        try:
+            self._socket.connect(str(path))
+        except OSError as error:
+            self._failure = error
+
+    def answer(self) -> dict[str, Any] | None:
+        """The `status` document, or None if no daemon runs. Raises DeclinedError."""
+        with self._socket, self._socket.makefile("rb") as lines:
+            if isinstance(self._failure, FileNotFoundError | ConnectionRefusedError):
+                return None
+            if isinstance(self._failure, PermissionError):
+                raise DeclinedError(f"answers only root and the {_GROUP} group")
+            if self._failure is not None:
+                raise DeclinedError("takes no more questions")
+            if self._read(lines, _GREETING_TIMEOUT) != release():
+                raise DeclinedError("is of another release")
+            reply = self._read(lines, LOOK_TIMEOUT + _GREETING_TIMEOUT)
+        if "declined" in reply:
+            raise DeclinedError(reply["declined"])
+        return dict(reply["status"])
+
+    def _read(self, lines: BinaryIO, timeout: float) -> Any:
+        self._socket.settimeout(timeout)
+        try:
+            return json.loads(lines.readline(_MAX_BYTES))
+        except TimeoutError:
+            raise DeclinedError(f"did not answer within {format_duration(timeout)}") from None
+        except (OSError, ValueError):
+            raise DeclinedError("hung up") from None

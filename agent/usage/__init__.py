@@ -1,0 +1,1 @@
+"""Accounts for GPU time: the meter, its database, `usage` and `history`."""

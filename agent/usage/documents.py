@@ -1,0 +1,80 @@
+"""`history` and `usage` as JSON. Keys may be added here, never renamed or removed."""
+
+from typing import Any
+
+from agent.model.activity import Hold, Seconds
+from agent.model.documents import SCHEMA, timestamp
+from agent.usage.records import Entry, History, Usage
+
+
+def history_document(history: History) -> dict[str, Any]:
+    numbers = {gpu.uuid: gpu.number for gpu in history.gpus}
+    return {
+        "schema": SCHEMA,
+        "since": timestamp(history.since),
+        "at": "" if history.at is None else timestamp(history.at),
+        "holds": [hold_document(hold) | {"index": numbers.get(hold.gpu)} for hold in history.holds],
+        "events": [_event(entry, numbers) for entry in history.entries],
+        "truncated": history.is_cut,
+    }
+
+
+def usage_document(usage: Usage) -> dict[str, Any]:
+    rows = [{"name": name, **_hours(seconds)} for name, seconds in usage.rows.items()]
+    rows.sort(key=lambda row: (-usage.rows[row["name"]].held, row["name"]))
+    if usage.by == "gpu":
+        numbers = {gpu.uuid: gpu.number for gpu in usage.gpus}
+        rows = [row | {"index": numbers.get(row["name"])} for row in rows]
+    since = "" if usage.since is None else timestamp(usage.since)
+    return {"schema": SCHEMA, "since": since, "by": usage.by, "rows": rows}
+
+
+def holder_document(hold: Hold) -> dict[str, Any]:
+    return {
+        "gpu": hold.gpu,
+        "container": hold.container,
+        "name": hold.name,
+        "service": hold.account.service,
+        "stack": hold.account.stack,
+        "owner": hold.account.owner,
+        "start": timestamp(hold.start),
+    }
+
+
+def hold_document(hold: Hold) -> dict[str, Any]:
+    return {
+        **holder_document(hold),
+        "end": timestamp(hold.last_seen) if hold.ended else None,
+        "last_seen": timestamp(hold.last_seen),
+        **_hours(hold.seconds),
+        "peak_memory_bytes": hold.peak_memory_bytes,
+    }
+
+
+def _hours(seconds: Seconds) -> dict[str, Any]:
+    # Work is booked some seconds after it is done, so a cut can leave a little too much of it.
+    known = min(seconds.known, seconds.held)
+    return {
+        "held_hours": _in_hours(seconds.held),
+        "busy_hours": _in_hours(min(seconds.busy, known)) if known > 0 else None,
+        "unknown_hours": _in_hours(seconds.held - known),
+    }
+
+
+def _in_hours(seconds: float) -> float:
+    return round(seconds / 3600, 6)
+
+
+def _event(entry: Entry, numbers: dict[str, str]) -> dict[str, Any]:
+    return {
+        "time": timestamp(entry.at),
+        "event": entry.event,
+        "code": entry.code,
+        "severity": entry.severity,
+        "container": entry.container,
+        "service": entry.service,
+        "task": entry.task,
+        "gpus": list(entry.gpus),
+        "indexes": [numbers.get(gpu) for gpu in entry.gpus],
+        "message": entry.message,
+    }

@@ -1,0 +1,119 @@
+"""Questions to the books."""
+
+import json
+import math
+import sqlite3
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from agent.model.activity import Account, Hold, Seconds
+from agent.usage.database import reading
+from agent.usage.records import Entry, Grouping, History, KnownGpu, Usage
+
+MAX_ROWS = 2500  # of holds, and of entries, in one history
+AROUND = 300.0  # an entry this near to a moment belongs to it
+
+_HOLDS = """
+SELECT holds.id, gpu, container, started_at, name, stack, service, owner, start, last_seen,
+    last_seen_uptime, until, held, known, busy, idle, has_processes, peak_memory
+FROM holds CROSS JOIN charges ON charges.id = charge
+WHERE until >= :since AND start <= :to AND (:gpus IS NULL OR charge IN (
+    SELECT id FROM charges WHERE gpu IN (SELECT value FROM json_each(:gpus))))
+ORDER BY until DESC LIMIT :limit
+"""
+_ENTRIES = """
+SELECT id, at, event, message, gpus, code, severity, container, service, task, begins, ends
+FROM entries
+WHERE until >= :since AND at <= :to AND (:gpus IS NULL OR EXISTS (
+    SELECT 1 FROM json_each(gpus) WHERE value IN (SELECT value FROM json_each(:gpus))))
+ORDER BY until DESC LIMIT :limit
+"""
+# The stretches that began since then, and the share of those that were under way.
+_USAGE = """
+SELECT {by}, sum(held), sum(known), sum(busy) FROM (
+    SELECT charge, sum(held) AS held, sum(known) AS known, sum(busy) AS busy
+    FROM stretches WHERE start >= :since GROUP BY charge
+    UNION ALL
+    SELECT charge, held * share, known * share, busy * share FROM (
+        SELECT *, (until - :since) / (until - start) AS share
+        FROM stretches WHERE start < :since AND until > :since)
+) JOIN charges ON charges.id = charge GROUP BY 1
+"""
+
+
+def known_gpus(path: Path) -> tuple[KnownGpu, ...]:
+    with reading(path) as database:
+        return _gpus(database)
+
+
+def open_holds(path: Path, patience: float = 1.0) -> tuple[Hold, ...]:
+    """As a daemon last saw them."""
+    with reading(path, patience) as database:
+        asked = {"since": math.inf, "to": math.inf, "gpus": None, "limit": -1}
+        return tuple(map(_hold, database.execute(_HOLDS, asked)))
+
+
+def history(
+    path: Path,
+    since: float,
+    *,
+    only_then: bool = False,
+    gpus: Collection[str] | None = None,
+    limit: int = MAX_ROWS,
+) -> History:
+    """What went on from that moment, or only at it. `gpus` are UUIDs."""
+    to, margin = (since, AROUND) if only_then else (math.inf, 0.0)
+    asked = {"gpus": None if gpus is None else json.dumps(list(gpus)), "limit": limit + 1}
+    with reading(path) as database:
+        holds = database.execute(_HOLDS, asked | {"since": since, "to": to}).fetchall()
+        around = {"since": since - margin, "to": to + margin}
+        entries = database.execute(_ENTRIES, asked | around).fetchall()
+        known = _gpus(database)
+    return History(
+        since,
+        at=since if only_then else None,
+        holds=tuple(sorted(map(_hold, holds[:limit]), key=lambda hold: (hold.start, hold.id))),
+        entries=tuple(map(_entry, sorted(entries[:limit]))),
+        gpus=known,
+        is_cut=max(len(holds), len(entries)) > limit,
+    )
+
+
+def usage(path: Path, since: float | None, by: Grouping) -> Usage:
+    column = {"service": "service", "stack": "stack", "owner": "owner", "gpu": "gpu"}[by]
+    with reading(path) as database:
+        asked = {"since": -math.inf if since is None else since}
+        rows = database.execute(_USAGE.format(by=column), asked)
+        return Usage(since, by, {name: Seconds(*sums) for name, *sums in rows}, _gpus(database))
+
+
+def _gpus(database: sqlite3.Connection) -> tuple[KnownGpu, ...]:
+    rows = database.execute("SELECT uuid, number, board FROM gpus ORDER BY number + 0, number")
+    return tuple(KnownGpu(*row) for row in rows)
+
+
+def _hold(row: tuple[Any, ...]) -> Hold:
+    key, gpu, container, started_at, name, stack, service, owner = row[:8]
+    start, last_seen, uptime, until, held, known, busy, idle, has_processes, peak = row[8:]
+    return Hold(
+        id=key,
+        gpu=gpu,
+        container=container,
+        started_at=started_at,
+        name=name,
+        account=Account(stack, service, owner),
+        start=start,
+        last_seen=last_seen,
+        last_seen_uptime=uptime,
+        seconds=Seconds(held, known, busy),
+        ended=until != math.inf,
+        idle_seconds=idle,
+        has_processes=None if has_processes is None else bool(has_processes),
+        peak_memory_bytes=peak,
+    )
+
+
+def _entry(row: tuple[Any, ...]) -> Entry:
+    _, at, event, message, gpus, *words = row
+    return Entry(at, event, message, tuple(json.loads(gpus)), *words)

@@ -1,0 +1,55 @@
+"""What waits to be written to the books. It is bounded, as a disk may stay full for weeks."""
+
+from typing import TypeVar
+
+from agent.model.activity import Hold, Stretch
+from agent.usage.records import Batch, Entry, KnownGpu
+
+LIMIT = 2000  # of each kind of record
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Backlog:
+    """A newer state of a record takes the place of the older. Past the limit, the oldest go."""
+
+    def __init__(self) -> None:
+        self.dropped = 0
+        self._entries: dict[Entry, Entry] = {}
+        self._gpus: dict[str, KnownGpu] = {}
+        self._holds: dict[int, Hold] = {}
+        self._stretches: dict[int, Stretch] = {}
+        self._has_all_open = False
+
+    def __len__(self) -> int:
+        return len(self._entries) + len(self._gpus) + len(self._holds) + len(self._stretches)
+
+    def add(self, batch: Batch) -> None:
+        self._put(self._entries, {entry: entry for entry in batch.entries})
+        self._put(self._gpus, {gpu.uuid: gpu for gpu in batch.gpus})
+        self._put(self._holds, {hold.id: hold for hold in batch.holds})
+        self._put(self._stretches, {stretch.id: stretch for stretch in batch.stretches})
+        self._has_all_open |= batch.has_all_open
+
+    def followed_by(self, later: "Backlog") -> "Backlog":
+        self.add(later.as_batch())
+        self.dropped += later.dropped
+        return self
+
+    def as_batch(self) -> Batch:
+        return Batch(
+            entries=tuple(self._entries.values()),
+            gpus=tuple(self._gpus.values()),
+            holds=tuple(self._holds.values()),
+            stretches=tuple(self._stretches.values()),
+            has_all_open=self._has_all_open,
+        )
+
+    def _put(self, waiting: dict[K, V], fresh: dict[K, V]) -> None:
+        for key in fresh:
+            waiting.pop(key, None)  # so that it counts as the newest
+        waiting |= fresh
+        while len(waiting) > max(LIMIT, len(fresh)):
+            del waiting[next(iter(waiting))]
+            self.dropped += 1

@@ -1,0 +1,92 @@
+"""Who holds which GPU, on whose account, and with how much memory."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from agent.config.schema import Usage
+from agent.model.activity import Account, Activity, Hold, Holder
+from agent.model.assessment import Assessment, Workload
+from agent.model.load import GpuLoad, Load
+from agent.model.snapshot import Container
+from agent.util.durations import parse_timestamp
+
+STACK_LABELS = ("com.docker.stack.namespace", "com.docker.compose.project")
+_LONGEST_NAME = 200  # a label may be of any size
+_FRESH = 90.0  # a running daemon brings its open holds up to date more often than this
+
+Pids = Mapping[str, Sequence[int]]  # of one container, by GPU
+
+
+def account_of(container: Container, usage: Usage) -> Account:
+    labels = container.labels
+    stack = next((labels[key] for key in STACK_LABELS if labels.get(key)), "")
+    names = (stack, container.service, labels.get(usage.owner_label, ""))
+    return Account(*(name.strip()[:_LONGEST_NAME] for name in names))
+
+
+def held_by(workload: Workload) -> tuple[str, ...] | None:
+    """None if that is not known. A monitor only looks on, and a dead container holds nothing."""
+    if workload.is_monitor or workload.container.state == "stopping":
+        return ()
+    return workload.assigned
+
+
+def pids_by_container(assessment: Assessment) -> dict[str, dict[str, list[int]]]:
+    pids: dict[str, dict[str, list[int]]] = {}
+    for use in assessment.snapshot.uses:
+        pids.setdefault(use.container, {}).setdefault(use.gpu, []).append(use.pid)
+    return pids
+
+
+def memory_on(gpu: GpuLoad | None, pids: Iterable[int]) -> int | None:
+    total = 0
+    for pid in pids:
+        process = gpu.processes.get(pid) if gpu else None
+        if process is None or process.memory_bytes is None:
+            return None
+        total += process.memory_bytes
+    return total
+
+
+def memory_of(workload: Workload, pids: Pids, load: Load) -> int | None:
+    if not workload.use_known:
+        return None
+    parts = [memory_on(load.get(gpu), on_it) for gpu, on_it in pids.items()]
+    return None if None in parts else sum(filter(None, parts))
+
+
+def least_idle(of_each_gpu: Collection[float | None]) -> float | None:
+    """Work on one GPU settles it. Otherwise all must be known."""
+    known = [seconds for seconds in of_each_gpu if seconds is not None]
+    if known and (len(known) == len(of_each_gpu) or min(known) == 0):
+        return min(known)
+    return None
+
+
+def glance(
+    assessment: Assessment,
+    load: Load,
+    usage: Usage,
+    open_holds: Iterable[Hold] = (),
+    uptime: float = 0.0,
+) -> Activity:
+    """The activity that one look shows. Only a running daemon's `open_holds` tell of idleness."""
+    idle = {
+        (hold.container, hold.started_at, hold.gpu): hold.idle_seconds
+        for hold in open_holds
+        if 0 <= uptime - hold.last_seen_uptime <= _FRESH
+    }
+    if assessment.snapshot.pause is not None:  # then the daemon is not looking
+        idle = {}
+    pids, holders = pids_by_container(assessment), {}
+    for workload in assessment.workloads:
+        container, held = workload.container, held_by(workload) or ()
+        if not held and not workload.seen_on:
+            continue
+        of_each_gpu = [idle.get((container.id, container.started_at, gpu)) for gpu in held]
+        holders[container.id] = Holder(
+            account_of(container, usage),
+            memory_of(workload, pids.get(container.id, {}), load),
+            held_since=(parse_timestamp(container.started_at) or None) if held else None,
+            idle_seconds=least_idle(of_each_gpu) if workload.use_known else None,
+        )
+    return Activity(load, holders)

@@ -1,0 +1,239 @@
+"""Turns assessments, load and elapsed time into holds and activity. It has no clock of its own.
+
+Only the holds with processes are visited at each reading. All are visited when the assessment
+changes, and otherwise at a pace that falls as they grow in number.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from agent.config.schema import Usage
+from agent.model.activity import Account, Activity, GpuSeconds, Hold, Holder, Seconds
+from agent.model.assessment import Assessment, Workload
+from agent.model.events import Event, GpuAssigned, GpuReleased
+from agent.model.load import Load
+from agent.model.snapshot import Container
+from agent.usage.records import Batch
+from agent.usage.rules import holders
+from agent.usage.rules.idle import Idleness
+from agent.usage.rules.tally import Now, Tally
+from agent.util.durations import parse_timestamp
+
+MAX_ACCOUNTS = 100
+OTHERS = Account("(other)", "(other)", "(other)")
+_SWEEP_GAP_PER_HOLD, _LONGEST_SWEEP_GAP = 0.05, 5.0
+
+
+class _Key(NamedTuple):
+    container: str
+    started_at: str
+    gpu: str
+
+
+class _Member(NamedTuple):
+    """A container that holds GPUs, or computes on one."""
+
+    workload: Workload
+    account: Account
+    pids: holders.Pids
+    tallies: list[Tally]
+
+
+class Meter:
+    def __init__(self, still_open: Iterable[Hold] = ()) -> None:
+        """`still_open` are the holds that an earlier daemon left in the books."""
+        self.activity = Activity()
+        self.idleness = Idleness()
+        self._tallies = {
+            _Key(h.container, h.started_at, h.gpu): Tally(h, in_doubt=True) for h in still_open
+        }
+        self._usage = Usage()
+        self._assessment: Assessment | None = None
+        self._inherited: set[str] | None = None  # the containers that Docker first listed
+        self._members: dict[str, _Member] = {}
+        self._with_processes: list[Tally] = []
+        self._alone: dict[str, tuple[Tally, float]] = {}  # by GPU: who has it alone, since when
+        self._watched_since: dict[str, float] = {}  # by GPU
+        self._load: Load = {}
+        self._totals: dict[Account, GpuSeconds] = {}
+        self._turned_at: float | None = None
+        self._sure_at: Now | None = None  # when the holds were last known to go on
+        self._read_at = self._next_sweep = self._stale_until = -math.inf
+        self._last_id = 0
+
+    def advance(
+        self, assessment: Assessment, load: Load | None, usage: Usage, now: Now, patience: float
+    ) -> list[Event]:
+        """One turn of the loop. `load` is None unless NVML has just answered.
+
+        A silence longer than `patience`, of the loop or of NVML, is time that was not observed.
+        """
+        # After a stall, the assessment may still list containers that ended during it.
+        if self._turned_at is not None and now.uptime - self._turned_at > patience:
+            self._stale_until = now.uptime + patience
+        self._turned_at = now.uptime
+        if now.uptime >= self._stale_until:
+            self._sure_at = now
+        events: list[Event] = []
+        if assessment is not self._assessment or usage is not self._usage:
+            self._count()
+            self._assessment, self._usage, self._next_sweep = assessment, usage, -math.inf
+            events = list(self._follow(assessment, now))
+        if now.uptime - self._read_at > patience or assessment.snapshot.pause is not None:
+            self._watched_since, self._load = {}, {}
+        if load is not None:
+            self._sure_at, self._stale_until = now, -math.inf  # each answer has exits checked too
+            self._read(assessment, load, now.uptime)
+        if now.uptime >= self._next_sweep:
+            self._sweep(now)
+        elif self.activity.load is not self._load:
+            self.activity = replace(self.activity, load=self._load)
+        return events
+
+    def checkpoint(self) -> Batch:
+        """Every open hold as of the last turn, with the time that it has added."""
+        if (now := self._sure_at) is None:
+            return Batch()
+        self._count()
+        stretches = [tally.take_stretch(self._new_id(now)) for tally in self._tallies.values()]
+        holds = tuple(tally.as_hold() for tally in self._tallies.values())
+        return Batch(holds=holds, stretches=tuple(filter(None, stretches)), has_all_open=True)
+
+    def _follow(self, assessment: Assessment, now: Now) -> Iterator[Event]:
+        """Begins and ends holds. Where it cannot tell, a hold neither ends nor grows."""
+        snapshot, pids = assessment.snapshot, holders.pids_by_container(assessment)
+        if self._inherited is None and snapshot.containers is not None:
+            self._inherited = {container.id for container in snapshot.containers}
+        left, self._tallies, self._members = self._tallies, {}, {}
+        begun = []
+        for workload in assessment.workloads:
+            container, tallies = workload.container, []
+            held = holders.held_by(workload) or ()
+            if not held and not workload.seen_on:
+                continue
+            account = holders.account_of(container, self._usage)
+            its_pids = pids.get(container.id, {})
+            for gpu in held:
+                key = _Key(container.id, container.started_at, gpu)
+                if (tally := left.pop(key, None)) is None:
+                    tally = self._begin(container, account, gpu, now)
+                    begun.append(GpuAssigned(tally.as_hold()))
+                tally.account = account
+                tally.confirm(now)
+                if gpu in snapshot.use_known:
+                    tally.set_processes(its_pids.get(gpu, ()), now.uptime)
+                self._tallies[key] = tally
+                tallies.append(tally)
+            self._members[container.id] = _Member(workload, account, its_pids, tallies)
+        for key, tally in left.items():
+            if _may_go_on(key, assessment):
+                tally.is_confirmed, self._tallies[key] = False, tally
+            else:
+                last_stretch = tally.take_stretch(self._new_id(now))
+                yield GpuReleased(replace(tally.as_hold(), ended=True), last_stretch)
+        yield from begun
+        self._index(assessment, now.uptime)
+
+    def _begin(self, container: Container, account: Account, gpu: str, now: Now) -> Tally:
+        """Its hours count from now: only the wall clock could tell how long ago it started."""
+        hold = Hold(
+            id=self._new_id(now),
+            gpu=gpu,
+            container=container.id,
+            started_at=container.started_at,
+            name=container.title,
+            account=account,
+            start=min(parse_timestamp(container.started_at) or now.wall, now.wall),
+            last_seen=now.wall,
+            last_seen_uptime=now.uptime,
+            seconds=Seconds(),
+        )
+        return Tally(hold, in_doubt=container.id in (self._inherited or ()))
+
+    def _index(self, assessment: Assessment, at: float) -> None:
+        """Works out what each reading will need."""
+        snapshot = assessment.snapshot
+        confirmed = [tally for tally in self._tallies.values() if tally.is_confirmed]
+        self._with_processes = [tally for tally in confirmed if tally.pids]
+        self._watched_since = {
+            gpu: since for gpu, since in self._watched_since.items() if gpu in snapshot.use_known
+        }
+        present: dict[str, set[str]] = {}
+        for key in self._tallies:
+            present.setdefault(key.gpu, set()).add(key.container)
+        for use in snapshot.uses:
+            present.setdefault(use.gpu, set()).add(use.container)
+        before, self._alone = self._alone, {}
+        for tally in confirmed:
+            if len(present[tally.gpu]) == 1:
+                who, since = before.get(tally.gpu, (tally, at))
+                self._alone[tally.gpu] = tally, since if who is tally else at
+
+    def _read(self, assessment: Assessment, load: Load, at: float) -> None:
+        self._load, self._read_at = load, at
+        for gpu in assessment.snapshot.use_known:
+            self._watched_since.setdefault(gpu, at)
+        watched = self._watched_since
+        # The work of a process that came and went between two readings shows only on the GPU.
+        for gpu, (tally, since) in self._alone.items():
+            if gpu in load and gpu in watched and load[gpu].worked and at - load[gpu].span >= since:
+                tally.worked(load[gpu].span, at, watched[gpu])
+        for tally in self._with_processes:
+            if tally.gpu in load and tally.gpu in watched:
+                tally.read(load[tally.gpu], at, watched[tally.gpu])
+
+    def _count(self) -> None:
+        for tally in self._tallies.values():
+            if not tally.is_confirmed or self._sure_at is None:
+                continue
+            tally.hold_until(self._sure_at)
+            if tally.gpu in self._watched_since:
+                tally.rest_if_empty(self._read_at, self._watched_since[tally.gpu])
+            fresh, account = tally.take_untotalled(), tally.account
+            if account not in self._totals and len(self._totals) >= MAX_ACCOUNTS:
+                account = OTHERS
+            total = self._totals.get(account, GpuSeconds())
+            self._totals[account] = GpuSeconds(total.held + fresh.held, total.busy + fresh.busy)
+
+    def _sweep(self, now: Now) -> None:
+        gap = min(len(self._tallies) * _SWEEP_GAP_PER_HOLD, _LONGEST_SWEEP_GAP)
+        self._next_sweep = now.uptime + gap
+        self._count()
+        by_id = {key: self._holder(member) for key, member in self._members.items()}
+        self.activity = Activity(self._load, by_id, dict(self._totals))
+        limit, idle, in_doubt = self._usage.idle_after, [], set()
+        for key, tally in self._tallies.items():
+            if limit is not None and (tally.idle or 0) >= limit:
+                idle.append((key.container, key.gpu))
+                tally.in_doubt = False
+            elif limit is not None and tally.in_doubt:
+                in_doubt.add(key.container)
+        self.idleness = Idleness(frozenset(idle), frozenset(in_doubt))
+
+    def _holder(self, member: _Member) -> Holder:
+        idle = [
+            tally.idle_as_of(self._read_at) if tally.gpu in self._watched_since else None
+            for tally in member.tallies
+        ]
+        return Holder(
+            member.account,
+            holders.memory_of(member.workload, member.pids, self._load),
+            held_since=min((tally.start for tally in member.tallies), default=None),
+            idle_seconds=holders.least_idle(idle),
+        )
+
+    def _new_id(self, now: Now) -> int:
+        """The microsecond, so that it differs from those of other daemons."""
+        self._last_id = max(self._last_id + 1, int(now.wall * 1e6))
+        return self._last_id
+
+
+def _may_go_on(key: _Key, assessment: Assessment) -> bool:
+    if assessment.snapshot.containers is None:
+        return True
+    workload = assessment.workload(key.container)
+    if workload is None or workload.container.started_at != key.started_at:
+        return False
+    return holders.held_by(workload) is None

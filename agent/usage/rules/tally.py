@@ -1,0 +1,139 @@
+"""The running count of one hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from agent.model.activity import Hold, Seconds, Stretch
+from agent.model.load import GpuLoad
+from agent.usage.rules import stretches
+from agent.usage.rules.holders import memory_on
+
+_JITTER = 0.5  # between the end of a span and the turn of the loop that hears of it
+_LONGEST_SILENCE = 45.0  # processes that get no verdict for this long are not being watched
+
+
+class Now(NamedTuple):
+    wall: float  # only ever a label, since it can step
+    uptime: float  # monotonic, and the same for every process in one boot
+
+
+@dataclass(slots=True)
+class _Sum:
+    """Adds up spans of time, and counts no moment twice."""
+
+    seconds: float
+    counted_to: float = 0.0
+
+    def add(self, span: float, end: float, not_before: float) -> float:
+        start = max(self.counted_to, not_before, end - span - _JITTER)
+        fresh = max(0.0, min(span, end - start))
+        self.seconds += fresh
+        self.counted_to = start + fresh
+        return fresh
+
+
+class Tally:
+    """Its times are uptimes. `watched_since` is from when its GPU has been read without a break."""
+
+    def __init__(self, hold: Hold, in_doubt: bool) -> None:
+        self.gpu = hold.gpu
+        self.account = hold.account
+        self.start = hold.start
+        self.pids: Sequence[int] = ()
+        self.idle = hold.idle_seconds  # observed since its last work; None if nothing was
+        self.is_confirmed = False  # Docker's latest answer has it
+        self.in_doubt = in_doubt  # an earlier daemon may have found it idle
+        self._hold = hold
+        self._seen = Now(hold.last_seen, hold.last_seen_uptime)
+        self._held = hold.seconds.held
+        self._known, self._busy = _Sum(hold.seconds.known), _Sum(hold.seconds.busy)
+        self._peak = hold.peak_memory_bytes
+        self._has_processes = hold.has_processes
+        self._confirmed_at = self._emptied_at = self._judged_at = 0.0
+        self._booked = self._totalled = hold.seconds
+        self._stretch: Stretch | None = None
+
+    @property
+    def seconds(self) -> Seconds:
+        return Seconds(self._held, self._known.seconds, self._busy.seconds)
+
+    def confirm(self, now: Now) -> None:
+        """The same run of its container is still there, so it has held the GPU all the while."""
+        if self.is_confirmed:
+            return
+        is_first = not self._confirmed_at
+        self.is_confirmed, self._confirmed_at = True, now.uptime
+        self.hold_until(now)
+        if is_first:  # the totals are those of this daemon alone
+            self._totalled = self.seconds
+
+    def hold_until(self, now: Now) -> None:
+        if now.uptime > self._seen.uptime:
+            self._held += now.uptime - self._seen.uptime
+            self._seen = now
+
+    def set_processes(self, pids: Sequence[int], at: float) -> None:
+        # A job has begun, even where its work will not show.
+        if pids and self._has_processes is False:
+            self.idle, self.in_doubt = None, False
+        if self._has_processes and not pids:
+            self._emptied_at = at
+        self.pids, self._has_processes = pids, bool(pids)
+
+    def read(self, load: GpuLoad, at: float, watched_since: float) -> None:
+        """It worked if one of its processes did, and was idle only if all were."""
+        if (memory := memory_on(load, self.pids)) is not None:
+            self._peak = max(self._peak or 0, memory)
+        verdicts = [load.processes.get(pid) for pid in self.pids]
+        if busy := [each.span for each in verdicts if each and each.worked]:
+            self.worked(max(busy), at, watched_since)
+            return
+        idle = [each.span for each in verdicts if each and each.worked is False]
+        if len(idle) == len(verdicts):
+            self._rested(min(idle), at, watched_since)
+
+    def worked(self, span: float, at: float, watched_since: float) -> None:
+        not_before = max(watched_since, self._confirmed_at)
+        self._known.add(span, at, not_before)
+        self._busy.add(span, at, not_before)
+        self.idle, self.in_doubt, self._judged_at = 0.0, False, at
+
+    def rest_if_empty(self, at: float, watched_since: float) -> None:
+        """With no process on the GPU it needs no verdict."""
+        since = max(watched_since, self._emptied_at, self._confirmed_at)
+        if self._has_processes is False and at > since:
+            self._peak = self._peak or 0
+            self._rested(at - since, at, since)
+
+    def idle_as_of(self, at: float) -> float | None:
+        return self.idle if at - self._judged_at <= _LONGEST_SILENCE else None
+
+    def take_untotalled(self) -> Seconds:
+        before, self._totalled = self._totalled, self.seconds
+        return self._totalled.minus(before)
+
+    def take_stretch(self, new_id: int) -> Stretch | None:
+        """The stretch that holds the time since the last call, if there was any."""
+        fresh, end = self.seconds.minus(self._booked), self._seen.wall
+        if fresh.held <= 0:
+            return None
+        piece = Stretch(new_id, self.gpu, self.account, end - fresh.held, end, fresh)
+        self._booked, self._stretch = self.seconds, stretches.extended(self._stretch, piece)
+        return self._stretch
+
+    def as_hold(self) -> Hold:
+        return replace(
+            self._hold,
+            account=self.account,
+            last_seen=max(self._seen.wall, self.start),
+            last_seen_uptime=self._seen.uptime,
+            seconds=self.seconds,
+            idle_seconds=self.idle,
+            has_processes=self._has_processes,
+            peak_memory_bytes=self._peak,
+        )
+
+    def _rested(self, span: float, at: float, watched_since: float) -> None:
+        if fresh := self._known.add(span, at, max(watched_since, self._confirmed_at)):
+            self.idle, self._judged_at = (self.idle or 0.0) + fresh, at

@@ -1,0 +1,97 @@
+"""Adds to the books, and prunes them."""
+
+import json
+import math
+import sqlite3
+from pathlib import Path
+
+from agent.model.activity import Account, Hold, Stretch
+from agent.usage.database import check, writing
+from agent.usage.records import STARTED, Batch, Entry
+from agent.util.encoding import printable
+
+_COMMANDS_PATIENCE = 0.5  # with a lock; the daemon records the same, and can wait
+
+
+def record(path: Path, entry: Entry) -> None:
+    """For a command, whether or not a daemon runs. Raises AgentError if it cannot."""
+    check(path, _COMMANDS_PATIENCE)
+    write(path, Batch(entries=(entry,)), _COMMANDS_PATIENCE)
+
+
+def write(path: Path, batch: Batch, patience: float = 10.0) -> None:
+    """All of it or none."""
+    with writing(path, patience) as database:
+        database.executemany("REPLACE INTO gpus VALUES (?, ?, ?)", batch.gpus)
+        for entry in batch.entries:
+            if not _is_repeat(database, entry):
+                _add_entry(database, entry)
+        if batch.has_all_open:
+            database.execute("UPDATE holds SET until = last_seen WHERE until = ?", [math.inf])
+        for hold in batch.holds:
+            _put_hold(database, hold)
+        for stretch in batch.stretches:
+            _put_stretch(database, stretch)
+
+
+def prune(path: Path, before: float) -> None:
+    """Drops what had ended by then. SQLite uses the room again."""
+    with writing(path) as database:
+        for table in ("holds", "stretches", "entries"):
+            database.execute(f"DELETE FROM {table} WHERE until < ?", [before])
+        database.execute(
+            "DELETE FROM charges"
+            " WHERE NOT EXISTS (SELECT 1 FROM stretches WHERE charge = charges.id)"
+            " AND id NOT IN (SELECT charge FROM holds)"
+        )
+
+
+def _is_repeat(database: sqlite3.Connection, entry: Entry) -> bool:
+    """The command and the daemon both tell of a cordon, and of its end."""
+    if entry.event == "cordon":
+        query = "SELECT 1 FROM entries WHERE until >= :at AND at = :at AND begins = :state"
+        return bool(database.execute(query, {"at": entry.at, "state": entry.begins}).fetchone())
+    if entry.event == "uncordon":
+        query = "SELECT 1 FROM entries WHERE until = ? AND at <= ? AND begins = ?"
+        return not database.execute(query, [math.inf, entry.at, entry.ends]).fetchone()
+    return False
+
+
+def _add_entry(database: sqlite3.Connection, entry: Entry) -> None:
+    end = "UPDATE entries SET until = max(at, ?) WHERE until = ?"
+    if entry.event == STARTED:  # only a cordon outlasts the daemon that told of it
+        database.execute(f"{end} AND event != 'cordon'", [entry.at, math.inf])
+    for state in filter(None, (entry.ends, entry.begins)):
+        database.execute(f"{end} AND begins = ?", [entry.at, math.inf, printable(state)])
+    words = (entry.code, entry.severity, entry.container, entry.service, entry.task)
+    texts = (entry.event, entry.message, json.dumps(entry.gpus), *words, entry.begins, entry.ends)
+    until = math.inf if entry.begins else entry.at
+    # A process's name need not be Unicode, which is all that SQLite takes.
+    row = [entry.at, until, *map(printable, texts)]
+    database.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _put_hold(database: sqlite3.Connection, hold: Hold) -> None:
+    until = hold.last_seen if hold.ended else math.inf
+    row = [
+        *(hold.id, _charge(database, hold.gpu, hold.account)),
+        *(hold.container, hold.started_at, hold.name),
+        *(hold.start, hold.last_seen, hold.last_seen_uptime, until),
+        *(*hold.seconds, hold.idle_seconds, hold.has_processes, hold.peak_memory_bytes),
+    ]
+    database.execute("REPLACE INTO holds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _put_stretch(database: sqlite3.Connection, stretch: Stretch) -> None:
+    charge = _charge(database, stretch.gpu, stretch.account)
+    row = [charge, stretch.id, stretch.start, stretch.end, *stretch.seconds]
+    database.execute("REPLACE INTO stretches VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _charge(database: sqlite3.Connection, gpu: str, account: Account) -> int | None:
+    """The id of this account on this GPU."""
+    key = [gpu, *account]
+    query = "SELECT id FROM charges WHERE (gpu, stack, service, owner) = (?, ?, ?, ?)"
+    if found := database.execute(query, key).fetchone():
+        return int(found[0])
+    return database.execute("INSERT INTO charges VALUES (NULL, ?, ?, ?, ?)", key).lastrowid

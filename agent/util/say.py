@@ -1,0 +1,13 @@
+"""One line for the operator, in which no name can steer the terminal."""
+
+import contextlib
+
+import click
+
+from agent.util.encoding import printable
+
+
+def say(text: str, err: bool = False) -> None:
+    # A terminal that has gone must not end the work that is being told of.
+    with contextlib.suppress(OSError):
+        click.echo(printable(text), err=err)

@@ -1,0 +1,1 @@
+"""Turns a snapshot into findings. Nothing here does I/O."""

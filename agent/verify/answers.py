@@ -1,0 +1,100 @@
+"""Each container's three answers: which GPUs it was assigned, can reach, and uses."""
+
+import functools
+from collections.abc import Sequence
+
+from agent.allocation import assignment
+from agent.allocation.formats import RUNTIME_NAME
+from agent.config.schema import Verify
+from agent.model.assessment import Workload, by_container
+from agent.model.snapshot import Container, GpuUse, Snapshot
+from agent.setup.runtime import gate_is_on
+from agent.verify.exempt import is_exempt_container, is_exempt_process
+
+
+def workloads(snapshot: Snapshot, verify: Verify) -> tuple[Workload, ...]:
+    uses = by_container(snapshot.uses)
+    return tuple(
+        _workload(container, uses.get(container.id, ()), snapshot, verify)
+        for container in snapshot.containers or ()
+    )
+
+
+def accountable_uses(
+    snapshot: Snapshot, judged: tuple[Workload, ...], verify: Verify
+) -> tuple[GpuUse, ...]:
+    """The uses that no exemption covers."""
+    owners = {workload.container.id: workload for workload in judged}
+
+    @functools.cache  # a job's processes mostly have one name
+    def counts(container_id: str, process: str) -> bool:
+        owner = owners.get(container_id)
+        has_assignment = owner is not None and owner.assigned != ()
+        if owner is not None and (owner.exempt or owner.container.state == "stopping"):
+            return False
+        return not is_exempt_process(process, verify, has_assignment=has_assignment)
+
+    return tuple(use for use in snapshot.uses if counts(use.container, use.process))
+
+
+def _workload(
+    container: Container, uses: Sequence[GpuUse], snapshot: Snapshot, verify: Verify
+) -> Workload:
+    # Where the gate chose, its claim outranks what Docker still shows.
+    claim, texts = container.claim, snapshot.reservation_of(container).values()
+    values = claim.gpus if claim else [v for text in texts for v in assignment.split_values(text)]
+    complete = snapshot.gpus_complete and container.id not in snapshot.newer_than_gpus
+    assigned, invalid = (
+        _assigned(values, snapshot, complete) if container.claim_known else (None, ())
+    )
+    reachable = _reachable(container, snapshot, assigned or (), complete)
+    within_reach = [gpu.uuid for gpu in snapshot.gpus] if reachable is None else reachable
+    relevant = {*within_reach, *(assigned or ())}
+    return Workload(
+        container=container,
+        assigned=assigned,
+        reachable=reachable,
+        seen_on=tuple(dict.fromkeys(use.gpu for use in uses)),
+        use_known=bool(snapshot.use_known) and relevant.issubset(snapshot.use_known),
+        invalid=invalid,
+        exempt=is_exempt_container(container, verify, has_assignment=assigned != ()),
+        shares=claim.shared if claim else bool(values) and all(map(assignment.is_replica, values)),
+        bypasses_gate=gate_is_on(snapshot) and container.runtime != RUNTIME_NAME,
+    )
+
+
+def _assigned(
+    values: Sequence[str], snapshot: Snapshot, complete: bool
+) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
+    """Its GPUs, None unless every value can be traced to one; and the values that are wrong."""
+    present = [gpu.uuid for gpu in snapshot.gpus if not gpu.mig_enabled]
+    gpus: list[str | None] = []
+    invalid = []
+    for value in values:
+        uuid = assignment.canonical(assignment.gpu_of(value))
+        if uuid in present or (assignment.is_full_uuid(uuid) and not complete):
+            gpus.append(uuid)
+        elif assignment.may_name_device(value) and not snapshot.gpus:
+            gpus.append(None)
+        elif uuid == assignment.ALL and snapshot.wsl:
+            gpus += present
+        else:
+            gpus.append(assignment.expand(value, present) if complete else None)
+            invalid.append(value)
+    traced = None if None in gpus else tuple(dict.fromkeys(filter(None, gpus)))
+    return traced, tuple(invalid)
+
+
+def _reachable(
+    container: Container, snapshot: Snapshot, assigned: Sequence[str], complete: bool
+) -> tuple[str, ...] | None:
+    allowed = container.access.allowed if container.access else None
+    if allowed is None or (not snapshot.wsl and any(gpu.minor is None for gpu in snapshot.gpus)):
+        return None
+    if not complete:  # with every GPU known, a node that matches none is a leftover
+        known = {node for gpu in snapshot.gpus for node in snapshot.nodes_of(gpu) or ()}
+        unlisted = set(assigned).difference(gpu.uuid for gpu in snapshot.gpus)
+        # A new MIG instance can have the nodes of one that is gone.
+        if not known.issuperset(allowed) or any(map(assignment.names_mig_device, unlisted)):
+            return None
+    return snapshot.gpus_behind(allowed)

@@ -1,0 +1,60 @@
+"""Each GPU's state. It is free only on evidence that nobody has it."""
+
+from agent.config.schema import Config
+from agent.gpus import counts, offer
+from agent.gpus.cordons import cordoned_gpus
+from agent.gpus.devices import devices
+from agent.gpus.health import faulty_gpus
+from agent.model.assessment import Assessment
+from agent.model.snapshot import Gpu
+from agent.model.standing import Standing, State
+from agent.verify.answers import accountable_uses
+
+
+def standings(assessment: Assessment, config: Config) -> dict[str, Standing]:
+    """By UUID."""
+    snapshot = assessment.snapshot
+    present = devices(snapshot.reading)
+    # In order of precedence. A GPU that is in none is free.
+    claims: dict[State, set[str]] = {
+        "cordoned": set(cordoned_gpus(snapshot)),
+        "faulty": set(faulty_gpus(snapshot)),
+        "excluded": _excluded(assessment, config),
+        "held": _held(assessment, config),
+        "unknown": {gpu.uuid for gpu in snapshot.gpus if _may_be_held(gpu, assessment)},
+    }
+    for_lease = {gpu.uuid for d in present if d.is_leased(config.gpus) for gpu in d.gpus}
+    advertised = snapshot.engine.resources if snapshot.engine else ()
+    by_device = offer.kinds_by_gpu(advertised, [device.id for device in present])
+    by_device |= counts.live_kinds(snapshot, config)
+    kinds = {gpu.uuid: by_device.get(device.id, "") for device in present for gpu in device.gpus}
+
+    def standing(uuid: str) -> Standing:
+        state: State = next((name for name, uuids in claims.items() if uuid in uuids), "free")
+        kind = kinds.get(uuid, "") if snapshot.engine else None
+        return Standing(state, kind, uuid in for_lease and uuid not in claims["excluded"])
+
+    return {gpu.uuid: standing(gpu.uuid) for gpu in snapshot.gpus}
+
+
+def _excluded(assessment: Assessment, config: Config) -> set[str]:
+    """By the config, or by being in MIG mode with no instance to compute on."""
+    snapshot = assessment.snapshot
+    allowed = (d for d in devices(snapshot.reading) if not d.is_excluded(config.gpus))
+    return {gpu.uuid for gpu in snapshot.gpus} - {gpu.uuid for d in allowed for gpu in d.gpus}
+
+
+def _held(assessment: Assessment, config: Config) -> set[str]:
+    assigned = {uuid for workload in assessment.workloads for uuid in workload.assigned or ()}
+    uses = accountable_uses(assessment.snapshot, assessment.workloads, config.verify)
+    return assigned | {use.gpu for use in uses}
+
+
+def _may_be_held(gpu: Gpu, assessment: Assessment) -> bool:
+    snapshot, workloads = assessment.snapshot, assessment.workloads
+    if snapshot.containers is None or any(workload.assigned is None for workload in workloads):
+        return True
+    if snapshot.wsl:  # it lists no processes, so whoever can reach a GPU may be on it
+        reached = any(w.reachable != () and not (w.exempt or w.is_monitor) for w in workloads)
+        return reached or not snapshot.gpus_complete
+    return gpu.uuid not in snapshot.use_known

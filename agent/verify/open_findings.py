@@ -1,0 +1,112 @@
+"""Findings over time: which have opened, and which have really ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from agent.gpus.health import is_acknowledged, knows_every_gpu
+from agent.model.assessment import Assessment, Code, Finding
+from agent.verify.causes import DRIVER_MISMATCH
+from agent.verify.protection import Case, is_protected
+
+# Their evidence is read as soon as a daemon starts, and needs neither NVML nor the containers.
+_NEVER_HIDDEN = ("books-failing", "gpu-awaited", "eviction-risk", "config-invalid")
+
+
+@dataclass(frozen=True)
+class OpenFinding:
+    finding: Finding
+    confirmed_since: float | None  # None while the evidence for it is missing
+    unprotected_since: float | None = None  # None while its container is a victim, or at work
+
+    def as_case(self, now: float) -> Case:
+        lasted = None if self.confirmed_since is None else now - self.confirmed_since
+        since = now if self.unprotected_since is None else self.unprotected_since
+        return Case(self.finding, lasted, now - since)
+
+
+@dataclass(frozen=True)
+class Changes:
+    open: dict[str, OpenFinding]
+    opened: tuple[Finding, ...]
+    regraded: tuple[Finding, ...]  # still open, with another severity
+    resolved: tuple[Finding, ...]
+
+
+def advance(before: Mapping[str, OpenFinding], assessment: Assessment, now: float) -> Changes:
+    after = {}
+    opened, regraded, resolved = [], [], []
+    for finding in assessment.findings:
+        known = before.get(finding.key)
+        after[finding.key] = _confirm(finding, known or OpenFinding(finding, None), assessment, now)
+        if known is None:
+            opened.append(finding)
+        elif known.finding.severity != finding.severity:
+            regraded.append(finding)
+    for key, known in before.items():
+        if key in after:
+            continue
+        if has_ended(known.finding, assessment):
+            resolved.append(known.finding)
+        else:
+            after[key] = OpenFinding(known.finding, None)
+    return Changes(after, tuple(opened), tuple(regraded), tuple(resolved))
+
+
+def _confirm(
+    finding: Finding, known: OpenFinding, assessment: Assessment, now: float
+) -> OpenFinding:
+    confirmed = now if known.confirmed_since is None else known.confirmed_since
+    workload = assessment.workload(finding.container)
+    if workload is None or workload.used is None or is_protected(workload, assessment):
+        return OpenFinding(finding, confirmed)
+    unprotected = now if known.unprotected_since is None else known.unprotected_since
+    return OpenFinding(finding, confirmed, unprotected)
+
+
+def has_ended(finding: Finding, assessment: Assessment) -> bool:
+    """For a finding that the rules no longer raise: was it disproved, or did they go blind?"""
+    snapshot = assessment.snapshot
+    if finding.code not in get_args(Code):  # a later release stored it, and nothing here raises it
+        return True
+    if finding.code == "evidence-missing":  # a new daemon has no gap until NVML's first timeout
+        # A pause excuses NVML's silence, but does not mend a driver.
+        is_excused = snapshot.pause is not None and finding.cause != DRIVER_MISMATCH.code
+        return finding.subject != "nvml" or knows_every_gpu(snapshot) or is_excused
+    if finding.code == "restart-pending":
+        return snapshot.engine is not None and snapshot.configured is not None
+    if finding.code == "breaker-open":
+        return snapshot.ledger is not None
+    if finding.code in _NEVER_HIDDEN:
+        return True
+    if finding.code == "idle-reservation":
+        return snapshot.containers is not None and finding.container not in assessment.may_be_idle
+    if finding.code == "start-failing":
+        return snapshot.failed_starts is not None and snapshot.containers is not None
+    unread = set(finding.gpus).difference(snapshot.use_known)
+    if snapshot.gpus_complete:  # nobody uses a MIG instance that is gone
+        unread.intersection_update(gpu.uuid for gpu in snapshot.gpus)
+    use_known = not unread
+    if finding.code == "gpu-fault" and is_acknowledged(finding, snapshot):
+        return True
+    if finding.code == "gpu-fault":
+        answers = snapshot.gpus_complete or (bool(finding.gpus) and use_known)
+        return answers and all(gap.source not in ("state", "kernel-log") for gap in snapshot.gaps)
+    return snapshot.containers is not None and _drift_has_ended(finding, assessment, use_known)
+
+
+def _drift_has_ended(finding: Finding, assessment: Assessment, use_known: bool) -> bool:
+    snapshot = assessment.snapshot
+    if not finding.container:
+        return use_known
+    workload = assessment.workload(finding.container)
+    if workload is None or workload.container.state == "stopping" or workload.exempt:
+        return True
+    if not workload.container.claim_known:
+        return False
+    if finding.code in ("over-exposed", "unreachable"):
+        numbered = set(finding.gpus).issubset(gpu.uuid for gpu in snapshot.gpus)
+        return workload.reachable is not None and (numbered or snapshot.gpus_complete)
+    if finding.code in ("wrong-gpu", "unreserved-use"):
+        return use_known
+    return finding.code == "double-booked" or snapshot.gpus_complete

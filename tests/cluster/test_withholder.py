@@ -1,0 +1,107 @@
+"""What the daemon asks of Docker for withholding, seen from a socket that answers as a manager."""
+
+import io
+import json
+import socketserver
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from agent.cluster.withholder import Withholder
+from agent.model.snapshot import Snapshot
+from agent.model.stored import Pause
+from agent.util import log
+from agent.verify.assess import assess
+from rig.scenes import ENGINE, KIND, config
+
+MANAGER = Snapshot("manager", KIND, engine=replace(ENGINE, manager=True))
+
+
+class Manager:
+    def __init__(self, folder):
+        self.socket, self.token = folder / "docker.sock", folder / "token"
+        self.token.write_text("0123456789abcdef" * 2)
+        self.token.chmod(0o600)
+        self.asked = []
+        self.answers = {
+            "version": {"ApiVersion": "1.45"},
+            "info": {"Swarm": {"NodeID": "own", "ControlAvailable": True}},
+            "own": {"ManagerStatus": {"Leader": True}},
+            "services": [],
+            "nodes": [],
+        }
+
+    def run_rounds(self, snapshot=MANAGER, **cluster):
+        """Three of them. Returns what was logged."""
+        lines, withholder = io.StringIO(), Withholder()
+        log.configure(lines)
+        settings = config(docker={"socket": str(self.socket)}, cluster=cluster)
+        verify = settings.verify.model_copy(update={"resync": 0})
+        for _ in range(3):
+            withholder.consider(
+                assess(snapshot, settings), settings.model_copy(update={"verify": verify})
+            )
+            for thread in threading.enumerate():
+                if thread.name == "withhold":
+                    thread.join()
+        return [json.loads(line) for line in lines.getvalue().splitlines()]
+
+
+@pytest.fixture
+def manager(tmp_path):
+    manager = Manager(tmp_path)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            name = self.path.partition("?")[0].rpartition("/")[2]
+            if name != "version":
+                manager.asked.append(name)
+            self.send_response(200 if name in manager.answers else 500)
+            self.end_headers()
+            self.wfile.write(json.dumps(manager.answers.get(name, {"message": "no"})).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with socketserver.UnixStreamServer(str(manager.socket), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield manager
+        server.shutdown()
+
+
+def test_with_the_key_off_there_is_one_look_for_leftovers(manager):
+    assert (manager.run_rounds(), manager.asked) == ([], ["services"])
+
+
+@pytest.mark.parametrize(
+    "snapshot",
+    [replace(MANAGER, engine=ENGINE), replace(MANAGER, pause=Pause(1))],
+    ids=["worker", "paused"],
+)
+def test_a_worker_or_a_paused_agent_asks_nothing(manager, snapshot):
+    manager.run_rounds(snapshot, withhold=True, token_file=str(manager.token))
+    assert manager.asked == []
+
+
+def test_a_follower_asks_only_whether_it_leads(manager):
+    manager.answers["own"] = {"ManagerStatus": {}}
+    assert manager.run_rounds(withhold=True, token_file=str(manager.token)) == []
+    assert manager.asked == ["info", "own"] * 3
+
+
+def test_the_leader_of_a_healthy_swarm_lists_no_tasks(manager):
+    assert manager.run_rounds(withhold=True, token_file=str(manager.token)) == []
+    assert manager.asked == ["info", "own", "services", "nodes"] * 3
+
+
+def test_a_failure_is_logged_once_and_tried_again(manager):
+    del manager.answers["nodes"]
+    (entry,) = manager.run_rounds(withhold=True, token_file=str(manager.token))
+    assert (entry["event"], manager.asked.count("nodes")) == ("withholding_failed", 3)
+
+
+def test_a_missing_token_is_named(manager):
+    (entry,) = manager.run_rounds(withhold=True)
+    assert "cluster.token_file" in entry["fix"]

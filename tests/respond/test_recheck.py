@@ -1,0 +1,40 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent.respond.rules.recheck import SecondLook, advance, after_answer
+
+NONE, ASKED, ANSWERED = SecondLook(), SecondLook("asked", "a"), SecondLook("answered", "a")
+
+
+@pytest.mark.parametrize(
+    ("look", "due", "is_tick", "expected"),
+    [
+        (NONE, None, True, (NONE, "wait")),
+        (NONE, "a", False, (NONE, "wait")),
+        (NONE, "a", True, (ASKED, "ask-nvml")),
+        (ASKED, "a", True, (ASKED, "wait")),
+        (ASKED, None, False, (NONE, "wait")),
+        (ANSWERED, "a", False, (NONE, "act")),
+        (ANSWERED, None, True, (NONE, "wait")),
+        (ANSWERED, "b", False, (NONE, "wait")),
+        (ANSWERED, "b", True, (SecondLook("asked", "b"), "ask-nvml")),
+    ],
+)
+def test_each_move(look, due, is_tick, expected):
+    assert advance(look, due, is_tick) == expected
+
+
+@given(st.lists(st.tuples(st.booleans(), st.sampled_from([None, "a", "b"]), st.booleans())))
+def test_a_kill_follows_a_question_about_that_task_and_then_an_answer(turns):
+    look, asked_about, has_answer = NONE, None, False
+    for nvml_answers, due, is_tick in turns:
+        if nvml_answers:
+            look, has_answer = after_answer(look), True
+        look, move = advance(look, due, is_tick)
+        if move == "act":
+            assert (asked_about, has_answer) == (due, True)
+        if move == "ask-nvml":
+            asked_about, has_answer = due, False
+        elif move == "act" or due != asked_about:
+            asked_about = None
