@@ -17,8 +17,7 @@ from pathlib import Path
 
 import requests
 
-from agent.model.activity import Account, Activity, Holder
-from agent.model.load import GpuLoad
+from agent.model.activity import Account, Activity, GpuLoad, Holder
 from agent.model.snapshot import Access
 from benchmarks.results import Result
 from benchmarks.scene import Scene

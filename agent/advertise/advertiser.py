@@ -13,7 +13,7 @@ from agent.advertise.facts import gather
 from agent.advertise.rules.target import Target
 from agent.advertise.rules.unattended import MAX_REWRITES, Attempts, plan_unattended
 from agent.config.schema import Config
-from agent.gpus import kept_from_swarm, offer
+from agent.gpus import devices, offer
 from agent.host.machine import Machine
 from agent.model import plan
 from agent.model.snapshot import NvmlReading, Snapshot
@@ -71,7 +71,7 @@ class Advertiser:
         if offer.counts_in(entries, snapshot.counted):
             return bool(policy.exclude or policy.lease)
         values = (offer.split_entry(entry)[1] for entry in entries)
-        return any(kept_from_swarm.is_named(value, snapshot.reading, policy) for value in values)
+        return any(devices.is_named(value, snapshot.reading, policy) for value in values)
 
     def finish(self) -> None:
         """Waits, because stopping between a failed restart and its rollback leaves Docker down."""

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agent.host.linux import terminal
-from agent.status.cells import Document
 from agent.status.live_screen import LiveScreen
+from agent.status.tables import Document
 from agent.util.errors import AgentError
 from agent.util.screen import console_for
 

@@ -230,10 +230,10 @@ def resume(config_file: Path | None) -> None:
 @click.pass_obj
 def cordon(config_file: Path | None, gpu: str, reason: str) -> None:
     """Take one GPU (an index or UUID) out of service. Its jobs keep running."""
-    from agent.cli import configs, cordon
+    from agent.cli import configs, maintenance
 
     config = _load(config_file)
-    cordon.cordon(config, gpu, reason)
+    maintenance.cordon(config, gpu, reason)
     configs.remember(config_file, config)  # so that a change of paths.state is noticed
 
 
@@ -242,9 +242,9 @@ def cordon(config_file: Path | None, gpu: str, reason: str) -> None:
 @click.pass_obj
 def uncordon(config_file: Path | None, gpu: str) -> None:
     """Put a cordoned GPU back in service."""
-    from agent.cli import cordon
+    from agent.cli import maintenance
 
-    cordon.uncordon(_load(config_file), gpu)
+    maintenance.uncordon(_load(config_file), gpu)
 
 
 @cli.group()

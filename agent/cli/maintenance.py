@@ -1,10 +1,12 @@
-"""What `pause`, `resume` and `reset` say."""
+"""Prints what `cordon`, `uncordon`, `pause`, `resume` and `reset` have done."""
 
 import contextlib
 from typing import Any
 
 import click
 
+from agent.advertise import cordon as actions
+from agent.advertise.steps import Narrator
 from agent.config.schema import Config
 from agent.host.machine import this_machine
 from agent.host.state_files import Stores
@@ -55,3 +57,20 @@ def reset_faults(config: Config, name: str | None) -> None:
 def _name(xid: Xid) -> str:
     what = "the failed probe" if xid.code == FAILED_PROBE else f"Xid {xid.code}"
     return f"{what} at {xid.bus_id}"
+
+
+def cordon(config: Config, name: str, reason: str) -> None:
+    with contextlib.closing(this_machine(config)) as machine:
+        placed, notes = actions.cordon(machine, config, Narrator(dry_run=False), name, reason)
+    say(f"Cordoned {placed.title}.")
+    for note in notes:
+        say(note)
+    warn_if_unsaved(Stores(config.paths).cordons)
+
+
+def uncordon(config: Config, name: str) -> None:
+    with contextlib.closing(this_machine(config)) as machine:
+        lifted = actions.uncordon(machine, config, Narrator(dry_run=False), name)
+    titles = listing(cordon.title for cordon in lifted)
+    say(f"Uncordoned {titles}." if lifted else "That GPU was not cordoned.")
+    warn_if_unsaved(Stores(config.paths).cordons)

@@ -4,7 +4,7 @@ import contextlib
 
 from agent.advertise.executor import Executor
 from agent.advertise.steps import Narrator
-from agent.cluster.withholding_log import describe
+from agent.cluster.withholding import describe
 from agent.cluster.withholding_records import WithholdingStep
 from agent.config.schema import Config
 from agent.host.machine import this_machine

@@ -10,8 +10,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from agent.allocation.formats import Fate
-from agent.model.assessment import Severity, Verdict
-from agent.model.standing import State
+from agent.model.assessment import Severity, State, Verdict
 
 _MAX_GPUS = 256  # their links grow by the square
 

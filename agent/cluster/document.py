@@ -4,8 +4,8 @@ from typing import Any, get_args
 
 from agent.cluster.overview_records import GpuView, NodeFinding, NodeView, Overview, Total, Waiting
 from agent.cluster.records import GpuHolder
+from agent.model.assessment import State
 from agent.model.documents import SCHEMA, timestamp
-from agent.model.standing import State
 
 
 def cluster_document(overview: Overview) -> dict[str, Any]:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from agent.cluster.records import AgentAnswer, AgentGpu, GpuHolder, Service, SwarmNode, Task
 from agent.cluster.scheduling_records import Explanation
-from agent.model.assessment import Finding, Verdict
-from agent.model.standing import State
+from agent.model.assessment import Finding, State, Verdict
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from agent.model.standing import State
+from agent.model.assessment import State
 
 WITHHELD_LABEL = "swarm-gpu-agent.withheld"
 STACK_LABEL = "com.docker.stack.namespace"

@@ -8,13 +8,12 @@ from rich.text import Text
 
 from agent.cluster.tables import gpus_table, nodes_table, totals_table
 from agent.model.phrases import counted, listing, short_uuid
-from agent.status.cells import UNKNOWN, Document, duration, faint
 from agent.status.live_screen import LiveScreen
+from agent.status.tables import UNKNOWN, Document, duration, faint
 from agent.usage import tables
 from agent.util.durations import parse_timestamp
 from agent.util.errors import AgentError
-from agent.util.long_table import LongTable
-from agent.util.screen import STYLES, labelled, render, text
+from agent.util.screen import STYLES, LongTable, labelled, render, text
 
 _BRIEF_FINDINGS = 4
 

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from agent.model.phrases import listing, short_uuid
-from agent.status.cells import UNKNOWN, Document, duration, size
+from agent.status.tables import UNKNOWN, Document, duration, size
 from agent.util.durations import parse_timestamp
-from agent.util.long_table import LongTable
-from agent.util.screen import STYLES, WIDTH
+from agent.util.screen import STYLES, WIDTH, LongTable
 
 _RARE_STATES = ("faulty", "cordoned", "excluded", "unknown")
 _STATE_STYLES = {"free": "green", "FAULTY": STYLES["critical"], "cordoned": "yellow"}

@@ -7,7 +7,7 @@ import time
 
 from agent.cluster import placeholders, withholding
 from agent.cluster.rules import withhold
-from agent.cluster.withholding_log import log_obstacle, log_step
+from agent.cluster.withholding import log_obstacle, log_step
 from agent.cluster.withholding_records import Obstacle, Withholding
 from agent.config.schema import Config
 from agent.host.docker.manager import manager

@@ -1,4 +1,4 @@
-"""Withholding: reads no more of the swarm than a plan needs, and carries the plan out."""
+"""Plans withholding from as little of the swarm as it needs, carries it out, and logs it."""
 
 from collections.abc import Callable, Iterable
 
@@ -10,12 +10,14 @@ from agent.cluster.rules import withhold
 from agent.cluster.withholding_records import (
     AddImage,
     AddPlaceholder,
+    Obstacle,
     RemoveImage,
     RemovePlaceholder,
     Withholding,
     WithholdingStep,
 )
 from agent.config.schema import Config
+from agent.util.log import log
 
 
 def plan(api: docker.APIClient, config: Config) -> Withholding:
@@ -48,3 +50,34 @@ def _take(api: docker.APIClient, step: WithholdingStep) -> None:
             placeholders.add_image(api)
         case RemoveImage():
             placeholders.remove_image(api, step.even_if_used)
+
+
+def describe(step: WithholdingStep) -> str:
+    """What it does, to follow "Would"."""
+    match step:
+        case AddPlaceholder(name, hostname=node):
+            return f"add the placeholder {name} on {node}"
+        case RemovePlaceholder(name):
+            return f"remove the placeholder {name}"
+        case AddImage():
+            return "add the placeholders' image"
+        case RemoveImage():
+            return "remove the placeholders' image"
+
+
+def log_step(step: WithholdingStep) -> None:
+    match step:
+        case AddPlaceholder(name, hostname=node, kind=kind, reason=reason):
+            log.warning("placeholder_added", service=name, node=node, kind=kind, reason=reason)
+        case RemovePlaceholder(name, hostname=node, reason=reason):
+            log.info("placeholder_removed", service=name, node=node, reason=reason)
+        case AddImage():
+            log.info("placeholder_image_added")
+        case RemoveImage():
+            log.info("placeholder_image_removed")
+
+
+def log_obstacle(obstacle: Obstacle) -> None:
+    log.warning(
+        "withholding_hindered", node=obstacle.hostname, message=obstacle.message, fix=obstacle.fix
+    )

@@ -18,8 +18,8 @@ from agent.demo.kernel import SimulatedKernel
 from agent.gpus import offer
 from agent.host.docker import daemon_json
 from agent.host.machine import Machine
+from agent.model.activity import GpuLoad, ProcessLoad
 from agent.model.documents import timestamp
-from agent.model.load import GpuLoad, ProcessLoad
 from agent.model.setup import Launch, Stub, Toolkit
 from agent.model.snapshot import Access, Container, Engine, FailedStart, Gpu, NvmlReading
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from agent.allocation.assignment import DEFAULT_KIND, variable_for
 from agent.config.schema import Config
 from agent.demo.node import GPUS
-from agent.model.load import GpuLoad, ProcessLoad
+from agent.model.activity import GpuLoad, ProcessLoad
 from agent.model.snapshot import Container, GpuUse, Snapshot
 from agent.usage import write
 from agent.usage.database import path_of
+from agent.usage.rules.hold_counter import Now
 from agent.usage.rules.meter import Meter
-from agent.usage.rules.tally import Now
 from agent.verify.assess import assess
 
 _HOUR, _HOURS = 3600, 24

@@ -6,7 +6,7 @@ from agent.allocation.formats import RUNTIME_NAME
 from agent.config.schema import Config
 from agent.doctor import trial_container
 from agent.doctor.records import Ask, Outcome
-from agent.doctor.rules import trial, trial_asks
+from agent.doctor.rules import trial
 from agent.host.kernel import Kernel, LinuxKernel
 from agent.host.linux.cgroup import Unasked
 from agent.host.linux.signals import putting_off_interruptions
@@ -19,10 +19,10 @@ def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diag
     kernel = LinuxKernel(config.paths.kernel_log)
     if blindness := kernel.blindness():
         return trial.with_gap(diagnosis, blindness)
-    if obstacle := trial_asks.obstacle(snapshot, config):
+    if obstacle := trial.obstacle(snapshot, config):
         return trial.with_obstacle(diagnosis, obstacle, snapshot)
     outcomes: dict[Ask, Outcome] = {}
-    for ask in trial_asks.asks(snapshot, config):
+    for ask in trial.asks(snapshot, config):
         # dockerd goes on with a request whose sender has left.
         with putting_off_interruptions():
             try:

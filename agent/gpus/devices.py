@@ -1,6 +1,6 @@
-"""What can be handed out: a whole GPU, a MIG instance, or on WSL all GPUs as one."""
+"""Lists what can be handed out, and what the config keeps from Swarm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from agent.allocation import assignment
@@ -35,3 +35,40 @@ def named_by(value: str, ids: Sequence[str]) -> str | None:
     if assignment.ALL in ids and assignment.names_gpu(value):
         return assignment.ALL
     return assignment.expand(value, ids)
+
+
+def is_named(value: str, reading: NvmlReading, policy: Gpus) -> bool:
+    """Whether an advertised value leads to such a device, be it one that does not answer."""
+    present = {device.id: device for device in devices(reading)}
+    name = named_by(value, list({*present, *_uuids(policy)}))
+    if name in present:
+        return present[name].is_excluded(policy) or present[name].is_leased(policy)
+    return name is not None or ("all" in policy.lease and assignment.names_device(value))
+
+
+def explains_the_gap(
+    reading: NvmlReading, silent: Sequence[Gpu], values: Iterable[str], policy: Gpus
+) -> bool:
+    """Whether the only GPUs that NVML fails on are lost ones that Swarm is not to have anyway.
+
+    `silent` are those that are only remembered, and `values` what is advertised.
+    """
+    if not reading.lost or (reading.gap and not reading.gap.is_only_about(reading.lost)):
+        return False
+    known = NvmlReading((*reading.gpus, *silent))
+    if not all(
+        is_named(gpu.uuid, known, policy) for gpu in known.gpus if gpu.index in reading.lost
+    ):
+        return False
+    nameless = set(reading.lost).difference(gpu.index for gpu in known.gpus)
+    if not nameless or "all" in policy.lease:
+        return True
+    # A lost GPU tells only its index. It must be one that is withheld, and can be no other.
+    seen = {uuid for gpu in known.gpus for uuid in (gpu.uuid, gpu.board)}
+    unseen = (v for v in values if assignment.names_device(v) and not named_by(v, list(seen)))
+    enough = len(nameless) <= len(_uuids(policy) - seen)
+    return enough and all(is_named(value, known, policy) for value in unseen)
+
+
+def _uuids(policy: Gpus) -> set[str]:
+    return {*policy.exclude, *policy.lease} - {"all"}

@@ -1,9 +1,27 @@
-"""What the GPUs and their holders are doing now. It changes at each tick, unlike an assessment."""
+"""Describes what the GPUs and their holders are doing, which changes at each tick."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agent.model.load import Load
+
+@dataclass(frozen=True)
+class ProcessLoad:
+    memory_bytes: int | None = None
+    worked: bool | None = None  # always None for an MPS client, and on a MIG instance
+    span: float = 0.0
+
+
+@dataclass(frozen=True)
+class GpuLoad:
+    memory_used_bytes: int | None = None
+    utilization: int | None = None  # in percent, over the last fraction of a second
+    worked: bool | None = None  # anyone; on a shared GPU, `processes` may say who only later
+    processes: dict[int, ProcessLoad] = field(default_factory=dict)  # by PID
+    span: float = 0.0
+
+
+# By UUID. A GPU or MIG instance that gave no figure is missing, or has None for it.
+Load = dict[str, GpuLoad]
 
 
 class Account(NamedTuple):

@@ -1,4 +1,4 @@
-"""What the rules make of a snapshot."""
+"""Describes what the rules make of a snapshot."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from agent.model.snapshot import Container, GpuUse, Snapshot
 
+State = Literal["free", "held", "faulty", "cordoned", "excluded", "unknown"]
 Severity = Literal["info", "warning", "critical"]
 Verdict = Literal["ok", "drift", "unknown"]
 Code = Literal[
@@ -29,6 +30,13 @@ Code = Literal[
     "config-invalid",
 ]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: State = "unknown"
+    kind: str | None = None  # under which dockerd advertises it; empty if it does not
+    for_lease: bool = False  # the gate hands it out, and Swarm does not
 
 
 def by_container(uses: Iterable[GpuUse]) -> dict[str, list[GpuUse]]:

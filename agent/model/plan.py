@@ -6,8 +6,7 @@ from typing import Literal
 
 from agent.allocation.formats import Inventory
 from agent.model.daemon_json import DaemonJson
-from agent.model.keeper import Keeper
-from agent.model.setup import Launch, Stub
+from agent.model.setup import Keeper, Launch, Stub
 from agent.model.snapshot import Engine, Gpu, NvmlReading, Snapshot
 from agent.model.stored import Written
 

@@ -8,7 +8,7 @@ from typing import Literal
 from agent.allocation.assignment import gpu_variables, variable_for
 from agent.allocation.formats import Claim, Fate
 from agent.allocation.nodes import DXG, Node, cap
-from agent.model.load import Load
+from agent.model.activity import Load
 from agent.model.setup import DockerdSetup, Toolkit
 from agent.model.stored import Cordon, Ledger, Pause, Xid
 

@@ -9,7 +9,7 @@ from agent.allocation.assignment import variable_for
 from agent.allocation.formats import Fates, Waiter
 from agent.config.schema import Config
 from agent.gate import waiters
-from agent.gpus import cordons, xids
+from agent.gpus import health
 from agent.host import gate
 from agent.host.kernel import Kernel
 from agent.host.machine import Docker
@@ -72,12 +72,12 @@ class Recall:
             unsaved=self._stores.unsaved(),
             pause=pause,
             ledger=ledger,
-            xids=tuple(xids.faults(kept, snapshot.gpus or self.gpus(), known)),
+            xids=tuple(health.faults(kept, snapshot.gpus or self.gpus(), known)),
             xids_watched=self.xids_watched,
             failed_starts=self._current_failures,
             inventory_problem=problem,
             counted=self._counted,
-            cordons=cordons.in_force(cordoned, snapshot.gpus).cordons,
+            cordons=health.in_force(cordoned, snapshot.gpus).cordons,
             gaps=(*snapshot.gaps, *self.gaps),
         )
 
@@ -102,15 +102,17 @@ class Recall:
             self._stores.seen_gpus.update(lambda _: SeenGpus(gpus))
         kept, codes = self._xids(), self._config.health.xids
         if kept.xids and kept != self._read(self._stores.xids):
-            self._stores.xids.update(lambda old: xids.remember(old, kept.xids, kept.boot_id, codes))
+            self._stores.xids.update(
+                lambda old: health.remember(old, kept.xids, kept.boot_id, codes)
+            )
         known = self._read(self._stores.cards)
-        if known is not None and xids.with_cards(known, gpus) != known:
-            self._stores.cards.update(lambda old: xids.with_cards(old, gpus))
+        if known is not None and health.with_cards(known, gpus) != known:
+            self._stores.cards.update(lambda old: health.with_cards(old, gpus))
 
     def _follow_cordons(self, gpus: tuple[Gpu, ...]) -> None:
         before = self._read(self._stores.cordons)
-        if before is not None and cordons.in_force(before, gpus) != before:
-            self._stores.cordons.update(lambda old: cordons.in_force(old, gpus))
+        if before is not None and health.in_force(before, gpus) != before:
+            self._stores.cordons.update(lambda old: health.in_force(old, gpus))
 
     def _xids(self) -> KeptXids:
         try:
@@ -122,7 +124,7 @@ class Recall:
             self._gaps.pop("kernel-log", None)
         self.xids_watched = logged is not None
         stored = self._read(self._stores.xids) or KeptXids()
-        return xids.remember(stored, logged or (), self._kernel.boot_id, self._config.health.xids)
+        return health.remember(stored, logged or (), self._kernel.boot_id, self._config.health.xids)
 
     def _read(self, store: Store[T]) -> T | None:
         try:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent.allocation.assignment import expand
 from agent.config.schema import Config
-from agent.gpus import xids
+from agent.gpus import health
 from agent.host.instance import NvmlMarker, nudge_daemon
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
@@ -55,7 +55,7 @@ def reset_faults(machine: Machine, config: Config, name: str | None) -> list[Xid
         faults = [xid for xid in faults if xid.bus_id in buses]
     boot_id, codes = machine.kernel.boot_id, config.health.xids
     Stores(config.paths).xids.update(
-        lambda old: xids.clear(xids.remember(old, faults, boot_id, codes), faults)
+        lambda old: health.clear(health.remember(old, faults, boot_id, codes), faults)
     )
     nudge_daemon(config.paths.run)
     return faults

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from agent.model.diagnosis import Remedy
-from agent.model.keeper import how_to_edit
-from agent.model.setup import DockerdSetup, Toolkit
+from agent.model.setup import DockerdSetup, Toolkit, how_to_edit
 
 
 def as_it_works_here(

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent.model.activity import Account, Activity, Holder
-from agent.model.assessment import Assessment, Decision, Workload
+from agent.model.activity import Account, Activity, GpuLoad, Holder, ProcessLoad
+from agent.model.assessment import Assessment, Decision, Standing, Workload
 from agent.model.documents import (
     SCHEMA,
     claim_document,
@@ -14,9 +14,7 @@ from agent.model.documents import (
     pause_document,
     timestamp,
 )
-from agent.model.load import GpuLoad, ProcessLoad
 from agent.model.snapshot import Gpu, Snapshot, WaitingTask
-from agent.model.standing import Standing
 from agent.model.stored import Ledger
 from agent.status.remarks import remarks_on
 

@@ -5,9 +5,8 @@ from collections import deque
 from rich.console import Console
 from rich.text import Text
 
-from agent.status.cells import Document, duration, faint
-from agent.status.gpu_table import TREND_LENGTH
 from agent.status.screen import status_blocks
+from agent.status.tables import TREND_LENGTH, Document, duration, faint
 from agent.util.errors import AgentError
 from agent.util.screen import STYLES, render, text
 

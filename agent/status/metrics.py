@@ -8,9 +8,8 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from agent.model.activity import Account, Activity
-from agent.model.assessment import Assessment, Code, Finding, Workload
+from agent.model.assessment import Assessment, Code, Finding, Standing, State, Workload
 from agent.model.snapshot import Source
-from agent.model.standing import Standing, State
 from agent.util.encoding import printable
 
 _PREFIX = "swarm_gpu_agent_"

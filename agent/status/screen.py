@@ -10,9 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.model.phrases import counted
-from agent.status.cells import Document, faint
-from agent.status.container_table import container_table
-from agent.status.gpu_table import Trends, gpu_table, tally
+from agent.status.tables import Document, Trends, container_table, faint, gpu_table, tally
 from agent.util.screen import STYLES, console_for, labelled, render, text
 
 _BRIEF_FINDINGS = 4

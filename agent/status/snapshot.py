@@ -7,14 +7,14 @@ from agent.config.schema import Config
 from agent.model.snapshot import Container, Snapshot
 from agent.respond.rules.policy import OPT_OUT_LABEL
 from agent.setup.labels import with_our_names
-from agent.usage.rules import holders, idle
+from agent.usage.rules import holders
 from agent.verify.exempt import matching_labels
 
 
 def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
     """Labels and variables can hold secrets, so only those that the rules read are kept."""
     patterns = [rule.label for rule in config.verify.exempt if rule.label]
-    read = (OPT_OUT_LABEL, idle.OPT_OUT_LABEL, config.usage.owner_label, *holders.STACK_LABELS)
+    read = (OPT_OUT_LABEL, holders.OPT_OUT_LABEL, config.usage.owner_label, *holders.STACK_LABELS)
     patterns += [f"{glob.escape(label)}=*" for label in read]
 
     def bare(container: Container) -> Container:

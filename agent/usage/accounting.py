@@ -8,18 +8,18 @@ from dataclasses import replace
 
 from agent.config.schema import Config
 from agent.host.state_files import Stores
+from agent.model.activity import Load
 from agent.model.assessment import Assessment, Finding
 from agent.model.events import Emit
-from agent.model.load import Load
 from agent.model.snapshot import Gpu, Snapshot
 from agent.model.stored import Cordon
 from agent.usage import read
 from agent.usage.database import path_of
 from agent.usage.recorder import Recorder
 from agent.usage.records import STARTED, Batch, Entry, KnownGpu
-from agent.usage.rules import entries, idle
+from agent.usage.rules import entries, holders
+from agent.usage.rules.hold_counter import Now
 from agent.usage.rules.meter import Meter
-from agent.usage.rules.tally import Now
 from agent.util.errors import AgentError
 from agent.verify.assess import with_findings
 
@@ -92,11 +92,11 @@ class Bookkeeper:
         idleness, trouble = self.meter.idleness, self.recorder.trouble
         reasons = (idleness, str(trouble), more)
         if self._added is None or self._added[0] is not assessment or self._added[1] != reasons:
-            findings = [*more, *idle.findings(assessment, idleness, self._config.usage)]
+            findings = [*more, *holders.findings(assessment, idleness, self._config.usage)]
             if trouble is not None:
                 message = f"GPU-hours and events are not being recorded. {trouble.cause}"
                 findings.append(Finding("books-failing", "warning", "books", message, trouble.fix))
             result = with_findings(assessment, findings)
-            result = replace(result, may_be_idle=idle.undecided(assessment, idleness))
+            result = replace(result, may_be_idle=holders.undecided(assessment, idleness))
             self._added = assessment, reasons, result
         return self._added[2]

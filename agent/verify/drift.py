@@ -1,23 +1,48 @@
-"""Drift: where the three answers disagree. Only evidence that is there can raise a finding."""
+"""Finds drift: where a container's assignment, reach and use disagree."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
+from itertools import islice
 
 from agent.allocation import assignment
 from agent.config.schema import Config
 from agent.gpus.devices import is_excluded
-from agent.model.assessment import Cause, Code, Finding, Severity, Workload, by_container
+from agent.model.assessment import Cause, Code, Finding, Severity, Terms, Workload, by_container
 from agent.model.phrases import listing, name_container, name_gpus
 from agent.model.snapshot import GpuUse, Snapshot
 from agent.verify import advice
 from agent.verify.answers import accountable_uses
 from agent.verify.causes import assignment_cause, double_booking_cause, node_cause, revocation_cause
-from agent.verify.sharing import intruded_upon, latest_clash
 
 _END_THE_EXEC = (
     "End that process, and leave the job running. It came from `docker exec` or a health check, "
     "or has detached itself from the job."
 )
+
+
+def intruded_upon(holders: Sequence[Workload], users: Set[str]) -> Iterator[Workload]:
+    """The holders that did not ask to share with one of the users, who are given by id."""
+    by_id = {holder.container.id: holder for holder in holders}
+    unwelcome: dict[Terms, set[str]] = {}
+    for holder in holders:
+        if holder.terms not in unwelcome:
+            others = (u for u in users if u not in by_id or not by_id[u].shares_with(holder))
+            unwelcome[holder.terms] = set(islice(others, 2))  # one of them may be itself
+        if unwelcome[holder.terms] - {holder.container.id}:
+            yield holder
+
+
+def latest_clash(holders: Sequence[Workload]) -> tuple[list[Workload], Workload] | None:
+    """Of holders in order of their start: the last to intrude, after those that it intrudes on."""
+    last = None
+    one_of_each: dict[Terms, Workload] = {}
+    for position, holder in enumerate(holders):
+        if not all(holder.shares_with(earlier) for earlier in one_of_each.values()):
+            last = position
+        one_of_each[holder.terms] = holder
+    if last is None:
+        return None
+    return [each for each in holders[:last] if not each.shares_with(holders[last])], holders[last]
 
 
 class Drift:

@@ -2,12 +2,10 @@
 
 from agent.config.schema import Config
 from agent.gpus import counts, offer
-from agent.gpus.cordons import cordoned_gpus
 from agent.gpus.devices import devices
-from agent.gpus.health import faulty_gpus
-from agent.model.assessment import Assessment
+from agent.gpus.health import cordoned_gpus, faulty_gpus
+from agent.model.assessment import Assessment, Standing, State
 from agent.model.snapshot import Gpu
-from agent.model.standing import Standing, State
 from agent.verify.answers import accountable_uses
 
 

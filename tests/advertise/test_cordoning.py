@@ -10,7 +10,7 @@ from agent.advertise.rules.inventory import inventory
 from agent.allocation.allocate import allocate
 from agent.allocation.formats import Claim
 from agent.allocation.request import RefusedError, parse_request
-from agent.gpus.cordons import cordoned_gpus, in_force
+from agent.gpus.health import cordoned_gpus, in_force
 from agent.model.stored import FAILED_PROBE, Cordon, Cordons, KnownCards, Xid
 from agent.respond.rules.policy import preview
 from agent.status.remarks import remarks_on

@@ -12,8 +12,7 @@ from agent.cluster.agents import ask_agents
 from agent.cluster.records import GpuHolder, SwarmNode
 from agent.gpus import topology
 from agent.host import token_file
-from agent.model.activity import Account, Activity, Holder
-from agent.model.load import GpuLoad
+from agent.model.activity import Account, Activity, GpuLoad, Holder
 from agent.model.snapshot import Link
 from agent.util.errors import ConfigError
 from rig.agents import TOKEN, agent_at, free_port, server_at, write_token

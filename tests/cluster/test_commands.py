@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from agent.model.activity import Account, Activity, Hold, Holder, Seconds, Stretch
-from agent.model.load import GpuLoad
+from agent.model.activity import Account, Activity, GpuLoad, Hold, Holder, Seconds, Stretch
 from agent.usage.database import path_of
 from agent.usage.records import Batch, Entry, KnownGpu
 from agent.usage.write import write

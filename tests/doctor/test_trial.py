@@ -6,7 +6,7 @@ import pytest
 
 from agent.allocation.formats import RUNTIME_NAME, Claim
 from agent.doctor.records import Ask, NotStarted
-from agent.doctor.rules import trial, trial_asks
+from agent.doctor.rules import trial
 from agent.model.diagnosis import Diagnosis, Fault, Remedy
 from agent.model.snapshot import Gap
 from rig.scenes import (
@@ -72,8 +72,8 @@ def offering(*entries, engine=ENGINE):
 )
 def test_what_is_asked_for(node, leased, expected):
     settings = config(gpus={"lease": leased})
-    assert list(map(str, trial_asks.asks(node, settings))) == expected
-    assert (trial_asks.obstacle(node, settings) is None) == bool(expected)
+    assert list(map(str, trial.asks(node, settings))) == expected
+    assert (trial.obstacle(node, settings) is None) == bool(expected)
 
 
 def ran(assigned=(0,), **fields):
@@ -114,7 +114,7 @@ def test_how_a_trial_is_judged(outcome, fields, verdict, words):
 )
 def test_only_a_dockerd_that_answers_can_have_nothing_to_try(fields, result):
     node = snapshot(**fields)
-    assert trial.with_obstacle(CLEAN, trial_asks.obstacle(node, config()), node).trial == result
+    assert trial.with_obstacle(CLEAN, trial.obstacle(node, config()), node).trial == result
 
 
 @pytest.mark.parametrize(

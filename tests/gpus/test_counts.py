@@ -9,7 +9,7 @@ from agent.allocation.allocate import allocate
 from agent.allocation.formats import RUNTIME_NAME, Claim, dump_claim, load_claim
 from agent.allocation.request import RefusedError, parse_request
 from agent.doctor.records import Ask
-from agent.doctor.rules.trial_asks import asks
+from agent.doctor.rules.trial import asks
 from agent.respond.rules.replacement import gates_objection
 from agent.verify.gpu_status import standings
 from rig.scenes import (

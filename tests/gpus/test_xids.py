@@ -1,6 +1,6 @@
 import pytest
 
-from agent.gpus import xids
+from agent.gpus import health
 from agent.model.stored import FAILED_PROBE, OFF_THE_BUS, KeptXids, KnownCards, Xid
 from rig.scenes import GONE, GPUS, A, B, config
 
@@ -10,14 +10,14 @@ HARDWARE = config().health.xids
 
 def test_an_xid_lasts_until_it_is_cleared_or_the_node_reboots():
     logged = [Xid(BUS, 13, 1), Xid(BUS, 79, 2), Xid(BUS, 79, 3)]
-    kept = xids.remember(KeptXids(), logged, "boot-1", HARDWARE)
-    assert xids.remember(kept, [], "boot-1", HARDWARE).xids == (Xid(BUS, 79, 3),)
-    assert xids.remember(kept, [], "boot-2", HARDWARE).xids == ()
+    kept = health.remember(KeptXids(), logged, "boot-1", HARDWARE)
+    assert health.remember(kept, [], "boot-1", HARDWARE).xids == (Xid(BUS, 79, 3),)
+    assert health.remember(kept, [], "boot-2", HARDWARE).xids == ()
 
-    cleared = xids.clear(kept, kept.xids)
-    assert xids.remember(cleared, logged, "boot-1", HARDWARE).xids == ()
-    assert xids.remember(cleared, [Xid(BUS, 79, 4)], "boot-1", HARDWARE).xids
-    assert xids.remember(cleared, [Xid(BUS, 79, 1)], "boot-2", HARDWARE).xids
+    cleared = health.clear(kept, kept.xids)
+    assert health.remember(cleared, logged, "boot-1", HARDWARE).xids == ()
+    assert health.remember(cleared, [Xid(BUS, 79, 4)], "boot-1", HARDWARE).xids
+    assert health.remember(cleared, [Xid(BUS, 79, 1)], "boot-2", HARDWARE).xids
 
 
 @pytest.mark.parametrize(
@@ -37,10 +37,10 @@ def test_an_xid_lasts_until_it_is_cleared_or_the_node_reboots():
 )
 def test_which_records_are_faults(records, known, standing):
     logged = [Xid(bus, code, n, detail) for n, (bus, code, detail) in enumerate(records)]
-    kept = xids.remember(KeptXids(), logged, "boot", HARDWARE)
-    assert [xid.code for xid in xids.faults(kept, GPUS, KnownCards(known))] == standing
+    kept = health.remember(KeptXids(), logged, "boot", HARDWARE)
+    assert [xid.code for xid in health.faults(kept, GPUS, KnownCards(known))] == standing
 
 
 def test_a_card_stays_known_until_it_moves_or_is_swapped():
     known = KnownCards({EMPTY_SLOT: GONE, BUS: "swapped out", "0000:98:00.0": A})
-    assert xids.with_cards(known, GPUS[:2]).uuids == {EMPTY_SLOT: GONE, GPUS[0].bus_id: A, BUS: B}
+    assert health.with_cards(known, GPUS[:2]).uuids == {EMPTY_SLOT: GONE, GPUS[0].bus_id: A, BUS: B}

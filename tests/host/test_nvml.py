@@ -12,7 +12,7 @@ from agent.gpus.topology import scores
 from agent.host.linux import gpu_nodes
 from agent.host.nvidia.nvml import NvmlClient
 from agent.host.nvml_worker.devices import caps
-from agent.model.load import GpuLoad, ProcessLoad
+from agent.model.activity import GpuLoad, ProcessLoad
 from agent.model.snapshot import Mig
 from rig.driver import HANG, LOAD_CALLS, as_gb10, as_jetson, make_gpus, split, under_wsl
 from rig.hosts import HOSTS, scores_of

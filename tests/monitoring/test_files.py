@@ -10,10 +10,8 @@ import yaml
 
 from agent.alerts.records import Notice
 from agent.alerts.webhook import json_message
-from agent.model.activity import Account, Activity, GpuSeconds
-from agent.model.assessment import Code
-from agent.model.load import GpuLoad
-from agent.model.standing import Standing
+from agent.model.activity import Account, Activity, GpuLoad, GpuSeconds
+from agent.model.assessment import Code, Standing
 from agent.status.metrics import Metrics
 from rig.process import run_on_host
 from rig.product import REPOSITORY

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.cluster.records import STACK_LABEL, WITHHELD_LABEL, Amount
-from agent.stack.rules.room import Demand, shortages
+from agent.stack.rules.capacity import Demand, shortages
 from tests.cluster.swarms import holder, named, node, swarm
 from tests.stack.stacks import KIND, app, check, codes, reserves, stack_of
 

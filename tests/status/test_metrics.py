@@ -1,9 +1,8 @@
 import pytest
 
-from agent.model.activity import Account, Activity, GpuSeconds
-from agent.model.load import GpuLoad
+from agent.model.activity import Account, Activity, GpuLoad, GpuSeconds
+from agent.model.assessment import Standing
 from agent.model.snapshot import Access, Gap
-from agent.model.standing import Standing
 from agent.model.stored import Pause
 from agent.status.metrics import Metrics
 from rig.scenes import PILE_UP, A, B, C, container, judge, use

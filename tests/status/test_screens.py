@@ -7,9 +7,8 @@ from hypothesis import given, settings
 
 from agent.allocation.formats import Claim
 from agent.daemon import event_log
-from agent.model.activity import Account, Activity, Holder
+from agent.model.activity import Account, Activity, GpuLoad, Holder, ProcessLoad
 from agent.model.events import FindingChanged
-from agent.model.load import GpuLoad, ProcessLoad
 from agent.model.snapshot import Link
 from agent.model.stored import Xid
 from agent.status.describe import describe

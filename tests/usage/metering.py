@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from agent.model.activity import Account, Hold, Seconds
-from agent.model.load import GpuLoad, ProcessLoad
-from agent.usage.rules import idle
+from agent.model.activity import Account, GpuLoad, Hold, ProcessLoad, Seconds
+from agent.usage.rules import holders
+from agent.usage.rules.hold_counter import Now
 from agent.usage.rules.meter import Meter
-from agent.usage.rules.tally import Now
 from rig.scenes import A, config, id_of, judge, pid_of
 
 EPOCH = 1_800_000_000.0
@@ -70,9 +69,9 @@ class Metered:
         return found.seconds
 
     def findings(self):
-        return list(idle.findings(self.assessment, self.meter.idleness, self.usage))
+        return list(holders.findings(self.assessment, self.meter.idleness, self.usage))
 
     def judged(self):
         return replace(
-            self.assessment, may_be_idle=idle.undecided(self.assessment, self.meter.idleness)
+            self.assessment, may_be_idle=holders.undecided(self.assessment, self.meter.idleness)
         )

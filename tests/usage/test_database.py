@@ -9,7 +9,7 @@ import pytest
 
 from agent.usage import read, write
 from agent.usage.records import STARTED, Batch, Entry, KnownGpu
-from agent.usage.rules import entries, stretches
+from agent.usage.rules import entries, hold_counter
 from agent.usage.rules.gpu_names import gpus_named
 from agent.util.errors import AgentError
 from rig.scenes import BIG, GONE, A, B, container, use
@@ -69,7 +69,7 @@ def test_since_cuts_a_long_hold_where_the_work_was(path):
         rest = phases[minute:]
         truth = [60 * n for n in (len(rest), len(rest) - rest.count(None), rest.count(True))]
         told = read.usage(path, EPOCH + 60 * minute, "service").rows["job"]
-        assert told == pytest.approx(truth, abs=stretches.TOLERANCE)
+        assert told == pytest.approx(truth, abs=hold_counter.TOLERANCE)
 
 
 def test_who_held_it_then(path):

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.allocation.formats import Claim
-from agent.model.activity import Account, GpuSeconds, Holder
+from agent.model.activity import Account, GpuLoad, GpuSeconds, Holder, ProcessLoad
 from agent.model.events import GpuAssigned, GpuReleased
-from agent.model.load import GpuLoad, ProcessLoad
 from agent.model.stored import Pause
 from agent.usage.rules import meter
 from agent.usage.rules.holders import account_of, glance

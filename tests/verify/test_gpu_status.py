@@ -5,8 +5,8 @@ from hypothesis import given
 
 from agent.allocation.formats import Claim
 from agent.allocation.nodes import DXG
+from agent.model.assessment import Standing
 from agent.model.snapshot import Access
-from agent.model.standing import Standing
 from agent.model.stored import Xid
 from agent.verify.assess import assess
 from agent.verify.gpu_status import standings

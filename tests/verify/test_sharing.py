@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from agent.allocation.formats import Claim
 from agent.model.assessment import Workload
-from agent.verify.sharing import intruded_upon, latest_clash
+from agent.verify.drift import intruded_upon, latest_clash
 from rig.scenes import A, container
 
 

@@ -7,7 +7,7 @@ from agent.advertise.rules import gate
 from agent.allocation.assignment import is_count
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config.schema import Config
-from agent.gpus import kept_from_swarm, offer
+from agent.gpus import devices, offer
 from agent.model.daemon_json import DaemonJson, parse
 from agent.model.plan import Facts, Refuse, RestartDockerd, RestartObstacle
 from agent.model.snapshot import Engine, NvmlReading
@@ -29,9 +29,7 @@ def has_grounds(facts: Facts, config: Config) -> bool:
     dropped = set(live).difference(snapshot.configured or ())
     if offer.counts_in(dropped, snapshot.counted) and (config.gpus.exclude or config.gpus.lease):
         return True
-    return any(
-        kept_from_swarm.is_named(offer.split_entry(e)[1], known, config.gpus) for e in dropped
-    )
+    return any(devices.is_named(offer.split_entry(e)[1], known, config.gpus) for e in dropped)
 
 
 def labelled(facts: Facts) -> DaemonJson:

@@ -8,10 +8,10 @@ from typing import Any
 from agent.advertise.rules import gate, gate_notes
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config.schema import Config
-from agent.gpus import counts, kept_from_swarm, offer
+from agent.gpus import counts, devices, offer
 from agent.model.daemon_json import DaemonJson
-from agent.model.keeper import WHAT_IT_IS, how_to_edit
 from agent.model.plan import Facts
+from agent.model.setup import WHAT_IT_IS, how_to_edit
 from agent.setup import labels
 from agent.util.errors import AgentError
 
@@ -93,9 +93,7 @@ def target(facts: Facts, config: Config) -> Target:
 def _knows_enough(facts: Facts, config: Config) -> bool:
     values = (offer.split_entry(entry)[1] for entry in facts.snapshot.configured or ())
     reading = facts.reading
-    return reading.complete or kept_from_swarm.explains_the_gap(
-        reading, facts.silent, values, config.gpus
-    )
+    return reading.complete or devices.explains_the_gap(reading, facts.silent, values, config.gpus)
 
 
 def counted_variables(facts: Facts, config: Config) -> tuple[str, ...]:

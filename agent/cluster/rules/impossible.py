@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from agent.cluster.records import Needs, SwarmNode
-from agent.cluster.rules import constraints, fit
+from agent.cluster.rules import fit
 from agent.cluster.rules.bookings import holds_gpus
 from agent.cluster.scheduling_records import Explanation
 from agent.model.phrases import listing
@@ -108,9 +108,9 @@ def _constraint_unmet(
 ) -> Explanation:
     no_node = f"No node that offers {reservation(needs)}" if needs.resources else "No node"
     for text in needs.constraints:
-        if not any(constraints.meets(node, text) for node in large):
+        if not any(fit.meets(node, text) for node in large):
             return _one_unmet(text, no_node, large, nodes)
-    if not any(constraints.runs_on(node, needs.platforms) for node in large):
+    if not any(fit.runs_on(node, needs.platforms) for node in large):
         built_for = listing(dict.fromkeys(f"{p.os}/{p.architecture}" for p in needs.platforms))
         have = listing(sorted({f"{n.platform.os}/{n.platform.architecture}" for n in large}))
         return Explanation(
@@ -119,7 +119,7 @@ def _constraint_unmet(
             f"Use an image that is built for {have}.",
         )
     terms = [f"`{text}`" for text in needs.constraints]
-    if not all(constraints.runs_on(node, needs.platforms) for node in large):
+    if not all(fit.runs_on(node, needs.platforms) for node in large):
         terms.append("its image's platform")
     return Explanation(
         "constraint-unmet",
@@ -131,17 +131,17 @@ def _constraint_unmet(
 def _one_unmet(
     text: str, no_node: str, large: Sequence[SwarmNode], nodes: Sequence[SwarmNode]
 ) -> Explanation:
-    key, equals, value = constraints.parse(text)
-    if constraints.value_on(large[0], key) is None:
+    key, equals, value = fit.parse(text)
+    if fit.value_on(large[0], key) is None:
         return Explanation(
             "constraint-unmet",
             f"Swarm does not know the key of `{text}`, so no node meets it.",
             f"Write {_KEYS}.",
         )
-    values = sorted(filter(None, {constraints.value_on(node, key) for node in large}))
+    values = sorted(filter(None, {fit.value_on(node, key) for node in large}))
     found = f"There, {key} is {listing(values)}." if values else f"None of them has {key}."
     message = f"{no_node} meets `{text}`. {found}"
-    if small := [node.hostname for node in nodes if constraints.meets(node, text)]:
+    if small := [node.hostname for node in nodes if fit.meets(node, text)]:
         message += f" It holds only on {listing(small, 4)}, with too little to offer."
     fix = "Correct the constraint, or remove it"
     if equals and key.lower().startswith("node.labels."):

@@ -11,8 +11,7 @@ from agent.cluster.rules.findings import NO_AGENT, node_findings
 from agent.cluster.rules.join import join
 from agent.cluster.rules.why import at_the_gate, explain
 from agent.cluster.scheduling_records import Explanation
-from agent.model.assessment import SEVERITY_RANK, Finding, Verdict
-from agent.model.standing import State
+from agent.model.assessment import SEVERITY_RANK, Finding, State, Verdict
 
 MAX_TRIALS = 10_000  # of a waiting service against a node; a long queue must not slow the screen
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from agent.allocation.assignment import gpu_of, names_mig_device
 from agent.cluster.records import AgentAnswer, Amount, Answers, Needs, Service, Swarm, Task
-from agent.cluster.rules import constraints, fit, offers
+from agent.cluster.rules import fit, offers
 from agent.cluster.rules.bookings import Bookings, bookings, gpu_kinds
 from agent.cluster.rules.impossible import why_impossible
 from agent.cluster.rules.shortage import Search, why_no_room
@@ -79,7 +79,7 @@ def _places(wish: Wish, kind: str, search: Search) -> Iterator[Place]:
     for each in _with_room(search):
         pool, answer = each.pool(kind), search.answers.get(each.node.id, AgentAnswer())
         first_free = tuple(dict.fromkeys(map(gpu_of, pool.free_values[: wish.count])))
-        constraint = constraints.naming(each.node, search.swarm.nodes)
+        constraint = fit.naming(each.node, search.swarm.nodes)
         place = Place(each.node, constraint, kind, pool.free - wish.count, first_free or None)
         if answer.state == "ok":
             if vouched := offers.with_gpus(place, wish, pool, answer):
@@ -95,7 +95,7 @@ def _with_room(search: Search) -> list[Bookings]:
 def _current(task: Task, kind: str, booked: Bookings, search: Search) -> Place:
     """With the GPUs that the task has, since no constraint makes it choose anew on its node."""
     said = tuple(dict.fromkeys(map(gpu_of, task.assigned.get(kind, Amount()).values)))
-    constraint = constraints.naming(booked.node, search.swarm.nodes)
+    constraint = fit.naming(booked.node, search.swarm.nodes)
     left_free = booked.pool(kind).free
     place = Place(booked.node, constraint, kind, left_free, said or None, is_current=True)
     answer = search.answers.get(task.node_id, AgentAnswer())

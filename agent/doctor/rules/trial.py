@@ -1,20 +1,28 @@
-"""Judges what came of `doctor --try`, and adds it to what the node's files have told."""
+"""Chooses what `doctor --try` asks for, and judges what came of it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import get_args
 
-from agent.config.schema import Verify
+from agent.allocation import assignment
+from agent.allocation.request import LEASE
+from agent.config.schema import Config, Verify
 from agent.doctor.records import Ask, NotStarted, Outcome
 from agent.doctor.rules import order
+from agent.gpus import offer
+from agent.gpus.counts import counted_variables
+from agent.gpus.devices import devices, named_by
+from agent.gpus.health import cordoned_gpus, faulty_gpus
 from agent.model.assessment import Cause
 from agent.model.diagnosis import Diagnosis, Fault, Remedy, TrialResult
 from agent.model.phrases import name_gpus
 from agent.model.snapshot import Container, Gap, Snapshot
+from agent.setup.runtime import gate_is_on
 from agent.verify import starts
 from agent.verify.answers import workloads
 from agent.verify.causes import node_cause
 
+_MOST_FROM_SWARM = 8
 _AGAIN = "run `swarm-gpu-agent doctor --try` again."
 _AFTER_THE_OTHERS = f"Once the steps above are done, {_AGAIN}"
 _BY_HAND = "Check with `nvidia-smi -L` in a task that it sees its own GPU and no other."
@@ -22,6 +30,47 @@ _UNEXPLAINED = (
     "The files that doctor reads do not explain this. Check that `nvidia-smi` works, and see "
     f"dockerd's log and the toolkit's (`debug` in its config.toml). Then {_AGAIN}"
 )
+
+
+def obstacle(snapshot: Snapshot, config: Config) -> Gap | None:
+    """Why no container can be tried, if that is so."""
+    if snapshot.engine is None:
+        silent = Gap("docker", "Docker did not answer.", "Start it.")
+        return next((gap for gap in snapshot.gaps if gap.source == "docker"), silent)
+    if not asks(snapshot, config):
+        fix = "Once `docker info` lists a GPU, run `swarm-gpu-agent doctor --try` again."
+        return Gap("docker", "The running dockerd advertises no GPU.", fix)
+    return None
+
+
+def asks(snapshot: Snapshot, config: Config) -> list[Ask]:
+    live = snapshot.engine.resources if snapshot.engine else ()
+    present = devices(snapshot.reading)
+    ids = [device.id for device in present]
+    unfit = {*faulty_gpus(snapshot), *cordoned_gpus(snapshot)}
+    held = {gpu for each in workloads(snapshot, config.verify) for gpu in each.assigned or ()}
+
+    def rank(ask: Ask) -> tuple[bool, bool]:
+        device = named_by(ask.value, ids)
+        return device in unfit, device in held
+
+    # The toolkit treats each differently: a GPU, a MIG instance, and a value that names neither.
+    alike: dict[tuple[str, bool, bool], list[Ask]] = {}
+    counted = counted_variables(snapshot, config, None)
+    counts = [e for e in live if assignment.variable_for(offer.split_entry(e)[0]) in counted]
+    for entry in (*offer.gpu_entries(live, snapshot.kind), *counts):
+        kind, value = offer.split_entry(entry)
+        sort = (kind, assignment.names_mig_device(value), named_by(value, ids) is None)
+        # Of a count, Swarm tells a task only how many it has reserved.
+        ask = Ask(assignment.variable_for(kind), "1" if assignment.is_count(value) else value)
+        alike.setdefault(sort, []).append(ask)
+    found = [min(group, key=rank) for group in alike.values()][:_MOST_FROM_SWARM]
+
+    advertised = offer.gpus_in(live, ids)
+    for_lease = (d for d in present if d.is_leased(config.gpus) and not d.is_excluded(config.gpus))
+    if gate_is_on(snapshot) and any(device.id not in advertised for device in for_lease):
+        found.append(Ask(LEASE, "1"))
+    return found
 
 
 def with_outcomes(

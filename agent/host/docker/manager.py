@@ -11,7 +11,7 @@ from docker.context.config import get_current_context_name
 from docker.utils import kwargs_from_env
 
 from agent.config import schema
-from agent.host.docker import context, local_socket, ssh
+from agent.host.docker import context, local_socket, transport
 from agent.model.plan import Managers
 from agent.util.errors import NoAnswerError
 
@@ -75,7 +75,7 @@ def _chosen_endpoint() -> tuple[str, docker.TLSConfig | None]:
 
 def _open_remote(host: str, tls: docker.TLSConfig | None, timeout: float) -> docker.APIClient:
     if host.startswith("ssh://"):
-        return ssh.open_api(host, timeout)
+        return transport.open_api(host, timeout)
     return docker.APIClient(host, "auto", round(timeout), tls or False)
 
 

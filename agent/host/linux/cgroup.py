@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.allocation import nodes
-from agent.host.linux import container_dev, procfs
+from agent.host.linux import gpu_nodes, procfs
 from agent.host.linux.cgroup_limits import Limits, NearLimit
 from agent.host.linux.gpu_nodes import GpuNodes, access_mode
 from agent.model.snapshot import Access, Container, Gap
@@ -41,9 +41,9 @@ class _Visit:
 
 def check_access(containers: Sequence[Container], limits: Limits) -> dict[str, Answer]:
     answers: dict[str, Answer] = {}
-    visits, gpu_nodes = [], GpuNodes()
+    visits, host_nodes = [], GpuNodes()
     for container in containers:
-        look = _look(container, gpu_nodes)
+        look = _look(container, host_nodes)
         if isinstance(look, _Visit):
             visits.append(look)
         else:
@@ -55,7 +55,7 @@ def check_access(containers: Sequence[Container], limits: Limits) -> dict[str, A
     return {c.id: answers[c.id] if procfs.live_thread(c.pid) else None for c in containers}
 
 
-def _look(container: Container, gpu_nodes: GpuNodes) -> _Visit | Answer:
+def _look(container: Container, host_nodes: GpuNodes) -> _Visit | Answer:
     thread = procfs.live_thread(container.pid)
     if thread is None:
         return None
@@ -64,10 +64,10 @@ def _look(container: Container, gpu_nodes: GpuNodes) -> _Visit | Answer:
         cgroup = _cgroup_of(thread)
         if container.id not in str(cgroup):
             return _gap("A container's process is not in the cgroup that Docker gave it.")
-        visible = container_dev.visible(gpu_nodes, [thread])
+        visible = gpu_nodes.visible(host_nodes, [thread])
         if is_promised and not visible:  # its first process may have mounts of its own
             whole = next(f for f in (cgroup, *cgroup.parents) if container.id in f.name)
-            visible = container_dev.visible(gpu_nodes, [thread, *container_dev.members(whole)])
+            visible = gpu_nodes.visible(host_nodes, [thread, *gpu_nodes.members(whole)])
     except procfs.GONE:
         return None
     except OSError as error:
@@ -78,7 +78,7 @@ def _look(container: Container, gpu_nodes: GpuNodes) -> _Visit | Answer:
     if not visible:
         return Access()
     for node in visible:
-        if not gpu_nodes.host_can_open(node):
+        if not host_nodes.host_can_open(node):
             return _gap(f"The agent itself cannot open {nodes.path(node)}.")
     return _Visit(container, cgroup, visible)
 

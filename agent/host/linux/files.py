@@ -13,7 +13,7 @@ from pathlib import Path
 import tenacity
 
 from agent.host.linux import managed_files
-from agent.model.keeper import how_to_edit
+from agent.model.setup import how_to_edit
 from agent.util.errors import AgentError
 
 Stamp = tuple[int, int, int] | None

@@ -1,4 +1,4 @@
-"""The device nodes that lead to GPUs, on the host and in a container's /dev."""
+"""Finds the device nodes that lead to GPUs, on the host and in a container's /dev."""
 
 import contextlib
 import itertools
@@ -13,6 +13,9 @@ from agent.allocation.nodes import Node
 
 _MAX_ENTRIES = 10_000
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_MAX_MEMBERS = 256
+# A chroot confines only its own process. For anyone else, ".." leads on to the container's root.
+_TO_THE_TOP = "/.." * 64
 
 
 def is_wsl() -> bool:
@@ -97,3 +100,32 @@ def _devices_in(folder: int) -> Iterator[os.stat_result]:
             with contextlib.suppress(FileNotFoundError):
                 if stat.S_ISCHR((device := entry.stat(follow_symlinks=False)).st_mode):
                     yield device
+
+
+def visible(gpu_nodes: GpuNodes, pids: Iterable[int]) -> tuple[Node, ...] | None:
+    """Those under these processes' roots, and above any chroot. None if there is no /dev."""
+    host = _identity(os.stat("/"))
+    by_folder: dict[tuple[int, int], tuple[Node, ...]] = {}
+    for pid in pids:
+        for root in (f"/proc/{pid}/root", f"/proc/{pid}/root{_TO_THE_TOP}"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                folder = _identity(os.lstat(f"{root}/dev"))
+                # On its way in, an exec is in the container's cgroup but has the host's root.
+                if folder not in by_folder and _identity(os.stat(root)) != host:
+                    by_folder[folder] = gpu_nodes.in_folder(f"{root}/dev")
+    return in_order(itertools.chain(*by_folder.values())) if by_folder else None
+
+
+def members(cgroup: Path) -> Iterator[int]:
+    """The first few processes in a cgroup, or below it."""
+    return itertools.islice(_all_members(cgroup), _MAX_MEMBERS)
+
+
+def _all_members(cgroup: Path) -> Iterator[int]:
+    for folder, _, _ in os.walk(cgroup):
+        with contextlib.suppress(OSError):  # it has just been removed
+            yield from map(int, Path(folder, "cgroup.procs").read_text().split())
+
+
+def _identity(file: os.stat_result) -> tuple[int, int]:
+    return file.st_dev, file.st_ino

@@ -7,7 +7,7 @@ import re
 import struct
 from pathlib import Path
 
-from agent.model.keeper import Keeper
+from agent.model.setup import Keeper
 
 _PACKAGE_FOLDERS: dict[str, Keeper] = {"/var/snap": "snap", "/snap": "snap", "/nix/store": "nixos"}
 _GET_FLAGS = 0x80086601  # FS_IOC_GETFLAGS

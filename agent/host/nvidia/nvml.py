@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.host.linux import gpu_nodes, procfs
-from agent.model.load import GpuLoad, ProcessLoad
+from agent.model.activity import GpuLoad, ProcessLoad
 from agent.model.snapshot import Gap, Gpu, Link, Mig, NvmlReading
 from agent.util.durations import format_duration
 

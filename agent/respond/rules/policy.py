@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from agent.allocation.formats import RUNTIME_NAME, Fate
 from agent.config.schema import Config, Respond
-from agent.gpus.cordons import cordoned_gpus
+from agent.gpus.health import cordoned_gpus
 from agent.model.assessment import Assessment, Decision, Workload
 from agent.model.phrases import TURN_ON_THE_GATE
 from agent.model.snapshot import Container

@@ -8,7 +8,7 @@ from agent.allocation.assignment import variable_for
 from agent.allocation.formats import Claim, Inventory
 from agent.allocation.request import Lease, RefusedError, Request, parse_reservation
 from agent.config.schema import Config
-from agent.gpus.cordons import cordoned_gpus
+from agent.gpus.health import cordoned_gpus
 from agent.model.assessment import Assessment, Finding, Workload
 from agent.model.snapshot import Container, Snapshot
 from agent.verify import starts

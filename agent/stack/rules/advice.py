@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from agent.stack.rules.scalars import unquoted
+from agent.stack.rules.parse import unquoted
 
 
 def reserve(kind: str, count: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from agent.stack.records import Ask, Keys, Value
-from agent.stack.rules.scalars import whole_number
+from agent.stack.rules.parse import whole_number
 
 RUNTIME = ("runtime",)
 RESERVATIONS = ("deploy", "resources", "reservations")

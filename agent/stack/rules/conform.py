@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from agent.stack.records import Keys, StackFinding, Value
-from agent.stack.rules import scalars
+from agent.stack.rules import parse
 from agent.stack.rules.format import (
     LATEST,
     SIZE,
@@ -17,7 +17,7 @@ from agent.stack.rules.format import (
     Shape,
     Text,
 )
-from agent.stack.rules.rejection import dotted, rejection, service_of
+from agent.stack.rules.undeployable import dotted, rejection, service_of
 
 _VERSIONS = {f"3.{minor}": minor for minor in range(LATEST + 1)} | {"3": LATEST, "": LATEST}
 _TYPES = {
@@ -55,7 +55,7 @@ class _Walk:
         if not shape or keys in self.told:
             return
         form = next((form for form in shape if _has_form(value, form)), None)
-        if scalars.is_old_truth(value) and (form or _has_form_as_text(value, shape)):
+        if parse.is_old_truth(value) and (form or _has_form_as_text(value, shape)):
             yield _old_truth(value, keys, is_wanted=form is not None)
         elif form is None:
             yield _misshapen(value, shape, keys)
@@ -109,15 +109,15 @@ def _has_form(value: Value, form: Form) -> bool:
         return _converts(value, form)
     if form.type == "truth":
         return isinstance(value.data, bool)
-    return value.is_number and (form.type == "number" or value.data == scalars.whole_number(value))
+    return value.is_number and (form.type == "number" or value.data == parse.whole_number(value))
 
 
 def _converts(value: Value, form: Scalar) -> bool:
     if form.type == "truth":
-        return scalars.is_truth(value.text)
+        return parse.is_truth(value.text)
     if form.type == "number":
-        return type(scalars.unquoted(value.text)) in (int, float)
-    return scalars.whole_number(value) is not None
+        return type(parse.unquoted(value.text)) in (int, float)
+    return parse.whole_number(value) is not None
 
 
 def _has_form_as_text(value: Value, shape: Shape) -> bool:

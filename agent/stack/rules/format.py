@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from agent.stack.rules import scalars
+from agent.stack.rules import parse
 
 LATEST = 13  # of the versions 3.x
 
@@ -74,9 +74,9 @@ _EXTERNAL = _TRUTH + _section(name=_TEXT)
 
 _SPAN = re.compile(r"[-+]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)")
 _DURATION: Shape = (Text("a duration such as 1m30s", _SPAN.fullmatch),)
-SIZE: Shape = (Text("a size such as 512M", lambda t: scalars.size_in_bytes(t) is not None),)
+SIZE: Shape = (Text("a size such as 512M", lambda t: parse.size_in_bytes(t) is not None),)
 _CPUS: Shape = (
-    Text('a number in quotes, such as "0.5"', lambda t: not t or scalars.nano_cpus(t) is not None),
+    Text('a number in quotes, such as "0.5"', lambda t: not t or parse.nano_cpus(t) is not None),
 )
 _PORT: Shape = (
     Text(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from agent.cluster.records import Needs
 from agent.stack.records import ABSENT, Ask, StackService, Value
-from agent.stack.rules import scalars
+from agent.stack.rules import parse
 from agent.stack.rules.asks import RESERVATIONS
 from agent.stack.rules.environment import Variables
 
@@ -33,10 +33,10 @@ def overlaid(
         constraints=constraints,
         needs=Needs(
             resources=_resources(asks),
-            nano_cpus=scalars.nano_cpus(last_set(layers, *RESERVATIONS, "cpus").text) or 0,
-            memory_bytes=scalars.size_in_bytes(last_set(layers, *RESERVATIONS, "memory").text) or 0,
+            nano_cpus=parse.nano_cpus(last_set(layers, *RESERVATIONS, "cpus").text) or 0,
+            memory_bytes=parse.size_in_bytes(last_set(layers, *RESERVATIONS, "memory").text) or 0,
             constraints=tuple(each.text for each in constraints),
-            max_per_node=max(0, scalars.whole_number(limit) or 0),
+            max_per_node=max(0, parse.whole_number(limit) or 0),
         ),
         asks=tuple(asks),
         variables=variables,
@@ -46,7 +46,7 @@ def overlaid(
 
 
 def replicas_of(service: StackService) -> int:
-    count = scalars.whole_number(service.replicas)
+    count = parse.whole_number(service.replicas)
     return 1 if count is None else count
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from agent.cluster.records import Needs, SwarmNode
-from agent.cluster.rules import constraints, fit
+from agent.cluster.rules import fit
 from agent.cluster.rules.impossible import kind_meant, too_small_for_global, why_impossible
 from agent.cluster.scheduling_records import Explanation
 from agent.stack.records import StackFinding, StackService
@@ -74,9 +74,7 @@ def _constraint_unmet(
 ) -> StackFinding:
     large = [node for node in nodes if fit.is_large_enough(needs, node)]
     readable = [each for each in service.constraints if each.text in needs.constraints]
-    unmet = [
-        each for each in readable if not any(constraints.meets(node, each.text) for node in large)
-    ]
+    unmet = [each for each in readable if not any(fit.meets(node, each.text) for node in large)]
     culprits = unmet[:1] or readable
     message, fix = why.message, why.fix
     if any(each.was_interpolated for each in culprits):  # no variable's value is ever shown
@@ -102,7 +100,7 @@ def _too_small_nodes(
         ):
             why = too_small_for_global(needs, node)
             message = f"{why.message} Its task there would wait for ever."
-            lines = advice.constrain(constraints.naming(node, nodes, "!="))
+            lines = advice.constrain(fit.naming(node, nodes, "!="))
             line = service.mode.line
             yield StackFinding(
                 "exceeds-node", "warning", service.name, line, message, why.fix, lines

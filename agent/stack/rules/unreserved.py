@@ -8,7 +8,7 @@ from agent.stack.rules.asks import GENERIC_RESOURCES
 from agent.stack.rules.environment import CAPABILITIES, CUDA_VISIBLE, VISIBLE
 from agent.stack.rules.kinds import Kinds
 from agent.stack.rules.overlay import appended
-from agent.stack.rules.scalars import whole_number
+from agent.stack.rules.parse import whole_number
 
 _EFFECT = "Swarm may place it on any node, and counts the GPUs that it uses as free."
 

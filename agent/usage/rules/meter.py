@@ -10,15 +10,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agent.config.schema import Usage
-from agent.model.activity import Account, Activity, GpuSeconds, Hold, Holder, Seconds
+from agent.model.activity import Account, Activity, GpuSeconds, Hold, Holder, Load, Seconds
 from agent.model.assessment import Assessment, Workload
 from agent.model.events import Event, GpuAssigned, GpuReleased
-from agent.model.load import Load
 from agent.model.snapshot import Container
 from agent.usage.records import Batch
 from agent.usage.rules import holders
-from agent.usage.rules.idle import Idleness
-from agent.usage.rules.tally import Now, Tally
+from agent.usage.rules.hold_counter import Now, Tally
+from agent.usage.rules.holders import Idleness
 from agent.util.durations import parse_timestamp
 
 MAX_ACCOUNTS = 100

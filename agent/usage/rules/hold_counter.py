@@ -1,16 +1,29 @@
-"""The running count of one hold."""
+"""Counts the hours of one hold, in stretches from which its hours since any moment follow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from agent.model.activity import Hold, Seconds, Stretch
-from agent.model.load import GpuLoad
-from agent.usage.rules import stretches
+from agent.model.activity import GpuLoad, Hold, Seconds, Stretch
 from agent.usage.rules.holders import memory_on
 
+TOLERANCE = 30.0  # the seconds by which a cut may be off
 _JITTER = 0.5  # between the end of a span and the turn of the loop that hears of it
 _LONGEST_SILENCE = 45.0  # processes that get no verdict for this long are not being watched
+
+
+def extended(last: Stretch | None, piece: Stretch) -> Stretch:
+    """`last` with the piece that follows it, or else that piece as a new stretch."""
+    if last is None or last.account != piece.account:
+        return piece
+    joined = replace(last, end=piece.end, seconds=last.seconds.plus(piece.seconds))
+    return joined if _is_even(joined) else piece
+
+
+def _is_even(stretch: Stretch) -> bool:
+    held, known, busy = stretch.seconds
+    clock_step = abs(stretch.end - stretch.start - held)
+    return clock_step <= 1 and all(min(part, held - part) <= TOLERANCE for part in (known, busy))
 
 
 class Now(NamedTuple):
@@ -119,7 +132,7 @@ class Tally:
         if fresh.held <= 0:
             return None
         piece = Stretch(new_id, self.gpu, self.account, end - fresh.held, end, fresh)
-        self._booked, self._stretch = self.seconds, stretches.extended(self._stretch, piece)
+        self._booked, self._stretch = self.seconds, extended(self._stretch, piece)
         return self._stretch
 
     def as_hold(self) -> Hold:
