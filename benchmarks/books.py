@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent.model.activity import Account, Hold, Seconds, Stretch
+from agent.model.activity import Account, GpuHold, Seconds, Stretch
 from agent.usage import write
-from agent.usage.records import Batch, Entry, KnownGpu
+from agent.usage.records import Batch, HistoryEntry, KnownGpu
 from benchmarks.results import Result
 from benchmarks.scene import Scene
 
@@ -52,11 +52,13 @@ def fill(path: Path) -> None:
             n, start, gpu = chance.randrange(_SERVICES), first + key * step, _UUIDS[key % 8]
             account, end = Account(f"stack{n % 20}", f"job{n}", f"user{n % 30}"), start + length
             who = (f"{key:064x}", "2026-01-01T00:00:00.000000000Z", f"job{n}.1", account)
-            holds.append(Hold(key, gpu, *who, start, end, 0.0, seconds, ended=True))
+            holds.append(GpuHold(key, gpu, *who, start, end, 0.0, seconds, ended=True))
             stretches.append(Stretch(key, gpu, account, start, end, seconds))
             if key % 20 == 0:
                 message = f"job{n}.1 was assigned GPU 0 but can also reach GPU 1."
-                entries.append(Entry(start, "finding_opened", message, (gpu,), "over-exposed"))
+                entries.append(
+                    HistoryEntry(start, "finding_opened", message, (gpu,), "over-exposed")
+                )
         write.write(path, Batch(tuple(entries), gpus, tuple(stretches), tuple(holds)))
 
 

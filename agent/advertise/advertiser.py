@@ -17,7 +17,7 @@ from agent.gpus import devices, offer
 from agent.host.machine import Machine
 from agent.model import plan
 from agent.model.snapshot import NvmlReading, Snapshot
-from agent.util.log import Once, log
+from agent.util.log import LogOnce, log
 
 _RETRY_AFTER = 300.0
 
@@ -42,14 +42,14 @@ class Advertiser:
         self._considered_at = 0.0
         self._attempts = Attempts()
         self._target: Target  # of the plan that is being carried out
-        self._trouble = Once("advertise_failed")
+        self._trouble = LogOnce("advertise_failed")
 
     def consider(self, snapshot: Snapshot, reading: NvmlReading, file: bytes | None) -> None:
         """Starts a sync if anything that bears on it has changed."""
         if self.is_busy:
             return
         # With no GPU, NVML is failing or the agent is paused.
-        if not reading.gpus and not (reading.gap and self._may_drop(snapshot)):
+        if not reading.gpus and not (reading.failure and self._may_drop(snapshot)):
             self._situation = None
             return
         idle = snapshot.containers == () and not snapshot.waiting

@@ -10,7 +10,7 @@ from agent.host.state_files import Stores
 from agent.model.stored import Cordon, Cordons
 from agent.observe.observer import Observer
 from agent.usage import database, write
-from agent.usage.records import Entry
+from agent.usage.records import HistoryEntry
 from agent.usage.rules import entries
 from agent.util.errors import AgentError
 from agent.verify.assess import assess
@@ -46,7 +46,7 @@ def uncordon(machine: Machine, config: Config, listener: Listener, name: str) ->
     return lifted
 
 
-def _record(entry: Entry, config: Config, listener: Listener) -> None:
+def _record(entry: HistoryEntry, config: Config, listener: Listener) -> None:
     try:
         write.record(database.path_of(config.paths), entry)
     except AgentError as error:
@@ -54,9 +54,11 @@ def _record(entry: Entry, config: Config, listener: Listener) -> None:
         listener.warn(f"`history` will not show this{until}. {error.cause} {error.fix}")
 
 
-def _look(machine: Machine, config: Config) -> cordoning.Sightings:
+def _look(machine: Machine, config: Config) -> cordoning.GpuEvidence:
     observer = Observer(machine, config)
-    snapshot = observer.look_once()
+    snapshot = observer.scan_once()
     machine.nvml.close()
     published = gate.read_inventory(config.paths.run)
-    return cordoning.Sightings(snapshot, observer.recall.gpus(), published, observer.recall.cards())
+    return cordoning.GpuEvidence(
+        snapshot, observer.stored.gpus(), published, observer.stored.cards()
+    )

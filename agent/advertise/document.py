@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from agent.model.documents import SCHEMA
-from agent.model.plan import Outlook, RestartObstacle
+from agent.model.plan import RestartObstacle, SyncResult
 
 
-def install_document(changes: Sequence[str], outlook: Outlook) -> dict[str, Any]:
+def install_document(changes: Sequence[str], outlook: SyncResult) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "changes": list(changes),
@@ -19,7 +19,7 @@ def install_document(changes: Sequence[str], outlook: Outlook) -> dict[str, Any]
 
 
 def sync_document(
-    changes: Sequence[str], outlook: Outlook, obstacles: Iterable[RestartObstacle]
+    changes: Sequence[str], outlook: SyncResult, obstacles: Iterable[RestartObstacle]
 ) -> dict[str, Any]:
     in_the_way = [
         {"code": each.code, "names": list(each.names), "message": each.message, "fix": each.fix}

@@ -92,10 +92,12 @@ class Executor:
                 backup = _backup_path(step.path, "numbered")
                 files.replace_edited(step.path, step.before, step.after, backup)
                 return backup if step.before else None
-            case plan.WriteStub():
-                self._write_stub(step)
-            case plan.RetireStub():
-                text = gate.render_retired_stub(step.next_runtime, gate.counted_by_stub(step.path))
+            case plan.WriteGateWrapper():
+                self._write_wrapper(step)
+            case plan.RetireGateWrapper():
+                text = gate.render_retired_wrapper(
+                    step.next_runtime, gate.counted_by_wrapper(step.path)
+                )
                 gate.write(step.path, text.encode(), 0o755)
             case plan.WriteInventory():
                 gate.update_inventory(self._config.paths.run, lambda _: step.inventory)
@@ -113,9 +115,9 @@ class Executor:
                 systemctl.reload_systemd()
         return None
 
-    def _write_stub(self, step: plan.WriteStub) -> None:
+    def _write_wrapper(self, step: plan.WriteGateWrapper) -> None:
         try:
-            self._machine.install_stub(step.stub)
+            self._machine.install_wrapper(step.wrapper)
         except AgentError as error:
             if step.required:
                 raise

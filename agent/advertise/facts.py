@@ -4,10 +4,10 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from agent.advertise.rules.plan import stub_for
+from agent.advertise.rules.plan import wrapper_for
 from agent.config.schema import Config
 from agent.host.docker import daemon_json
-from agent.host.gate import counted_by_stub, holds, read_inventory, render_retired_stub
+from agent.host.gate import counted_by_wrapper, holds, read_inventory, render_retired_wrapper
 from agent.host.linux import files
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
@@ -47,7 +47,7 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
             configured=dockerd.resources,
             dockerd=setup.dockerd,
             toolkit=setup.toolkit,
-            counted=counted_by_stub(config.gate.path),
+            counted=counted_by_wrapper(config.gate.path),
         ),
         reading,
         dockerd.launch,
@@ -57,20 +57,20 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
         backup=_copy_at(files.backup_path(path)),
         rejected=_copy_at(daemon_json.rejected_path(path)),
         written=written,
-        stub_exists=config.gate.path.exists(),
+        wrapper_exists=config.gate.path.exists(),
         inventory=read_inventory(config.paths.run),
         silent=() if reading.complete else tuple(silent.values()),
     )
     try:
-        stub = stub_for(facts, config)
-        retired = render_retired_stub(stub.next_runtime, stub.counted).encode()
+        wrapper = wrapper_for(facts, config)
+        retired = render_retired_wrapper(wrapper.next_runtime, wrapper.counted).encode()
         return replace(
             facts,
-            stub_is_current=machine.has_stub(stub),
-            stub_is_retired=holds(config.gate.path, retired),
+            wrapper_is_current=machine.has_wrapper(wrapper),
+            wrapper_is_retired=holds(config.gate.path, retired),
         )
     except AgentError as error:
-        return replace(facts, stub_obstacle=Refuse(error.cause, error.fix))
+        return replace(facts, wrapper_obstacle=Refuse(error.cause, error.fix))
 
 
 def _copy_at(path: Path) -> DaemonJson | None:

@@ -13,7 +13,7 @@ _UNIT_VERBS = {
 }
 
 
-class Narrator:
+class StepPrinter:
     """Tells an operator of each step, and keeps the changes for `install --json`."""
 
     def __init__(self, dry_run: bool, show_diffs: bool = False, to_stderr: bool = False) -> None:
@@ -48,9 +48,12 @@ class Narrator:
 def describe(step: plan.Step) -> tuple[str, str]:
     """What it does, to follow "Would", and the detail. Nothing for the agent's own records."""
     match step:
-        case plan.WriteStub(stub):
-            return "write the gate", f" to {stub.path}, with deny {'on' if stub.deny else 'off'}"
-        case plan.RetireStub(path):
+        case plan.WriteGateWrapper(wrapper):
+            return (
+                "write the gate",
+                f" to {wrapper.path}, with deny {'on' if wrapper.deny else 'off'}",
+            )
+        case plan.RetireGateWrapper(path):
             return f"replace {path}", " with a stub that only passes calls on"
         case plan.WriteDaemonJson():
             return f"write {step.before.path}", f": it {step.change}"

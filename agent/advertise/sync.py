@@ -15,9 +15,9 @@ from agent.observe.observer import Observer
 from agent.util.errors import AgentError, NoAnswerError
 
 
-def look(machine: Machine, config: Config) -> Facts:
+def scan(machine: Machine, config: Config) -> Facts:
     observer = Observer(machine, config)
-    snapshot = observer.look_once()
+    snapshot = observer.scan_once()
     machine.nvml.close()
     return gather(machine, config, snapshot, observer.reading)
 

@@ -29,7 +29,7 @@ _JITTER = 0.25
 _CHECK = "Check the receiver, and its entry under alerts in the config."
 
 # Counts by (receiver, "sent" | "failed" | "dropped"). It outlives the couriers, over reloads.
-Tally = Counter[tuple[str, str]]
+DeliveryCounts = Counter[tuple[str, str]]
 
 
 class _PassingError(AgentError):
@@ -40,12 +40,12 @@ class _PassingError(AgentError):
         self.asked_wait = asked_wait
 
 
-class Courier:
+class Sender:
     def __init__(
         self,
         name: str,
         receiver: Receiver,
-        tally: Tally,
+        tally: DeliveryCounts,
         path: str = "",
         latest_only: bool = False,
         on_done: Callable[[], None] = lambda: None,

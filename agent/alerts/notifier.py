@@ -5,14 +5,14 @@ import time
 from dataclasses import replace
 
 from agent.alerts import alertmanager, webhook
-from agent.alerts.delivery import Courier, Tally
+from agent.alerts.delivery import DeliveryCounts, Sender
 from agent.alerts.outbox import Outbox
 from agent.alerts.records import AlertState, Notice, Unsent, from_stored, to_stored
 from agent.alerts.rules import alerting
 from agent.config.schema import Alerts, Paths
 from agent.host.store import Store
 from agent.model.assessment import Assessment, Decision
-from agent.util.log import Once, log
+from agent.util.log import LogOnce, log
 
 _FORMATS = {"json": webhook.json_message, "slack": webhook.chat_message}
 _FLUSH_TIMEOUT = 1.0
@@ -29,19 +29,19 @@ def open_stores(paths: Paths) -> tuple[Store[AlertState], Store[Unsent]]:
 
 
 class Notifier:
-    def __init__(self, paths: Paths, tally: Tally) -> None:
+    def __init__(self, paths: Paths, tally: DeliveryCounts) -> None:
         self._store, unsent = open_stores(paths)
         self._tally = tally
         self._settings = Alerts()
         self._state: AlertState | None = None
         self._node = ""
         self._outbox = Outbox(unsent, tally)
-        self._alertmanagers: list[Courier] = []
+        self._alertmanagers: list[Sender] = []
         self._refreshed = AlertState()
         self._refreshed_at = -math.inf
         self._posted_at = -math.inf
         self._saved = AlertState()
-        self._state_trouble = Once("alert_state_failed")
+        self._state_trouble = LogOnce("alert_state_failed")
         with self._state_trouble:  # they name other people's jobs
             self._store.correct_mode()
             unsent.correct_mode()
@@ -49,17 +49,17 @@ class Notifier:
     def configure(self, settings: Alerts) -> None:
         self._outbox.configure(settings.webhooks)
         if settings.alertmanagers != self._settings.alertmanagers:
-            for courier in self._alertmanagers:
-                courier.halt()
+            for sender in self._alertmanagers:
+                sender.halt()
             self._alertmanagers = [
-                Courier(r.name or f"alertmanager-{number}", r, self._tally, alertmanager.PATH, True)
+                Sender(r.name or f"alertmanager-{number}", r, self._tally, alertmanager.PATH, True)
                 for number, r in enumerate(settings.alertmanagers)
             ]
             self._refreshed_at = -math.inf
         self._settings = settings
 
     def update(self, assessment: Assessment, replaced: tuple[Decision, ...]) -> None:
-        if not self._couriers:
+        if not self._senders:
             return
         now, self._node = time.time(), assessment.snapshot.node
         state, notice = alerting.advance(
@@ -78,19 +78,19 @@ class Notifier:
         if self._state is not None and self._state != self._refreshed:
             self._refresh(self._state)
         deadline = time.monotonic() + _FLUSH_TIMEOUT
-        for courier in self._couriers:
-            courier.close()
-            courier.join(max(0.0, deadline - time.monotonic()))
-            courier.halt()
+        for sender in self._senders:
+            sender.close()
+            sender.join(max(0.0, deadline - time.monotonic()))
+            sender.halt()
         self._outbox.save()
-        for courier in self._couriers:
-            if unsent := len(courier.unsent()):
-                kept = self._outbox.kept(courier.name)
-                log.warning("delivery_abandoned", receiver=courier.name, messages=unsent, kept=kept)
+        for sender in self._senders:
+            if unsent := len(sender.unsent()):
+                kept = self._outbox.kept(sender.name)
+                log.warning("delivery_abandoned", receiver=sender.name, messages=unsent, kept=kept)
 
     @property
-    def _couriers(self) -> list[Courier]:
-        return self._outbox.couriers + self._alertmanagers
+    def _senders(self) -> list[Sender]:
+        return self._outbox.senders + self._alertmanagers
 
     def _announce(self, notice: Notice, now: float) -> None:
         bodies = [_FORMATS[r.format](notice, self._node, now) for r in self._settings.webhooks]
@@ -104,8 +104,8 @@ class Notifier:
         self._save()
         if alerts := alertmanager.message(state, self._node, time.time()):
             self._posted_at = time.monotonic()
-            for courier in self._alertmanagers:
-                courier.send(alerts)
+            for sender in self._alertmanagers:
+                sender.send(alerts)
 
     def _save(self) -> None:
         if (state := self._state) is not None and state != self._saved:

@@ -10,47 +10,47 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from agent.alerts.delivery import Courier, Tally
+from agent.alerts.delivery import DeliveryCounts, Sender
 from agent.alerts.records import Backlog, Unsent
 from agent.alerts.rules import backlogs
 from agent.config.schema import Webhook
 from agent.host.store import Store
-from agent.util.log import Once, log
+from agent.util.log import LogOnce, log
 
 # Of bodies, shared evenly among the webhooks.
 _MAX_BYTES = 2 * 2**20
 
 
 class Outbox:
-    def __init__(self, store: Store[Unsent], tally: Tally) -> None:
-        self.couriers: list[Courier] = []
+    def __init__(self, store: Store[Unsent], tally: DeliveryCounts) -> None:
+        self.senders: list[Sender] = []
         self._store = store
         self._tally = tally
         self._webhooks: Sequence[Webhook] = ()
         self._on_disk = Unsent()
         self._lock = threading.RLock()  # the couriers save too
-        self._trouble = Once("alert_state_failed")
+        self._trouble = LogOnce("alert_state_failed")
 
     def configure(self, webhooks: Sequence[Webhook]) -> None:
         """A webhook that stays keeps its messages, from before a reload or a restart."""
         with self._lock:
-            running = self.couriers
+            running = self.senders
             old = self._backlogs() if running else self._load()
             new = [_empty_backlog(number, webhook) for number, webhook in enumerate(webhooks)]
             origins = backlogs.match(old, new)
-            self._webhooks, self.couriers = webhooks, []
+            self._webhooks, self.senders = webhooks, []
             for place, webhook in enumerate(webhooks):
                 name, origin = new[place].name, origins.get(place)
                 if running and origin is not None:
-                    courier = running[origin]
-                    courier.reconfigure(name, webhook)
+                    sender = running[origin]
+                    sender.reconfigure(name, webhook)
                 else:
-                    courier = Courier(name, webhook, self._tally, on_done=self.save)
+                    sender = Sender(name, webhook, self._tally, on_done=self.save)
                     for body in () if origin is None else old[origin].bodies:
-                        courier.send(body)
-                self.couriers.append(courier)
-            for courier in set(running).difference(self.couriers):
-                courier.halt()
+                        sender.send(body)
+                self.senders.append(sender)
+            for sender in set(running).difference(self.senders):
+                sender.halt()
             for place, backlog in enumerate(old):
                 if backlog.bodies and place not in origins.values():
                     self._drop(backlog)
@@ -66,9 +66,9 @@ class Outbox:
                 ]
             )
             once_kept()
-            for courier, body in zip(self.couriers, bodies, strict=True):
+            for sender, body in zip(self.senders, bodies, strict=True):
                 if body is not None:
-                    courier.send(body)
+                    sender.send(body)
 
     def save(self) -> None:
         with self._lock:
@@ -80,7 +80,7 @@ class Outbox:
 
     def _backlogs(self) -> list[Backlog]:
         return [
-            replace(_empty_backlog(number, webhook), bodies=tuple(self.couriers[number].unsent()))
+            replace(_empty_backlog(number, webhook), bodies=tuple(self.senders[number].unsent()))
             for number, webhook in enumerate(self._webhooks)
         ]
 

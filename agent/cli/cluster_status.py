@@ -35,15 +35,15 @@ def show_cluster(given: Path | None, *, as_json: bool) -> Exit:
 
 
 def watch_cluster(given: Path | None) -> None:
-    from agent.cli.live import Look, keep_live
+    from agent.cli.live import Frame, keep_live
     from agent.cluster.screen import LiveCluster
 
-    def looks(config: Config) -> Iterator[Look]:
+    def looks(config: Config) -> Iterator[Frame]:
         while True:
             try:
-                yield Look(_look(config), time.strftime("as of %H:%M:%S"))
+                yield Frame(_look(config), time.strftime("as of %H:%M:%S"))
             except AgentError as error:
-                yield Look(error, "trying again")
+                yield Frame(error, "trying again")
 
     keep_live(looks(load_cluster_config(given)), LiveCluster())
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from agent.advertise.executor import Executor
-from agent.advertise.steps import Narrator
+from agent.advertise.steps import StepPrinter
 from agent.config.schema import Config
 from agent.doctor.document import diagnosis_document
 from agent.doctor.repair import plan_repair
@@ -16,7 +16,7 @@ from agent.doctor.screen import print_diagnosis
 from agent.doctor.trial import with_trial
 from agent.host.machine import this_machine
 from agent.observe.observer import Observer
-from agent.observe.scan import recall_or_look, thorough_look
+from agent.observe.scan import load_or_scan, thorough_scan
 from agent.util.errors import Exit
 
 _EXITS = {"ok": Exit.OK, "faults": Exit.FAILED, "unknown": Exit.UNKNOWN}
@@ -33,7 +33,7 @@ def run_doctor(
 ) -> Exit:
     if fix:
         _fix(config, dry_run, to_stderr=as_json)
-    snapshot, config = recall_or_look(source, config, thorough=True)
+    snapshot, config = load_or_scan(source, config, thorough=True)
     diagnosis = examine(snapshot, config)
     if trial:
         diagnosis = with_trial(diagnosis, snapshot, config)
@@ -45,14 +45,14 @@ def run_doctor(
 
 
 def _fix(config: Config, dry_run: bool, to_stderr: bool) -> None:
-    narrator = Narrator(dry_run, show_diffs=True, to_stderr=to_stderr)
+    printer = StepPrinter(dry_run, show_diffs=True, to_stderr=to_stderr)
     with contextlib.closing(this_machine(config)) as machine:
         observer = Observer(machine, config)
-        snapshot = thorough_look(observer)
+        snapshot = thorough_scan(observer)
         remedies = examine(snapshot, config).steps
         steps = plan_repair(remedies, observer.setup, snapshot.engine)
-        Executor(machine, config, narrator, dry_run).carry_out(steps)
+        Executor(machine, config, printer, dry_run).carry_out(steps)
     if remedies and not steps:
-        narrator.tell("Nothing was changed: the next step is yours.")
+        printer.tell("Nothing was changed: the next step is yours.")
     if remedies:
-        narrator.tell("")
+        printer.tell("")

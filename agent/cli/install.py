@@ -11,7 +11,7 @@ from agent.advertise import sync
 from agent.advertise.document import install_document
 from agent.advertise.executor import Executor
 from agent.advertise.rules.plan import Plan, plan_sync
-from agent.advertise.steps import Narrator
+from agent.advertise.steps import StepPrinter
 from agent.cli.doctor import run_doctor
 from agent.cli.sync import tell_what_is_left
 from agent.config.schema import Config
@@ -20,7 +20,7 @@ from agent.host.config_source import DEFAULT_PATH, find_config
 from agent.host.machine import this_machine
 from agent.host.systemd.systemctl import require_systemd_and_root
 from agent.install.install import installing
-from agent.model.plan import Facts, Outlook
+from agent.model.plan import Facts, SyncResult
 from agent.util.errors import AgentError, Exit
 from agent.util.say import say
 
@@ -30,13 +30,13 @@ def run_install(
 ) -> None:
     require_systemd_and_root("install")
     config_file = find_config(given) or DEFAULT_PATH
-    narrator = Narrator(dry_run, to_stderr=as_json)
+    printer = StepPrinter(dry_run, to_stderr=as_json)
     plan, failure = None, None
     with contextlib.closing(this_machine(config)) as machine:
-        executor = Executor(machine, config, narrator, dry_run)
+        executor = Executor(machine, config, printer, dry_run)
         with installing(machine, config, config_file, executor, allow_reload):
             try:
-                plan = _first_sync(sync.look(machine, config), config, given, executor, narrator)
+                plan = _first_sync(sync.scan(machine, config), config, given, executor, printer)
             except AgentError as error:  # doctor's verdict is worth all the more then
                 failure = error
     if not (as_json or dry_run):
@@ -44,23 +44,23 @@ def run_install(
     if failure is not None:
         raise failure
     if as_json:
-        document = install_document(narrator.changes, plan.outlook if plan else Outlook())
+        document = install_document(printer.changes, plan.outlook if plan else SyncResult())
         click.echo(json.dumps(document, indent=2))
 
 
 def _first_sync(
-    facts: Facts, config: Config, given: Path | None, executor: Executor, narrator: Narrator
+    facts: Facts, config: Config, given: Path | None, executor: Executor, printer: StepPrinter
 ) -> Plan | None:
     """None on a node with no GPU, whose dockerd is left as it is."""
     plan = plan_sync(facts, config)
     if no_gpu.has_none(facts.snapshot):
         sync.carry_out(replace(plan, steps=()), executor, config)  # the daemon still reloads
-        narrator.tell(no_gpu.NOTE)
+        printer.tell(no_gpu.NOTE)
         return None
     for note in plan.target.notes:
-        narrator.warn(note)
+        printer.warn(note)
     sync.carry_out(plan, executor, config)
-    tell_what_is_left(facts, plan, narrator, given)
+    tell_what_is_left(facts, plan, printer, given)
     return plan
 
 

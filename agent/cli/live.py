@@ -20,15 +20,15 @@ _INTERVAL = 2.0
 _KEY_WAIT = 0.1
 
 
-class Look(NamedTuple):
+class Frame(NamedTuple):
     result: Document | AgentError
     source: str
 
 
-def keep_live(looks: Iterator[Look], screen: LiveScreen) -> None:
+def keep_live(looks: Iterator[Frame], screen: LiveScreen) -> None:
     """Until q or Ctrl-C. An error in the first look is raised, and any later one is shown."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    taken: queue.Queue[Look | Exception] = queue.Queue(maxsize=1)
+    taken: queue.Queue[Frame | Exception] = queue.Queue(maxsize=1)
     threading.Thread(target=_keep_looking, args=(looks, taken), daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
         first = _unwrap(taken.get())
@@ -39,7 +39,7 @@ def keep_live(looks: Iterator[Look], screen: LiveScreen) -> None:
             _show(screen, taken)
 
 
-def _show(screen: LiveScreen, taken: queue.Queue[Look | Exception]) -> None:
+def _show(screen: LiveScreen, taken: queue.Queue[Frame | Exception]) -> None:
     drawn, taken_at = None, time.monotonic()
     while True:
         with contextlib.suppress(queue.Empty):
@@ -54,13 +54,13 @@ def _show(screen: LiveScreen, taken: queue.Queue[Look | Exception]) -> None:
             return
 
 
-def _unwrap(look: Look | Exception) -> Look:
+def _unwrap(look: Frame | Exception) -> Frame:
     if isinstance(look, Exception):
         raise look
     return look
 
 
-def _keep_looking(looks: Iterator[Look], taken: queue.Queue[Look | Exception]) -> None:
+def _keep_looking(looks: Iterator[Frame], taken: queue.Queue[Frame | Exception]) -> None:
     try:
         for look in looks:
             taken.put(look)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from agent.advertise import cordon as actions
-from agent.advertise.steps import Narrator
+from agent.advertise.steps import StepPrinter
 from agent.config.schema import Config
 from agent.host.machine import this_machine
 from agent.host.state_files import Stores
@@ -61,7 +61,7 @@ def _name(xid: Xid) -> str:
 
 def cordon(config: Config, name: str, reason: str) -> None:
     with contextlib.closing(this_machine(config)) as machine:
-        placed, notes = actions.cordon(machine, config, Narrator(dry_run=False), name, reason)
+        placed, notes = actions.cordon(machine, config, StepPrinter(dry_run=False), name, reason)
     say(f"Cordoned {placed.title}.")
     for note in notes:
         say(note)
@@ -70,7 +70,7 @@ def cordon(config: Config, name: str, reason: str) -> None:
 
 def uncordon(config: Config, name: str) -> None:
     with contextlib.closing(this_machine(config)) as machine:
-        lifted = actions.uncordon(machine, config, Narrator(dry_run=False), name)
+        lifted = actions.uncordon(machine, config, StepPrinter(dry_run=False), name)
     titles = listing(cordon.title for cordon in lifted)
     say(f"Uncordoned {titles}." if lifted else "That GPU was not cordoned.")
     warn_if_unsaved(Stores(config.paths).cordons)

@@ -9,10 +9,10 @@ from agent.config.schema import Config
 from agent.host import snapshot_file
 from agent.host.machine import Machine, this_machine
 from agent.host.watched_config import WatchedConfig
-from agent.model.activity import Hold
+from agent.model.activity import GpuHold
 from agent.model.snapshot import Snapshot
 from agent.observe.observer import Observer
-from agent.observe.scan import recall_or_look
+from agent.observe.scan import load_or_scan
 from agent.status.describe import describe
 from agent.status.snapshot import redacted
 from agent.usage import read
@@ -26,20 +26,20 @@ def live_status(given: Path | None) -> dict[str, Any]:
     config, problem = WatchedConfig(given).in_force()
     with contextlib.closing(this_machine(config)) as machine:
         observer = Observer(machine, config, problem)
-        return _describe_look(observer.look_once(), observer)
+        return _describe_scan(observer.scan_once(), observer)
 
 
 def saved_status(source: Path, config: Config) -> dict[str, Any]:
-    snapshot, config = recall_or_look(source, config)
+    snapshot, config = load_or_scan(source, config)
     return describe(assess(snapshot, config), None, config)
 
 
 def print_snapshot(config: Config) -> None:
-    snapshot, _ = recall_or_look(None, config, thorough=True)
+    snapshot, _ = load_or_scan(None, config, thorough=True)
     print(snapshot_file.dumps(redacted(snapshot, config), config))
 
 
-class OwnLooks:
+class OwnScans:
     """One after another, for `--watch`. They share an NVML client, which bounds stuck calls."""
 
     def __init__(self, given: Path | None) -> None:
@@ -53,11 +53,11 @@ class OwnLooks:
             self._machine = config, this_machine(config)
         machine = self._machine[1]
         observer = Observer(machine, config, problem)
-        if not observer.recall.pause():
-            return _describe_look(observer.look_once(), observer)
+        if not observer.stored.pause():
+            return _describe_scan(observer.scan_once(), observer)
         machine.nvml.close()  # a forgotten screen must not block the maintenance
         observer.resync()
-        return _describe_look(observer.snapshot(), observer)
+        return _describe_scan(observer.snapshot(), observer)
 
     def close(self) -> None:
         if self._machine is not None:
@@ -65,14 +65,14 @@ class OwnLooks:
         self._machine = None
 
 
-def _describe_look(snapshot: Snapshot, observer: Observer) -> dict[str, Any]:
+def _describe_scan(snapshot: Snapshot, observer: Observer) -> dict[str, Any]:
     config = observer.config
     assessment, holds = assess(snapshot, config), _open_holds(config)
     activity = glance(assessment, observer.reading.load, config.usage, holds, time.monotonic())
     return describe(assessment, activity, config)
 
 
-def _open_holds(config: Config) -> tuple[Hold, ...]:
+def _open_holds(config: Config) -> tuple[GpuHold, ...]:
     """Without the books, idleness is unknown. Their faults are the daemon's to report."""
     try:
         return read.open_holds(path_of(config.paths))

@@ -10,7 +10,7 @@ from agent.cluster.rules.move import plan_move
 from agent.cluster.rules.places import places_for, places_for_service
 from agent.cluster.rules.service_names import service_named
 from agent.cluster.scheduling_documents import describe, place_document
-from agent.cluster.scheduling_records import MoveStep, Ranking, Wish
+from agent.cluster.scheduling_records import GpuQuery, MoveStep, Ranking
 from agent.cluster.scheduling_screens import print_places
 from agent.cluster.swarm import read_swarm
 from agent.config.schema import Config
@@ -18,9 +18,9 @@ from agent.util.errors import Exit
 from agent.util.say import say
 
 
-def show_places(config: Config, wish: Wish, *, as_json: bool) -> Exit:
+def show_places(config: Config, query: GpuQuery, *, as_json: bool) -> Exit:
     swarm = read_swarm(config.docker)
-    ranking = places_for(wish, swarm, ask_agents(swarm.nodes, config))
+    ranking = places_for(query, swarm, ask_agents(swarm.nodes, config))
     _print(place_document(ranking), as_json)
     return _exit_code(ranking)
 

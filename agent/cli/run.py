@@ -41,9 +41,9 @@ def run_daemon(config_file: Path | None) -> Exit:
     from agent.daemon.wakeups import Wake
     from agent.host.instance import NUDGE, sole_daemon
     from agent.host.machine import this_machine
-    from agent.status.server import Desk
+    from agent.status.server import StatusServer
     from agent.status.status_socket import link_for_gate, path_for
-    from agent.util.log import Once, configure, log
+    from agent.util.log import LogOnce, configure, log
 
     _keep_the_heap_small()
     configure()
@@ -63,10 +63,10 @@ def run_daemon(config_file: Path | None) -> Exit:
         daemon = Daemon(watched.load, config, this_machine, remember)
         for number in wakes:
             signal.signal(number, lambda got, _: daemon.inbox.post(wakes[signal.Signals(got)]))
-        with sole_daemon(config.paths.run), contextlib.ExitStack() as desk:
-            with Once("status_failed"):  # `status` can look for itself
+        with sole_daemon(config.paths.run), contextlib.ExitStack() as server:
+            with LogOnce("status_failed"):  # `status` can look for itself
                 path = path_for(find_config(config_file))
-                desk.enter_context(Desk(daemon.look.submit).open_at(path))
+                server.enter_context(StatusServer(daemon.look.submit).open_at(path))
                 link_for_gate(path, config.paths.run)
             daemon.run()
     except AgentError as error:

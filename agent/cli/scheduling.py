@@ -69,12 +69,12 @@ def place(
         raise click.UsageError("--timeout must be longer than 0s.")
     from agent.cli import place as command
     from agent.cli.configs import load_cluster_config
-    from agent.cluster.scheduling_records import Wish
+    from agent.cluster.scheduling_records import GpuQuery
 
     config = load_cluster_config(config_file)
     if service is None:
-        wish = Wish(gpus or 1, min_memory or 0, model or "")
-        sys.exit(command.show_places(config, wish, as_json=as_json))
+        query = GpuQuery(gpus or 1, min_memory or 0, model or "")
+        sys.exit(command.show_places(config, query, as_json=as_json))
     sys.exit(
         command.place_service(
             config, service, apply=apply, interrupt=interrupt, timeout=timeout, as_json=as_json

@@ -14,7 +14,7 @@ from agent.advertise.executor import Executor
 from agent.advertise.rules import interruption
 from agent.advertise.rules.plan import Plan, plan_sync
 from agent.advertise.rules.target import target
-from agent.advertise.steps import Narrator
+from agent.advertise.steps import StepPrinter
 from agent.config.schema import Config
 from agent.gpus import health
 from agent.gpus.offer import counts_in, gpu_entries
@@ -37,72 +37,72 @@ def run_sync(
     keep_quorum: bool = False,
     as_json: bool = False,
 ) -> Exit:
-    narrator = Narrator(dry_run, to_stderr=as_json)
+    printer = StepPrinter(dry_run, to_stderr=as_json)
     heeded = set(interruption.NOT_IDLE if if_idle else ())
     if keep_quorum:
         heeded.add("quorum")
     with contextlib.closing(this_machine(config)) as machine:
-        facts = sync.look(machine, config)
+        facts = sync.scan(machine, config)
         managers = sync.managers(facts, config) if keep_quorum or as_json else None
         obstacles = interruption.obstacles(facts.snapshot, config.verify, managers)
         in_the_way = [obstacle for obstacle in obstacles if obstacle.code in heeded]
         plan = plan_sync(facts, config, restart, in_the_way, only_if_idle=if_idle)
         for note in plan.target.notes:
-            narrator.warn(note)
+            printer.warn(note)
         for step in plan.steps:
             if isinstance(step, RestartDockerd):
-                _announce(step, obstacles, narrator)
-        sync.carry_out(plan, Executor(machine, config, narrator, dry_run), config)
-    tell_what_is_left(facts, plan, narrator, config_file)
+                _announce(step, obstacles, printer)
+        sync.carry_out(plan, Executor(machine, config, printer, dry_run), config)
+    tell_what_is_left(facts, plan, printer, config_file)
     if as_json:
-        click.echo(json.dumps(sync_document(narrator.changes, plan.outlook, obstacles), indent=2))
+        click.echo(json.dumps(sync_document(printer.changes, plan.outlook, obstacles), indent=2))
     return Exit.FAILED if plan.target.left_to_owner else Exit.OK
 
 
 def _announce(
-    restart: RestartDockerd, obstacles: list[RestartObstacle], narrator: Narrator
+    restart: RestartDockerd, obstacles: list[RestartObstacle], printer: StepPrinter
 ) -> None:
     for obstacle in obstacles:
         if obstacle.names:
-            narrator.tell(obstacle.message)
+            printer.tell(obstacle.message)
     if restart.relabels is not None:
         old, new = (labels.in_file(file.settings) for file in (restart.relabels, restart.file))
-        narrator.tell(f"The restart {labels.difference(old, new)}.")
+        printer.tell(f"The restart {labels.difference(old, new)}.")
 
 
 def print_keys(config: Config) -> None:
     with contextlib.closing(this_machine(config)) as machine:
-        facts = sync.look(machine, config)
+        facts = sync.scan(machine, config)
     goal = target(facts, config)
     # Whoever reads this may replace the whole list with it, so it must be complete.
-    if (gap := facts.reading.gap) and not goal.knows_enough:
-        raise NoAnswerError(gap.cause, gap.fix)
+    if (failure := facts.reading.failure) and not goal.knows_enough:
+        raise NoAnswerError(failure.cause, failure.fix)
     for note in goal.notes:
         say(f"note: {note}", err=True)
-    if config.gate.enabled and not facts.stub_exists:
+    if config.gate.enabled and not facts.wrapper_exists:
         say("note: No container can start with these keys until `sync` has run.", err=True)
     click.echo(json.dumps(goal.keys, indent=2))
 
 
 def tell_what_is_left(
-    facts: Facts, plan: Plan, narrator: Narrator, config_file: Path | None
+    facts: Facts, plan: Plan, printer: StepPrinter, config_file: Path | None
 ) -> None:
     """Raises NoAnswerError if NVML's list lacks a GPU that Swarm may have."""
-    goal, tell, command = plan.target, narrator.tell, _command(config_file)
+    goal, tell, command = plan.target, printer.tell, _command(config_file)
     writes = goal.file is not facts.file
     if writes and plan.result.snapshot.engine is None:
         tell("dockerd did not answer; it will read the file when it next starts.")
     for fault in health.findings(facts.snapshot, ()):
         if fault.cause == "failed-probe":  # or its entry would go as if it were merely stale
-            narrator.warn(f"gpu-fault: {fault.message} {fault.fix}")
+            printer.warn(f"gpu-fault: {fault.message} {fault.fix}")
     if goal.left_to_owner:
         tell(f"The GPUs are advertised by {goal.owner}. The right set-up {goal.left_to_owner}.")
         tell(f"Apply what `{command} sync --print` shows.")
-    if (gap := facts.reading.gap) and not goal.knows_enough:
+    if (failure := facts.reading.failure) and not goal.knows_enough:
         dropped = "No entry was dropped, unless gpus.exclude or gpus.lease names its GPU."
-        raise NoAnswerError(f"{gap.cause} {dropped}", gap.fix)
-    if gap and facts.reading.lost:
-        narrator.warn(f"{gap.cause} The config keeps it from Swarm.")
+        raise NoAnswerError(f"{failure.cause} {dropped}", failure.fix)
+    if failure and facts.reading.lost:
+        printer.warn(f"{failure.cause} The config keeps it from Swarm.")
     if goal.is_undecided:
         tell("The list is not right yet: the notes above say what is for you to decide.")
     elif not (writes or goal.left_to_owner):

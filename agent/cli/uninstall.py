@@ -3,7 +3,7 @@
 import contextlib
 
 from agent.advertise.executor import Executor
-from agent.advertise.steps import Narrator
+from agent.advertise.steps import StepPrinter
 from agent.cluster.withholding import describe
 from agent.cluster.withholding_records import WithholdingStep
 from agent.config.schema import Config
@@ -15,17 +15,17 @@ from agent.util.say import say
 
 def run_uninstall(config: Config, *, dry_run: bool) -> None:
     require_systemd_and_root("uninstall")
-    narrator = Narrator(dry_run)
+    printer = StepPrinter(dry_run)
 
     def tell(step: WithholdingStep) -> None:
         what = describe(step)
-        narrator.changes.append(what)
-        narrator.tell(f"Would {what}." if dry_run else f"-> {what}")
+        printer.changes.append(what)
+        printer.tell(f"Would {what}." if dry_run else f"-> {what}")
 
     with contextlib.closing(this_machine(config)) as machine:
-        notes = uninstall(machine, config, Executor(machine, config, narrator, dry_run))
+        notes = uninstall(machine, config, Executor(machine, config, printer, dry_run))
     notes += remove_placeholders(config, tell, dry_run)
-    if not narrator.changes:
+    if not printer.changes:
         say("Nothing to uninstall.")
     elif not dry_run:
         say(f"Docker still advertises the GPUs. The config and {config.paths.state} stay too.")

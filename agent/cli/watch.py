@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent.cli.live import Look, keep_live
-from agent.cli.own_scan import OwnLooks
+from agent.cli.live import Frame, keep_live
+from agent.cli.own_scan import OwnScans
 from agent.host.config_source import find_config
 from agent.status.live_screen import LiveScreen
 from agent.status.status_socket import DeclinedError, Question, path_for
@@ -15,21 +15,21 @@ def watch_status(given: Path | None) -> None:
     keep_live(_looks(given), LiveScreen())
 
 
-def _looks(given: Path | None) -> Iterator[Look]:
-    own, socket = OwnLooks(given), path_for(find_config(given))
+def _looks(given: Path | None) -> Iterator[Frame]:
+    own, socket = OwnScans(given), path_for(find_config(given))
     while True:
         yield _look(socket, own)
 
 
-def _look(socket: Path, own: OwnLooks) -> Look:
+def _look(socket: Path, own: OwnScans) -> Frame:
     try:
         if (status := Question(socket).answer()) is not None:
             own.close()
-            return Look(status, "from the daemon")
+            return Frame(status, "from the daemon")
         source = "no daemon runs"
     except DeclinedError as why:
         source = f"the daemon {why}"
     try:
-        return Look(own.next(), f"looking for itself: {source}")
+        return Frame(own.next(), f"looking for itself: {source}")
     except AgentError as error:
-        return Look(error, source)
+        return Frame(error, source)

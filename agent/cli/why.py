@@ -14,8 +14,8 @@ from agent.cluster.swarm import read_swarm
 from agent.config.schema import Config
 from agent.util.errors import Exit
 
-_LOOKS = 5
-_BETWEEN_LOOKS = 1.2  # longer than the scheduler puts off a pass
+_READS = 5
+_BETWEEN_READS = 1.2  # longer than the scheduler puts off a pass
 
 
 def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
@@ -49,9 +49,9 @@ def _starting_on(service: Service, swarm: Swarm) -> set[str]:
 def _settled(config: Config, name: str) -> tuple[Service, Swarm, Explanation]:
     """Room may have come free this instant, so Swarm is blamed only by two looks in a row."""
     earlier = None
-    for look in range(_LOOKS):
+    for look in range(_READS):
         if look:
-            time.sleep(_BETWEEN_LOOKS)
+            time.sleep(_BETWEEN_READS)
         swarm = read_swarm(config.docker)
         service = service_named(name, swarm)
         explanation = explain(service, swarm, {})

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from agent.allocation.formats import Fate
-from agent.model.assessment import Severity, State, Verdict
+from agent.model.assessment import GpuState, Severity, Verdict
 
 _MAX_GPUS = 256  # their links grow by the square
 
@@ -41,7 +41,7 @@ class Gpu(_Shape):
     uuid: str
     number: Annotated[str, Field(pattern=r"^[0-9]{1,4}(:[0-9]{1,4})?$")]
     name: str
-    state: State
+    state: GpuState
     kind: str | None
     for_lease: bool
     memory_bytes: Count | None

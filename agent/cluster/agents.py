@@ -19,7 +19,7 @@ from agent.util.errors import NoAnswerError
 
 STATUS_PATIENCE = 2.0
 FATES_PATIENCE = 4.0
-BOOKS_PATIENCE = 15.0
+USAGE_PATIENCE = 15.0
 # Beyond its interval. A turn of the loop may wait for Docker several times.
 _STALLED_AFTER = 15.0
 _LONGEST_REST = 60.0  # of the loop, whatever its interval
@@ -37,7 +37,7 @@ def ask_agents(nodes: Iterable[SwarmNode], config: Config) -> dict[str, AgentAns
     }
 
 
-def ask_books(
+def ask_usage(
     nodes: Iterable[SwarmNode],
     config: Config,
     route: Literal["usage", "history"],
@@ -45,7 +45,7 @@ def ask_books(
 ) -> dict[str, AgentAnswer]:
     """The same for `usage` or `history`. An answer's `document` is then that of the command."""
     shape = shapes.Usage if route == "usage" else shapes.History
-    checked = _ask(nodes, config, f"/{route}?{urlencode(query)}", shape, BOOKS_PATIENCE)
+    checked = _ask(nodes, config, f"/{route}?{urlencode(query)}", shape, USAGE_PATIENCE)
     return {node_id: answer for node_id, (answer, _) in checked.items()}
 
 

@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 from agent.cluster.overview_records import GpuView, NodeFinding, NodeView, Overview, Total, Waiting
 from agent.cluster.records import GpuHolder
-from agent.model.assessment import State
+from agent.model.assessment import GpuState
 from agent.model.documents import SCHEMA, timestamp
 
 
@@ -26,7 +26,7 @@ def _total(total: Total) -> dict[str, Any]:
     return {
         "model": total.model or None,
         "gpus": total.states.total(),
-        **{state: total.states[state] for state in get_args(State)},
+        **{state: total.states[state] for state in get_args(GpuState)},
         "bookable": total.bookable,
         "most_on_one_node": total.most_on_one_node,
     }

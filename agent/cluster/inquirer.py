@@ -14,7 +14,7 @@ from agent.host import gate
 from agent.host.linux import files
 from agent.model.assessment import Assessment
 from agent.util.errors import AgentError
-from agent.util.log import Once, log
+from agent.util.log import LogOnce, log
 
 _POLL = 0.25  # of the folder of waiting tasks
 _ASK_EVERY = 3.0
@@ -37,8 +37,8 @@ class Inquirer:
         self._closing = threading.Event()
         self._asked_for: object = None
         self._due_at = 0.0
-        self._trouble = Once("manager_unreachable")
-        self._write_trouble = Once("state_failed")
+        self._trouble = LogOnce("manager_unreachable")
+        self._write_trouble = LogOnce("state_failed")
 
     def follow(self, assessment: Assessment, config: Config) -> None:
         """Takes in what the loop has seen."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agent.cluster.records import AgentAnswer, AgentGpu, GpuHolder, Service, SwarmNode, Task
 from agent.cluster.scheduling_records import Explanation
-from agent.model.assessment import Finding, State, Verdict
+from agent.model.assessment import Finding, GpuState, Verdict
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class GpuView:
     booked: tuple[GpuHolder, ...] = ()  # Swarm's tasks on it that the agent has not seen
 
     @property
-    def state(self) -> State:
+    def state(self) -> GpuState:
         if self.booked and self.seen.state in ("free", "unknown"):
             return "held"
         return self.seen.state
@@ -41,7 +41,7 @@ class Total:
     """The GPUs of one model."""
 
     model: str  # empty where no agent has named it
-    states: Counter[State]
+    states: Counter[GpuState]
     bookable: int  # of the free ones
     most_on_one_node: int  # of the bookable ones
 

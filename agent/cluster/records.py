@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from agent.model.assessment import State
+from agent.model.assessment import GpuState
 
 WITHHELD_LABEL = "swarm-gpu-agent.withheld"
 STACK_LABEL = "com.docker.stack.namespace"
@@ -200,7 +200,7 @@ class AgentGpu:
     number: str  # 0 for a GPU, 0:1 for a MIG instance
     name: str = ""
     kind: str | None = None  # under which dockerd advertises it; empty if it does not
-    state: State = "unknown"
+    state: GpuState = "unknown"
     memory_bytes: int | None = None
     memory_used_bytes: int | None = None
     utilization: float | None = None  # percent

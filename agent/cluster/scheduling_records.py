@@ -33,7 +33,7 @@ class Explanation:
 
 
 @dataclass(frozen=True)
-class Wish:
+class GpuQuery:
     """The GPUs that someone looks for."""
 
     count: int

@@ -13,7 +13,7 @@ from agent.config.schema import Config
 from agent.host.docker.manager import manager
 from agent.model.assessment import Assessment
 from agent.util.errors import AgentError, NoAnswerError
-from agent.util.log import Once
+from agent.util.log import LogOnce
 
 _LONGEST_REST = 5.0
 
@@ -31,8 +31,8 @@ class Withholder:
         self._may_have_image = True
         self._may_have_placeholders = True
         self._obstacles: set[Obstacle] = set()
-        self._image_trouble = Once("withholding_failed")
-        self._trouble = Once("withholding_failed")
+        self._image_trouble = LogOnce("withholding_failed")
+        self._trouble = LogOnce("withholding_failed")
 
     def consider(self, assessment: Assessment, config: Config) -> None:
         """Starts a round, if one is due and there is work for it."""

@@ -13,7 +13,7 @@ from agent.model.assessment import Assessment
 from agent.model.snapshot import Access
 from agent.observe.observer import Observer
 from agent.status.describe import as_of_now, describe
-from agent.status.server import Order
+from agent.status.server import ScanRequest
 from agent.util.errors import ConfigError
 from agent.util.log import log
 
@@ -34,11 +34,13 @@ class FreshLook:
         self._nvml = nvml
         self._load_config = load_config
         self._wake = wake
-        self._waiting: deque[Order] = deque(maxlen=1)  # the desk has given up on any before it
-        self._order: Order | None = None
+        self._waiting: deque[ScanRequest] = deque(
+            maxlen=1
+        )  # the desk has given up on any before it
+        self._order: ScanRequest | None = None
         self._readings = 0  # since that order was taken up
 
-    def submit(self, order: Order) -> None:
+    def submit(self, order: ScanRequest) -> None:
         """From any thread."""
         self._waiting.append(order)
         self._wake()
@@ -50,7 +52,7 @@ class FreshLook:
                 self._readings += 1
         elif self._waiting and not self._machine.nvml.is_asked:  # that answer would be too old
             self._order, self._readings = self._waiting.pop(), 0
-            if not self._observer.recall.pause():  # the gate needs a reading, whatever the config
+            if not self._observer.stored.pause():  # the gate needs a reading, whatever the config
                 self._nvml.renew_soon()
                 self._nvml.request()
                 self._observer.resync()
@@ -62,7 +64,7 @@ class FreshLook:
             return
         untraced = set(self._observer.reading.pids).difference(assessment.snapshot.use_known)
         is_unread = self._readings == 0 or (self._readings == 1 and untraced)
-        if is_unread and not self._observer.recall.pause():
+        if is_unread and not self._observer.stored.pause():
             self._nvml.request()  # a second reading tells a hidden process from one that ended
             return
         if obstacle := self._obstacle():
@@ -74,7 +76,7 @@ class FreshLook:
             self._wake()
 
     def _obstacle(self) -> str:
-        if self._observer.recall.pause():
+        if self._observer.stored.pause():
             return "is paused"
         with contextlib.suppress(ConfigError):  # that is among the findings
             if dict(self._load_config()) != dict(self._observer.config):

@@ -18,7 +18,7 @@ from agent.daemon.nvml_watch import NvmlWatch
 from agent.daemon.routes import Routes
 from agent.daemon.server import serving
 from agent.daemon.upkeep import Upkeep
-from agent.daemon.wakeups import Inbox, Reason, Wake
+from agent.daemon.wakeups import Inbox, Wake, WakeReason
 from agent.gpus.health import knows_every_gpu
 from agent.host.instance import NvmlMarker
 from agent.host.machine import Connect
@@ -29,14 +29,14 @@ from agent.model.events import Event, FindingChanged, PauseChanged, RestartDecid
 from agent.observe.observer import Observer
 from agent.respond.responder import Responder
 from agent.respond.rules import recheck
-from agent.respond.rules.recheck import SecondLook
+from agent.respond.rules.recheck import Recheck
 from agent.status.metrics import Metrics
-from agent.usage.accounting import Bookkeeper
+from agent.usage.accounting import Accountant
 from agent.util.errors import ConfigError
-from agent.util.log import Once, log
+from agent.util.log import LogOnce, log
 from agent.verify import open_findings
 from agent.verify.assess import assess
-from agent.verify.gpu_status import standings
+from agent.verify.gpu_status import gpu_statuses
 
 _IDLE_POLL = 60.0
 _IDLE_POLL_IN_A_CLUSTER = 10.0  # the swarm should hear of a lost GPU before it books it
@@ -69,7 +69,7 @@ class Daemon:
         self._listener = contextlib.ExitStack()
         self._listening_on: str | None = None
         self._listen_again_at = 0.0
-        self._listen_trouble = Once("metrics_failed")
+        self._listen_trouble = LogOnce("metrics_failed")
         self._routes = Routes()
 
         wake = functools.partial(self.inbox.post, Wake.LOOK)
@@ -78,19 +78,19 @@ class Daemon:
         )
         self._observer = observer = Observer(machine, config)
         self._nvml = NvmlWatch(
-            machine.nvml, NvmlMarker(config.paths.run), lambda: bool(observer.recall.pause())
+            machine.nvml, NvmlMarker(config.paths.run), lambda: bool(observer.stored.pause())
         )
         self._metrics = metrics = Metrics()
         self._responder = Responder(
             machine.docker, observer.stores.ledger, metrics.actions, self._emit, wake
         )
-        self._books = Bookkeeper(config, self._emit, wake)
+        self._books = Accountant(config, self._emit, wake)
         self._notifier = Notifier(config.paths, metrics.deliveries)
         self._failures = FailureLog(metrics.failed_starts, self._emit)
         self._upkeep = Upkeep(observer, load_config)
         self._inquirer = Inquirer(config, wake)
         self._jobs = JobWatch(wake)
-        self._second_look = SecondLook()
+        self._second_look = Recheck()
         self.look = FreshLook(machine, observer, self._nvml, load_config, wake)
 
     def run(self) -> None:
@@ -115,7 +115,7 @@ class Daemon:
             units.notify("STOPPING=1")
         log.info("stopped")
 
-    def _wait(self, patience: float) -> set[Reason]:
+    def _wait(self, patience: float) -> set[WakeReason]:
         self._timers.follow_clock()
         return self.inbox.wait(min(patience, self._timers.longest_silence))
 
@@ -154,7 +154,7 @@ class Daemon:
         self._notifier.configure(config.alerts)
         self._books.configure(config)
         self.assessment = self._of_snapshot = None
-        with Once("state_failed"):
+        with LogOnce("state_failed"):
             self._remember(config)
 
     def _listen(self, address: str | None) -> None:
@@ -187,11 +187,11 @@ class Daemon:
             log.info("config_reloaded", needs_restart=ignored)
         units.notify("READY=1")
 
-    def _cycle(self, reasons: set[Reason]) -> None:
+    def _cycle(self, reasons: set[WakeReason]) -> None:
         answered = self._observe(reasons)
         if reasons == {Wake.NVML_REPLY} and not answered and self._machine.nvml.is_open:
             return  # that reply was taken in the cycle before
-        if self._failures.note(self._observer.recall.failures, self.assessment):
+        if self._failures.note(self._observer.stored.failed_starts, self.assessment):
             self._nvml.renew_soon()  # an upgraded driver may be the cause
         before, assessment = self.assessment, self._judge(answered)
         may_have_changed = assessment is not before or Wake.RESYNC in reasons
@@ -203,7 +203,7 @@ class Daemon:
         self._nvml.open_or_close(assessment, self._observer.reading)
         self._report(assessment)
 
-    def _observe(self, reasons: set[Reason]) -> bool:
+    def _observe(self, reasons: set[WakeReason]) -> bool:
         """Whether NVML has answered."""
         observer = self._observer
         observer.config_problem = self._config_problem()
@@ -219,7 +219,7 @@ class Daemon:
             observer.containers.update([self._second_look.container])  # a listing shows no stop
         elif Wake.RESYNC in reasons:
             observer.resync()
-        if observer.recall.pause():
+        if observer.stored.pause():
             observer.forget_nvml()
         self.look.observe(answered)
         return answered
@@ -258,7 +258,7 @@ class Daemon:
         self._open = changes.open
         units.notify(f"STATUS={assessment.verdict}, {len(self._open)} open findings")
         self._metrics.open_findings = tuple(entry.finding for entry in self._open.values())
-        self._metrics.standings = standings(assessment, self._config)
+        self._metrics.gpu_statuses = gpu_statuses(assessment, self._config)
         self.assessment = self._metrics.assessment = assessment
 
     def _emit(self, event: Event) -> None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from agent.daemon.wakeups import Reason, Wake
+from agent.daemon.wakeups import Wake, WakeReason
 from agent.host.instance import NvmlMarker
 from agent.host.machine import Nvml
 from agent.model.assessment import Assessment, Workload
@@ -30,7 +30,7 @@ class NvmlWatch:
     def pace(self) -> Wake:
         return Wake.TICK if self._in_use else Wake.IDLE_POLL
 
-    def ask_if_due(self, reading: NvmlReading, reasons: set[Reason]) -> bool:
+    def ask_if_due(self, reading: NvmlReading, reasons: set[WakeReason]) -> bool:
         # A failure costs a process, so it is retried slowly.
         due = self.pace if reading.gpus else Wake.RESYNC
         if due not in reasons:

@@ -28,7 +28,7 @@ from agent.usage.records import Grouping
 from agent.usage.rules.gpu_names import gpus_named
 from agent.usage.rules.moments import parse_moment
 from agent.util.errors import AgentError
-from agent.util.log import Once
+from agent.util.log import LogOnce
 
 Document = dict[str, Any]
 Query = Mapping[str, str]
@@ -60,7 +60,7 @@ class Routes:
     def __init__(self) -> None:
         self._config = Config()
         self._look: _Look | None = None
-        self._token_log = Once("token_refused")
+        self._token_log = LogOnce("token_refused")
         self._seats = threading.BoundedSemaphore(MAX_QUERIES)
         self._inquiry_seats = threading.BoundedSemaphore(MAX_INQUIRIES)
 

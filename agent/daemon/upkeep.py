@@ -8,12 +8,12 @@ from agent.advertise.rules import inventory
 from agent.allocation.formats import Inventory
 from agent.cluster.withholder import Withholder
 from agent.config.schema import Config
-from agent.doctor.checkup import Checkup
+from agent.doctor.monitor import SetupMonitor
 from agent.host import gate
 from agent.model.assessment import Assessment
 from agent.observe.observer import Observer
 from agent.util.errors import AgentError, ConfigError
-from agent.util.log import Once
+from agent.util.log import LogOnce
 
 
 class Upkeep:
@@ -22,18 +22,18 @@ class Upkeep:
     def __init__(self, observer: Observer, load_config: Callable[[], Config]) -> None:
         self._observer = observer
         self._load_config = load_config
-        self.checkup = Checkup()
+        self.checkup = SetupMonitor()
         self._withholder = Withholder()
-        self._state_trouble = Once("state_failed")
-        self._inventory_trouble = Once("setup_suspended")
-        self._suspension = Once("setup_suspended")
+        self._state_trouble = LogOnce("state_failed")
+        self._inventory_trouble = LogOnce("setup_suspended")
+        self._suspension = LogOnce("setup_suspended")
 
     def turn(self, assessment: Assessment, advertiser: Advertiser, may_have_changed: bool) -> None:
         observer, snapshot, config = self._observer, assessment.snapshot, self._observer.config
         awaits_reload = self._awaits_reload()
         if may_have_changed:
             with self._state_trouble:
-                observer.recall.keep(snapshot.gpus)
+                observer.stored.keep(snapshot.gpus)
         if may_have_changed or self._inventory_trouble.cause:
             with self._inventory_trouble:
                 self._publish_inventory(assessment, awaits_reload)
@@ -56,13 +56,13 @@ class Upkeep:
 
     def _publish_inventory(self, assessment: Assessment, awaits_reload: bool) -> None:
         config = self._observer.config
-        stub_exists = config.gate.path.exists()
+        wrapper_exists = config.gate.path.exists()
 
         def change(published: Inventory | None) -> Inventory | None:
-            fresh = inventory.due(assessment, config, published, stub_exists)
+            fresh = inventory.due(assessment, config, published, wrapper_exists)
             if fresh and published and awaits_reload:  # a fault cannot wait for that
                 return inventory.health_only(fresh, published)
             return fresh
 
-        if config.gate.enabled or stub_exists:
+        if config.gate.enabled or wrapper_exists:
             gate.update_inventory(config.paths.run, change)

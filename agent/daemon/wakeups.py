@@ -34,24 +34,24 @@ class Wake(enum.Enum):
 
 
 # A string is the id of a container that has changed.
-Reason = Wake | str
+WakeReason = Wake | str
 
 
 class Inbox:
     """Takes no lock, so a signal handler may post. Repeats merge, which bounds it."""
 
     def __init__(self) -> None:
-        self._pending: set[Reason] = set()
+        self._pending: set[WakeReason] = set()
         self._read_end, self._write_end = os.pipe()
         os.set_blocking(self._write_end, False)
 
-    def post(self, reason: Reason) -> None:
+    def post(self, reason: WakeReason) -> None:
         overflows = isinstance(reason, str) and len(self._pending) >= _MAX_PENDING
         self._pending.add(Wake.RESYNC if overflows else reason)
         with contextlib.suppress(BlockingIOError):
             os.write(self._write_end, b".")
 
-    def wait(self, timeout: float) -> set[Reason]:
+    def wait(self, timeout: float) -> set[WakeReason]:
         if select.select([self._read_end], [], [], timeout)[0]:
             os.read(self._read_end, 65536)
         return {self._pending.pop() for _ in range(len(self._pending))}

@@ -20,7 +20,7 @@ from agent.host.docker import daemon_json
 from agent.host.machine import Machine
 from agent.model.activity import GpuLoad, ProcessLoad
 from agent.model.documents import timestamp
-from agent.model.setup import Launch, Stub, Toolkit
+from agent.model.setup import GateWrapper, Launch, Toolkit
 from agent.model.snapshot import Access, Container, Engine, FailedStart, Gpu, NvmlReading
 
 _MODEL, _GIB = "NVIDIA H100 80GB HBM3", 2**30
@@ -49,7 +49,7 @@ class SimulatedNode:
         self._events: queue.SimpleQueue[str] = queue.SimpleQueue()
         self.failures: list[FailedStart] = []
         self.asleep: frozenset[str] = frozenset()  # tasks that keep their memory, and do no work
-        self._stub: Stub | None = None
+        self._wrapper: GateWrapper | None = None
         self._pids = itertools.count(4101)
         self.kernel = SimulatedKernel(lambda: self._containers)
 
@@ -61,8 +61,8 @@ class SimulatedNode:
             self,
             self.kernel,
             lambda *_: self.toolkit,
-            self._has_stub,
-            self._install_stub,
+            self._has_wrapper,
+            self._install_wrapper,
         )
 
     def start_task(self, task: str, gpu: str, owner: str = "") -> None:
@@ -97,17 +97,17 @@ class SimulatedNode:
 
     def _pass_gate(self, gpu: str) -> Claim:
         """The gate's real choice, from the inventory that the daemon wrote."""
-        assert self._stub is not None
-        inventory = load_inventory(Path(self._stub.inventory).read_bytes())
+        assert self._wrapper is not None
+        inventory = load_inventory(Path(self._wrapper.inventory).read_bytes())
         holders = {key: c.claim for key, c in self._containers.items() if c.claim}
         return allocate(Reservation((_VARIABLE,), (gpu,)), inventory, holders)
 
-    def _has_stub(self, stub: Stub) -> bool:
-        return stub == self._stub
+    def _has_wrapper(self, wrapper: GateWrapper) -> bool:
+        return wrapper == self._wrapper
 
-    def _install_stub(self, stub: Stub) -> None:
-        Path(stub.path).touch()
-        self._stub = stub
+    def _install_wrapper(self, wrapper: GateWrapper) -> None:
+        Path(wrapper.path).touch()
+        self._wrapper = wrapper
 
     def pids_on(self, gpu: Gpu) -> tuple[int, ...]:
         """A job computes on the first GPU that it can reach, as CUDA does."""

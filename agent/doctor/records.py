@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from agent.model.snapshot import Container, Gap
+from agent.model.snapshot import Container, SourceFailure
 
 
 @dataclass(frozen=True)
-class Ask:
+class TrialRequest:
     """The variable by which a container asks for one GPU: Swarm's, or a lease's."""
 
     variable: str
@@ -22,4 +22,4 @@ class NotStarted:
 
 
 # The container as it ran, or why it did not, or why nothing was learned.
-Outcome = Container | NotStarted | Gap
+TrialOutcome = Container | NotStarted | SourceFailure

@@ -5,23 +5,23 @@ from dataclasses import replace
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config.schema import Config
 from agent.doctor import trial_container
-from agent.doctor.records import Ask, Outcome
+from agent.doctor.records import TrialOutcome, TrialRequest
 from agent.doctor.rules import trial
 from agent.host.kernel import Kernel, LinuxKernel
 from agent.host.linux.cgroup import Unasked
 from agent.host.linux.signals import putting_off_interruptions
 from agent.model.diagnosis import Diagnosis
-from agent.model.snapshot import Container, Gap, Snapshot
+from agent.model.snapshot import Container, Snapshot, SourceFailure
 from agent.util.errors import NoAnswerError
 
 
 def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diagnosis:
     kernel = LinuxKernel(config.paths.kernel_log)
     if blindness := kernel.blindness():
-        return trial.with_gap(diagnosis, blindness)
+        return trial.with_failure(diagnosis, blindness)
     if obstacle := trial.obstacle(snapshot, config):
         return trial.with_obstacle(diagnosis, obstacle, snapshot)
-    outcomes: dict[Ask, Outcome] = {}
+    outcomes: dict[TrialRequest, TrialOutcome] = {}
     for ask in trial.asks(snapshot, config):
         # dockerd goes on with a request whose sender has left.
         with putting_off_interruptions():
@@ -35,21 +35,21 @@ def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diag
     return trial.with_outcomes(diagnosis, outcomes, snapshot)
 
 
-def _try(ask: Ask, kernel: Kernel, config: Config) -> Outcome:
+def _try(ask: TrialRequest, kernel: Kernel, config: Config) -> TrialOutcome:
     try:
         started = trial_container.start(config.docker, ask)
         return _looked_into(started, kernel) if isinstance(started, Container) else started
     except NoAnswerError as error:
-        return Gap("docker", error.cause, error.fix)
+        return SourceFailure("docker", error.cause, error.fix)
 
 
-def _looked_into(container: Container, kernel: Kernel) -> Container | Gap:
+def _looked_into(container: Container, kernel: Kernel) -> Container | SourceFailure:
     access = kernel.check_access([container])[container.id]
     if access is None:
         raise trial_container.ended_early()
     if isinstance(access, Unasked):
-        return access.gap
-    if isinstance(access, Gap):
+        return access.failure
+    if isinstance(access, SourceFailure):
         return access
     claim = kernel.claim(container) if container.runtime == RUNTIME_NAME else None
     return replace(container, access=access, claim=claim)

@@ -17,7 +17,7 @@ from agent.allocation import trial
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.config import schema
 from agent.doctor import trial_image
-from agent.doctor.records import Ask, NotStarted
+from agent.doctor.records import NotStarted, TrialRequest
 from agent.host.docker import local_socket
 from agent.host.linux import procfs
 from agent.model.snapshot import Container
@@ -29,7 +29,7 @@ _TIMEOUT = 60  # the toolkit is slow where the driver has to wake each GPU
 _OF_A_CUDA_IMAGE = ("NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility")
 
 
-def start(settings: schema.Docker, ask: Ask) -> Container | NotStarted:
+def start(settings: schema.Docker, ask: TrialRequest) -> Container | NotStarted:
     """Raises NoAnswerError if nothing was learned. Call `clear_away` however it ends."""
     with _api(settings) as api:
         container_id = _create(api, ask)
@@ -81,7 +81,7 @@ def _api(settings: schema.Docker) -> Iterator[docker.APIClient]:
         yield api
 
 
-def _create(api: docker.APIClient, ask: Ask) -> str:
+def _create(api: docker.APIClient, ask: TrialRequest) -> str:
     """Like a task, it names no runtime, no device and no privilege."""
     image, owner = trial_image.build(), _owner(os.getpid())
     api.import_image_from_data(image.archive, _NAME, owner, [f"LABEL {trial.LABEL}={owner}"])

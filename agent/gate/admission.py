@@ -169,7 +169,7 @@ class Admission:
         # Should it go missing, a task that waits must not fall back on Swarm's pick.
         inventory = self._inventory = read_inventory(self._inventory_file) or self._inventory
         if inventory is None:
-            state, counted = formats.DEFAULT_STATE_FOLDER, counted_by_stub(self._gate)
+            state, counted = formats.DEFAULT_STATE_FOLDER, counted_by_wrapper(self._gate)
             return _Node(None, variable_for(DEFAULT_KIND), counted, state, self._cordoned(state))
         # Only a task can wait for a GPU to be vacated. Others merely avoid one that is in use.
         cards = tuple(
@@ -198,7 +198,7 @@ def read_inventory(path: str) -> Inventory | None:
         return None
 
 
-def counted_by_stub(path: str) -> tuple[str, ...]:
+def counted_by_wrapper(path: str) -> tuple[str, ...]:
     """Lists the variables that the stub takes for counts. Unlike the inventory, the stub lasts."""
     with contextlib.suppress(OSError, ValueError):
         for line in bundles.read(path).decode().splitlines():

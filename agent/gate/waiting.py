@@ -14,27 +14,27 @@ from agent.gate import waiters
 from agent.gate.admission import Admission
 
 _POLL = 0.5
-_LOOK_TIMEOUT = 6.0  # the daemon gives up a second sooner
+_SCAN_TIMEOUT = 6.0  # the daemon gives up a second sooner
 _ANSWER_POLL, _ANSWER_TIMEOUT = 0.05, 10.0
 _ABOUT_TO_START = "its GPUs have just come free"
 
 
 def admit_in_turn(admission: Admission) -> None:
     """Admits a task as soon as it can have its GPUs. Raises RefusedError if it is not to wait."""
-    stub, came_at = os.getppid(), time.monotonic()
+    wrapper, came_at = os.getppid(), time.monotonic()
     has_daemon = _have_gpus_checked(admission.run_folder)
     try:
         admission.admit()
     except ShortageError as shortage:
         gc.enable()  # the stub turns it off, for a short life
-        _Wait(admission, stub, came_at).run(shortage, has_daemon)
+        _Wait(admission, wrapper, came_at).run(shortage, has_daemon)
 
 
 class _Wait:
-    def __init__(self, admission: Admission, stub: int, came_at: float) -> None:
+    def __init__(self, admission: Admission, wrapper: int, came_at: float) -> None:
         self._admission = admission
         self._folder = admission.run_folder
-        self._stub = stub
+        self._wrapper = wrapper
         self._heard_at = time.monotonic()
         self._is_in_line = False
         container = admission.container
@@ -52,7 +52,9 @@ class _Wait:
                 reason = self._reason_to_give_up(shortage)
                 if not reason:
                     time.sleep(_POLL)
-                if os.getppid() != self._stub:  # dockerd kills the stub alone, as when it restarts
+                if (
+                    os.getppid() != self._wrapper
+                ):  # dockerd kills the stub alone, as when it restarts
                     raise RefusedError(f"Docker ended the wait: {shortage}")
                 try:  # also before it gives up, as a holder may have left this instant
                     self._admission.check()
@@ -123,7 +125,7 @@ def _have_gpus_checked(run_folder: str) -> bool:
     import socket  # slow to load, and only tasks need it
 
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(_LOOK_TIMEOUT)
+        connection.settimeout(_SCAN_TIMEOUT)
         try:
             connection.connect(f"{run_folder}/{formats.STATUS_LINK}")
         except OSError:

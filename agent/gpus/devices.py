@@ -53,7 +53,7 @@ def explains_the_gap(
 
     `silent` are those that are only remembered, and `values` what is advertised.
     """
-    if not reading.lost or (reading.gap and not reading.gap.is_only_about(reading.lost)):
+    if not reading.lost or (reading.failure and not reading.failure.is_only_about(reading.lost)):
         return False
     known = NvmlReading((*reading.gpus, *silent))
     if not all(

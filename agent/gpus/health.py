@@ -100,9 +100,11 @@ def lost_and_cordoned(snapshot: Snapshot) -> list[int]:
 
 def knows_every_gpu(snapshot: Snapshot) -> bool:
     """Tells whether NVML has answered for all GPUs, but for those that are lost and cordoned."""
-    gaps = [gap for gap in snapshot.gaps if gap.source == "nvml"]
+    failures = [failure for failure in snapshot.gaps if failure.source == "nvml"]
     given_up = lost_and_cordoned(snapshot)
-    return snapshot.gpus_complete or (bool(gaps) and all(g.is_only_about(given_up) for g in gaps))
+    return snapshot.gpus_complete or (
+        bool(failures) and all(g.is_only_about(given_up) for g in failures)
+    )
 
 
 def findings(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
@@ -140,7 +142,7 @@ def _faults(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Findi
         yield _fault(f"index-{index}", f"GPU {index}", True, [], stranded)
     for bus_id in sorted({x.bus_id for x in snapshot.xids} - {g.bus_id for g in snapshot.gpus}):
         logged = [xid for xid in snapshot.xids if xid.bus_id == bus_id]
-        if snapshot.gpus or any(gap.source == "nvml" for gap in snapshot.gaps):
+        if snapshot.gpus or any(failure.source == "nvml" for failure in snapshot.gaps):
             yield _failed_probe(logged) or _fault(bus_id, f"The GPU at {bus_id}", False, logged, [])
 
 

@@ -70,33 +70,35 @@ def _unbranded(text: str) -> str:
 
 
 @dataclass
-class Listed:
+class KindListing:
     """What one kind lists."""
 
     devices: list[Device] = field(default_factory=list)
     stale: list[str] = field(default_factory=list)  # values that name no device here
 
 
-def by_kind(pairs: Iterable[tuple[str, str]], present: Mapping[str, Device]) -> dict[str, Listed]:
+def by_kind(
+    pairs: Iterable[tuple[str, str]], present: Mapping[str, Device]
+) -> dict[str, KindListing]:
     """The kinds that name GPUs."""
-    found: dict[str, Listed] = {}
+    found: dict[str, KindListing] = {}
     for kind, value in pairs:
         if device := named_by(value, list(present)):
-            found.setdefault(kind, Listed()).devices.append(present[device])
+            found.setdefault(kind, KindListing()).devices.append(present[device])
         elif assignment.names_device(value):
-            found.setdefault(kind, Listed()).stale.append(value)
+            found.setdefault(kind, KindListing()).stale.append(value)
     return found
 
 
 def kind_to_join(
-    gpu: Gpu, listed: Mapping[str, Listed], default: str, catch_all: str | None
+    gpu: Gpu, listed: Mapping[str, KindListing], default: str, catch_all: str | None
 ) -> str | None:
     """For a card that no kind lists. None where that would be a guess.
 
     `catch_all` is the kind for whatever has no like, if the node has one.
     """
     # A card that the default kind lists tells nothing of a second kind that lists it too.
-    shared = listed.get(default, Listed()).devices
+    shared = listed.get(default, KindListing()).devices
     alike = [
         kind
         for kind, each in listed.items()
@@ -321,6 +323,6 @@ class Sorting:
                 )
 
 
-def _is_for_instances(listed: Listed) -> bool:
+def _is_for_instances(listed: KindListing) -> bool:
     values = (*(device.id for device in listed.devices), *listed.stale)
     return all(map(assignment.names_mig_device, values))

@@ -15,7 +15,7 @@ from agent.allocation.allocate import NO_INVENTORY
 from agent.gate import REFUSED, admission
 from agent.host.installation import PACKAGE
 from agent.host.linux import bundles, commands, files
-from agent.model.setup import Stub
+from agent.model.setup import GateWrapper
 from agent.model.snapshot import Container
 from agent.util.errors import AgentError
 
@@ -36,22 +36,22 @@ _RETIRED = (
 )
 
 
-def render_stub(stub: Stub) -> str:
-    program, *arguments = stub.next_runtime
+def render_wrapper(wrapper: GateWrapper) -> str:
+    program, *arguments = wrapper.next_runtime
     found = shutil.which(program)
     if found is None:
         raise AgentError(
             f"The gate needs {program}, which is not installed.",
             "Install the NVIDIA Container Toolkit, or set gate.next_runtime.",
         )
-    if Path(found).resolve() == Path(stub.path).resolve():
+    if Path(found).resolve() == Path(wrapper.path).resolve():
         raise AgentError(
             "The gate's next runtime is the gate itself.", "Correct gate.next_runtime."
         )
     asks, might_get = [*_ASKS], [*_MAY_ASK]
-    if stub.counted:
-        asks.append(_count_in(stub.counted))
-    if stub.deny:
+    if wrapper.counted:
+        asks.append(_count_in(wrapper.counted))
+    if wrapper.deny:
         asks += _ASKS_WITHOUT_CLAIM
         might_get += _HAS_NODES
     # Without `site`, Python starts in half the time. Appending keeps the standard library first.
@@ -65,15 +65,15 @@ def render_stub(stub: Stub) -> str:
         "ASKS_FOR_GPU": ["|".join(asks)],
         "MIGHT_GET_GPU": ["|".join(asks + might_get)],
         "PYTHON": [sys.executable, "-I", "-S", "-c", start],
-        "SETTINGS": [stub.inventory, "deny" if stub.deny else "allow"],
+        "SETTINGS": [wrapper.inventory, "deny" if wrapper.deny else "allow"],
         "REFUSED": [str(REFUSED)],
         "BROKEN": [_log_line(_BROKEN)],
         "COUNT_UNSETTLED": [_log_line(NO_INVENTORY)],
     }
-    return _script("stub.sh", [found, *arguments], stub.counted, fields)
+    return _script("stub.sh", [found, *arguments], wrapper.counted, fields)
 
 
-def render_retired_stub(next_runtime: tuple[str, ...], counted: tuple[str, ...] = ()) -> str:
+def render_retired_wrapper(next_runtime: tuple[str, ...], counted: tuple[str, ...] = ()) -> str:
     """What takes the stub's place when the agent leaves a node. It needs no Python."""
     program, *arguments = next_runtime
     fields = {"COUNT_UNSETTLED": [_log_line(_RETIRED)]}
@@ -106,26 +106,26 @@ def _log_line(message: str) -> str:
     return json.dumps({"level": "error", "msg": f"{formats.RUNTIME_NAME}: {message}"})
 
 
-def counted_by_stub(path: Path) -> tuple[str, ...]:
+def counted_by_wrapper(path: Path) -> tuple[str, ...]:
     """The variables that the installed stub takes for counts. Unlike the inventory, it lasts."""
-    return admission.counted_by_stub(str(path))
+    return admission.counted_by_wrapper(str(path))
 
 
-def has_stub(stub: Stub) -> bool:
+def has_wrapper(wrapper: GateWrapper) -> bool:
     """Whether just this one is in place. Raises AgentError if it cannot be made."""
-    return holds(Path(stub.path), render_stub(stub).encode())
+    return holds(Path(wrapper.path), render_wrapper(wrapper).encode())
 
 
-def install_stub(stub: Stub) -> None:
+def install_wrapper(wrapper: GateWrapper) -> None:
     """Tries a new stub before it takes the old one's place, as every container depends on it."""
-    path, text = Path(stub.path), render_stub(stub).encode()
+    path, text = Path(wrapper.path), render_wrapper(wrapper).encode()
     trial = path.with_name(f"{path.name}.trial")
     with files.locked(path.parent):
         files.write_atomically(trial, text, mode=0o755)
         try:
             if commands.run(str(trial), "--version").returncode != 0:
-                cause = f"{stub.next_runtime[0]} does not run, so the gate was not installed."
-                raise AgentError(cause, f"Check `{stub.next_runtime[0]} --version`.")
+                cause = f"{wrapper.next_runtime[0]} does not run, so the gate was not installed."
+                raise AgentError(cause, f"Check `{wrapper.next_runtime[0]} --version`.")
             trial.replace(path)
         finally:
             trial.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from agent.host import gate
 from agent.host.linux import cgroup, execs, procfs
 from agent.host.linux.cgroup_limits import Limits
 from agent.host.linux.kernel_log import KernelLog
-from agent.model.snapshot import Container, Gap, Process
+from agent.model.snapshot import Container, Process, SourceFailure
 from agent.model.stored import Xid
 from agent.util.errors import NoAnswerError
 
@@ -25,7 +25,7 @@ class Kernel(Protocol):
     def in_initial_pid_namespace(self) -> bool: ...
     def xids(self) -> list[Xid] | None: ...
     def hostname(self) -> str: ...
-    def blindness(self) -> Gap | None: ...
+    def blindness(self) -> SourceFailure | None: ...
     def stamp(self, pid: int) -> int | None: ...
     def is_alive(self, pid: int) -> bool: ...
     def process(self, pid: int) -> Process | None: ...
@@ -63,12 +63,12 @@ class LinuxKernel:
     def hostname(self) -> str:
         return os.uname().nodename
 
-    def blindness(self) -> Gap | None:
+    def blindness(self) -> SourceFailure | None:
         """Why no container can be looked into, if that is so."""
         if os.geteuid() == 0:
             return None
         cause = "Without root, the agent cannot see which GPUs a container can reach."
-        return Gap("access", cause, "Run it with sudo.")
+        return SourceFailure("access", cause, "Run it with sudo.")
 
     def stamp(self, pid: int) -> int | None:
         """While this stays the same, so does the PID's holder. None once it has none."""

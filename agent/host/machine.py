@@ -8,7 +8,7 @@ from agent.config.schema import Config
 from agent.host import gate, kernel
 from agent.host.docker import client, dockerd
 from agent.host.nvidia import nvml, toolkit
-from agent.model.setup import Launch, Stub, Toolkit
+from agent.model.setup import GateWrapper, Launch, Toolkit
 from agent.model.snapshot import Container, Engine, FailedStart, NvmlReading
 
 
@@ -50,8 +50,8 @@ class Machine:
     dockerd: Dockerd
     kernel: kernel.Kernel
     toolkit: Callable[[str, Launch | None], Toolkit | None]  # takes its runtime's program
-    has_stub: Callable[[Stub], bool]
-    install_stub: Callable[[Stub], None]
+    has_wrapper: Callable[[GateWrapper], bool]
+    install_wrapper: Callable[[GateWrapper], None]
 
     def close(self) -> None:
         self.nvml.close()
@@ -66,9 +66,9 @@ def this_machine(config: Config, on_nvml_reply: Callable[[], None] = lambda: Non
     return Machine(
         nvml.NvmlClient(config.nvml.timeout, config.nvml.open_timeout, on_nvml_reply),
         client.DockerClient(config.docker),
-        dockerd.Dockerd(config.docker),
+        dockerd.DockerdProgram(config.docker),
         kernel.LinuxKernel(config.paths.kernel_log),
         toolkit.ToolkitReader().read,
-        gate.has_stub,
-        gate.install_stub,
+        gate.has_wrapper,
+        gate.install_wrapper,
     )

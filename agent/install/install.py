@@ -26,7 +26,7 @@ def installing(
     facts = _look(machine, config, config_file)
     risk = None
     if facts.needs_reload and not allow_reload:
-        snapshot = Observer(machine, config).look_once()
+        snapshot = Observer(machine, config).scan_once()
         outside_spec = {c.id: bundles.nodes_outside_spec(c) for c in snapshot.containers or ()}
         risk = units.reload_risk(snapshot, outside_spec)
     before, after = plan_install(facts, risk)

@@ -67,8 +67,8 @@ def _plan_for_gate(machine: Machine, config: Config) -> tuple[list[Step], list[s
     if not (is_registered or config.gate.path.exists()):
         return [], []
     # With no reading the GPU list stays as it is. NVML only helps to name what the gate cured.
-    facts = gather(machine, config, observer.look_once(), NvmlReading())
+    facts = gather(machine, config, observer.scan_once(), NvmlReading())
     machine.nvml.close()
-    stub = removal.retired_stub(facts, config)
-    text = gate_files.render_retired_stub(stub.next_runtime, facts.snapshot.counted).encode()
-    return removal.plan_gate_removal(facts, config, gate_files.holds(stub.path, text))
+    wrapper = removal.retired_wrapper(facts, config)
+    text = gate_files.render_retired_wrapper(wrapper.next_runtime, facts.snapshot.counted).encode()
+    return removal.plan_gate_removal(facts, config, gate_files.holds(wrapper.path, text))

@@ -71,7 +71,7 @@ class Seconds(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Hold:
+class GpuHold:
     """One run of one container, on one GPU that it was assigned."""
 
     id: int

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from agent.model.snapshot import Container, GpuUse, Snapshot
 
-State = Literal["free", "held", "faulty", "cordoned", "excluded", "unknown"]
+GpuState = Literal["free", "held", "faulty", "cordoned", "excluded", "unknown"]
 Severity = Literal["info", "warning", "critical"]
 Verdict = Literal["ok", "drift", "unknown"]
 Code = Literal[
@@ -33,8 +33,8 @@ SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 
 
 @dataclass(frozen=True)
-class Standing:
-    state: State = "unknown"
+class GpuStatus:
+    state: GpuState = "unknown"
     kind: str | None = None  # under which dockerd advertises it; empty if it does not
     for_lease: bool = False  # the gate hands it out, and Swarm does not
 

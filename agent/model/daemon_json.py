@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent.model.setup import Place, Unparsable
+from agent.model.setup import FileLocation, Unparsable
 from agent.util import json_edit
 from agent.util.encoding import decode_text, parse_json
 from agent.util.errors import AgentError
@@ -24,7 +24,7 @@ _SLIPS = {
 class UnparsableError(AgentError):
     def __init__(self, path: Path, problem: str, line: int | None = None) -> None:
         super().__init__(f"{path} is not valid JSON: {problem}.", _REPAIR)
-        self.unparsable = Unparsable(Place(str(path), line), problem)
+        self.unparsable = Unparsable(FileLocation(str(path), line), problem)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import MutableMapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agent.model.setup import Place
+from agent.model.setup import FileLocation
 
 # In the order in which they are safe: Swarm's values must be right before the toolkit reads them,
 # and it must read them before it opens any GPU to a task.
@@ -65,7 +65,7 @@ class Fault:
     code: str
     message: str
     effect: str  # on tasks
-    places: tuple[Place, ...]
+    places: tuple[FileLocation, ...]
     remedies: tuple[Remedy, ...]
     severity: Literal["warning", "critical"] = "critical"
     stops_dockerd: bool = False

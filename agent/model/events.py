@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from agent.model.activity import Hold, Stretch
+from agent.model.activity import GpuHold, Stretch
 from agent.model.assessment import Decision, Finding
 from agent.model.snapshot import FailedStart
 from agent.model.stored import Pause, Replacement
@@ -18,12 +18,12 @@ class FindingChanged:
 
 @dataclass(frozen=True)
 class GpuAssigned:
-    hold: Hold
+    hold: GpuHold
 
 
 @dataclass(frozen=True)
 class GpuReleased:
-    hold: Hold
+    hold: GpuHold
     last_stretch: Stretch | None
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from agent.allocation.formats import Inventory
 from agent.model.daemon_json import DaemonJson
-from agent.model.setup import Keeper, Launch, Stub
+from agent.model.setup import GateWrapper, Launch, ManagedBy
 from agent.model.snapshot import Engine, Gpu, NvmlReading, Snapshot
 from agent.model.stored import Written
 
@@ -44,13 +44,13 @@ class CheckStart:
 
 
 @dataclass(frozen=True)
-class WriteStub:
-    stub: Stub
+class WriteGateWrapper:
+    wrapper: GateWrapper
     required: bool  # a failure must not stand in the way of turning the gate off
 
 
 @dataclass(frozen=True)
-class RetireStub:
+class RetireGateWrapper:
     path: Path
     next_runtime: tuple[str, ...]
 
@@ -127,8 +127,8 @@ Step = (
     Refuse
     | GiveUp
     | CheckStart
-    | WriteStub
-    | RetireStub
+    | WriteGateWrapper
+    | RetireGateWrapper
     | WriteInventory
     | Remember
     | WriteDaemonJson
@@ -164,7 +164,7 @@ class Managers:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class SyncResult:
     """Where a sync leaves the node."""
 
     resources: tuple[str, ...] = ()  # the GPU entries that Swarm is to have
@@ -186,14 +186,14 @@ class Facts:
     backup: DaemonJson | None = None
     rejected: DaemonJson | None = None  # the last file with which dockerd failed to start
     written: Written = field(default_factory=Written)
-    stub_exists: bool = False
-    stub_is_current: bool = False
-    stub_is_retired: bool = False
-    stub_obstacle: Refuse | None = None  # why none can be made
+    wrapper_exists: bool = False
+    wrapper_is_current: bool = False
+    wrapper_is_retired: bool = False
+    wrapper_obstacle: Refuse | None = None  # why none can be made
     inventory: Inventory | None = None  # as the gate reads it now
     silent: tuple[Gpu, ...] = ()  # seen in this boot, and missing from an incomplete reading
 
     @property
-    def keeper(self) -> Keeper | None:
+    def keeper(self) -> ManagedBy | None:
         """What keeps the agent from replacing the file."""
         return self.snapshot.dockerd.keeper if self.snapshot.dockerd else None

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, Literal
 
-Keeper = Literal["snap", "nixos", "immutable", "immutable-folder", "bind-mount"]
+ManagedBy = Literal["snap", "nixos", "immutable", "immutable-folder", "bind-mount"]
 
-WHAT_IT_IS: dict[Keeper, str] = {
+WHAT_IT_IS: dict[ManagedBy, str] = {
     "snap": "a file of the snap",
     "nixos": "a file that NixOS builds",
     "immutable": "an immutable file",
@@ -32,12 +32,12 @@ NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
 Flags = dict[str, tuple[str, ...]]
 
 
-def how_to_edit(file: str, keeper: Keeper) -> str:
+def how_to_edit(file: str, keeper: ManagedBy) -> str:
     """Why the agent leaves the file alone, and how a person can change it."""
     return f"{PurePath(file).name} is {WHAT_IT_IS[keeper]}: {_way(PurePath(file), keeper)}."
 
 
-def _way(file: PurePath, keeper: Keeper) -> str:
+def _way(file: PurePath, keeper: ManagedBy) -> str:
     is_toolkits = file.suffix == ".toml"
     match keeper:
         case "snap" if is_toolkits:
@@ -60,7 +60,7 @@ def _way(file: PurePath, keeper: Keeper) -> str:
 
 
 @dataclass(frozen=True)
-class Place:
+class FileLocation:
     file: str
     line: int | None = None
 
@@ -72,7 +72,7 @@ class Place:
 class Unparsable:
     """A file that its program cannot read."""
 
-    place: Place
+    place: FileLocation
     problem: str
 
 
@@ -96,13 +96,15 @@ class DockerdSetup:
     lines: dict[str, tuple[int, ...]] = field(default_factory=dict)  # a key's, then its items'
     unparsable: Unparsable | None = None
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    flag_places: dict[str, tuple[Place, ...]] = field(default_factory=dict)  # one for each value
+    flag_places: dict[str, tuple[FileLocation, ...]] = field(
+        default_factory=dict
+    )  # one for each value
     stopped: bool = False  # as opposed to running, or not answering
     default_cgroup_driver: str | None = None
     gate_is_gone: bool = False  # its stub
     missing_programs: tuple[str, ...] = ()  # of its runtimes
     unit: UnitState = field(default_factory=UnitState)
-    keeper: Keeper | None = None  # of its file
+    keeper: ManagedBy | None = None  # of its file
     release: int | None = None  # Docker's major version; any from 24 on may be given as 24
     late_objections: tuple[str, ...] = ()  # that dockerd raises only in the course of its start
     wants_labels: bool | None = None  # advertise.labels; None if they are not the agent's to write
@@ -139,7 +141,7 @@ class Toolkit:
     hides_toolkit: bool = False  # that program does answer as NVIDIA's runtime
     mode_fixed_by: str = ""  # a program that ignores the config's mode
     cdi: CdiSpecs | None = None  # in cdi mode
-    keeper: Keeper | None = None  # of its config
+    keeper: ManagedBy | None = None  # of its config
     on_tegra: bool = False
     in_user_namespace: bool = False
 
@@ -159,7 +161,9 @@ class Launch:
     flags: Flags = field(default_factory=dict)
     under_systemd: bool = False
     started_at: float | None = None  # of the dockerd that runs now
-    flag_places: dict[str, tuple[Place, ...]] = field(default_factory=dict)  # one for each value
+    flag_places: dict[str, tuple[FileLocation, ...]] = field(
+        default_factory=dict
+    )  # one for each value
     edited_flags: Flags | None = None  # its unit's on disk, while systemd has loaded others
     sources: tuple[str, ...] = ()  # paths, one of which changes whenever any of this does
     unit: str | None = None  # the one that was found, under systemd
@@ -174,7 +178,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Stub:
+class GateWrapper:
     """What the gate's shell stub is made from."""
 
     path: str

@@ -16,7 +16,7 @@ Source = Literal["nvml", "docker", "access", "dockerd-config", "kernel-log", "st
 
 
 @dataclass(frozen=True)
-class Gap:
+class SourceFailure:
     """A source of evidence that gave no answer, or only part of one."""
 
     source: Source
@@ -91,7 +91,7 @@ class NvmlReading:
     gpus: tuple[Gpu, ...] = ()
     complete: bool = False  # every GPU on the node is in `gpus`
     pids: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by UUID, where it answered
-    gap: Gap | None = None
+    failure: SourceFailure | None = None
     lost: tuple[int, ...] = ()  # by index, since a lost GPU tells nothing else
     driver_mismatch: bool = False
     wsl: bool = False  # the GPUs share one node, and list no processes
@@ -214,7 +214,7 @@ class Snapshot:
     configured: tuple[str, ...] | None = None  # KIND=value, for dockerd's next start
     dockerd: DockerdSetup | None = None
     toolkit: Toolkit | None = None
-    gaps: tuple[Gap, ...] = ()
+    gaps: tuple[SourceFailure, ...] = ()  # saved snapshots fix this name
     lost: tuple[int, ...] = ()  # GPU indexes
     driver_mismatch: bool = False
     xids: tuple[Xid, ...] = ()  # hardware Xids that nobody has cleared
@@ -241,7 +241,7 @@ class Snapshot:
     @property
     def knows_outages(self) -> bool:
         """Whether the files that keep cordons and faults could be read."""
-        return all(gap.is_unrelated for gap in self.gaps if gap.source == "state")
+        return all(failure.is_unrelated for failure in self.gaps if failure.source == "state")
 
     def reservation_of(self, container: Container) -> dict[str, str]:
         """The variables by which Swarm has promised it GPUs."""

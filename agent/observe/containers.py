@@ -8,7 +8,7 @@ from agent.allocation.formats import RUNTIME_NAME
 from agent.allocation.nodes import Node
 from agent.host.linux.cgroup import Unasked
 from agent.host.machine import Machine
-from agent.model.snapshot import Access, Container, Engine, Gap
+from agent.model.snapshot import Access, Container, Engine, SourceFailure
 from agent.util.errors import NoAnswerError
 
 _BYSTANDERS_EVERY = 4  # listings
@@ -23,19 +23,19 @@ class Containers:
     def __init__(self, machine: Machine, after_update: Callable[[], None]) -> None:
         self._machine = machine
         self._after_update = after_update
-        self._access_gaps: dict[str, Gap] = {}
-        self._claim_gaps: dict[str, Gap] = {}
-        self._docker_gap: Gap | None = None
+        self._access_failures: dict[str, SourceFailure] = {}
+        self._claim_failures: dict[str, SourceFailure] = {}
+        self._docker_failure: SourceFailure | None = None
         self._listings = itertools.count()
         self.by_id: dict[str, Container] = {}
         self.nodes_seen: dict[str, set[Node]] = {}  # all that each one's /dev has ever had
         self.engine: Engine | None = None  # None while Docker gives no answer
 
     @property
-    def gaps(self) -> list[Gap]:
-        of_containers = (*self._access_gaps.values(), *self._claim_gaps.values())
-        gaps = (self._docker_gap, self._machine.kernel.blindness(), *of_containers)
-        return list(dict.fromkeys(filter(None, gaps)))
+    def failures(self) -> list[SourceFailure]:
+        of_containers = (*self._access_failures.values(), *self._claim_failures.values())
+        failures = (self._docker_failure, self._machine.kernel.blindness(), *of_containers)
+        return list(dict.fromkeys(filter(None, failures)))
 
     def relist(self) -> None:
         """Events are hints; only this is the truth."""
@@ -49,7 +49,7 @@ class Containers:
         except NoAnswerError as error:
             self._lose_docker(error)
             return
-        self._docker_gap = None
+        self._docker_failure = None
         everyone = next(self._listings) % _BYSTANDERS_EVERY == 0
         self._check_access([k for k, c in self.by_id.items() if everyone or not _is_bystander(c)])
 
@@ -98,14 +98,14 @@ class Containers:
 
     def _with_claim(self, container: Container) -> Container:
         kernel = self._machine.kernel
-        self._claim_gaps.pop(container.id, None)
+        self._claim_failures.pop(container.id, None)
         if container.runtime != RUNTIME_NAME:
             return container
         try:
             return replace(container, claim=kernel.claim(container))
         except NoAnswerError as error:
             if kernel.is_alive(container.pid) and not kernel.blindness():
-                self._claim_gaps[container.id] = Gap("access", error.cause, error.fix)
+                self._claim_failures[container.id] = SourceFailure("access", error.cause, error.fix)
             return replace(container, claim_known=False)
 
     def _check_access(self, container_ids: Iterable[str]) -> None:
@@ -115,18 +115,18 @@ class Containers:
         containers = [self.by_id[key] for key in container_ids if key in self.by_id]
         for container_id, answer in kernel.check_access(containers).items():
             container = self.by_id[container_id]
-            self._access_gaps.pop(container_id, None)
+            self._access_failures.pop(container_id, None)
             if isinstance(answer, Access | Unasked):
                 self.nodes_seen.setdefault(container_id, set()).update(answer.visible)
             if answer is None:
                 self._mark_stopping(container)
-            elif isinstance(answer, Gap):
+            elif isinstance(answer, SourceFailure):
                 self.by_id[container_id] = replace(container, access=None)
-                self._access_gaps[container_id] = answer
+                self._access_failures[container_id] = answer
             elif isinstance(answer, Unasked):
                 self.by_id[container_id] = replace(container, access=Access(answer.visible, None))
                 if not answer.is_routine:
-                    self._access_gaps[container_id] = answer.gap
+                    self._access_failures[container_id] = answer.failure
             elif answer.allowed is None:
                 access = container.access or answer
                 self.by_id[container_id] = replace(container, state="paused", access=access)
@@ -139,10 +139,10 @@ class Containers:
     def _forget(self, container_id: str) -> None:
         self.by_id.pop(container_id, None)
         self.nodes_seen.pop(container_id, None)
-        self._access_gaps.pop(container_id, None)
-        self._claim_gaps.pop(container_id, None)
+        self._access_failures.pop(container_id, None)
+        self._claim_failures.pop(container_id, None)
 
     def _lose_docker(self, error: NoAnswerError) -> None:
         self.engine = None
-        self._docker_gap = Gap("docker", error.cause, error.fix)
-        self._access_gaps.clear()
+        self._docker_failure = SourceFailure("docker", error.cause, error.fix)
+        self._access_failures.clear()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from agent.allocation.nodes import Node
 from agent.model.phrases import listing, name_gpus
-from agent.model.snapshot import Container, Gap, Gpu, GpuUse
+from agent.model.snapshot import Container, Gpu, GpuUse, SourceFailure
 
 _FIX = (
     "In a system container such as LXC, older drivers give the outer host's PIDs: try NVIDIA's "
@@ -27,10 +27,10 @@ class Evidence(NamedTuple):
     hidden: Set[int]  # listed twice running, and not there
 
 
-def doubt(earlier: Gap | None, evidence: Evidence) -> Gap | None:
+def doubt(earlier: SourceFailure | None, evidence: Evidence) -> SourceFailure | None:
     """Why the PIDs cannot be trusted. Once raised, it stands until a container bears them out."""
     if evidence.hidden:
-        return _gap(f"NVML lists PID {listing(sorted(evidence.hidden))}, which does not exist")
+        return _failure(f"NVML lists PID {listing(sorted(evidence.hidden))}, which does not exist")
     needed = {gpu.uuid: gpu.nodes for gpu in evidence.gpus}
     borne_out = False
     for use in evidence.uses:
@@ -41,12 +41,12 @@ def doubt(earlier: Gap | None, evidence: Evidence) -> Gap | None:
             borne_out = True
         elif not evidence.containers[use.container].privileged:  # which can make itself any node
             gpu = name_gpus([use.gpu], evidence.gpus)
-            return _gap(f"NVML lists PID {use.pid} on {gpu}, whose device its container lacks")
+            return _failure(f"NVML lists PID {use.pid} on {gpu}, whose device its container lacks")
     if earlier is None or borne_out:
         return None
-    return _gap("NVML has listed a PID that could not be right")
+    return _failure("NVML has listed a PID that could not be right")
 
 
-def _gap(sign: str) -> Gap:
+def _failure(sign: str) -> SourceFailure:
     cause = f"{sign}. So its PIDs seem to be from another PID namespace, and all use is unknown."
-    return Gap("nvml", cause, _FIX)
+    return SourceFailure("nvml", cause, _FIX)

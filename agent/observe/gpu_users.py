@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agent.host.kernel import Kernel
 from agent.model.phrases import listing
-from agent.model.snapshot import Gap, GpuUse, NvmlReading, Process
+from agent.model.snapshot import GpuUse, NvmlReading, Process, SourceFailure
 from agent.observe import foreign_pids
 from agent.observe.containers import Containers
 
@@ -31,10 +31,10 @@ class GpuUsers:
         self._missing: set[int] = set()  # once, it may just have ended
         self._hidden: set[int] = set()  # twice, it is there but out of sight
         self._never_seen: set[int] = set()  # missing, and not there at the reading before either
-        self._doubt: Gap | None = None
+        self._doubt: SourceFailure | None = None
         self.uses: tuple[GpuUse, ...] = ()
         self.fully_traced: tuple[str, ...] = ()
-        self.gap: Gap | None = None
+        self.failure: SourceFailure | None = None
 
     @property
     def needs_second_reading(self) -> bool:
@@ -71,7 +71,7 @@ class GpuUsers:
         lists = self._reading.pids
         self.uses = tuple(self._uses())
         self.fully_traced = tuple(gpu for gpu, pids in lists.items() if untraced.isdisjoint(pids))
-        self.gap = self._hidden_gap()
+        self.failure = self._hidden_failure()
         if not self._kernel.in_initial_pid_namespace:
             self._withhold_foreign_pids()
 
@@ -104,10 +104,10 @@ class GpuUsers:
             for process, container, by_exec in filter(None, map(self._users.get, pids)):
                 yield GpuUse(gpu, process.pid, process.name, container, by_exec)
 
-    def _hidden_gap(self) -> Gap | None:
+    def _hidden_failure(self) -> SourceFailure | None:
         if not self._hidden:
             return None
-        return Gap(
+        return SourceFailure(
             "nvml",
             f"NVML lists PID {listing(sorted(self._hidden))}, which the agent cannot see.",
             "Run it as root. If it is, a process has left its context to a child: find that "
@@ -120,7 +120,7 @@ class GpuUsers:
             self.uses, self._reading.gpus, containers.by_id, containers.nodes_seen, self._hidden
         )
         self._doubt = foreign_pids.doubt(self._doubt, evidence)
-        self.gap = self._doubt if self._stamps else None  # an empty list needs no tracing
+        self.failure = self._doubt if self._stamps else None  # an empty list needs no tracing
         # The next reading tells whether a PID that was never seen is foreign, or has ended.
-        if self.gap or self._never_seen:
+        if self.failure or self._never_seen:
             self.uses, self.fully_traced = (), ()

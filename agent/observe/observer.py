@@ -13,7 +13,7 @@ from agent.model.snapshot import Gpu, NvmlReading, Snapshot
 from agent.observe.containers import Containers
 from agent.observe.gpu_users import GpuUsers
 from agent.observe.setup_watch import SetupWatch
-from agent.observe.stored_state import Recall
+from agent.observe.stored_state import StoredState
 from agent.util.errors import NoAnswerError
 
 
@@ -24,7 +24,7 @@ class Observer:
         self.config_problem = config_problem  # why `config` is not what the file says
         self.containers = Containers(machine, after_update=self._trace)
         self.stores = Stores(config.paths)
-        self.recall = Recall(self.stores, machine.kernel)
+        self.stored = StoredState(self.stores, machine.kernel)
         self.reading = NvmlReading()
         self._gpus: tuple[Gpu, ...] = ()
         self._users = GpuUsers(machine.kernel, self.containers)
@@ -38,7 +38,7 @@ class Observer:
         """Kept out of the snapshot, as it can hold secrets."""
         return self.setup.config.file.raw if self.setup.config else None
 
-    def look_once(self) -> Snapshot:
+    def scan_once(self) -> Snapshot:
         self._machine.nvml.request()  # NVML starts up while Docker is being read
         self.resync()
         self.collect_nvml(wait=math.inf)
@@ -52,7 +52,7 @@ class Observer:
         self._users.forget_changed()
         self._trace()
         self.setup.read(self.config, self.containers.engine)
-        self.recall.refresh(self._machine.docker, self.config, self.setup.kind)
+        self.stored.refresh(self._machine.docker, self.config, self.setup.kind)
 
     def collect_nvml(self, wait: float = 0.0) -> bool:
         """Whether the open request was answered, or has now timed out."""
@@ -68,7 +68,7 @@ class Observer:
         # A GPU that stops answering keeps its number, so reach can still be judged.
         remembered = () if reading.complete else self._gpus
         if reading.lost:
-            remembered += tuple(gpu for gpu in self.recall.gpus() if gpu.index in reading.lost)
+            remembered += tuple(gpu for gpu in self.stored.gpus() if gpu.index in reading.lost)
         answered = {gpu.board for gpu in reading.gpus}  # and so have named all their instances
         silent = (gpu for gpu in remembered if gpu.board not in answered)
         gpus = {gpu.uuid: gpu for gpu in (*silent, *reading.gpus)}
@@ -82,7 +82,7 @@ class Observer:
         if not no_gpu.may_have_none(reading, self.config, advertised, self.setup.kind):
             return False
         with contextlib.suppress(NoAnswerError):
-            had_gpus = self._gpus or self.stores.cards.read().uuids or self.recall.gpus()
+            had_gpus = self._gpus or self.stores.cards.read().uuids or self.stored.gpus()
             return not (had_gpus or devices.may_be_present())
         return False
 
@@ -100,7 +100,12 @@ class Observer:
     def snapshot(self) -> Snapshot:
         """What has been observed so far. It asks neither Docker nor NVML."""
         engine, setup = self.containers.engine, self.setup
-        gaps = (*self.containers.gaps, self.reading.gap, self._users.gap, *setup.gaps)
+        failures = (
+            *self.containers.failures,
+            self.reading.failure,
+            self._users.failure,
+            *setup.failures,
+        )
         snapshot = Snapshot(
             node=self._machine.kernel.hostname(),
             kind=setup.kind,
@@ -113,7 +118,7 @@ class Observer:
             configured=setup.config.resources if setup.config else None,
             dockerd=setup.dockerd,
             toolkit=setup.toolkit,
-            gaps=tuple(filter(None, gaps)),
+            gaps=tuple(filter(None, failures)),
             lost=self._lost,
             driver_mismatch=self.reading.driver_mismatch,
             wsl=self._wsl,
@@ -121,7 +126,7 @@ class Observer:
             config_problem=self.config_problem,
             taken_at=time.time(),
         )
-        return self.recall.complete(snapshot)
+        return self.stored.complete(snapshot)
 
     def _newer_than_gpus(self) -> tuple[str, ...]:
         """MIG instances come and go while NVML is closed. Whole GPUs do not."""

@@ -11,7 +11,7 @@ from agent.model.snapshot import Snapshot
 from agent.observe.observer import Observer
 
 
-def recall_or_look(
+def load_or_scan(
     source: Path | None, config: Config, *, thorough: bool = False
 ) -> tuple[Snapshot, Config]:
     """A snapshot is judged by its own node's config, so that it reads the same everywhere."""
@@ -20,10 +20,10 @@ def recall_or_look(
         return snapshot, its_config or config
     with contextlib.closing(this_machine(config)) as machine:
         observer = Observer(machine, config)
-        return thorough_look(observer) if thorough else observer.look_once(), config
+        return thorough_scan(observer) if thorough else observer.scan_once(), config
 
 
-def thorough_look(observer: Observer) -> Snapshot:
-    snapshot = observer.look_once()
+def thorough_scan(observer: Observer) -> Snapshot:
+    snapshot = observer.scan_once()
     observer.setup.consult(observer.config)
     return replace(snapshot, dockerd=observer.setup.dockerd)

@@ -13,7 +13,7 @@ from agent.host.machine import Machine
 from agent.host.systemd import units
 from agent.model.daemon_json import DaemonJson, UnparsableError
 from agent.model.setup import DockerdSetup, Launch, Toolkit, UnitState
-from agent.model.snapshot import Engine, Gap
+from agent.model.snapshot import Engine, SourceFailure
 from agent.observe import would_start
 from agent.observe.dockerd_config import DockerdConfig, resource_kind
 from agent.setup import blockers, labels, options, redact, runtime
@@ -32,16 +32,16 @@ class SetupWatch:
         self.dockerd: DockerdSetup | None = None
         self.toolkit: Toolkit | None = None
         self.kind = resource_kind(config, None, None)
-        self.gaps: list[Gap] = []
+        self.failures: list[SourceFailure] = []
 
     def read(self, config: Config, engine: Engine | None) -> None:
-        self.gaps = []
+        self.failures = []
         self.file = self.config = self.dockerd = None
         gate_is_gone = not config.gate.path.exists()
         try:
             self._read_dockerd(config, engine, gate_is_gone)
         except AgentError as error:
-            self.gaps.append(Gap("dockerd-config", error.cause, error.fix))
+            self.failures.append(SourceFailure("dockerd-config", error.cause, error.fix))
         for program in runtime.programs_to_follow(self.dockerd):
             self.toolkit = self._machine.toolkit(program, self.launch)
             if self.toolkit is None or self.toolkit.answers:
@@ -49,7 +49,9 @@ class SetupWatch:
         self.kind = resource_kind(config, self.config, engine)
         if engine and engine.default_runtime == RUNTIME_NAME and gate_is_gone:
             cause = f"The gate is gone from {config.gate.path}, so no container can start."
-            self.gaps.append(Gap("dockerd-config", cause, "Run `swarm-gpu-agent sync`."))
+            self.failures.append(
+                SourceFailure("dockerd-config", cause, "Run `swarm-gpu-agent sync`.")
+            )
 
     def consult(self, config: Config) -> None:
         """Adds what systemd and dockerd have to say of it, which is too slow for every look."""
@@ -95,7 +97,7 @@ class SetupWatch:
             stopped=engine is None and launch.started_at is None,
             default_cgroup_driver=dockerd.default_cgroup_driver(),
             gate_is_gone=gate_is_gone,
-            keeper=managed_files.keeper_of(Path(launch.config_file)),
+            keeper=managed_files.managed_by(Path(launch.config_file)),
         )
         try:
             self.file = file = daemon_json.read(Path(launch.config_file))

@@ -15,7 +15,7 @@ from agent.host.kernel import Kernel
 from agent.host.machine import Docker
 from agent.host.state_files import Stores
 from agent.host.store import Store
-from agent.model.snapshot import FailedStart, Gap, Gpu, SeenGpus, Snapshot, WaitingTask
+from agent.model.snapshot import FailedStart, Gpu, SeenGpus, Snapshot, SourceFailure, WaitingTask
 from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause
 from agent.observe import failed_starts
 from agent.setup.runtime import gate_is_on
@@ -26,36 +26,36 @@ T = TypeVar("T")
 _WORTH_A_FINDING = 60.0
 
 
-class Recall:
+class StoredState:
     def __init__(self, stores: Stores, kernel: Kernel) -> None:
         self._stores = stores
         self._kernel = kernel
         self._config = Config()
         self._counted: tuple[str, ...] = ()
-        self._gaps: dict[object, Gap] = {}
-        self._current_failures: tuple[FailedStart, ...] | None = ()
-        self.failures: list[FailedStart] = []  # all that Docker and the gate still know of
+        self._failures: dict[object, SourceFailure] = {}
+        self._current_failed_starts: tuple[FailedStart, ...] | None = ()
+        self.failed_starts: list[FailedStart] = []  # all that Docker and the gate still know of
         self.xids_watched = False
 
     @property
-    def gaps(self) -> list[Gap]:
-        return list(self._gaps.values())
+    def failures(self) -> list[SourceFailure]:
+        return list(self._failures.values())
 
     def refresh(self, docker: Docker, config: Config, kind: str) -> None:
         """Reads what is too slow for every snapshot. Call it after each listing of containers."""
         self._config = config
-        self._counted = gate.counted_by_stub(config.gate.path)
+        self._counted = gate.counted_by_wrapper(config.gate.path)
         try:
             in_docker = docker.failed_starts((variable_for(kind), *self._counted))
         except NoAnswerError as error:
-            self._current_failures = None
-            self._gaps["docker"] = Gap("docker", error.cause, error.fix)
+            self._current_failed_starts = None
+            self._failures["docker"] = SourceFailure("docker", error.cause, error.fix)
             return
-        self._gaps.pop("docker", None)
-        self.failures = failed_starts.merged(in_docker, gate.read_refusals(config.paths.run))
+        self._failures.pop("docker", None)
+        self.failed_starts = failed_starts.merged(in_docker, gate.read_refusals(config.paths.run))
         ids = {failure.container for failure in in_docker}
-        self._current_failures = failed_starts.current(
-            self.failures, ids, time.time(), config.verify.resync
+        self._current_failed_starts = failed_starts.current(
+            self.failed_starts, ids, time.time(), config.verify.resync
         )
 
     def complete(self, snapshot: Snapshot) -> Snapshot:
@@ -74,11 +74,11 @@ class Recall:
             ledger=ledger,
             xids=tuple(health.faults(kept, snapshot.gpus or self.gpus(), known)),
             xids_watched=self.xids_watched,
-            failed_starts=self._current_failures,
+            failed_starts=self._current_failed_starts,
             inventory_problem=problem,
             counted=self._counted,
             cordons=health.in_force(cordoned, snapshot.gpus).cordons,
-            gaps=(*snapshot.gaps, *self.gaps),
+            gaps=(*snapshot.gaps, *self.failures),
         )
 
     def pause(self) -> Pause | None:
@@ -119,9 +119,9 @@ class Recall:
             logged = self._kernel.xids()
         except NoAnswerError as error:
             logged = None
-            self._gaps["kernel-log"] = Gap("kernel-log", error.cause, error.fix)
+            self._failures["kernel-log"] = SourceFailure("kernel-log", error.cause, error.fix)
         else:
-            self._gaps.pop("kernel-log", None)
+            self._failures.pop("kernel-log", None)
         self.xids_watched = logged is not None
         stored = self._read(self._stores.xids) or KeptXids()
         return health.remember(stored, logged or (), self._kernel.boot_id, self._config.health.xids)
@@ -131,9 +131,11 @@ class Recall:
             record = store.read()
         except NoAnswerError as error:
             is_unrelated = store in (self._stores.ledger, self._stores.pause)
-            self._gaps[store] = Gap("state", error.cause, error.fix, is_unrelated=is_unrelated)
+            self._failures[store] = SourceFailure(
+                "state", error.cause, error.fix, is_unrelated=is_unrelated
+            )
             return None
-        self._gaps.pop(store, None)
+        self._failures.pop(store, None)
         return record
 
 

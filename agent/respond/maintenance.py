@@ -48,7 +48,7 @@ def reset_breaker(config: Config) -> bool:
 
 def reset_faults(machine: Machine, config: Config, name: str | None) -> list[Xid]:
     """Returns those that it cleared."""
-    snapshot = Observer(machine, config).look_once()
+    snapshot = Observer(machine, config).scan_once()
     faults = list(snapshot.xids)
     if name is not None:
         buses = _bus_ids(name, snapshot)

@@ -16,7 +16,7 @@ from agent.model.stored import Ledger
 from agent.respond.rules import ledger as bookkeeping
 from agent.respond.rules import policy
 from agent.util.errors import AgentError
-from agent.util.log import Once
+from agent.util.log import LogOnce
 from agent.verify.open_findings import OpenFinding
 
 
@@ -37,7 +37,7 @@ class Responder:
         self._wake = wake
         self._rehearsed = Ledger()  # what dry-run would have done
         self._logged: dict[str, str] = {}  # the last rule logged for each container
-        self._state_trouble = Once("restart_state_failed")
+        self._state_trouble = LogOnce("restart_state_failed")
 
     def review(self, assessment: Assessment) -> None:
         """Settles what earlier replacements came to."""

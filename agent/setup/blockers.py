@@ -11,9 +11,9 @@ from typing import Any
 
 from agent.allocation.assignment import is_count
 from agent.gpus import offer
-from agent.model.setup import Launch
+from agent.model.setup import Flags, Launch
 from agent.setup import runtimes
-from agent.setup.runtimes import Flags, Settings
+from agent.setup.runtimes import Settings
 
 KEY_FOR_FLAG = (
     {"add-runtime": "runtimes"}

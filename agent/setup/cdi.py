@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from agent.model.diagnosis import Fault, Remedy
 from agent.model.phrases import listing
-from agent.model.setup import Place, Toolkit
+from agent.model.setup import FileLocation, Toolkit
 
 _LOSES_INDEXES = "Containers that ask for a GPU by its index must then use its UUID."
 
@@ -23,7 +23,7 @@ def faults(toolkit: Toolkit, devices: Iterable[str]) -> Iterator[Fault]:
             f"The toolkit runs in cdi mode, and no CDI spec names {listing(missing, most=3)}.",
             "Once the toolkit reads Swarm's assignment, a task that gets it fails to start: "
             '"unresolvable CDI devices".',
-            (Place(toolkit.cdi.file),),
+            (FileLocation(toolkit.cdi.file),),
             (_generate(toolkit, toolkit.cdi.file),),
         )
 

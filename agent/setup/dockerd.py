@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from agent.gpus import offer
 from agent.model.diagnosis import Edit, Fault, Remedy
-from agent.model.setup import DockerdSetup, Place
+from agent.model.setup import DockerdSetup, FileLocation
 from agent.setup import blockers, options
 
 WILL_NOT_START = "dockerd will not start."
@@ -33,7 +33,7 @@ def faults(setup: DockerdSetup) -> Iterator[Fault]:
     yield from _unfit_for_swarm(setup)
     for problem in setup.late_objections:
         remedy = Remedy("repair-file", f"Correct that in {setup.file}.", needs="restart")
-        yield _fatal("invalid-setting", f"{problem}.", Place(setup.file), remedy)
+        yield _fatal("invalid-setting", f"{problem}.", FileLocation(setup.file), remedy)
 
 
 def objection(setup: DockerdSetup) -> Fault:
@@ -45,14 +45,14 @@ def objection(setup: DockerdSetup) -> Fault:
             return _fatal("invalid-setting", message, place, edit_flags("Correct that", place))
     remedy = Remedy("repair-file", f"Correct that in {setup.file}.", needs="restart")
     message = f"dockerd rejects the file: {setup.objection}."
-    return _fatal("invalid-setting", message, Place(setup.file), remedy)
+    return _fatal("invalid-setting", message, FileLocation(setup.file), remedy)
 
 
-def edit_flags(change: str, place: Place) -> Remedy:
+def edit_flags(change: str, place: FileLocation) -> Remedy:
     return Remedy("edit-flags", f"{change} in {place.file}.", needs="restart")
 
 
-def _fatal(code: str, message: str, place: Place, *remedies: Remedy) -> Fault:
+def _fatal(code: str, message: str, place: FileLocation, *remedies: Remedy) -> Fault:
     return Fault(code, message, WILL_NOT_START, (place,), remedies, stops_dockerd=True)
 
 

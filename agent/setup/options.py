@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agent.gpus import offer
-from agent.model.setup import DockerdSetup, Place
+from agent.model.setup import DockerdSetup, FileLocation
 from agent.setup import blockers, runtimes
 from agent.setup.blockers import KEY_FOR_FLAG
 
@@ -21,9 +21,9 @@ GPU_KEYS = (offer.KEY, DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS)
 OFTEN_NESTED = (offer.KEY, offer.FLAG, DEFAULT_RUNTIME)
 
 
-class Value(NamedTuple):
+class OptionValue(NamedTuple):
     text: str
-    place: Place
+    place: FileLocation
 
 
 class Stray(NamedTuple):
@@ -59,21 +59,21 @@ def strays(settings: Mapping[str, Any], at: tuple[str, ...] = ()) -> Iterator[St
             yield from strays(value, (*at, key))
 
 
-def place_of(setup: DockerdSetup, key: str, item: int | None = None) -> Place:
+def place_of(setup: DockerdSetup, key: str, item: int | None = None) -> FileLocation:
     lines = setup.lines.get(key, ())
     position = 0 if item is None or item + 1 >= len(lines) else item + 1
-    return Place(setup.file, lines[position] if lines else None)
+    return FileLocation(setup.file, lines[position] if lines else None)
 
 
-def flag_values(setup: DockerdSetup, flag: str) -> list[Value]:
+def flag_values(setup: DockerdSetup, flag: str) -> list[OptionValue]:
     places = dict(enumerate(setup.flag_places.get(flag, ())))
     return [
-        Value(text, places.get(number, Place("dockerd's command line")))
+        OptionValue(text, places.get(number, FileLocation("dockerd's command line")))
         for number, text in enumerate(setup.flags.get(flag, ()))
     ]
 
 
-def file_values(setup: DockerdSetup, key: str, value: Any) -> list[Value]:
+def file_values(setup: DockerdSetup, key: str, value: Any) -> list[OptionValue]:
     """As much of a list of strings as can be made out, whatever is there."""
     if isinstance(value, dict):
         value = [
@@ -83,7 +83,7 @@ def file_values(setup: DockerdSetup, key: str, value: Any) -> list[Value]:
         ]
     items = value if isinstance(value, list) else [value]
     return [
-        Value(str(item), place_of(setup, key, number))
+        OptionValue(str(item), place_of(setup, key, number))
         for number, item in enumerate(items)
         if isinstance(item, str | int)
     ]
@@ -94,9 +94,13 @@ def spelt(value: str | bool) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value).lower()
 
 
-def default_runtime(setup: DockerdSetup) -> Value:
+def default_runtime(setup: DockerdSetup) -> OptionValue:
     in_file = file_values(setup, DEFAULT_RUNTIME, setup.settings.get(DEFAULT_RUNTIME) or None)
-    return [Value("runc", Place(setup.file)), *in_file, *flag_values(setup, DEFAULT_RUNTIME)][-1]
+    return [
+        OptionValue("runc", FileLocation(setup.file)),
+        *in_file,
+        *flag_values(setup, DEFAULT_RUNTIME),
+    ][-1]
 
 
 def runtime_programs(setup: DockerdSetup) -> dict[str, str]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from agent.model.setup import Flags
+
 Settings = Mapping[str, Any]
-Flags = Mapping[str, tuple[str, ...]]
 
 FLAG = "add-runtime"
 _BUILT_IN = ("runc", "io.containerd.runc.v2", "io.containerd.runtime.v1.linux")

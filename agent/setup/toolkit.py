@@ -12,7 +12,7 @@ from agent.model.setup import (
     MODE,
     NO_CGROUPS,
     SWARM_RESOURCE,
-    Place,
+    FileLocation,
     Toolkit,
     Unparsable,
 )
@@ -204,7 +204,7 @@ def _setting(toolkit: Toolkit, path: tuple[str, ...], value: str | bool, wait: s
     return Remedy("grant-access", text, (Edit(path, value),), wait=wait)
 
 
-def _place(toolkit: Toolkit, *path: str) -> Place:
+def _place(toolkit: Toolkit, *path: str) -> FileLocation:
     if path == MODE and toolkit.mode_fixed_by:
-        return Place(toolkit.mode_fixed_by)
-    return Place(toolkit.config_file, toolkit.lines.get(".".join(path)))
+        return FileLocation(toolkit.mode_fixed_by)
+    return FileLocation(toolkit.config_file, toolkit.lines.get(".".join(path)))

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from agent.stack.records import Source
+from agent.stack.records import SourceFile
 from agent.util.encoding import decode_text, read_limited, read_stream
 from agent.util.errors import AgentError
 
@@ -12,7 +12,7 @@ STDIN = "-"
 MAX_BYTES = 2**20
 
 
-def read_stack_files(names: Sequence[str]) -> list[Source]:
+def read_stack_files(names: Sequence[str]) -> list[SourceFile]:
     sources = [_read(name, None if name == STDIN else Path(name), decode_text) for name in names]
     for source in sources:
         if source.problem:
@@ -21,7 +21,7 @@ def read_stack_files(names: Sequence[str]) -> list[Source]:
     return sources
 
 
-def read_env_files(names: Iterable[str], first_stack_file: str) -> dict[str, Source]:
+def read_env_files(names: Iterable[str], first_stack_file: str) -> dict[str, SourceFile]:
     """Docker looks beside the first stack file, whichever file names them, and takes only UTF-8."""
     paths = {name: Path(first_stack_file).parent / name for name in names}
     return {name: _read(str(path), path, _utf8) for name, path in paths.items()}
@@ -31,13 +31,13 @@ def _utf8(data: bytes) -> str:
     return data.decode("utf-8-sig")
 
 
-def _read(name: str, path: Path | None, decode: Callable[[bytes], str]) -> Source:
+def _read(name: str, path: Path | None, decode: Callable[[bytes], str]) -> SourceFile:
     try:
         data = read_limited(path, MAX_BYTES) if path else read_stream(sys.stdin.buffer, MAX_BYTES)
-        return Source(name, decode(data))
+        return SourceFile(name, decode(data))
     except UnicodeDecodeError as error:
-        return Source(name, problem=f"it is not UTF-8 (byte {error.start})")
+        return SourceFile(name, problem=f"it is not UTF-8 (byte {error.start})")
     except OSError as error:
-        return Source(name, problem=error.strerror or str(error))
+        return SourceFile(name, problem=error.strerror or str(error))
     except ValueError:
-        return Source(name, problem="no file can have that name")
+        return SourceFile(name, problem="no file can have that name")

@@ -100,7 +100,7 @@ ABSENT = Value()
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     """A stack file or an env file, read or not."""
 
     name: str
@@ -109,7 +109,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Ask:
+class GpuRequest:
     """One place where a service asks for a generic resource or a GPU, rightly or not."""
 
     form: Literal["reservation", "compose", "misplaced", "named", "not-number"]
@@ -140,7 +140,7 @@ class StackService:
     rollback_order: Value = ABSENT
     constraints: tuple[Value, ...] = ()
     needs: Needs = field(default_factory=Needs)
-    asks: tuple[Ask, ...] = ()
+    asks: tuple[GpuRequest, ...] = ()
     variables: dict[str, Value] = field(default_factory=dict)
     devices: tuple[Value, ...] = ()
     layers: tuple[Value, ...] = field(default=(), repr=False)  # as each file has it
@@ -150,7 +150,7 @@ class StackService:
         return self.mode.text.startswith("global")
 
     @property
-    def reservations(self) -> list[Ask]:
+    def reservations(self) -> list[GpuRequest]:
         """Those that Docker accepts."""
         return [ask for ask in self.asks if ask.form == "reservation"]
 

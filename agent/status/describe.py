@@ -15,7 +15,7 @@ from agent.model.snapshot import Gpu
 from agent.respond.rules.policy import preview
 from agent.status.document import Details, status_document
 from agent.usage.rules.holders import account_of
-from agent.verify.gpu_status import standings
+from agent.verify.gpu_status import gpu_statuses
 
 
 def describe(assessment: Assessment, activity: Activity | None, config: Config) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def describe(assessment: Assessment, activity: Activity | None, config: Config) 
     decisions = preview(assessment, config) if config.respond.action != "alert" else ()
     containers = (assessment.snapshot.containers or ()) if activity else ()
     details = Details(
-        standings(assessment, config),
+        gpu_statuses(assessment, config),
         _link_scores(assessment.snapshot.gpus),
         {container.id: account_of(container, config.usage) for container in containers},
         activity or Activity(),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent.model.activity import Account, Activity, GpuLoad, Holder, ProcessLoad
-from agent.model.assessment import Assessment, Decision, Standing, Workload
+from agent.model.assessment import Assessment, Decision, GpuStatus, Workload
 from agent.model.documents import (
     SCHEMA,
     claim_document,
@@ -23,7 +23,7 @@ from agent.status.remarks import remarks_on
 class Details:
     """What `status` tells beyond an assessment. Whatever is missing here is unknown."""
 
-    standings: Mapping[str, Standing] = field(default_factory=dict)  # by UUID
+    gpu_statuses: Mapping[str, GpuStatus] = field(default_factory=dict)  # by UUID
     link_scores: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by both UUIDs
     accounts: Mapping[str, Account] = field(default_factory=dict)  # by container id
     activity: Activity = field(default_factory=Activity)
@@ -92,14 +92,14 @@ def _evidence(assessment: Assessment) -> str:
     silent = {f.subject for f in assessment.findings if f.code == "evidence-missing"}
     if not silent:  # a lost GPU that is cordoned raises no finding
         return "all-but-lost-gpus" if snapshot.lost and not snapshot.pause else "complete"
-    of_nvml = [gap for gap in snapshot.gaps if gap.source == "nvml"]
-    if silent == {"nvml"} and all(gap.is_only_about(snapshot.lost) for gap in of_nvml):
+    of_nvml = [failure for failure in snapshot.gaps if failure.source == "nvml"]
+    if silent == {"nvml"} and all(failure.is_only_about(snapshot.lost) for failure in of_nvml):
         return "all-but-lost-gpus"
     return "missing"
 
 
 def _gpu(gpu: Gpu, details: Details) -> dict[str, Any]:
-    standing = details.standings.get(gpu.uuid, Standing())
+    gpu_status = details.gpu_statuses.get(gpu.uuid, GpuStatus())
     keys = ("parent", "index", "gpu_instance", "compute_instance")
     return {
         "uuid": gpu.uuid,
@@ -109,9 +109,9 @@ def _gpu(gpu: Gpu, details: Details) -> dict[str, Any]:
         "name": gpu.name,
         "mig": {key: getattr(gpu.mig, key) for key in keys} if gpu.mig else {},
         "awaits_instances": gpu.mig_enabled,
-        "state": standing.state,
-        "kind": standing.kind,
-        "for_lease": standing.for_lease,
+        "state": gpu_status.state,
+        "kind": gpu_status.kind,
+        "for_lease": gpu_status.for_lease,
         "link_scores": dict(details.link_scores.get(gpu.uuid, {})),
         "memory_bytes": gpu.memory_bytes,
     }

@@ -8,7 +8,7 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from agent.model.activity import Account, Activity
-from agent.model.assessment import Assessment, Code, Finding, Standing, State, Workload
+from agent.model.assessment import Assessment, Code, Finding, GpuState, GpuStatus, Workload
 from agent.model.snapshot import Source
 from agent.util.encoding import printable
 
@@ -31,7 +31,7 @@ class Metrics:
     actions: Counter[str] = field(default_factory=Counter)
     failed_starts: Counter[str] = field(default_factory=Counter)
     deliveries: Counter[tuple[str, str]] = field(default_factory=Counter)
-    standings: Mapping[str, Standing] = field(default_factory=dict)
+    gpu_statuses: Mapping[str, GpuStatus] = field(default_factory=dict)
     activity: Activity = field(default_factory=Activity)
 
     def collect(self) -> Iterator[Metric]:
@@ -59,7 +59,7 @@ class Metrics:
         if (assessment := self.assessment) is not None:
             yield from _node(assessment)
             yield from _answers(assessment)
-        yield _states(self.standings)
+        yield _states(self.gpu_statuses)
         yield from _activity(self.activity)
 
 
@@ -102,14 +102,15 @@ def _answers(assessment: Assessment) -> Iterator[Metric]:
         yield _gauge(name, text, dict(counts.items()), "gpu", "service")
 
 
-def _states(standings: Mapping[str, Standing]) -> Metric:
+def _states(gpu_statuses: Mapping[str, GpuStatus]) -> Metric:
     """Each state has a series, so that a count of free GPUs is 0, and not absent, when none is."""
-    states = [state for state in get_args(State) if state != "unknown"]
+    states = [state for state in get_args(GpuState) if state != "unknown"]
     samples: Samples = {
-        (gpu, _LEASE if standing.for_lease else standing.kind or "", state): state == standing.state
-        for gpu, standing in standings.items()
+        (gpu, _LEASE if gpu_status.for_lease else gpu_status.kind or "", state): state
+        == gpu_status.state
+        for gpu, gpu_status in gpu_statuses.items()
         for state in states
-        if standing.state != "unknown"
+        if gpu_status.state != "unknown"
     }
     return _gauge("gpu_state", "1 for the state that a GPU is in.", samples, "gpu", "kind", "state")
 

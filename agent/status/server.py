@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from agent.status import status_socket
-from agent.status.status_socket import LOOK_TIMEOUT, encode
+from agent.status.status_socket import SCAN_TIMEOUT, encode
 from agent.util.durations import format_duration
 
 # What the loop is to settle: with `{"status": DOCUMENT}`, or `{"declined": WHY}`.
-Order = futures.Future[dict[str, Any]]
+ScanRequest = futures.Future[dict[str, Any]]
 
 MAX_CLIENTS = 16
 _MIN_REST = 0.2
 _SEND_TIMEOUT = 2.0
-_TOO_SLOW = encode({"declined": f"did not finish a look within {format_duration(LOOK_TIMEOUT)}"})
+_TOO_SLOW = encode({"declined": f"did not finish a look within {format_duration(SCAN_TIMEOUT)}"})
 
 
-class Desk:
+class StatusServer:
     """Clients who come while a look is under way share the next one."""
 
-    def __init__(self, submit: Callable[[Order], None]) -> None:
+    def __init__(self, submit: Callable[[ScanRequest], None]) -> None:
         self._submit = submit
         self._greeting = encode(status_socket.release())
         self._seats = threading.BoundedSemaphore(MAX_CLIENTS)
@@ -74,7 +74,7 @@ class Desk:
 
     def _fresh_reply(self) -> bytes:
         came_at = time.monotonic()
-        if not self._turn.acquire(timeout=LOOK_TIMEOUT):
+        if not self._turn.acquire(timeout=SCAN_TIMEOUT):
             return _TOO_SLOW
         try:
             if self._ordered_at < came_at:
@@ -87,10 +87,10 @@ class Desk:
         """After a look, the loop is left alone for at least as long as that took."""
         time.sleep(max(0.0, self._rest_until - time.monotonic()))
         self._ordered_at = time.monotonic()
-        order: Order = futures.Future()
+        order: ScanRequest = futures.Future()
         self._submit(order)
         try:
-            self._reply = encode(order.result(LOOK_TIMEOUT))
+            self._reply = encode(order.result(SCAN_TIMEOUT))
         except futures.TimeoutError:
             self._reply = _TOO_SLOW
         now = time.monotonic()

@@ -24,7 +24,7 @@ from agent.util.errors import AgentError
 _FOLDER = Path("/run")
 _GROUP = "docker"
 _GREETING_TIMEOUT = 1.0
-LOOK_TIMEOUT = 5.0
+SCAN_TIMEOUT = 5.0
 _MAX_BYTES = 32 * 2**20
 
 
@@ -107,7 +107,7 @@ class Question:
                 raise DeclinedError("takes no more questions")
             if self._read(lines, _GREETING_TIMEOUT) != release():
                 raise DeclinedError("is of another release")
-            reply = self._read(lines, LOOK_TIMEOUT + _GREETING_TIMEOUT)
+            reply = self._read(lines, SCAN_TIMEOUT + _GREETING_TIMEOUT)
         if "declined" in reply:
             raise DeclinedError(reply["declined"])
         return dict(reply["status"])

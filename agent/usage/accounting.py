@@ -16,7 +16,7 @@ from agent.model.stored import Cordon
 from agent.usage import read
 from agent.usage.database import path_of
 from agent.usage.recorder import Recorder
-from agent.usage.records import STARTED, Batch, Entry, KnownGpu
+from agent.usage.records import STARTED, Batch, HistoryEntry, KnownGpu
 from agent.usage.rules import entries, holders
 from agent.usage.rules.hold_counter import Now
 from agent.usage.rules.meter import Meter
@@ -26,7 +26,7 @@ from agent.verify.assess import with_findings
 _CHECKPOINT_TICKS, _LONGEST_CHECKPOINT = 30, 60.0
 
 
-class Bookkeeper:
+class Accountant:
     def __init__(self, config: Config, emit: Emit, wake: Callable[[], None]) -> None:
         self._config = config
         self._emit = emit
@@ -48,12 +48,12 @@ class Bookkeeper:
         with contextlib.suppress(AgentError):  # a card may have been swapped meanwhile
             stored = Stores(self._config.paths).cordons.read()
             self._cordons = {each.gpu: each for each in stored.cordons}
-        self.recorder.add(Batch(entries=(Entry(time.time(), STARTED),)))
+        self.recorder.add(Batch(entries=(HistoryEntry(time.time(), STARTED),)))
         self.recorder.start()
         try:
             yield
         finally:
-            stopped = Entry(time.time(), "agent_stopped")
+            stopped = HistoryEntry(time.time(), "agent_stopped")
             self.recorder.add(replace(self.meter.checkpoint(), entries=(stopped,)))
             self.recorder.close()
 

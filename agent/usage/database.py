@@ -39,7 +39,7 @@ PRAGMA user_version = {VERSION}
 """
 
 
-class UnusableBooksError(NoAnswerError):
+class UnusableDatabaseError(NoAnswerError):
     """The file is damaged or not this release's, and trying again will not help."""
 
 
@@ -108,7 +108,7 @@ def _is_blank(database: sqlite3.Connection, path: Path) -> bool:
         return False
     if version == 0 and database.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
         return True
-    raise UnusableBooksError(
+    raise UnusableDatabaseError(
         f"Cannot use {path}: it has format {version}, and this release reads {VERSION}.",
         "Go back to the release that wrote it, or move it away to start afresh.",
     )
@@ -120,7 +120,7 @@ def _create_tables(database: sqlite3.Connection) -> None:
 
 
 def _damaged(path: Path) -> AgentError:
-    return UnusableBooksError(f"Cannot use {path}: it is damaged.", _START_AFRESH)
+    return UnusableDatabaseError(f"Cannot use {path}: it is damaged.", _START_AFRESH)
 
 
 @contextlib.contextmanager

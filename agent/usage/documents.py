@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from agent.model.activity import Hold, Seconds
+from agent.model.activity import GpuHold, Seconds
 from agent.model.documents import SCHEMA, timestamp
-from agent.usage.records import Entry, History, Usage
+from agent.usage.records import History, HistoryEntry, Usage
 
 
 def history_document(history: History) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def usage_document(usage: Usage) -> dict[str, Any]:
     return {"schema": SCHEMA, "since": since, "by": usage.by, "rows": rows}
 
 
-def holder_document(hold: Hold) -> dict[str, Any]:
+def holder_document(hold: GpuHold) -> dict[str, Any]:
     return {
         "gpu": hold.gpu,
         "container": hold.container,
@@ -41,7 +41,7 @@ def holder_document(hold: Hold) -> dict[str, Any]:
     }
 
 
-def hold_document(hold: Hold) -> dict[str, Any]:
+def hold_document(hold: GpuHold) -> dict[str, Any]:
     return {
         **holder_document(hold),
         "end": timestamp(hold.last_seen) if hold.ended else None,
@@ -65,7 +65,7 @@ def _in_hours(seconds: float) -> float:
     return round(seconds / 3600, 6)
 
 
-def _event(entry: Entry, numbers: dict[str, str]) -> dict[str, Any]:
+def _event(entry: HistoryEntry, numbers: dict[str, str]) -> dict[str, Any]:
     return {
         "time": timestamp(entry.at),
         "event": entry.event,

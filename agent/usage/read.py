@@ -7,9 +7,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from agent.model.activity import Account, Hold, Seconds
+from agent.model.activity import Account, GpuHold, Seconds
 from agent.usage.database import reading
-from agent.usage.records import Entry, Grouping, History, KnownGpu, Usage
+from agent.usage.records import Grouping, History, HistoryEntry, KnownGpu, Usage
 
 MAX_ROWS = 2500  # of holds, and of entries, in one history
 AROUND = 300.0  # an entry this near to a moment belongs to it
@@ -47,7 +47,7 @@ def known_gpus(path: Path) -> tuple[KnownGpu, ...]:
         return _gpus(database)
 
 
-def open_holds(path: Path, patience: float = 1.0) -> tuple[Hold, ...]:
+def open_holds(path: Path, patience: float = 1.0) -> tuple[GpuHold, ...]:
     """As a daemon last saw them."""
     with reading(path, patience) as database:
         asked = {"since": math.inf, "to": math.inf, "gpus": None, "limit": -1}
@@ -93,10 +93,10 @@ def _gpus(database: sqlite3.Connection) -> tuple[KnownGpu, ...]:
     return tuple(KnownGpu(*row) for row in rows)
 
 
-def _hold(row: tuple[Any, ...]) -> Hold:
+def _hold(row: tuple[Any, ...]) -> GpuHold:
     key, gpu, container, started_at, name, stack, service, owner = row[:8]
     start, last_seen, uptime, until, held, known, busy, idle, has_processes, peak = row[8:]
-    return Hold(
+    return GpuHold(
         id=key,
         gpu=gpu,
         container=container,
@@ -114,6 +114,6 @@ def _hold(row: tuple[Any, ...]) -> Hold:
     )
 
 
-def _entry(row: tuple[Any, ...]) -> Entry:
+def _entry(row: tuple[Any, ...]) -> HistoryEntry:
     _, at, event, message, gpus, *words = row
-    return Entry(at, event, message, tuple(json.loads(gpus)), *words)
+    return HistoryEntry(at, event, message, tuple(json.loads(gpus)), *words)

@@ -9,10 +9,10 @@ from agent.host.linux import files
 from agent.model import events
 from agent.usage import database, write
 from agent.usage.records import Batch, KnownGpu
-from agent.usage.rules.backlog import Backlog
+from agent.usage.rules.backlog import WriteBacklog
 from agent.usage.rules.entries import entry_for
 from agent.util.errors import AgentError
-from agent.util.log import Once, log
+from agent.util.log import LogOnce, log
 
 _MIN_GAP = 1.0  # between writes, however fast things happen
 _PRUNE_EVERY = 3600.0
@@ -28,7 +28,7 @@ class Recorder:
         self._path = path
         self._on_trouble = on_trouble
         self._gpus: tuple[KnownGpu, ...] = ()
-        self._backlog = Backlog()
+        self._backlog = WriteBacklog()
         self._lock = threading.Lock()  # of the backlog
         self._has_work, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
@@ -36,7 +36,7 @@ class Recorder:
         self._damage: AgentError | None = None
         self._pruned_at = time.monotonic()
         self._clock_offset = time.time() - time.monotonic()
-        self._failure_log = Once("books_failed")
+        self._failure_log = LogOnce("books_failed")
 
     def start(self) -> None:
         self._thread.start()
@@ -76,7 +76,7 @@ class Recorder:
 
     def _flush(self) -> None:
         with self._lock:
-            taken, self._backlog = self._backlog, Backlog()
+            taken, self._backlog = self._backlog, WriteBacklog()
         trouble = None
         with self._failure_log:
             try:
@@ -94,14 +94,14 @@ class Recorder:
         if changed:
             self._on_trouble()
 
-    def _write(self, backlog: Backlog) -> None:
+    def _write(self, backlog: WriteBacklog) -> None:
         self._check()
         try:
             self._prune_if_due()  # first, as it makes room
             if backlog:
                 backlog.add(Batch(gpus=self._gpus))  # in case the file has been moved away
                 write.write(self._path, backlog.as_batch())
-        except database.UnusableBooksError as error:
+        except database.UnusableDatabaseError as error:
             self._damage = error
             raise
         except (ValueError, OverflowError) as error:  # a value that SQLite cannot store
@@ -117,7 +117,7 @@ class Recorder:
             self._damage = None
             try:
                 database.check(self._path)
-            except database.UnusableBooksError as error:
+            except database.UnusableDatabaseError as error:
                 self._damage = error
             self._stamp = stamp
         if self._damage is not None:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from agent.model.activity import Hold, Seconds, Stretch
+from agent.model.activity import GpuHold, Seconds, Stretch
 
 Grouping = Literal["service", "stack", "owner", "gpu"]
 STARTED = "agent_started"  # the event after which a daemon tells anew what it finds
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     """Something that happened, as `history` tells it."""
 
     at: float
@@ -39,10 +39,10 @@ class KnownGpu(NamedTuple):
 class Batch:
     """What is written in one go. A hold or stretch takes the place of the one with its id."""
 
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[HistoryEntry, ...] = ()
     gpus: tuple[KnownGpu, ...] = ()
     stretches: tuple[Stretch, ...] = ()
-    holds: tuple[Hold, ...] = ()
+    holds: tuple[GpuHold, ...] = ()
     has_all_open: bool = False  # then any other hold ended when it was last seen
 
 
@@ -50,8 +50,8 @@ class Batch:
 class History:
     since: float
     at: float | None  # if one moment was asked for, it is `since` too
-    holds: tuple[Hold, ...]
-    entries: tuple[Entry, ...]
+    holds: tuple[GpuHold, ...]
+    entries: tuple[HistoryEntry, ...]
     gpus: tuple[KnownGpu, ...]
     is_cut: bool  # there are earlier holds or entries than these
 

@@ -5,15 +5,15 @@ import math
 import sqlite3
 from pathlib import Path
 
-from agent.model.activity import Account, Hold, Stretch
+from agent.model.activity import Account, GpuHold, Stretch
 from agent.usage.database import check, writing
-from agent.usage.records import STARTED, Batch, Entry
+from agent.usage.records import STARTED, Batch, HistoryEntry
 from agent.util.encoding import printable
 
 _COMMANDS_PATIENCE = 0.5  # with a lock; the daemon records the same, and can wait
 
 
-def record(path: Path, entry: Entry) -> None:
+def record(path: Path, entry: HistoryEntry) -> None:
     """For a command, whether or not a daemon runs. Raises AgentError if it cannot."""
     check(path, _COMMANDS_PATIENCE)
     write(path, Batch(entries=(entry,)), _COMMANDS_PATIENCE)
@@ -46,7 +46,7 @@ def prune(path: Path, before: float) -> None:
         )
 
 
-def _is_repeat(database: sqlite3.Connection, entry: Entry) -> bool:
+def _is_repeat(database: sqlite3.Connection, entry: HistoryEntry) -> bool:
     """The command and the daemon both tell of a cordon, and of its end."""
     if entry.event == "cordon":
         query = "SELECT 1 FROM entries WHERE until >= :at AND at = :at AND begins = :state"
@@ -57,7 +57,7 @@ def _is_repeat(database: sqlite3.Connection, entry: Entry) -> bool:
     return False
 
 
-def _add_entry(database: sqlite3.Connection, entry: Entry) -> None:
+def _add_entry(database: sqlite3.Connection, entry: HistoryEntry) -> None:
     end = "UPDATE entries SET until = max(at, ?) WHERE until = ?"
     if entry.event == STARTED:  # only a cordon outlasts the daemon that told of it
         database.execute(f"{end} AND event != 'cordon'", [entry.at, math.inf])
@@ -71,7 +71,7 @@ def _add_entry(database: sqlite3.Connection, entry: Entry) -> None:
     database.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def _put_hold(database: sqlite3.Connection, hold: Hold) -> None:
+def _put_hold(database: sqlite3.Connection, hold: GpuHold) -> None:
     until = hold.last_seen if hold.ended else math.inf
     row = [
         *(hold.id, _charge(database, hold.gpu, hold.account)),

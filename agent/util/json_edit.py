@@ -88,6 +88,6 @@ def _members(text: str) -> list[_Member]:
 
 
 def _skip(text: str, position: int) -> int:
-    gap = _GAP.match(text, position)
-    assert gap is not None  # it matches the empty string
-    return gap.end()
+    failure = _GAP.match(text, position)
+    assert failure is not None  # it matches the empty string
+    return failure.end()

@@ -35,7 +35,7 @@ def configure(stream: TextIO | None = None) -> None:
     structlog.configure(processors, logger_factory=structlog.WriteLoggerFactory(stream))
 
 
-class Once:
+class LogOnce:
     """Turns an error in its block into a log line, and says nothing while that error repeats."""
 
     def __init__(self, event: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from agent.config.schema import Config
 from agent.gpus import health, no_gpu, offer, topology
 from agent.model.assessment import SEVERITY_RANK, Assessment, Finding, Verdict, Workload
-from agent.model.snapshot import Gap, Snapshot
+from agent.model.snapshot import Snapshot, SourceFailure
 from agent.setup import pending
 from agent.setup.runtime import gate_is_on
 from agent.verify import answers, starts, waiting
@@ -93,15 +93,22 @@ def _config_invalid(snapshot: Snapshot) -> Iterator[Finding]:
 
 def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
     exempt = {workload.container.id for workload in workloads if workload.exempt}
-    gaps = [*snapshot.gaps, *(gap for w in workloads for gap in _blind_spots(w, snapshot))]
+    failures = [
+        *snapshot.gaps,
+        *(failure for w in workloads for failure in _blind_spots(w, snapshot)),
+    ]
     given_up = health.lost_and_cordoned(snapshot)
-    gaps = [gap for gap in gaps if gap.container not in exempt and not gap.is_only_about(given_up)]
+    failures = [
+        failure
+        for failure in failures
+        if failure.container not in exempt and not failure.is_only_about(given_up)
+    ]
     if snapshot.inventory_problem:
-        gaps.append(_inventory_gap(snapshot.inventory_problem))
-    for source in dict.fromkeys(gap.source for gap in gaps):
-        of_source = [gap for gap in gaps if gap.source == source]
-        message = " ".join(dict.fromkeys(gap.cause for gap in of_source))
-        fix = " ".join(dict.fromkeys(gap.fix for gap in of_source))
+        failures.append(_inventory_failure(snapshot.inventory_problem))
+    for source in dict.fromkeys(failure.source for failure in failures):
+        of_source = [failure for failure in failures if failure.source == source]
+        message = " ".join(dict.fromkeys(failure.cause for failure in of_source))
+        fix = " ".join(dict.fromkeys(failure.fix for failure in of_source))
         finding = Finding("evidence-missing", "warning", source, message, fix)
         if source == "nvml" and snapshot.driver_mismatch:
             message = f"No new GPU container can start, though running jobs go on. {message}"
@@ -111,15 +118,15 @@ def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iter
         yield finding
 
 
-def _inventory_gap(problem: str) -> Gap:
+def _inventory_failure(problem: str) -> SourceFailure:
     cause = (
         f"The gate's inventory {problem}, so tasks get Swarm's pick unchecked, even a GPU that is "
         "held or faulty, and leases fail."
     )
-    return Gap("state", cause, "Run `swarm-gpu-agent sync`, or start the daemon.")
+    return SourceFailure("state", cause, "Run `swarm-gpu-agent sync`, or start the daemon.")
 
 
-def _blind_spots(workload: Workload, snapshot: Snapshot) -> Iterator[Gap]:
+def _blind_spots(workload: Workload, snapshot: Snapshot) -> Iterator[SourceFailure]:
     container = workload.container
     if not _was_not_asked(workload, snapshot) or _has_its_nodes(workload, snapshot):
         return
@@ -129,7 +136,7 @@ def _blind_spots(workload: Workload, snapshot: Snapshot) -> Iterator[Gap]:
         why, step = "could not be asked, as it is at its CPU limit", "Raise that limit"
     cause = f"{container.title} {why}, and its device nodes are not those assigned."
     if snapshot.gpus_complete:
-        yield Gap("access", cause, f"{step}, so that it can be checked.", container.id)
+        yield SourceFailure("access", cause, f"{step}, so that it can be checked.", container.id)
 
 
 def _was_not_asked(workload: Workload, snapshot: Snapshot) -> bool:
@@ -138,7 +145,7 @@ def _was_not_asked(workload: Workload, snapshot: Snapshot) -> bool:
     if access is None or access.allowed is not None or not workload.assigned:
         return False
     return container.state == "paused" or all(
-        gap.container != container.id for gap in snapshot.gaps
+        failure.container != container.id for failure in snapshot.gaps
     )
 
 
@@ -165,7 +172,9 @@ def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) ->
     yield from starts.notes(snapshot)
     if snapshot.wsl:
         yield USE_NOT_OBSERVABLE
-    if not snapshot.xids_watched and all(gap.source != "kernel-log" for gap in snapshot.gaps):
+    if not snapshot.xids_watched and all(
+        failure.source != "kernel-log" for failure in snapshot.gaps
+    ):
         yield f"Xids are not watched, as this system has no {config.paths.kernel_log}."
     if config.respond.action == "dry-run":
         yield "respond.action is dry-run, so restarts are only logged."

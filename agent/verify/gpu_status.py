@@ -4,17 +4,17 @@ from agent.config.schema import Config
 from agent.gpus import counts, offer
 from agent.gpus.devices import devices
 from agent.gpus.health import cordoned_gpus, faulty_gpus
-from agent.model.assessment import Assessment, Standing, State
+from agent.model.assessment import Assessment, GpuState, GpuStatus
 from agent.model.snapshot import Gpu
 from agent.verify.answers import accountable_uses
 
 
-def standings(assessment: Assessment, config: Config) -> dict[str, Standing]:
+def gpu_statuses(assessment: Assessment, config: Config) -> dict[str, GpuStatus]:
     """By UUID."""
     snapshot = assessment.snapshot
     present = devices(snapshot.reading)
     # In order of precedence. A GPU that is in none is free.
-    claims: dict[State, set[str]] = {
+    claims: dict[GpuState, set[str]] = {
         "cordoned": set(cordoned_gpus(snapshot)),
         "faulty": set(faulty_gpus(snapshot)),
         "excluded": _excluded(assessment, config),
@@ -27,12 +27,12 @@ def standings(assessment: Assessment, config: Config) -> dict[str, Standing]:
     by_device |= counts.live_kinds(snapshot, config)
     kinds = {gpu.uuid: by_device.get(device.id, "") for device in present for gpu in device.gpus}
 
-    def standing(uuid: str) -> Standing:
-        state: State = next((name for name, uuids in claims.items() if uuid in uuids), "free")
+    def gpu_status(uuid: str) -> GpuStatus:
+        state: GpuState = next((name for name, uuids in claims.items() if uuid in uuids), "free")
         kind = kinds.get(uuid, "") if snapshot.engine else None
-        return Standing(state, kind, uuid in for_lease and uuid not in claims["excluded"])
+        return GpuStatus(state, kind, uuid in for_lease and uuid not in claims["excluded"])
 
-    return {gpu.uuid: standing(gpu.uuid) for gpu in snapshot.gpus}
+    return {gpu.uuid: gpu_status(gpu.uuid) for gpu in snapshot.gpus}
 
 
 def _excluded(assessment: Assessment, config: Config) -> set[str]:

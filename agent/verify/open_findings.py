@@ -26,14 +26,16 @@ class OpenFinding:
 
 
 @dataclass(frozen=True)
-class Changes:
+class FindingChanges:
     open: dict[str, OpenFinding]
     opened: tuple[Finding, ...]
     regraded: tuple[Finding, ...]  # still open, with another severity
     resolved: tuple[Finding, ...]
 
 
-def advance(before: Mapping[str, OpenFinding], assessment: Assessment, now: float) -> Changes:
+def advance(
+    before: Mapping[str, OpenFinding], assessment: Assessment, now: float
+) -> FindingChanges:
     after = {}
     opened, regraded, resolved = [], [], []
     for finding in assessment.findings:
@@ -50,7 +52,7 @@ def advance(before: Mapping[str, OpenFinding], assessment: Assessment, now: floa
             resolved.append(known.finding)
         else:
             after[key] = OpenFinding(known.finding, None)
-    return Changes(after, tuple(opened), tuple(regraded), tuple(resolved))
+    return FindingChanges(after, tuple(opened), tuple(regraded), tuple(resolved))
 
 
 def _confirm(
@@ -91,7 +93,9 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
         return True
     if finding.code == "gpu-fault":
         answers = snapshot.gpus_complete or (bool(finding.gpus) and use_known)
-        return answers and all(gap.source not in ("state", "kernel-log") for gap in snapshot.gaps)
+        return answers and all(
+            failure.source not in ("state", "kernel-log") for failure in snapshot.gaps
+        )
     return snapshot.containers is not None and _drift_has_ended(finding, assessment, use_known)
 
 

@@ -10,7 +10,7 @@ from agent.model.assessment import Assessment, Finding, Workload
 _MPS_SERVER = "nvidia-cuda-mps"
 
 
-class Hold(NamedTuple):
+class Veto(NamedTuple):
     rule: str
     reason: str
     fix: str = ""
@@ -28,16 +28,16 @@ def is_protected(workload: Workload, assessment: Assessment) -> bool:
     return any(_work_in_progress(workload, assessment))
 
 
-def _work_in_progress(workload: Workload, assessment: Assessment) -> Iterator[Hold]:
+def _work_in_progress(workload: Workload, assessment: Assessment) -> Iterator[Veto]:
     if workload.container.id in assessment.victims:
-        yield Hold("victim", "It is the victim: someone else uses its GPU.")
+        yield Veto("victim", "It is the victim: someone else uses its GPU.")
     assigned, used = set(workload.assigned or ()), set(workload.seen_on)
     if assigned <= used:
-        yield Hold("computing", "It is computing on all its assigned GPUs.")
+        yield Veto("computing", "It is computing on all its assigned GPUs.")
     if (assigned & used).difference(workload.reachable or ()):
-        yield Hold("computing", "Its job still computes on a GPU that it opened earlier.")
+        yield Veto("computing", "Its job still computes on a GPU that it opened earlier.")
     strays = [use for use in assessment.uses_by(workload.container.id) if use.gpu not in assigned]
     if strays and all(use.by_exec for use in strays):
-        yield Hold("exec", "What is on the wrong GPU is someone's `docker exec`, not its job.")
+        yield Veto("exec", "What is on the wrong GPU is someone's `docker exec`, not its job.")
     if any(assessment.is_on(gpu, _MPS_SERVER) for gpu in assigned):
-        yield Hold("unknown", "An MPS server is on its GPU, and may be computing for it.")
+        yield Veto("unknown", "An MPS server is on its GPU, and may be computing for it.")

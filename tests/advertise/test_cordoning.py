@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from agent.advertise.rules import cordoning
-from agent.advertise.rules.cordoning import Sightings
+from agent.advertise.rules.cordoning import GpuEvidence
 from agent.advertise.rules.inventory import inventory
 from agent.allocation.allocate import allocate
 from agent.allocation.formats import Claim
@@ -15,7 +15,7 @@ from agent.model.stored import FAILED_PROBE, Cordon, Cordons, KnownCards, Xid
 from agent.respond.rules.policy import preview
 from agent.status.remarks import remarks_on
 from agent.util.errors import AgentError
-from agent.verify.gpu_status import standings
+from agent.verify.gpu_status import gpu_statuses
 from rig.scenes import (
     BIG,
     GONE,
@@ -43,22 +43,22 @@ MIG_INVENTORY = inventory(judge(**having(SPLIT)), ON)
 
 
 def on(name, **fields):
-    return cordoning.cordon_for(name, "", Sightings(snapshot(**fields)))
+    return cordoning.cordon_for(name, "", GpuEvidence(snapshot(**fields)))
 
 
 NAMES = {
-    "an index": ("1", Sightings(snapshot()), B),
-    "a short UUID": (f" {B[:12].upper()}", Sightings(snapshot()), B),
-    "an instance": ("0:1", Sightings(snapshot(**having(SPLIT))), SMALL.uuid),
-    "a board": ("0", Sightings(snapshot(**having(SPLIT))), A),
-    "remembered": ("2", Sightings(snapshot(**SILENT), remembered=GPUS), C),
-    "in the inventory": ("0:1", Sightings(snapshot(**SILENT), (), MIG_INVENTORY), SMALL.uuid),
-    "a board in the inventory": ("0", Sightings(snapshot(**SILENT), (), MIG_INVENTORY), A),
-    "only advertised": (D, Sightings(snapshot(**SILENT)), D),
-    "the one that is lost": ("0", Sightings(snapshot(**NEVER_SEEN)), A),
+    "an index": ("1", GpuEvidence(snapshot()), B),
+    "a short UUID": (f" {B[:12].upper()}", GpuEvidence(snapshot()), B),
+    "an instance": ("0:1", GpuEvidence(snapshot(**having(SPLIT))), SMALL.uuid),
+    "a board": ("0", GpuEvidence(snapshot(**having(SPLIT))), A),
+    "remembered": ("2", GpuEvidence(snapshot(**SILENT), remembered=GPUS), C),
+    "in the inventory": ("0:1", GpuEvidence(snapshot(**SILENT), (), MIG_INVENTORY), SMALL.uuid),
+    "a board in the inventory": ("0", GpuEvidence(snapshot(**SILENT), (), MIG_INVENTORY), A),
+    "only advertised": (D, GpuEvidence(snapshot(**SILENT)), D),
+    "the one that is lost": ("0", GpuEvidence(snapshot(**NEVER_SEEN)), A),
     "failed its probe": (
         GONE,
-        Sightings(snapshot(), cards=KnownCards({"0000:90:00.0": GONE})),
+        GpuEvidence(snapshot(), cards=KnownCards({"0000:90:00.0": GONE})),
         GONE,
     ),
 }
@@ -72,9 +72,9 @@ def test_which_gpu_is_meant(name, seen, uuid):
 @pytest.mark.parametrize(
     ("name", "seen"),
     [
-        *((name, Sightings(snapshot())) for name in ("4", "0:0", "", "GPU-", GONE)),
-        ("0", Sightings(snapshot(gpus=GPUS[2:], gpus_complete=False, lost=(0, 1)))),
-        ("3", Sightings(snapshot(**having(GPUS[:3])), remembered=GPUS)),
+        *((name, GpuEvidence(snapshot())) for name in ("4", "0:0", "", "GPU-", GONE)),
+        ("0", GpuEvidence(snapshot(gpus=GPUS[2:], gpus_complete=False, lost=(0, 1)))),
+        ("3", GpuEvidence(snapshot(**having(GPUS[:3])), remembered=GPUS)),
     ],
 )
 def test_a_name_is_never_guessed(name, seen):
@@ -88,17 +88,17 @@ def test_a_second_cordon_changes_only_the_reason():
     (second,) = cordoning.with_cordon(first, replace(on("0"), reason="ECC")).cordons
     assert (second.reason, second.since) == ("ECC", 5)
     with pytest.raises(AgentError, match="longer than 200"):
-        cordoning.cordon_for("0", "x" * 201, Sightings(snapshot()))
+        cordoning.cordon_for("0", "x" * 201, GpuEvidence(snapshot()))
 
 
 def test_a_board_covers_its_instances_and_lifts_with_them():
     board, instance = on("0", **having(SPLIT)), on("0:1", **having(SPLIT))
     seen = snapshot(**having(SPLIT), cordons=(board, instance))
     assert set(cordoned_gpus(seen)) == {A, *(gpu.uuid for gpu in SPLIT[:3])}
-    assert cordoning.to_lift("0", Sightings(seen)) == (board, instance)
-    assert cordoning.to_lift("1", Sightings(seen)) == ()
+    assert cordoning.to_lift("0", GpuEvidence(seen)) == (board, instance)
+    assert cordoning.to_lift("1", GpuEvidence(seen)) == ()
     with pytest.raises(AgentError, match="cordoned as a whole"):
-        cordoning.to_lift("0:1", Sightings(seen))
+        cordoning.to_lift("0:1", GpuEvidence(seen))
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_the_inventory_is_written_only_if_it_does_not_lead_the_gate_to_the_cordo
 def test_status_shows_it_before_a_fault_and_warns_if_nothing_enforces_it():
     cordons = (replace(on("0"), reason="fan"), Cordon(GONE, GONE, "1"))
     seen = judge(lost=(0,), cordons=cordons, taken_at=60)
-    assert [each.state for each in standings(seen, ON).values()][:2] == ["cordoned", "free"]
+    assert [each.state for each in gpu_statuses(seen, ON).values()][:2] == ["cordoned", "free"]
     *each, warning = (text for label, text in remarks_on(seen, ()) if label == "cordon")
     assert each == [f"GPU 0 ({A[:12]}), for 1m: fan", f"{GONE[:12]}, for 1m: no reason was given"]
     assert "Swarm can still book" in warning

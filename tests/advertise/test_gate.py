@@ -58,12 +58,12 @@ def test_turning_it_off_restores_the_default_and_leaves_it_registered(earlier, r
 
 
 def test_the_runtime_behind_the_gate():
-    assert gate.stub({}, ON, None).next_runtime == ("nvidia-container-runtime",)
-    registered = gate.stub({"runtimes": NVIDIA, "default-runtime": RUNTIME_NAME}, ON, "runc")
+    assert gate.wrapper({}, ON, None).next_runtime == ("nvidia-container-runtime",)
+    registered = gate.wrapper({"runtimes": NVIDIA, "default-runtime": RUNTIME_NAME}, ON, "runc")
     assert registered.next_runtime == ("/opt/nvidia-container-runtime", "-d")
     sandboxed = {"runtimes": {"kata": {"path": "kata-runtime"}}, "default-runtime": "kata"}
     with pytest.raises(AgentError, match="away from the runtime 'kata'"):
-        gate.stub(sandboxed, ON, None)
+        gate.wrapper(sandboxed, ON, None)
 
 
 def advertised(current=(), gpus=GPUS, **settings):

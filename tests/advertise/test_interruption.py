@@ -11,7 +11,7 @@ from agent.advertise.rules.plan import plan_sync
 from agent.advertise.rules.unattended import Attempts, plan_unattended
 from agent.allocation.formats import Claim
 from agent.model.plan import Managers, RestartDockerd
-from agent.model.snapshot import Gap
+from agent.model.snapshot import SourceFailure
 from agent.model.stored import Pause
 from rig.scenes import ENGINE, UUIDS, config, container, snapshot, use
 from tests.advertise.test_plan import UNDER_RUNC, WHEN_IDLE, facts, names
@@ -46,7 +46,7 @@ def found(*things, managers=None, **fields):
         ((TRAIN,), LOST, {"gpu-work": "train.1"}),
         ((TRAIN, DB, WEB), {}, {"gpu-work": "train.1", "plain-containers": "db", "tasks": "web.1"}),
         ((), {"pause": Pause(0)}, {"paused": ""}),
-        ((), {"gaps": (Gap("docker", "Too slow.", ""),)}, {"unknown": ""}),
+        ((), {"gaps": (SourceFailure("docker", "Too slow.", ""),)}, {"unknown": ""}),
         ((), {"containers": None, "engine": None}, {"unknown": "", "quorum": ""}),
         ((), {"engine": MANAGER}, {"quorum": ""}),
     ],

@@ -34,9 +34,9 @@ def test_a_pause_frees_no_gpu_that_is_gone_or_in_use():
     published = inventory(judge(SQUATTER, gpus=GPUS[:3]), GATED)
     assert (published.cards[3].faulty, len(occupants(published))) == (True, 1)
     paused = judge(gpus=GPUS[:3], gpus_complete=False, use_known=(), pause=Pause(0))
-    assert due(paused, GATED, published, stub_exists=True) is None
+    assert due(paused, GATED, published, wrapper_exists=True) is None
 
 
 def test_an_occupant_counts_though_another_gpu_does_not_answer():
     partial = judge(SQUATTER, gpus_complete=False)
-    assert occupants(due(partial, GATED, inventory(judge(), GATED), stub_exists=True))
+    assert occupants(due(partial, GATED, inventory(judge(), GATED), wrapper_exists=True))

@@ -41,13 +41,13 @@ def facts(listed=ADVERTISED, live=None, keys=NVIDIA, seen=None, edited=False, **
     setup = DockerdSetup(settings=redact.settings(file.settings), unit=UnitState(is_edited=edited))
     engine = None if fields.get("stopped") else engine
     node = snapshot(**{"engine": engine, "configured": listed, "dockerd": setup} | (seen or {}))
-    has_stub = RUNTIME_NAME in keys.get("runtimes", ())
+    has_wrapper = RUNTIME_NAME in keys.get("runtimes", ())
     defaults = {
         "reading": NvmlReading(GPUS, complete=True),
         "launch": Launch("dockerd", str(PATH), under_systemd=True),
         "file_is_in_force": True,
-        "stub_exists": has_stub,
-        "stub_is_current": has_stub,
+        "stub_exists": has_wrapper,
+        "stub_is_current": has_wrapper,
     }
     return Facts(node, file=file, **defaults | fields)
 
@@ -138,16 +138,16 @@ configs = st.sampled_from([{}, ON, WHEN_IDLE, ON | {"gpus": {"replicas": 2, "exc
 @given(nodes, configs, st.booleans())
 def test_any_plan_keeps_the_safe_order_and_leaves_nothing_to_do(node, sections, may_restart):
     plan = plan_sync(node, config(**sections), may_restart)
-    has_stub, checked = node.stub_exists, None
+    has_wrapper, checked = node.wrapper_exists, None
     for step in plan.steps:
         match step:
-            case steps.WriteStub():
-                has_stub = True
+            case steps.WriteGateWrapper():
+                has_wrapper = True
             case steps.CheckStart(only_warn=False):
                 checked = step.file
             case steps.WriteDaemonJson():
                 assert step.after == checked
-                assert has_stub or RUNTIME_NAME not in step.after.text
+                assert has_wrapper or RUNTIME_NAME not in step.after.text
             case steps.RestartDockerd():
                 assert may_restart
                 assert step.file == checked
@@ -182,5 +182,5 @@ def test_the_gate_takes_the_flags_runtimes_into_the_file_and_that_is_no_foreign_
     plan = plan_unattended(node, config(**ON, **WHEN_IDLE), Attempts(), 0.0)
     assert names(plan) == "WriteStub WriteDaemonJson ReloadDockerd RestartDockerd"
     assert list(plan.target.file.settings["runtimes"]) == ["nvidia", "crun", RUNTIME_NAME]
-    assert plan.steps[0].stub.next_runtime == ("/opt/nvidia",)
+    assert plan.steps[0].wrapper.next_runtime == ("/opt/nvidia",)
     assert plan.steps[-1].rollback is not None

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from agent.advertise.rules.plan import plan_sync, stub_for
+from agent.advertise.rules.plan import plan_sync, wrapper_for
 from agent.allocation.formats import RUNTIME_NAME
 from agent.install.rules.removal import plan_gate_removal
 from agent.model import plan as steps
-from agent.model.snapshot import Gap, NvmlReading
+from agent.model.snapshot import NvmlReading, SourceFailure
 from agent.util.errors import AgentError
 from rig.scenes import ADVERTISED, GONE, GPUS, VARIABLE, C, D, config
 from tests.advertise.test_plan import GATED, ON, facts, names
@@ -16,8 +16,8 @@ from tests.advertise.test_plan import GATED, ON, facts, names
 COUNT = ON | {"advertise": {"values": "count"}}
 FOUR = ("NVIDIA-GPU=4",)
 OURS = {"counted": (VARIABLE,)}
-LOST = NvmlReading(GPUS[:3], lost=(3,), gap=Gap("nvml", "Lost.", "", gpus=(3,)))
-AND_MORE = replace(LOST, gap=replace(LOST.gap, gpus=(2, 3)))
+LOST = NvmlReading(GPUS[:3], lost=(3,), failure=SourceFailure("nvml", "Lost.", "", gpus=(3,)))
+AND_MORE = replace(LOST, failure=replace(LOST.failure, gpus=(2, 3)))
 
 
 def step(plan, kind):
@@ -50,13 +50,13 @@ def test_a_rule_whose_kind_differs_from_the_nodes_only_in_case_is_refused():
 def test_the_gate_knows_of_counts_before_they_are_written():
     plan = plan_sync(facts(), config(**COUNT))
     assert names(plan) == "WriteStub WriteDaemonJson ReloadDockerd"
-    assert step(plan, steps.WriteStub).stub.counted == (VARIABLE,)
+    assert step(plan, steps.WriteGateWrapper).wrapper.counted == (VARIABLE,)
     written = step(plan, steps.WriteDaemonJson).after.settings
     assert (written["default-runtime"], plan.target.resources) == (RUNTIME_NAME, FOUR)
 
 
 def test_no_count_is_written_where_the_gate_cannot_go():
-    plan = plan_sync(facts(stub_obstacle=steps.Refuse("No.", "")), config(**COUNT))
+    plan = plan_sync(facts(wrapper_obstacle=steps.Refuse("No.", "")), config(**COUNT))
     assert names(plan).startswith("Refuse")
 
 
@@ -64,11 +64,11 @@ def test_the_gate_stays_until_dockerd_has_dropped_the_counts():
     node = facts(FOUR, keys=GATED, seen=OURS)
     waiting = plan_sync(node, config()).result
     assert waiting.file.settings["default-runtime"] == RUNTIME_NAME
-    assert stub_for(waiting, config()).counted == (VARIABLE,)
+    assert wrapper_for(waiting, config()).counted == (VARIABLE,)
     plan = plan_sync(waiting, config(), may_restart=True)
     assert names(plan) == "RestartDockerd WriteDaemonJson ReloadDockerd"
     # A task that was assigned a count may still be on its way to the gate.
-    assert stub_for(plan.result, config()).counted == (VARIABLE,)
+    assert wrapper_for(plan.result, config()).counted == (VARIABLE,)
 
 
 def test_the_switch_to_counts_warns_of_the_managers_that_mishandle_them():
@@ -115,7 +115,7 @@ def test_malformed_labels_are_left_for_dockerds_check():
 
 def test_a_retired_stub_stays_until_the_gate_is_turned_on():
     keys = GATED | {"default-runtime": "nvidia"}
-    node = facts(keys=keys, stub_is_current=False, stub_is_retired=True)
+    node = facts(keys=keys, wrapper_is_current=False, wrapper_is_retired=True)
     assert names(plan_sync(node, config())) == ""
     assert names(plan_sync(node, config(**ON))).startswith("WriteStub")
 

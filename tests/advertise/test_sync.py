@@ -11,7 +11,7 @@ from agent.advertise import sync as action
 from agent.advertise.advertiser import Advertiser
 from agent.advertise.executor import Executor
 from agent.advertise.rules.plan import plan_sync
-from agent.advertise.steps import Narrator
+from agent.advertise.steps import StepPrinter
 from agent.demo.node import GPUS, SimulatedNode
 from agent.host.docker import daemon_json
 from agent.host.linux.files import backup_path
@@ -45,12 +45,12 @@ def parts(node, **sections):
 def sync(node, reading=READING, restart=False, dry_run=False, **sections):
     """Returns the changes that it told of."""
     machine, settings = parts(node, **sections)
-    facts = replace(action.look(machine, settings), reading=reading)
-    narrator = Narrator(dry_run)
-    Executor(machine, settings, narrator, dry_run).carry_out(
+    facts = replace(action.scan(machine, settings), reading=reading)
+    printer = StepPrinter(dry_run)
+    Executor(machine, settings, printer, dry_run).carry_out(
         plan_sync(facts, settings, restart).steps
     )
-    return narrator.changes
+    return printer.changes
 
 
 def advertise(node, times=1, between=lambda: None, **sections):
@@ -61,7 +61,7 @@ def advertise(node, times=1, between=lambda: None, **sections):
     advertiser = Advertiser(machine, settings, on_change=lambda: None, on_done=lambda: None)
     for _ in range(times):
         observer = Observer(machine, settings)
-        advertiser.consider(observer.look_once(), READING, observer.daemon_json)
+        advertiser.consider(observer.scan_once(), READING, observer.daemon_json)
         advertiser.finish()
         between()
     return [json.loads(line)["event"] for line in lines.getvalue().splitlines()]
@@ -183,8 +183,8 @@ def test_a_task_that_starts_at_the_last_moment_calls_the_restart_off(tmp_path):
 def test_a_command_whose_restart_is_called_off_fails(tmp_path):
     node = SimulatedNode(tmp_path)
     machine, settings = parts(node)
-    plan = plan_sync(action.look(machine, settings), settings, True, only_if_idle=True)
+    plan = plan_sync(action.scan(machine, settings), settings, True, only_if_idle=True)
     node.start_task("late.1", GPUS[0].uuid)
     with pytest.raises(AgentError, match="no longer idle"):
-        Executor(machine, settings, Narrator(False)).carry_out(plan.steps)
+        Executor(machine, settings, StepPrinter(False)).carry_out(plan.steps)
     assert node.engine().resources == ()

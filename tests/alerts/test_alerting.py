@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from agent.alerts.records import AlertState
 from agent.alerts.rules.alerting import advance
 from agent.model.assessment import Finding
-from agent.model.snapshot import Gap
+from agent.model.snapshot import SourceFailure
 from agent.model.stored import Cordon, Pause
 from rig.scenes import BAD_TOOLKIT, PILE_UP, A, config, container, id_of, judge, use
 
@@ -26,8 +26,8 @@ def life(number, name="t.1", **fields):
 
 
 def without_docker(*sources, **fields):
-    gaps = tuple(Gap(source, "No.", "Fix.") for source in ("docker", *sources))
-    return judge(containers=None, engine=None, gaps=gaps, **fields)
+    failures = tuple(SourceFailure(source, "No.", "Fix.") for source in ("docker", *sources))
+    return judge(containers=None, engine=None, gaps=failures, **fields)
 
 
 def stream(timeline, until=200):
@@ -62,7 +62,7 @@ def test_flapping_is_one_alert():
 
 def test_brief_drift_is_told_but_a_brief_gap_is_not():
     assert counts({0: DRIFT, 1: CALM}) == {5: (1, 0), 16: (0, 1)}
-    assert counts({0: judge(gaps=(Gap("docker", "No.", "Fix."),)), 2: CALM}) == {}
+    assert counts({0: judge(gaps=(SourceFailure("docker", "No.", "Fix."),)), 2: CALM}) == {}
 
 
 def test_missing_evidence_resolves_nothing():
@@ -158,7 +158,9 @@ def test_a_pause_excuses_a_stopped_dockerd_until_it_ends():
 
 def test_a_pause_excuses_nothing_else_and_resolves_nothing():
     assert counts({0: without_docker("state", pause=Pause(0))}) == {5: (1, 0)}
-    assert counts({0: judge(gaps=(Gap("dockerd-config", "", ""),), pause=Pause(0))}) == {5: (1, 0)}
+    assert counts({0: judge(gaps=(SourceFailure("dockerd-config", "", ""),), pause=Pause(0))}) == {
+        5: (1, 0)
+    }
     assert counts({0: without_docker(), 20: without_docker(pause=Pause(0))}) == {5: (1, 0)}
 
 
@@ -173,7 +175,7 @@ def test_a_driver_mismatch_is_no_blip():
 
 
 def test_a_gap_that_turns_into_a_mismatch_is_not_called_resolved():
-    notices, _ = stream({0: judge(gaps=(Gap("nvml", "No.", "Fix."),)), 20: MISMATCH})
+    notices, _ = stream({0: judge(gaps=(SourceFailure("nvml", "No.", "Fix."),)), 20: MISMATCH})
     assert [(n.news[0].severity, n.all_clear) for n in notices.values()] == [
         ("warning", ()),
         ("critical", ()),

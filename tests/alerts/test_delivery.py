@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from agent.alerts import alertmanager, webhook
-from agent.alerts.delivery import Courier, asked_wait, with_jitter
+from agent.alerts.delivery import Sender, asked_wait, with_jitter
 from agent.alerts.records import Alert, AlertState, Notice
 from agent.config.reader import parse_config
 from agent.config.schema import Receiver
@@ -30,11 +30,11 @@ def logged():
 
 def deliver(*messages, **settings):
     tally = Counter()
-    courier = Courier("hook", Receiver(retry_after=0.05, **settings), tally)
+    sender = Sender("hook", Receiver(retry_after=0.05, **settings), tally)
     for message in messages:
-        courier.send(message)
-    courier.close()
-    courier.join(30)
+        sender.send(message)
+    sender.close()
+    sender.join(30)
     return {outcome: count for (_, outcome), count in tally.items() if count}
 
 
@@ -118,15 +118,15 @@ def test_config_errors_quote_no_secret(entry):
 def test_a_stalled_receiver_costs_the_oldest_messages_and_no_waiting(receiver, logged):
     receiver.answering.clear()
     tally = Counter()
-    courier = Courier("hook", Receiver(url=receiver.url, timeout=60), tally)
-    courier.send(0)
+    sender = Sender("hook", Receiver(url=receiver.url, timeout=60), tally)
+    sender.send(0)
     wait_for(lambda: receiver.requests, "the first request")
     for number in range(1, 151):
-        courier.send(number)
+        sender.send(number)
     assert tally["hook", "dropped"] == 50
     receiver.answering.set()
-    courier.close()
-    courier.join(30)
+    sender.close()
+    sender.join(30)
     assert [body for *_, body in receiver.requests] == [0, *range(51, 151)]
 
 

@@ -179,7 +179,7 @@ def test_the_outbox_keeps_the_newest_messages_that_fit(receiver, state, tally, l
     outbox.configure(settings({"url": receiver.url}).webhooks)
     for number in range(4):
         outbox.post([[number, "x" * 700_000]], once_kept=lambda: None)
-    outbox.couriers[0].halt()
+    outbox.senders[0].halt()
     (backlog,) = outbox_in(state).read().webhooks
     assert [number for number, _ in backlog.bodies] == [2, 3]
 

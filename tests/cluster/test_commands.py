@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from agent.model.activity import Account, Activity, GpuLoad, Hold, Holder, Seconds, Stretch
+from agent.model.activity import Account, Activity, GpuHold, GpuLoad, Holder, Seconds, Stretch
 from agent.usage.database import path_of
-from agent.usage.records import Batch, Entry, KnownGpu
+from agent.usage.records import Batch, HistoryEntry, KnownGpu
 from agent.usage.write import write
 from rig import paper_manager as paper
 from rig.agents import TOKEN, agent_at, free_port, write_token
@@ -63,10 +63,10 @@ class Scene:
         now = time.time()
         start, end = now - 7200 * number, now - 7200 * number + 3600
         batch = Batch(
-            entries=(Entry(end, "cordon", f"by {owner}", (uuid,)),),
+            entries=(HistoryEntry(end, "cordon", f"by {owner}", (uuid,)),),
             gpus=(KnownGpu(uuid, "0", uuid),),
             stretches=(Stretch(1, uuid, account, start, end, HOUR),),
-            holds=(Hold(1, uuid, id_of(name), "", name, account, start, end, 0, HOUR, True),),
+            holds=(GpuHold(1, uuid, id_of(name), "", name, account, start, end, 0, HOUR, True),),
         )
         write(path_of(settings.paths), batch)
         load = {A: GpuLoad(memory_used_bytes=2**35, utilization=97)}

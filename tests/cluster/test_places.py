@@ -11,7 +11,7 @@ from agent.allocation.request import Reservation
 from agent.cluster.records import WITHHELD_LABEL, AgentAnswer, Amount
 from agent.cluster.rules.move import next_constraints, plan_move
 from agent.cluster.rules.places import places_for, places_for_service
-from agent.cluster.scheduling_records import AwaitTask, Pin, Unpin, Wish
+from agent.cluster.scheduling_records import AwaitTask, GpuQuery, Pin, Unpin
 from agent.model.plan import Refuse
 from agent.util.errors import AgentError
 from rig.hosts import HOSTS, scores_of
@@ -44,11 +44,11 @@ def order(ranking):
 def test_links_come_first_and_then_the_tightest_fit():
     scene = swarm(*NODES, node("tight", 8), *holder("x", "tight", *range(6)))
     answers = ANSWERS | {"tight": answer("tight", 8, PCIE, held=dict.fromkeys(range(6), "x.1"))}
-    ranking = places_for(Wish(2), scene, answers)
+    ranking = places_for(GpuQuery(2), scene, answers)
     assert order(ranking) == ["pairs", "tight", "pcie"]
     assert [place.links for place in ranking.places] == [("NV4",), ("SYS",), ("SYS",)]
     assert (ranking.places[0].constraint, ranking.notes) == ("node.hostname==pairs", ())
-    assert order(places_for(Wish(1), scene, answers)) == ["tight", "pcie", "pairs"]
+    assert order(places_for(GpuQuery(1), scene, answers)) == ["tight", "pcie", "pairs"]
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -65,32 +65,42 @@ def test_the_gpus_are_those_that_the_gate_would_choose(host):
         request = Reservation((variable,), tuple(uuid("a", n) for n in faulty[:count]))
         claim = allocate(request, Inventory(variable, "topology", cards, scores), {})
         answers = {"a": answer("a", size, scores, states=dict.fromkeys(faulty, "faulty"))}
-        (place,) = places_for(Wish(count), swarm(node("a", size)), answers).places
+        (place,) = places_for(GpuQuery(count), swarm(node("a", size)), answers).places
         assert place.gpus == claim.gpus
 
 
 @pytest.mark.parametrize(
     ("wish", "answers", "hostnames", "note"),
     [
-        (Wish(2), {"pcie": ANSWERS["pcie"]}, ["pcie", "pairs"], "No NVLink is free for 2 GPUs, so"),
-        (Wish(4), ANSWERS, ["pairs", "pcie"], "Not every pair of these GPUs has an NVLink"),
-        (Wish(2), {}, ["pairs", "pcie"], "No agent answered on pairs and pcie, so only Swarm's"),
         (
-            Wish(2, model="h100"),
+            GpuQuery(2),
+            {"pcie": ANSWERS["pcie"]},
+            ["pcie", "pairs"],
+            "No NVLink is free for 2 GPUs, so",
+        ),
+        (GpuQuery(4), ANSWERS, ["pairs", "pcie"], "Not every pair of these GPUs has an NVLink"),
+        (
+            GpuQuery(2),
+            {},
+            ["pairs", "pcie"],
+            "No agent answered on pairs and pcie, so only Swarm's",
+        ),
+        (
+            GpuQuery(2, model="h100"),
             ANSWERS | {"pcie": AgentAnswer("unreachable")},
             ["pairs"],
             "on pcie, so the model and memory of the free GPUs there are unknown",
         ),
         (
-            Wish(2),
+            GpuQuery(2),
             {name: replace(each, by_topology=False) for name, each in ANSWERS.items()},
             ["pairs", "pcie"],
             "each of pairs and pcie gives a task these very GPUs only with the gate on",
         ),
     ],
 )
-def test_notes(wish, answers, hostnames, note):
-    ranking = places_for(wish, swarm(*NODES), answers)
+def test_notes(query, answers, hostnames, note):
+    ranking = places_for(query, swarm(*NODES), answers)
     assert order(ranking) == hostnames
     assert note in " ".join(ranking.notes)
 
@@ -98,7 +108,9 @@ def test_notes(wish, answers, hostnames, note):
 def test_a_node_that_may_hand_out_a_smaller_gpu_comes_last():
     pairs = ANSWERS["pairs"]
     mixed = replace(pairs, gpus=(replace(pairs.gpus[0], memory_bytes=GIB), *pairs.gpus[1:]))
-    ranking = places_for(Wish(2, min_memory=40 * GIB), swarm(*NODES), ANSWERS | {"pairs": mixed})
+    ranking = places_for(
+        GpuQuery(2, min_memory=40 * GIB), swarm(*NODES), ANSWERS | {"pairs": mixed}
+    )
     assert order(ranking) == ["pcie", "pairs"]
     assert "0" not in ranking.places[1].numbers
     assert "pairs has other GPUs under NVIDIA-GPU" in ranking.notes[-1]
@@ -106,36 +118,41 @@ def test_a_node_that_may_hand_out_a_smaller_gpu_comes_last():
 
 def test_counts_replicas_and_mig_instances():
     counted = swarm(node("a", resources={KIND: Amount(4), "VRAM": Amount(320)}))
-    assert [(p.kind, p.gpus) for p in places_for(Wish(2), counted, {}).places] == [(KIND, None)]
-    assert places_for(Wish(2), counted, {"a": answer("a")}).places[0].numbers == ("0", "1")
+    assert [(p.kind, p.gpus) for p in places_for(GpuQuery(2), counted, {}).places] == [(KIND, None)]
+    assert places_for(GpuQuery(2), counted, {"a": answer("a")}).places[0].numbers == ("0", "1")
 
     replicas = named(*(f"{uuid('a', gpu)}::{n}" for gpu in range(2) for n in range(2)))
     shared, busy = swarm(node("a", resources={KIND: replicas})), answer("a", 2, held={0: "x.1"})
-    assert places_for(Wish(1), shared, {"a": busy}).places[0].numbers == ("1",)
-    assert places_for(Wish(2), shared, {"a": busy}).places[0].numbers == ("0", "1")
+    assert places_for(GpuQuery(1), shared, {"a": busy}).places[0].numbers == ("1",)
+    assert places_for(GpuQuery(2), shared, {"a": busy}).places[0].numbers == ("0", "1")
 
     sliced = swarm(node("a", resources={"slice": named("MIG-x")}))
     answers = {"a": answer("a", 1, uuid="MIG-x", kind="slice")}
-    assert places_for(Wish(1), sliced, answers).why_none.message == "No node offers whole GPUs."
-    assert order(places_for(Wish(1, min_memory=GIB), sliced, answers)) == ["a"]
+    assert places_for(GpuQuery(1), sliced, answers).why_none.message == "No node offers whole GPUs."
+    assert order(places_for(GpuQuery(1, min_memory=GIB), sliced, answers)) == ["a"]
 
 
 def test_namesakes_are_told_apart_by_id():
-    ranking = places_for(Wish(1), swarm(node("a"), node("b", hostname="A")), {})
+    ranking = places_for(GpuQuery(1), swarm(node("a"), node("b", hostname="A")), {})
     assert {place.constraint for place in ranking.places} == {"node.id==a", "node.id==b"}
 
 
 @pytest.mark.parametrize(
     ("wish", "answers", "reason", "words"),
     [
-        (Wish(9), ANSWERS, "exceeds-node", "offers 8"),
-        (Wish(1, 90 * GIB, "H*"), ANSWERS, "all-busy", "named like 'H*' and with 90.0 GiB or more"),
-        (Wish(1, model="L4"), ANSWERS, "all-busy", "room on 2 nodes, but by the agents none"),
-        (Wish(1, model="H100"), {}, None, "No agent answered"),
+        (GpuQuery(9), ANSWERS, "exceeds-node", "offers 8"),
+        (
+            GpuQuery(1, 90 * GIB, "H*"),
+            ANSWERS,
+            "all-busy",
+            "named like 'H*' and with 90.0 GiB or more",
+        ),
+        (GpuQuery(1, model="L4"), ANSWERS, "all-busy", "room on 2 nodes, but by the agents none"),
+        (GpuQuery(1, model="H100"), {}, None, "No agent answered"),
     ],
 )
-def test_no_room(wish, answers, reason, words):
-    ranking = places_for(wish, swarm(*NODES), answers)
+def test_no_room(query, answers, reason, words):
+    ranking = places_for(query, swarm(*NODES), answers)
     assert (ranking.places, ranking.why_none.reason) == ((), reason)
     assert words in ranking.why_none.message
 

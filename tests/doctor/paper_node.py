@@ -5,7 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from agent.advertise.executor import Executor
-from agent.advertise.steps import Narrator
+from agent.advertise.steps import StepPrinter
 from agent.doctor.repair import plan_repair
 from agent.doctor.rules.examine import examine
 from agent.host.docker.dockerd import parse_flags
@@ -125,7 +125,7 @@ class PaperNode:
         self._carry_out([each for each in plan if not isinstance(each, CheckStart)])
 
     def _carry_out(self, plan):
-        Executor(SimpleNamespace(dockerd=self), self.config, Narrator(False)).carry_out(plan)
+        Executor(SimpleNamespace(dockerd=self), self.config, StepPrinter(False)).carry_out(plan)
 
     def settings(self):
         return json.loads(self.json_file.read_text())

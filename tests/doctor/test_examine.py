@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from agent.model.setup import CdiSpecs, UnitState
-from agent.model.snapshot import Gap, Gpu, Mig
+from agent.model.snapshot import Gpu, Mig, SourceFailure
 from rig.scenes import GONE, VARIABLE, A, B
 from tests.doctor.cases import ON_PAPER
 from tests.doctor.paper_node import HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
@@ -190,7 +190,11 @@ def test_faults_have_their_file_and_line(tmp_path):
 
 def test_without_nvml_no_uuid_is_called_stale_or_dropped(tmp_path):
     node = PaperNode(tmp_path, **listing(GONE))
-    blind = {"gpus": (), "gpus_complete": False, "gaps": (Gap("nvml", "It hung.", "Look."),)}
+    blind = {
+        "gpus": (),
+        "gpus_complete": False,
+        "gaps": (SourceFailure("nvml", "It hung.", "Look."),),
+    }
     diagnosis = node.examine(**blind)
     assert (node.codes(**blind), diagnosis.verdict) == (["evidence-missing"], "unknown")
     node = PaperNode(tmp_path, **listing("2"), toml="")

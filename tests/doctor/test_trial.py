@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from agent.allocation.formats import RUNTIME_NAME, Claim
-from agent.doctor.records import Ask, NotStarted
+from agent.doctor.records import NotStarted, TrialRequest
 from agent.doctor.rules import trial
 from agent.model.diagnosis import Diagnosis, Fault, Remedy
-from agent.model.snapshot import Gap
+from agent.model.snapshot import SourceFailure
 from rig.scenes import (
     BAD_TOOLKIT,
     BIG,
@@ -29,7 +29,7 @@ from rig.scenes import (
 
 GATED = replace(ENGINE, default_runtime=RUNTIME_NAME)
 CLEAN = Diagnosis("node-1", (), ())
-ASK = Ask(VARIABLE, A)
+ASK = TrialRequest(VARIABLE, A)
 
 
 def offering(*entries, engine=ENGINE):
@@ -96,7 +96,7 @@ def judged(outcome, before=CLEAN, **fields):
         (ran("1", reach=[1]), {}, "faults", "names no GPU of this node"),
         (ran(reach=None), {}, "unknown", "cannot be traced"),
         (ran(), {"gpus": (), "gpus_complete": False}, "unknown", "cannot be traced"),
-        (Gap("docker", "No space left.", "Make room."), {}, "unknown", "No space left."),
+        (SourceFailure("docker", "No space left.", "Make room."), {}, "unknown", "No space left."),
         (NotStarted('exec: "sleep": permission denied'), {}, "unknown", "`sleep` did not run"),
         (NotStarted("OCI runtime create failed: odd: unknown"), {}, "faults", "not start: odd."),
     ],
@@ -122,7 +122,7 @@ def test_only_a_dockerd_that_answers_can_have_nothing_to_try(fields, result):
 )
 def test_the_worst_of_several_trials_counts(other, result):
     for first, second in ((ran(), other), (other, ran())):
-        asked = {ASK: first, Ask("KIND_2", A): second}
+        asked = {ASK: first, TrialRequest("KIND_2", A): second}
         assert trial.with_outcomes(CLEAN, asked, snapshot()).trial == result
 
 
@@ -150,7 +150,7 @@ def test_a_failure_leads_to_one_step_that_is_not_doctor_again(error, before, num
 
 def test_a_pass_hides_no_failure_and_each_code_stands_once():
     outcomes = [NotStarted("first"), ran(), NotStarted("second")]
-    asked = {Ask(f"KIND_{n}", A): outcome for n, outcome in enumerate(outcomes)}
+    asked = {TrialRequest(f"KIND_{n}", A): outcome for n, outcome in enumerate(outcomes)}
     diagnosis = trial.with_outcomes(CLEAN, asked, snapshot())
     (fault,) = diagnosis.faults
     assert ("first" in fault.message, "second" in fault.message) == (True, True)

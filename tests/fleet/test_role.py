@@ -12,7 +12,7 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 
 from agent.config.reader import parse_config
-from agent.model.snapshot import Gap
+from agent.model.snapshot import SourceFailure
 from agent.model.stored import Pause
 from agent.status.document import status_document
 from agent.status.metrics import Metrics
@@ -24,9 +24,9 @@ gather, manager, readiness = (
     SimpleNamespace(**runpy.run_path(str(ROLE / f"files/{name}.py")))
     for name in ("gather", "manager", "readiness")
 )
-NO_NVML = (Gap("nvml", "It hangs.", "Reboot."),)
+NO_NVML = (SourceFailure("nvml", "It hangs.", "Reboot."),)
 LOST = {
-    "gaps": (Gap("nvml", "GPU 1 did not answer: GPU is lost.", "Reboot.", gpus=(1,)),),
+    "gaps": (SourceFailure("nvml", "GPU 1 did not answer: GPU is lost.", "Reboot.", gpus=(1,)),),
     "lost": (1,),
 }
 
@@ -57,7 +57,7 @@ def test_the_managers_view(state, role, offered, words):
         (LOST, "all-but-lost-gpus"),
         (LOST | {"lost": ()}, "missing"),
         (LOST | {"gaps": (*LOST["gaps"], *NO_NVML)}, "missing"),
-        (LOST | {"gaps": (*LOST["gaps"], Gap("docker", "It hangs.", ""))}, "missing"),
+        (LOST | {"gaps": (*LOST["gaps"], SourceFailure("docker", "It hangs.", ""))}, "missing"),
     ],
 )
 def test_status_tells_a_lost_gpu_from_other_blindness(fields, evidence):

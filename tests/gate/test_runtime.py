@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from agent.allocation import formats
-from agent.host.gate import counted_by_stub, install_stub, render_retired_stub
-from agent.model.setup import Stub
+from agent.host.gate import counted_by_wrapper, install_wrapper, render_retired_wrapper
+from agent.model.setup import GateWrapper
 from agent.util.errors import AgentError
 from rig.scenes import BIG, VARIABLE, A, B, C
 from rig.wait import wait_for
@@ -24,7 +24,7 @@ VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 class Runtime:
     def __init__(self, folder):
         self.folder = folder
-        self.stub = folder / "it's a gate"
+        self.wrapper = folder / "it's a gate"
         self.inventory = folder / "inventory.json"
         self.install()
         self.publish(
@@ -32,7 +32,9 @@ class Runtime:
         )
 
     def install(self, deny=False, counted=()):
-        install_stub(Stub(str(self.stub), ("echo", "next"), str(self.inventory), deny, counted))
+        install_wrapper(
+            GateWrapper(str(self.wrapper), ("echo", "next"), str(self.inventory), deny, counted)
+        )
 
     def publish(self, cards, **fields):
         scores = ((0,) * len(cards),) * len(cards)
@@ -48,7 +50,7 @@ class Runtime:
 
     def start(self, bundle):
         flags = ["--root", "/r", "--log", bundle / "log.json", "--log-format", "json"]
-        argv = [self.stub, *flags, "create", "--bundle", bundle, bundle.name]
+        argv = [self.wrapper, *flags, "create", "--bundle", bundle, bundle.name]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return subprocess.Popen(argv, text=True, start_new_session=True, **pipes)
 
@@ -178,7 +180,7 @@ def test_what_a_sibling_holds(runtime, files, holds):
     sibling = runtime.bundle("old", f"{VARIABLE}={A}")
     for name, text in files.items():
         text = text.decode() if isinstance(text, bytes) else text
-        (sibling / name).write_text(text.replace("GATE", str(runtime.stub)))
+        (sibling / name).write_text(text.replace("GATE", str(runtime.wrapper)))
     (runtime.bundle(".deleted", f"{VARIABLE}={A},{B}") / "init.pid").touch()
     assert visible(runtime.create(f"{VARIABLE}={A}")) == (B if holds else A)
 
@@ -211,36 +213,36 @@ def test_a_gate_killed_while_it_waits_leaves_the_spec_and_the_lock_alone(runtime
 
 
 def test_with_python_broken_only_gpu_creates_fail(runtime):
-    runtime.stub.write_text(runtime.stub.read_text().replace(sys.executable, "/no/python"))
+    runtime.wrapper.write_text(runtime.wrapper.read_text().replace(sys.executable, "/no/python"))
     assert runtime.create("A=1", f"{VISIBLE}=all", "GPU_LEASE=", name="plain")["process"]
     assert "Python failed" in runtime.create(f"{VARIABLE}={A}")
     bundle = runtime.folder / "moby/new"
     for words in (["--version"], ["delete", "--force", "id"], ["run", "-b", "create"]):
-        output = subprocess.check_output([runtime.stub, *words], cwd=bundle, text=True)
+        output = subprocess.check_output([runtime.wrapper, *words], cwd=bundle, text=True)
         assert output == " ".join(["next", *words]) + "\n"
 
 
 @pytest.mark.parametrize("flags", [["-b", "DIR"], ["--bundle=/no", "-bundle=DIR"], []])
 def test_the_bundle_is_found_as_runc_finds_it(runtime, flags):
     bundle = runtime.bundle("new", f"{VARIABLE}={A}")
-    argv = [runtime.stub, "create", *(flag.replace("DIR", str(bundle)) for flag in flags), "id"]
+    argv = [runtime.wrapper, "create", *(flag.replace("DIR", str(bundle)) for flag in flags), "id"]
     subprocess.run(argv, cwd="/" if flags else bundle, check=True, capture_output=True)
     assert visible(json.loads((bundle / "config.json").read_text())) == A
 
 
 def test_a_stub_that_does_not_work_replaces_nothing(runtime):
-    before = runtime.stub.read_text()
+    before = runtime.wrapper.read_text()
     for program in (shutil.which("false"), "no-such-runtime"):
         with pytest.raises(AgentError, match=program):
-            install_stub(Stub(str(runtime.stub), (program,), "", False))
+            install_wrapper(GateWrapper(str(runtime.wrapper), (program,), "", False))
     with pytest.raises(AgentError, match="the gate itself"):
-        install_stub(Stub(str(runtime.stub), (str(runtime.stub),), "", False))
-    assert runtime.stub.read_text() == before
+        install_wrapper(GateWrapper(str(runtime.wrapper), (str(runtime.wrapper),), "", False))
+    assert runtime.wrapper.read_text() == before
 
 
 def test_with_python_broken_deny_stops_no_container_that_did_not_ask(runtime):
     runtime.install(deny=True)
-    runtime.stub.write_text(runtime.stub.read_text().replace(sys.executable, "/no/python"))
+    runtime.wrapper.write_text(runtime.wrapper.read_text().replace(sys.executable, "/no/python"))
     assert runtime.create(f"{VISIBLE}=void", linux={"devices": [node(0)]}, name="privileged")[
         "linux"
     ]
@@ -267,12 +269,12 @@ def test_a_count_becomes_that_many_gpus(counting):
     assert both["process"]["env"] == [f"{VISIBLE}={BIG.uuid},{A}"]
     assert "needs 1 GPU of NVIDIA-GPU, but 0 of 3 are free" in counting.create(f"{VARIABLE}=1")
     assert visible(counting.create(f"{VARIABLE}=0", name="none")) == "void"
-    assert counted_by_stub(counting.stub) == COUNTED
+    assert counted_by_wrapper(counting.wrapper) == COUNTED
 
 
 def test_a_count_that_the_gate_was_not_told_of_is_left_alone(runtime):
     assert runtime.create(f"{VARIABLE}=1")["process"]["env"] == [f"{VARIABLE}=1"]
-    assert counted_by_stub(runtime.stub) == ()
+    assert counted_by_wrapper(runtime.wrapper) == ()
 
 
 @pytest.mark.parametrize("deny", [False, True])
@@ -282,8 +284,14 @@ def test_a_count_that_the_gate_was_not_told_of_is_left_alone(runtime):
         (lambda r: r.inventory.unlink(), "no inventory"),
         (lambda r: r.inventory.write_text("{"), "no inventory"),
         (lambda r: r.publish([formats.Card(A, 0)]), "no inventory"),
-        (lambda r: r.stub.write_text(r.stub.read_text().replace(sys.executable, "/no")), "Python"),
-        (lambda r: r.stub.write_text(render_retired_stub(("echo", "next"), COUNTED)), "uninstall"),
+        (
+            lambda r: r.wrapper.write_text(r.wrapper.read_text().replace(sys.executable, "/no")),
+            "Python",
+        ),
+        (
+            lambda r: r.wrapper.write_text(render_retired_wrapper(("echo", "next"), COUNTED)),
+            "uninstall",
+        ),
     ],
     ids=["missing", "damaged", "from before counts", "no Python", "retired"],
 )
@@ -294,7 +302,7 @@ def test_a_count_never_reaches_the_toolkit(counting, deny, damage, message):
     assert message in counting.create(f"{SLICE}=1", f"{VARIABLE}={A}", name="beside a UUID")
     assert counting.create(*NOT_GPUS, name="others")["process"]["env"] == NOT_GPUS
     bundle = counting.folder / "moby/new"
-    assert subprocess.check_output([counting.stub, "delete"], cwd=bundle) == b"next delete\n"
+    assert subprocess.check_output([counting.wrapper, "delete"], cwd=bundle) == b"next delete\n"
 
 
 def test_the_gate_reads_the_cordons_as_the_agent_stores_them(runtime):

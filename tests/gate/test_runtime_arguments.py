@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.host.gate import install_stub
-from agent.model.setup import Stub
+from agent.host.gate import install_wrapper
+from agent.model.setup import GateWrapper
 from tests.texts import made_of
 
 ECHO = ("sh", "-c", 'for word; do printf "%s\\0" "$word"; done', "next")
@@ -32,7 +32,7 @@ def spellings(value, *names):
 def folder(tmp_path_factory):
     """Has a stub, and a bundle that the gate must refuse."""
     folder = tmp_path_factory.mktemp("stub")
-    install_stub(Stub(str(folder / "gate"), ECHO, str(folder / "inventory.json"), False))
+    install_wrapper(GateWrapper(str(folder / "gate"), ECHO, str(folder / "inventory.json"), False))
     (folder / BUNDLE).mkdir()
     (folder / BUNDLE / "config.json").write_text(json.dumps({"process": {"env": ["GPU_LEASE=x"]}}))
     return folder

@@ -93,9 +93,9 @@ def test_a_stopping_holder_is_waited_for_unless_it_was_only_signalled(node):
 
 
 def test_a_gate_whose_stub_is_killed_leaves_the_line(node):
-    _, stub = node.arrive("task")
-    stub.kill()
-    stub.communicate()
+    _, wrapper = node.arrive("task")
+    wrapper.kill()
+    wrapper.communicate()
     wait_for(lambda: not node.line(), "the gate to end")
 
 

@@ -32,7 +32,7 @@ def read():
 
 def test_the_same_gpus_in_the_same_order():
     reading = read()
-    assert (reading.complete, reading.gap) == (True, None)
+    assert (reading.complete, reading.failure) == (True, None)
     rows = smi("--query-gpu=index,uuid,name")
     assert list({gpu.board: str(gpu.index) for gpu in reading.gpus}.items()) == [
         (uuid, index) for index, uuid, _ in rows

@@ -8,10 +8,10 @@ from agent.advertise.rules.inventory import inventory
 from agent.allocation.allocate import allocate
 from agent.allocation.formats import RUNTIME_NAME, Claim, dump_claim, load_claim
 from agent.allocation.request import RefusedError, parse_request
-from agent.doctor.records import Ask
+from agent.doctor.records import TrialRequest
 from agent.doctor.rules.trial import asks
 from agent.respond.rules.replacement import gates_objection
-from agent.verify.gpu_status import standings
+from agent.verify.gpu_status import gpu_statuses
 from rig.scenes import (
     ADVERTISED,
     GPUS,
@@ -148,9 +148,12 @@ def test_the_restart_policy_asks_whether_a_count_could_be_met(lost, objects):
 
 def test_doctor_tries_each_counted_kind():
     snapshot = seen(live=(*TWO_KINDS, "VRAM=80"), gpus=MIXED).snapshot
-    assert asks(snapshot, settings(kinds=KINDS)) == [Ask(VARIABLE, "1"), Ask(L4, "1")]
+    assert asks(snapshot, settings(kinds=KINDS)) == [
+        TrialRequest(VARIABLE, "1"),
+        TrialRequest(L4, "1"),
+    ]
 
 
 def test_status_tells_each_counted_gpus_kind():
-    found = standings(seen(live=TWO_KINDS, gpus=MIXED), settings(kinds=KINDS, exclude=[B]))
-    assert [standing.kind for standing in found.values()] == [KIND, "", "L4", "L4"]
+    found = gpu_statuses(seen(live=TWO_KINDS, gpus=MIXED), settings(kinds=KINDS, exclude=[B]))
+    assert [gpu_status.kind for gpu_status in found.values()] == [KIND, "", "L4", "L4"]

@@ -1,4 +1,4 @@
-from agent.model.snapshot import Gap
+from agent.model.snapshot import SourceFailure
 from agent.model.stored import FAILED_PROBE, Xid
 from agent.verify.open_findings import has_ended
 from rig.scenes import GONE, GPUS, UUIDS, B, container, id_of, judge, use
@@ -21,7 +21,7 @@ def test_a_gpu_lost_before_it_was_ever_seen():
 
 def test_a_lost_gpu_clears_only_when_it_answers():
     (fault,) = judge(lost=(1,)).findings
-    blind = judge(gpus_complete=False, use_known=(), gaps=(Gap("nvml", "Hung.", "Fix."),))
+    blind = judge(gpus_complete=False, use_known=(), gaps=(SourceFailure("nvml", "Hung.", "Fix."),))
     assert not has_ended(fault, blind)
     assert has_ended(fault, judge(gpus_complete=False, use_known=UUIDS[:2]))
 

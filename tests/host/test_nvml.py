@@ -46,7 +46,7 @@ def test_gpus_and_all_three_process_lists(install_driver, client, library):
     ]
     assert (reading.gpus[0].bus_id, reading.gpus[0].memory_bytes) == ("0000:18:00.0", 80 * 2**30)
     assert reading.pids == {first.uuid: (), second.uuid: (11, 12, 13)}
-    assert (reading.complete, reading.gap) == (True, None)
+    assert (reading.complete, reading.failure) == (True, None)
 
 
 def test_a_uuid_that_is_cut_short_leaves_the_list_incomplete(install_driver, client):
@@ -62,7 +62,7 @@ def test_what_a_gpu_does_not_offer_is_no_error(install_driver, client):
     for call in ("memory", "pci", "mig", "graphics", "mps"):
         driver.fail(call, 3)
     reading = read(client)
-    assert (reading.complete, reading.gap, reading.gpus[0].name) == (True, None, "NVIDIA GPU")
+    assert (reading.complete, reading.failure, reading.gpus[0].name) == (True, None, "NVIDIA GPU")
 
 
 @pytest.mark.parametrize(
@@ -87,22 +87,22 @@ def test_errors_are_gaps_and_never_empty_lists(
     reading = read(client)
     assert (len(reading.gpus), reading.complete) == (gpus, complete)
     assert driver.gpus[0].uuid not in reading.pids
-    assert fix in reading.gap.fix
+    assert fix in reading.failure.fix
 
 
 def test_no_gpu_at_all_is_not_a_complete_answer(install_driver, client):
     install_driver([])
     reading = read(client)
-    assert (reading.complete, reading.gap.cause) == (False, "NVML found no GPU.")
+    assert (reading.complete, reading.failure.cause) == (False, "NVML found no GPU.")
 
 
 def test_a_gap_tells_whether_only_lost_gpus_cause_it(driver, client):
     driver.lose(1)
     reading = read(client)
-    assert (reading.gap.gpus, reading.gap.is_only_about(reading.lost)) == ((1,), True)
+    assert (reading.failure.gpus, reading.failure.is_only_about(reading.lost)) == ((1,), True)
     driver.add_process(0, 2**31 - 1, linger=True)
     reading = read(client)
-    assert (reading.gap.gpus, reading.gap.is_only_about(reading.lost)) == ((0, 1), False)
+    assert (reading.failure.gpus, reading.failure.is_only_about(reading.lost)) == ((0, 1), False)
 
 
 def test_a_garbled_process_list_is_unknown(driver, client):
@@ -123,14 +123,14 @@ def test_what_is_no_uuid_is_never_advertised(install_driver, client, uuid):
     install_driver([replace(make_gpus(1)[0], uuid=uuid)])
     reading = read(client)
     assert (reading.gpus, reading.complete, reading.lost) == ((), False, ())
-    assert "is no UUID" in reading.gap.cause
+    assert "is no UUID" in reading.failure.cause
 
 
 def test_a_jetson_is_listed_and_the_rest_is_unknown(install_driver, client):
     (jetson,) = install_driver([as_jetson(make_gpus(1)[0])]).gpus
     reading = read(client)
     assert ([gpu.uuid for gpu in reading.gpus], reading.complete) == ([jetson.uuid], True)
-    assert (reading.pids, "reach is unknown" in reading.gap.cause) == ({}, True)
+    assert (reading.pids, "reach is unknown" in reading.failure.cause) == ({}, True)
     assert reading.load == {jetson.uuid: GpuLoad()}
 
 
@@ -140,12 +140,17 @@ def test_wsl_has_no_minors_and_no_use_and_neither_is_a_gap(install_driver, monke
     driver.add_process(0, 7, linger=True)
     with closing(NvmlClient(timeout=30, open_timeout=30)) as client:
         reading = read(client)
-        assert (reading.wsl, reading.complete, reading.gap, reading.pids) == (True, True, None, {})
+        assert (reading.wsl, reading.complete, reading.failure, reading.pids) == (
+            True,
+            True,
+            None,
+            {},
+        )
         assert reading.load == {}
         client.close()
         driver.fail("init", 17)
         reading = read(client)
-        assert (reading.wsl, "from Windows" in reading.gap.fix) == (True, True)
+        assert (reading.wsl, "from Windows" in reading.failure.fix) == (True, True)
 
 
 @pytest.fixture
@@ -174,7 +179,7 @@ def test_mig_instances_stand_in_for_their_parent(install_driver, client, parent)
     driver.add_process(0, 13, linger=True)
     reading = read(client)
     assert (reading.complete, reading.pids) == (True, {})
-    assert "PID 13 is on none of its MIG instances" in reading.gap.cause
+    assert "PID 13 is on none of its MIG instances" in reading.failure.cause
 
 
 def test_instances_are_followed_but_described_only_once(install_driver, client, parent):
@@ -212,7 +217,7 @@ def test_a_cold_start_may_take_longer_than_a_reading(driver, client):
 def test_a_hang_times_out_and_a_new_process_recovers(driver, client):
     assert read(client).complete
     driver.hang("compute")
-    assert read(client).gap.cause == "NVML did not answer within 1s."
+    assert read(client).failure.cause == "NVML did not answer within 1s."
     wait_for(lambda: not driver.clients(), "the hung process to end")
     driver.heal()
     assert read(client).complete
@@ -222,7 +227,7 @@ def test_a_crash_is_a_gap(driver, client):
     read(client)
     (worker,) = driver.clients()
     os.kill(worker, signal.SIGKILL)
-    assert read(client).gap.cause == "NVML crashed."
+    assert read(client).failure.cause == "NVML crashed."
     assert read(client).complete
 
 

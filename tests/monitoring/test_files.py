@@ -11,7 +11,7 @@ import yaml
 from agent.alerts.records import Notice
 from agent.alerts.webhook import json_message
 from agent.model.activity import Account, Activity, GpuLoad, GpuSeconds
-from agent.model.assessment import Code, Standing
+from agent.model.assessment import Code, GpuStatus
 from agent.status.metrics import Metrics
 from rig.process import run_on_host
 from rig.product import REPOSITORY
@@ -32,7 +32,7 @@ def exported():
         judge(*PILE_UP),
         setup_faults=("stale-uuid",),
         deliveries=deliveries,
-        standings={A: Standing("free")},
+        gpu_statuses={A: GpuStatus("free")},
         activity=Activity({A: GpuLoad(0, 0)}, totals={Account("", "", ""): GpuSeconds()}),
     ).collect()
     return {sample.name for family in families for sample in family.samples}

@@ -2,7 +2,7 @@
 
 from agent.advertise.rules.inventory import inventory
 from agent.allocation.formats import dump_inventory
-from agent.host.gate import render_retired_stub
+from agent.host.gate import render_retired_wrapper
 from agent.host.installation import PACKAGE
 from rig.agent import Agent
 from rig.product import earlier_wheel
@@ -27,7 +27,7 @@ def test_the_gate_picks_and_no_count_gets_past_it(boot):
 
     node.run("rm", INVENTORY)
     assert "no inventory" in refusal(node, f"-e{VARIABLE}=1")
-    node.write(STUB, render_retired_stub(("/usr/bin/nvidia-container-runtime",), (VARIABLE,)))
+    node.write(STUB, render_retired_wrapper(("/usr/bin/nvidia-container-runtime",), (VARIABLE,)))
     assert "uninstalled" in refusal(node, f"-e{VARIABLE}=1")
     assert node.docker("run", "--rm", "-eDOCKER_RESOURCE_VRAM=80", "plain", "echo", "up") == "up"
 
@@ -35,8 +35,8 @@ def test_the_gate_picks_and_no_count_gets_past_it(boot):
 def test_the_first_releases_gate_does_no_harm_with_todays_inventory(tmp_path):
     runtime = Runtime(tmp_path)
     runtime.install(counted=(VARIABLE,))
-    stub, wheel = runtime.stub.read_text(), earlier_wheel(FIRST_RELEASE)
-    runtime.stub.write_text(stub.replace(f'append("{PACKAGE.parent}")', f'append("{wheel}")'))
+    wrapper, wheel = runtime.wrapper.read_text(), earlier_wheel(FIRST_RELEASE)
+    runtime.wrapper.write_text(wrapper.replace(f'append("{PACKAGE.parent}")', f'append("{wheel}")'))
     runtime.inventory.write_bytes(dump_inventory(inventory(seen(), settings())))
     assert "no inventory" in runtime.create(f"{VARIABLE}=1", name="count")
     assert [visible(runtime.create(f"{VARIABLE}={A}", name=name)) for name in "xy"] == [A, B]

@@ -79,9 +79,9 @@ def test_in_the_initial_namespace_pids_are_always_right():
 
 def test_elsewhere_a_pid_that_is_not_there_discredits_every_list_at_once():
     users = gpu_users(Kernel(in_initial_pid_namespace=False))
-    assert (read(users, (9,), (ABSENT,)), users.fully_traced, users.gap) == ([], (), None)
+    assert (read(users, (9,), (ABSENT,)), users.fully_traced, users.failure) == ([], (), None)
     assert (read(users, (9,), (ABSENT,)), users.fully_traced) == ([], ())
-    assert f"PID {ABSENT}, which does not exist" in users.gap.cause
+    assert f"PID {ABSENT}, which does not exist" in users.failure.cause
 
 
 def test_a_privileged_containers_lack_of_a_node_proves_nothing():
@@ -99,7 +99,7 @@ def test_a_process_that_ends_under_a_reading_discredits_nothing():
 def test_the_doubt_stands_until_a_container_bears_the_pids_out():
     users = gpu_users(Kernel(in_initial_pid_namespace=False))
     assert (read(users, (7, 8)), users.fully_traced) == ([], ())
-    assert "PID 8 on GPU 0, whose device its container lacks" in users.gap.cause
-    assert (read(users), users.fully_traced, users.gap) == ([], (A, B), None)
+    assert "PID 8 on GPU 0, whose device its container lacks" in users.failure.cause
+    assert (read(users), users.fully_traced, users.failure) == ([], (A, B), None)
     assert (read(users, (9,)), users.fully_traced) == ([], ())
-    assert (read(users, (9,), (8,)), users.gap) == ([(A, ""), (B, "second")], None)
+    assert (read(users, (9,), (8,)), users.failure) == ([(A, ""), (B, "second")], None)

@@ -32,7 +32,7 @@ def test_docker_is_asked_while_observing_and_never_for_a_snapshot(tmp_path):
     node = SimulatedNode(tmp_path)
     machine = replace(node.connect(settings, lambda: None), docker=mock.Mock(wraps=node))
     observer = Observer(machine, settings)
-    observer.look_once()
+    observer.scan_once()
     node.start_task("train.1", GPUS[0].uuid)  # It computes before its start event arrives.
     machine.nvml.request()
     observer.collect_nvml()

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.model.snapshot import FailedStart, Gap
+from agent.model.snapshot import FailedStart, SourceFailure
 from agent.model.stored import Breaker, Ledger, Pause, Replacement
 from agent.respond.rules import ledger as bookkeeping
 from agent.respond.rules.policy import decide, preview
@@ -90,7 +90,7 @@ HOLDS = {
     "no-gpu-for-replacement, blind": (STRAY, {"inventory_problem": "is empty", "engine": GATED}),
     "start-failing": (STRAY, {"failed_starts": (FailedStart("c", "t.2", "t", 0, "No."),)}),
     "state-unreadable": (STRAY, {"ledger": None}),
-    "state-unreadable, the pause": (STRAY, {"gaps": (Gap("state", "No.", "Fix."),)}),
+    "state-unreadable, the pause": (STRAY, {"gaps": (SourceFailure("state", "No.", "Fix."),)}),
     "breaker": (STRAY, {"ledger": Ledger(breaker=Breaker(0, "old.1", None))}),
     "already-tried": (STRAY, {"ledger": Ledger((action("t.1"),))}),
     "service-budget": (STRAY, {"ledger": Ledger((action("t.9"),) * 3)}),

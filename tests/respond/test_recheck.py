@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.respond.rules.recheck import SecondLook, advance, after_answer
+from agent.respond.rules.recheck import Recheck, advance, after_answer
 
-NONE, ASKED, ANSWERED = SecondLook(), SecondLook("asked", "a"), SecondLook("answered", "a")
+NONE, ASKED, ANSWERED = Recheck(), Recheck("asked", "a"), Recheck("answered", "a")
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ NONE, ASKED, ANSWERED = SecondLook(), SecondLook("asked", "a"), SecondLook("answ
         (ANSWERED, "a", False, (NONE, "act")),
         (ANSWERED, None, True, (NONE, "wait")),
         (ANSWERED, "b", False, (NONE, "wait")),
-        (ANSWERED, "b", True, (SecondLook("asked", "b"), "ask-nvml")),
+        (ANSWERED, "b", True, (Recheck("asked", "b"), "ask-nvml")),
     ],
 )
 def test_each_move(look, due, is_tick, expected):

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from agent.config.schema import Config
-from agent.stack.records import Source
+from agent.stack.records import SourceFile
 from agent.stack.rules.check import NoManager, check_stack
 from agent.stack.rules.load import env_file_names, load_file, load_stack
 
@@ -60,11 +60,11 @@ def app_with(lines, top=""):
 
 
 def load(*texts, env=None, env_files=None):
-    files = [load_file(Source(f"{at}.yml", text), env or {}) for at, text in enumerate(texts)]
+    files = [load_file(SourceFile(f"{at}.yml", text), env or {}) for at, text in enumerate(texts)]
     sources = {
-        name: Source(name, env_files[name])
+        name: SourceFile(name, env_files[name])
         if name in (env_files or {})
-        else Source(name, problem="No such file or directory")
+        else SourceFile(name, problem="No such file or directory")
         for name in env_file_names(files)
     }
     return load_stack(files, sources, env or {})

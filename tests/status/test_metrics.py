@@ -1,8 +1,8 @@
 import pytest
 
 from agent.model.activity import Account, Activity, GpuLoad, GpuSeconds
-from agent.model.assessment import Standing
-from agent.model.snapshot import Access, Gap
+from agent.model.assessment import GpuStatus
+from agent.model.snapshot import Access, SourceFailure
 from agent.model.stored import Pause
 from agent.status.metrics import Metrics
 from rig.scenes import PILE_UP, A, B, C, container, judge, use
@@ -10,14 +10,18 @@ from rig.scenes import PILE_UP, A, B, C, container, judge, use
 
 @pytest.fixture
 def value():
-    gaps = (Gap("access", "No.", "Fix."),)
-    seen = judge(*PILE_UP, container("plain", reach=[1]), use(None, 1), gaps=gaps)
-    standings = {A: Standing("held", "gpu"), B: Standing("free", "", for_lease=True), C: Standing()}
+    failures = (SourceFailure("access", "No.", "Fix."),)
+    seen = judge(*PILE_UP, container("plain", reach=[1]), use(None, 1), gaps=failures)
+    gpu_statuses = {
+        A: GpuStatus("held", "gpu"),
+        B: GpuStatus("free", "", for_lease=True),
+        C: GpuStatus(),
+    }
     activity = Activity(
         {A: GpuLoad(2**30, 87), B: GpuLoad(0, None)},
         totals={Account("ml", "train", "ada\n"): GpuSeconds(held=60, busy=45)},
     )
-    metrics = Metrics(seen, seen.findings, standings=standings, activity=activity)
+    metrics = Metrics(seen, seen.findings, gpu_statuses=gpu_statuses, activity=activity)
     samples = [sample for family in metrics.collect() for sample in family.samples]
 
     def find(name, **labels):

@@ -20,7 +20,7 @@ def path(tmp_path_factory):
 @pytest.fixture
 def orders(path):
     orders = queue.SimpleQueue()
-    with server.Desk(orders.put).open_at(path):
+    with server.StatusServer(orders.put).open_at(path):
         yield orders
 
 
@@ -46,7 +46,7 @@ def test_a_socket_that_a_crash_left_is_no_daemon_and_no_obstacle(path):
     with socket.socket(socket.AF_UNIX) as left:
         left.bind(str(path))
     assert Question(path).answer() is None
-    with server.Desk(lambda order: order.set_result({"status": {"n": 1}})).open_at(path):
+    with server.StatusServer(lambda order: order.set_result({"status": {"n": 1}})).open_at(path):
         assert path.stat().st_mode & 0o777 == 0o660
         assert Question(path).answer() == {"n": 1}
     assert not path.exists()

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from agent.model.activity import Account, GpuLoad, Hold, ProcessLoad, Seconds
+from agent.model.activity import Account, GpuHold, GpuLoad, ProcessLoad, Seconds
 from agent.usage.rules import holders
 from agent.usage.rules.hold_counter import Now
 from agent.usage.rules.meter import Meter
@@ -26,7 +26,7 @@ def hold(key, start, end, gpu=A, name="train.1", account=("ml", "train", "ana"),
     """One that has ended, at times since EPOCH."""
     seconds = Seconds(end - start, end - start, end - start)
     times = (EPOCH + start, EPOCH + end, end)
-    made = Hold(key, gpu, id_of(name), "", name, Account(*account), *times, seconds, ended=True)
+    made = GpuHold(key, gpu, id_of(name), "", name, Account(*account), *times, seconds, ended=True)
     return replace(made, **fields)
 
 

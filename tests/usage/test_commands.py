@@ -8,7 +8,7 @@ import pytest
 from agent.model.activity import Account, Seconds, Stretch
 from agent.usage import read, write
 from agent.usage.documents import history_document, usage_document
-from agent.usage.records import Batch, Entry, KnownGpu
+from agent.usage.records import Batch, HistoryEntry, KnownGpu
 from agent.usage.spreadsheet import usage_csv
 from agent.usage.tables import print_history, print_usage
 from rig.scenes import GONE, A
@@ -31,7 +31,7 @@ def books(tmp_path):
         Stretch(2, A, train, start + 3600, start + 7200, Seconds(3600, 3600, 0)),
         Stretch(3, GONE, odd, start, start + 3600, Seconds(3600)),
     )
-    entries = (Entry(start, "finding_opened", ODD, (A,), "wrong-gpu", "critical"),)
+    entries = (HistoryEntry(start, "finding_opened", ODD, (A,), "wrong-gpu", "critical"),)
     write.write(
         path, Batch(entries, (KnownGpu(A, "0", A), KnownGpu(GONE, "3", GONE)), stretches, holds)
     )

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from agent.usage import read, write
-from agent.usage.records import STARTED, Batch, Entry, KnownGpu
+from agent.usage.records import STARTED, Batch, HistoryEntry, KnownGpu
 from agent.usage.rules import entries, hold_counter
 from agent.usage.rules.gpu_names import gpus_named
 from agent.util.errors import AgentError
@@ -84,11 +84,11 @@ def test_who_held_it_then(path):
 def test_a_moment_has_the_findings_and_cordons_in_force_and_what_happened_near_it(path):
     for entry in (
         entries.cordon(B, "fan", 0),
-        Entry(1 * HOUR, "finding_opened", "name \udcff", (A,), begins="x"),
-        Entry(2 * HOUR, "task_replaced", gpus=(A,)),
-        Entry(3 * HOUR, "finding_resolved", ends="x"),
-        Entry(4 * HOUR, "finding_opened", begins="never seen to end"),
-        Entry(5 * HOUR, STARTED),
+        HistoryEntry(1 * HOUR, "finding_opened", "name \udcff", (A,), begins="x"),
+        HistoryEntry(2 * HOUR, "task_replaced", gpus=(A,)),
+        HistoryEntry(3 * HOUR, "finding_resolved", ends="x"),
+        HistoryEntry(4 * HOUR, "finding_opened", begins="never seen to end"),
+        HistoryEntry(5 * HOUR, STARTED),
         entries.uncordon(B, 7 * HOUR),
     ):
         write.record(path, entry)
@@ -111,7 +111,7 @@ def test_history_keeps_the_latest_and_says_when_it_cuts(path):
 def test_pruning_drops_only_what_had_ended(path):
     old = Metered(uptime=0).see(container("old.1", [1])).run(10).meter.checkpoint().stretches
     holds = (hold(1, 0, 10), hold(2, 0, 10, ended=False), hold(3, 0, 200))
-    told = (entries.cordon(A, "", EPOCH), Entry(EPOCH, "task_replaced"))
+    told = (entries.cordon(A, "", EPOCH), HistoryEntry(EPOCH, "task_replaced"))
     write.write(path, Batch(holds=holds, stretches=old, entries=told))
     write.prune(path, EPOCH + 100)
     history = read.history(path, 0)

@@ -138,18 +138,18 @@ def loop_stalls(node, _things):
 
 @pytest.mark.parametrize("gap", [pause, nvml_fails, nvml_hangs, docker_is_down, loop_stalls])
 @pytest.mark.parametrize("things", [(JOB,), COMPUTING], ids=["empty", "asleep"])
-def test_time_that_was_not_observed_is_held_but_neither_idle_nor_busy(gap, things):
+def test_time_that_was_not_observed_is_held_but_neither_idle_nor_busy(failure, things):
     node = Metered().see(*things).run(10, ASLEEP)
-    gap(node, things)
+    failure(node, things)
     node.see(*things, load=load(span=14, job_1=False)).run(5, ASLEEP)
     assert (node.seconds("job.1"), node.holder("job.1").idle_seconds) == ((115, 15, 0), 15)
     assert len(node.events) == 1
 
 
 @pytest.mark.parametrize("gap", [pause, nvml_fails, nvml_hangs])
-def test_while_blind_idleness_is_unknown(gap):
+def test_while_blind_idleness_is_unknown(failure):
     node = Metered().see(JOB).run(10)
-    gap(node, [JOB])
+    failure(node, [JOB])
     assert node.holder("job.1").idle_seconds is None
 
 
@@ -160,9 +160,9 @@ def loop_stalls_and_hears_of_the_end_late(node, _things):
 @pytest.mark.parametrize(
     "gap", [docker_is_down, loop_stalls, loop_stalls_and_hears_of_the_end_late]
 )
-def test_a_hold_that_ended_unseen_ends_when_it_was_last_seen(gap):
+def test_a_hold_that_ended_unseen_ends_when_it_was_last_seen(failure):
     node = Metered().see(JOB).run(10)
-    gap(node, [JOB])
+    failure(node, [JOB])
     ended = node.see().events[-1].hold
     assert (ended.seconds.held, ended.last_seen) == (10, EPOCH + 1010)
 

@@ -9,7 +9,7 @@ import pytest
 from agent.demo.node import GPUS
 from agent.usage import read, write
 from agent.usage.recorder import Recorder
-from agent.usage.records import Batch, Entry
+from agent.usage.records import Batch, HistoryEntry
 from agent.usage.rules import backlog
 from rig.wait import wait_for
 from tests.usage.metering import EPOCH, hold
@@ -111,8 +111,8 @@ def test_a_clock_that_leaps_ahead_prunes_nothing(books, monkeypatch):
 
 
 def test_what_waits_is_bounded_and_the_oldest_goes():
-    waiting = backlog.Backlog()
+    waiting = backlog.WriteBacklog()
     for number in range(backlog.LIMIT + 5):
-        waiting.add(Batch(entries=(Entry(number, "paused"),), holds=(hold(1, 0, number),)))
+        waiting.add(Batch(entries=(HistoryEntry(number, "paused"),), holds=(hold(1, 0, number),)))
     batch = waiting.as_batch()
     assert (waiting.dropped, batch.entries[0].at, len(batch.holds)) == (5, 5, 1)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.model.snapshot import Access, Gap
+from agent.model.snapshot import Access, SourceFailure
 from agent.verify.assess import assess
 from rig.scenes import (
     ADVERTISED,
@@ -154,10 +154,11 @@ def test_an_excluded_gpu_is_free_for_other_uses():
 
 
 def test_a_gap_about_an_exempt_container_is_no_finding():
-    gaps = (Gap("access", "No /dev.", "Fix.", TASK.id),)
-    assert judge(TASK, gaps=gaps).verdict == "unknown"
+    failures = (SourceFailure("access", "No /dev.", "Fix.", TASK.id),)
+    assert judge(TASK, gaps=failures).verdict == "unknown"
     assert (
-        judge(TASK, gaps=gaps, settings={"verify": {"exempt": [{"service": "t"}]}}).verdict == "ok"
+        judge(TASK, gaps=failures, settings={"verify": {"exempt": [{"service": "t"}]}}).verdict
+        == "ok"
     )
 
 
@@ -206,7 +207,11 @@ def test_restart_pending(configured, pending):
 
 
 def test_missing_evidence_is_unknown_unless_there_is_drift():
-    blind = {"gaps": (Gap("nvml", "No.", "Fix."),), "use_known": (), "gpus_complete": False}
+    blind = {
+        "gaps": (SourceFailure("nvml", "No.", "Fix."),),
+        "use_known": (),
+        "gpus_complete": False,
+    }
     assert judge(TASK, **blind).verdict == "unknown"
     assert judge(TASK, **blind).workloads[0].used is None
     assert judge(container("t.1", [0], reach=[0, 1]), **blind).verdict == "drift"

@@ -5,11 +5,11 @@ from hypothesis import given
 
 from agent.allocation.formats import Claim
 from agent.allocation.nodes import DXG
-from agent.model.assessment import Standing
+from agent.model.assessment import GpuStatus
 from agent.model.snapshot import Access
 from agent.model.stored import Xid
 from agent.verify.assess import assess
-from agent.verify.gpu_status import standings
+from agent.verify.gpu_status import gpu_statuses
 from rig.scenes import (
     ADVERTISED,
     ENGINE,
@@ -36,7 +36,7 @@ ON_WSL = Access((DXG,), (DXG,))
 
 
 def of(*things, gpus_config=None, **fields):
-    return standings(judge(*things, **fields), config(gpus=gpus_config or {}))
+    return gpu_statuses(judge(*things, **fields), config(gpus=gpus_config or {}))
 
 
 @pytest.mark.parametrize(
@@ -70,10 +70,10 @@ def test_the_state_of_the_first_gpu(things, fields, state):
 def test_the_kind_is_the_one_that_dockerd_advertises_now():
     engine = replace(ENGINE, resources=(ADVERTISED[0], f"big={B}"))
     assert of(engine=engine, gpus_config={"lease": [C, D], "exclude": [D]}) == {
-        A: Standing("free", KIND),
-        B: Standing("free", "big"),
-        C: Standing("free", "", for_lease=True),
-        D: Standing("excluded", ""),
+        A: GpuStatus("free", KIND),
+        B: GpuStatus("free", "big"),
+        C: GpuStatus("free", "", for_lease=True),
+        D: GpuStatus("excluded", ""),
     }
     assert of(engine=None, containers=None)[A].kind is None
 
@@ -81,8 +81,8 @@ def test_the_kind_is_the_one_that_dockerd_advertises_now():
 @given(snapshots())
 def test_a_free_gpu_is_known_to_be_nobodys(seen):
     assessment = assess(seen, config())
-    for uuid, standing in standings(assessment, config()).items():
-        if standing.state == "free":
+    for uuid, gpu_status in gpu_statuses(assessment, config()).items():
+        if gpu_status.state == "free":
             assert seen.containers is not None
             assert seen.wsl or uuid in seen.use_known
             assert all(uuid not in workload.assigned for workload in assessment.workloads)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.model.snapshot import Gap
+from agent.model.snapshot import SourceFailure
 from agent.verify.open_findings import advance, has_ended
 from rig.scenes import PILE_UP, container, judge, use
 
@@ -46,6 +46,6 @@ def test_a_change_of_severity_is_no_new_finding():
 
 
 def test_nvml_is_not_back_until_it_has_answered():
-    (gap,) = judge(gaps=(Gap("nvml", "Hung.", "Fix."),)).findings
-    assert not has_ended(gap, judge(gpus=(), gpus_complete=False, use_known=()))
-    assert has_ended(gap, judge())
+    (failure,) = judge(gaps=(SourceFailure("nvml", "Hung.", "Fix."),)).findings
+    assert not has_ended(failure, judge(gpus=(), gpus_complete=False, use_known=()))
+    assert has_ended(failure, judge())

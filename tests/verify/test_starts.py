@@ -5,7 +5,7 @@ import pytest
 from agent.alerts.records import AlertState
 from agent.alerts.rules.alerting import advance
 from agent.allocation.formats import Refusal
-from agent.model.snapshot import FailedStart, Gap
+from agent.model.snapshot import FailedStart, SourceFailure
 from agent.observe import failed_starts
 from agent.verify import starts
 from agent.verify.open_findings import has_ended
@@ -83,8 +83,8 @@ def test_for_how_long_a_failure_counts(failure, in_docker, now, counts):
 
 
 def test_a_driver_mismatch_is_critical_and_says_what_it_stops():
-    gap = Gap("nvml", "NVML did not start.", "Reboot.")
-    (finding,) = judge(driver_mismatch=True, gaps=(gap,)).findings
+    failure = SourceFailure("nvml", "NVML did not start.", "Reboot.")
+    (finding,) = judge(driver_mismatch=True, gaps=(failure,)).findings
     assert (finding.severity, finding.cause) == ("critical", "driver-mismatch")
     assert finding.message.startswith("No new GPU container can start")
 

@@ -21,7 +21,7 @@ MAX_REASON = 200
 _MAX_CORDONS = 256
 
 
-class Sightings(NamedTuple):
+class GpuEvidence(NamedTuple):
     """All that has ever told of a GPU here, since one that no longer answers must be found too."""
 
     snapshot: Snapshot
@@ -30,7 +30,7 @@ class Sightings(NamedTuple):
     cards: KnownCards = KnownCards()
 
 
-def cordon_for(name: str, reason: str, seen: Sightings) -> Cordon:
+def cordon_for(name: str, reason: str, seen: GpuEvidence) -> Cordon:
     """`name` is an index or a UUID. Raises AgentError unless it means exactly one GPU."""
     if len(reason) > MAX_REASON:
         raise AgentError(f"The reason is longer than {MAX_REASON} characters.", "Shorten it.")
@@ -56,7 +56,7 @@ def with_cordon(stored: Cordons, cordon: Cordon) -> Cordons:
     return Cordons((*others, cordon))
 
 
-def to_lift(name: str, seen: Sightings) -> tuple[Cordon, ...]:
+def to_lift(name: str, seen: GpuEvidence) -> tuple[Cordon, ...]:
     """The cordons on that GPU and on its instances. Raises AgentError if its board has one."""
     cordons = seen.snapshot.cordons
     target = cordon_for(name, "", seen)
@@ -74,7 +74,7 @@ def plan_gate(assessment: Assessment, config: Config, published: Inventory | Non
     state = str(config.paths.state)
     if published is not None and published.state == state:
         return []
-    fresh = inventory.due(assessment, config, published, stub_exists=True) or published
+    fresh = inventory.due(assessment, config, published, wrapper_exists=True) or published
     return [WriteInventory(fresh._replace(state=state))] if fresh else []
 
 
@@ -113,7 +113,7 @@ def _named(name: str, candidates: Sequence[Cordon]) -> Cordon | None:
     return next((c for c in candidates if c.gpu == uuid or (name and c.number == name)), None)
 
 
-def _candidates(seen: Sightings) -> Iterator[Cordon]:
+def _candidates(seen: GpuEvidence) -> Iterator[Cordon]:
     """A cordon for each GPU that can be meant, the freshest evidence first."""
     snapshot = seen.snapshot
     yield from _listed(snapshot.gpus)
@@ -133,7 +133,7 @@ def _candidates(seen: Sightings) -> Iterator[Cordon]:
         yield Cordon(uuid, uuid, number)
 
 
-def _earlier(seen: Sightings) -> Iterator[Cordon]:
+def _earlier(seen: GpuEvidence) -> Iterator[Cordon]:
     yield from _listed(seen.remembered)
     for card in seen.published.cards if seen.published else ():
         if card.number >= 0 and card.uuid != assignment.ALL:

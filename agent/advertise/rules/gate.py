@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import PurePath
 from typing import Any
 
@@ -10,13 +10,11 @@ from agent.allocation import assignment
 from agent.allocation.formats import INVENTORY_FILE, RUNTIME_NAME
 from agent.config.schema import Config
 from agent.gpus import offer
-from agent.model.setup import NVIDIA_RUNTIME, Stub
+from agent.model.setup import NVIDIA_RUNTIME, Flags, GateWrapper
 from agent.model.snapshot import Engine
 from agent.setup import labels
-from agent.setup.runtimes import Flags, in_file, program_of, registered
+from agent.setup.runtimes import Settings, in_file, program_of, registered
 from agent.util.errors import AgentError
-
-Settings = Mapping[str, Any]
 
 
 def default_runtime(settings: Settings) -> str:
@@ -82,10 +80,10 @@ def others_digest(settings: Settings) -> str:
     return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
 
 
-def stub(settings: Settings, config: Config, earlier_default: str | None) -> Stub:
+def wrapper(settings: Settings, config: Config, earlier_default: str | None) -> GateWrapper:
     default = default_runtime(settings)
     replaced = earlier_default or "nvidia" if default == RUNTIME_NAME else default
-    return Stub(
+    return GateWrapper(
         path=str(config.gate.path),
         next_runtime=_next_runtime(settings, config, replaced),
         inventory=str(config.paths.run / INVENTORY_FILE),

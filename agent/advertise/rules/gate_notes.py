@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from agent.advertise.rules.gate import Settings, default_runtime
+from agent.advertise.rules.gate import default_runtime
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config.schema import Config
 from agent.doctor.rules.examine import examine
@@ -12,6 +12,7 @@ from agent.gpus.health import faulty_gpus
 from agent.model.diagnosis import Fault
 from agent.model.phrases import listing, name_gpus
 from agent.model.snapshot import Snapshot
+from agent.setup.runtimes import Settings
 
 
 def notes(

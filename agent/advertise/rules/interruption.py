@@ -29,7 +29,7 @@ def obstacles(
 
 
 def _containers(snapshot: Snapshot, verify: Verify) -> Iterator[RestartObstacle]:
-    if snapshot.containers is None or any(gap.source == "docker" for gap in snapshot.gaps):
+    if snapshot.containers is None or any(failure.source == "docker" for failure in snapshot.gaps):
         cost = "may end containers that Docker did not list"
         yield RestartObstacle("unknown", cost, "Check that `docker ps` answers.")
     gpu_work = [task.name for task in snapshot.waiting]  # a restart fails them

@@ -20,13 +20,13 @@ def due(
     assessment: Assessment,
     config: Config,
     published: Inventory | None,
-    stub_exists: bool,
+    wrapper_exists: bool,
     dockerd_is_down: bool = False,
 ) -> Inventory | None:
     """The inventory to publish, if any. A good one is never replaced by one on less evidence."""
     snapshot = assessment.snapshot
     # Containers made under the gate go on using it after it is turned off.
-    if not (config.gate.enabled or stub_exists) or not snapshot.gpus:
+    if not (config.gate.enabled or wrapper_exists) or not snapshot.gpus:
         return None
     knows_gpus = snapshot.gpus_complete or bool(snapshot.lost and not snapshot.pause)
     knows_offer = snapshot.engine is not None or dockerd_is_down

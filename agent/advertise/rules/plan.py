@@ -17,21 +17,22 @@ from agent.model.plan import (
     Backup,
     CheckStart,
     Facts,
-    Outlook,
     Refuse,
     ReloadDockerd,
     Remember,
     RestartDockerd,
     RestartObstacle,
     Step,
+    SyncResult,
     WriteDaemonJson,
+    WriteGateWrapper,
     WriteInventory,
-    WriteStub,
 )
-from agent.model.setup import Stub
+from agent.model.setup import GateWrapper
 from agent.model.stored import Written
 from agent.setup import labels, pending, redact, runtimes
 from agent.setup.runtime import nvidia_runtimes
+from agent.setup.runtimes import Settings
 from agent.util.diff import diff
 from agent.util.errors import AgentError
 from agent.verify.assess import assess
@@ -49,9 +50,9 @@ class Plan:
         return bool(pending.pending_restart(self.result.snapshot))
 
     @property
-    def outlook(self) -> Outlook:
+    def outlook(self) -> SyncResult:
         goal, kind = self.target, self.result.snapshot.kind
-        return Outlook(
+        return SyncResult(
             tuple(offer.gpu_entries(goal.wanted_resources, kind, goal.counted)),
             self.restart_pending,
             _awaited_default(self.result) is not None,
@@ -89,19 +90,23 @@ def plan_sync(
     writes = list(write_steps(facts, goal))
     check = start_check(written, only_warn=not (writes or last))
     due = inventory.due(
-        assess(written.snapshot, config), config, facts.inventory, facts.stub_exists, facts.stopped
+        assess(written.snapshot, config),
+        config,
+        facts.inventory,
+        facts.wrapper_exists,
+        facts.stopped,
     )
-    steps: list[Step] = [*stub_steps(facts, goal, config), check, *writes]
+    steps: list[Step] = [*wrapper_steps(facts, goal, config), check, *writes]
     if due is not None:
         steps.append(WriteInventory(due))
     steps += with_last_check(last)
-    result = replace(written, stub_is_current=True, inventory=due or facts.inventory)
+    result = replace(written, wrapper_is_current=True, inventory=due or facts.inventory)
     if not any(isinstance(step, RestartDockerd) for step in last):
         return Plan(tuple(steps), goal, result)
     # The restart may free GPUs for leases, or let the gate come out.
     restarted = restart.after_restart(result)
     is_current = counted_variables(restarted, config) == goal.counted
-    sequel = plan_sync(replace(restarted, stub_is_current=is_current), config)
+    sequel = plan_sync(replace(restarted, wrapper_is_current=is_current), config)
     steps += [step for step in sequel.steps if not _is_only_a_warning(step)]
     notes = goal.notes if sequel.target.file is goal.file else sequel.target.notes
     if written.written.others_digest != gate.others_digest(written.file.settings):
@@ -112,27 +117,29 @@ def plan_sync(
     return Plan(tuple(steps), replace(goal, notes=notes), sequel.result)
 
 
-def stub_steps(facts: Facts, goal: Target, config: Config) -> Iterator[Step]:
+def wrapper_steps(facts: Facts, goal: Target, config: Config) -> Iterator[Step]:
     """Turned off, the gate still serves the containers that were made under it."""
     enabled = config.gate.enabled
-    if facts.stub_is_current or not (enabled or RUNTIME_NAME in gate.runtimes(goal.file.settings)):
+    if facts.wrapper_is_current or not (
+        enabled or RUNTIME_NAME in gate.runtimes(goal.file.settings)
+    ):
         return
-    if facts.stub_is_retired and not enabled:  # `uninstall` left one that needs no Python
+    if facts.wrapper_is_retired and not enabled:  # `uninstall` left one that needs no Python
         return
-    if facts.stub_obstacle is None:
-        yield WriteStub(stub_for(facts, config), required=enabled)
+    if facts.wrapper_obstacle is None:
+        yield WriteGateWrapper(wrapper_for(facts, config), required=enabled)
     elif enabled:
-        yield facts.stub_obstacle
+        yield facts.wrapper_obstacle
 
 
-def stub_for(facts: Facts, config: Config) -> Stub:
+def wrapper_for(facts: Facts, config: Config) -> GateWrapper:
     """Raises AgentError if the gate has no place on this node."""
     if facts.keeper == "snap":
         cause = "The Docker snap is confined, and cannot run the gate."
         raise AgentError(cause, "Set gate.enabled to false, or install Docker from its packages.")
     settings = gate.with_flags_runtimes(facts.file.settings, facts.launch.flags)
-    stub = gate.stub(settings, config, facts.written.default_runtime)
-    return replace(stub, counted=counted_variables(facts, config))
+    wrapper = gate.wrapper(settings, config, facts.written.default_runtime)
+    return replace(wrapper, counted=counted_variables(facts, config))
 
 
 def start_check(facts: Facts, only_warn: bool = False) -> CheckStart:
@@ -204,7 +211,7 @@ def with_running_settings(facts: Facts) -> Written:
     return replace(facts.written, others_digest=gate.others_digest(facts.file.settings))
 
 
-def _our_part(settings: gate.Settings, goal: Target) -> dict[str, object]:
+def _our_part(settings: Settings, goal: Target) -> dict[str, object]:
     """Other keys and labels can hold secrets."""
     part = {key: settings[key] for key in goal.keys if key in settings and key != labels.KEY}
     ours = labels.with_our_names(labels.in_file(settings))

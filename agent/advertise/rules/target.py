@@ -13,6 +13,7 @@ from agent.model.daemon_json import DaemonJson
 from agent.model.plan import Facts
 from agent.model.setup import WHAT_IT_IS, how_to_edit
 from agent.setup import labels
+from agent.setup.runtimes import Settings
 from agent.util.errors import AgentError
 
 _OLD_MANAGERS = (
@@ -165,7 +166,7 @@ def _live(facts: Facts) -> tuple[str, ...]:
     return () if facts.stopped else facts.snapshot.configured or ()
 
 
-def _change(to_resources: str, old: gate.Settings, new: gate.Settings) -> str:
+def _change(to_resources: str, old: Settings, new: Settings) -> str:
     changes = [to_resources, labels.difference(labels.in_file(old), labels.in_file(new))]
     if gate.default_runtime(old) != gate.default_runtime(new):
         changes.append(f"makes {gate.default_runtime(new)} the default runtime")

@@ -14,22 +14,22 @@ from agent.setup import labels
 MAX_REWRITES = 3
 _REWRITE_WINDOW = 86400.0
 
-Resources = tuple[str, ...]
+ResourceEntries = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Attempts:
     """What this daemon has tried since its config was loaded."""
 
-    writes: tuple[tuple[Resources, float], ...] = ()  # the latest, each with its time
+    writes: tuple[tuple[ResourceEntries, float], ...] = ()  # the latest, each with its time
     gave_up: bool = False
-    restarted_for: Resources | None = None
+    restarted_for: ResourceEntries | None = None
 
 
 def plan_unattended(facts: Facts, config: Config, attempts: Attempts, now: float) -> sync.Plan:
     goal = target(facts, config)
     written = sync.after_write(facts, goal)
-    steps = list(sync.stub_steps(facts, goal, config))
+    steps = list(sync.wrapper_steps(facts, goal, config))
     if (noted := sync.with_running_settings(facts)) != facts.written:
         steps.append(Remember(noted))
     writes = list(sync.write_steps(facts, goal))

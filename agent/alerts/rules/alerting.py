@@ -156,7 +156,7 @@ def _rank(finding: Finding) -> int:
     return SEVERITY_RANK[finding.severity]
 
 
-class Changes(NamedTuple):
+class IncidentChanges(NamedTuple):
     going_on: tuple[Incident, ...]
     news: tuple[Finding, ...]
     all_clear: tuple[Finding, ...]  # what an incident that is over opened with, and ended with
@@ -164,7 +164,7 @@ class Changes(NamedTuple):
 
 def follow_incidents(
     before: AlertState, opened: list[Alert], resolved: list[Alert], still_open: list[Alert]
-) -> Changes:
+) -> IncidentChanges:
     told = _told(before)
     news = [alert for alert in opened if _is_graver(alert.finding, told.get(alert.group, []))]
     for alert in news:
@@ -176,7 +176,7 @@ def follow_incidents(
             going_on.append(Incident(group, gravest_first(findings)[:_MAX_TOLD]))
         else:
             over += [*findings, *(alert.finding for alert in resolved if alert.group == group)]
-    return Changes(
+    return IncidentChanges(
         tuple(going_on),
         news=gravest_first(alert.finding for alert in news),
         all_clear=gravest_first({finding.key: finding for finding in over}.values()),

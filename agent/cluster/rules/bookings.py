@@ -13,7 +13,7 @@ _SOUNDS_LIKE_MEMORY = re.compile(r"mem|ram", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Pool:
+class KindPool:
     """One kind on one node. Its figures count what Swarm does, so each replica is one."""
 
     kind: str
@@ -42,10 +42,10 @@ class Bookings:
     node: SwarmNode
     tasks: tuple[Task, ...]  # that hold their reservations, placeholders aside
     placeholders: tuple[Task, ...]
-    pools: dict[str, Pool]  # by kind
+    pools: dict[str, KindPool]  # by kind
 
-    def pool(self, kind: str) -> Pool:
-        return self.pools.get(kind) or Pool(kind)
+    def pool(self, kind: str) -> KindPool:
+        return self.pools.get(kind) or KindPool(kind)
 
     @property
     def free_nano_cpus(self) -> int:
@@ -119,12 +119,12 @@ def _book(node: SwarmNode, tasks: list[Task], placeholders: list[Task]) -> Booki
     return Bookings(node, tuple(tasks), tuple(placeholders), pools)
 
 
-def _pool(kind: str, offer: Amount, tasks: list[Task], placeholders: list[Task]) -> Pool:
+def _pool(kind: str, offer: Amount, tasks: list[Task], placeholders: list[Task]) -> KindPool:
     held = [task.assigned[kind] for task in tasks if kind in task.assigned]
     withheld = [task.assigned[kind] for task in placeholders if kind in task.assigned]
     named = {value for amount in (*held, *withheld) for value in amount.values}
     free_values = tuple(value for value in offer.values if value not in named)
-    return Pool(
+    return KindPool(
         kind, offer.count, _total(held, offer), _total(withheld, offer), offer.values, free_values
     )
 

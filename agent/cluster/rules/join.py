@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from agent.allocation.assignment import ALL, canonical, expand, gpu_of
 from agent.cluster.overview_records import GpuView, NodeView
 from agent.cluster.records import AgentAnswer, AgentGpu, GpuHolder, Swarm, Task
-from agent.cluster.rules.bookings import Bookings, Pool
+from agent.cluster.rules.bookings import Bookings, KindPool
 
 _MAX_COUNTED = 256  # a count is whatever someone typed into daemon.json
 
@@ -47,7 +47,9 @@ def _named_by(value: str, gpus: Sequence[AgentGpu]) -> list[int]:
     return [] if uuid is None else [uuids.index(uuid)]
 
 
-def _unlisted(pool: Pool, listed: Sequence[AgentGpu], cordoned: Collection[str]) -> list[AgentGpu]:
+def _unlisted(
+    pool: KindPool, listed: Sequence[AgentGpu], cordoned: Collection[str]
+) -> list[AgentGpu]:
     """What Swarm offers and no agent has told of."""
     if pool.values:
         uuids = [canonical(value) for value in pool.gpus if not _named_by(value, listed)]

@@ -9,8 +9,8 @@ from functools import lru_cache
 from agent.allocation.assignment import gpu_of, names_mig_device
 from agent.allocation.placement import best_set, link_score, set_score
 from agent.cluster.records import AgentAnswer, AgentGpu
-from agent.cluster.rules.bookings import Pool
-from agent.cluster.scheduling_records import Place, Wish
+from agent.cluster.rules.bookings import KindPool
+from agent.cluster.scheduling_records import GpuQuery, Place
 from agent.gpus.kinds import is_model
 from agent.model.phrases import listing
 
@@ -20,7 +20,7 @@ _ONE_NVLINK = link_score(None, 1, False)
 _best_set = lru_cache(maxsize=256)(best_set)  # the nodes of a fleet are much alike
 
 
-def with_gpus(place: Place, wish: Wish, pool: Pool, answer: AgentAnswer) -> Place | None:
+def with_gpus(place: Place, query: GpuQuery, pool: KindPool, answer: AgentAnswer) -> Place | None:
     """None if the node's agent knows better than Swarm, and too few such GPUs are free."""
     slots = Counter(map(gpu_of, pool.values))
     free = [
@@ -28,15 +28,15 @@ def with_gpus(place: Place, wish: Wish, pool: Pool, answer: AgentAnswer) -> Plac
         for at, gpu in enumerate(answer.gpus)
         if gpu.kind == pool.kind and _is_free(gpu, slots[gpu.uuid])
     ]
-    wanted = [at for at in free if _is_wanted(answer.gpus[at], wish)]
-    if len(wanted) < wish.count:
+    wanted = [at for at in free if _is_wanted(answer.gpus[at], query)]
+    if len(wanted) < query.count:
         return None
-    chosen = _choose(answer, wanted, wish.count)
+    chosen = _choose(answer, wanted, query.count)
     place = described(place, answer, chosen, [at for at in free if at not in chosen])
     if len(wanted) < len(free):
         doubt = f"has other GPUs under {pool.kind}, and a task may get those; see `gpus.kinds`"
         return replace(place, doubt=doubt)
-    if answer.by_topology is False and 1 < wish.count < len(free):
+    if answer.by_topology is False and 1 < query.count < len(free):
         note = "gives a task these very GPUs only with the gate on and `gate.placement: topology`"
         return replace(place, note=note)
     return place
@@ -76,12 +76,12 @@ def _is_free(gpu: AgentGpu, slots: int) -> bool:
     return gpu.state == "free" or has_spare_replica
 
 
-def _is_wanted(gpu: AgentGpu, wish: Wish) -> bool:
-    if wish.whole and names_mig_device(gpu.uuid):
+def _is_wanted(gpu: AgentGpu, query: GpuQuery) -> bool:
+    if query.whole and names_mig_device(gpu.uuid):
         return False
-    if wish.model and not is_model(gpu.name.partition(" MIG ")[0], wish.model):
+    if query.model and not is_model(gpu.name.partition(" MIG ")[0], query.model):
         return False
-    return (gpu.memory_bytes or 0) >= wish.min_memory
+    return (gpu.memory_bytes or 0) >= query.min_memory
 
 
 def _choose(answer: AgentAnswer, free: Sequence[int], count: int) -> Sequence[int]:

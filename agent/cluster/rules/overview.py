@@ -11,7 +11,7 @@ from agent.cluster.rules.findings import NO_AGENT, node_findings
 from agent.cluster.rules.join import join
 from agent.cluster.rules.why import at_the_gate, explain
 from agent.cluster.scheduling_records import Explanation
-from agent.model.assessment import SEVERITY_RANK, Finding, State, Verdict
+from agent.model.assessment import SEVERITY_RANK, Finding, GpuState, Verdict
 
 MAX_TRIALS = 10_000  # of a waiting service against a node; a long queue must not slow the screen
 
@@ -51,7 +51,7 @@ def _verdict(nodes: Sequence[NodeView], findings: Sequence[NodeFinding]) -> Verd
 
 
 def _totals(nodes: Sequence[NodeView]) -> Iterator[Total]:
-    states: dict[str, Counter[State]] = {}
+    states: dict[str, Counter[GpuState]] = {}
     bookable: dict[str, Counter[str]] = {}  # by model, then by node
     for view in nodes:
         for gpu in view.gpus:

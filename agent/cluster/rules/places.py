@@ -10,38 +10,38 @@ from agent.cluster.rules import fit, offers
 from agent.cluster.rules.bookings import Bookings, bookings, gpu_kinds
 from agent.cluster.rules.impossible import why_impossible
 from agent.cluster.rules.shortage import Search, why_no_room
-from agent.cluster.scheduling_records import Explanation, Place, Ranking, Wish
+from agent.cluster.scheduling_records import Explanation, GpuQuery, Place, Ranking
 from agent.model.phrases import counted, listing
 from agent.util.errors import AgentError
 
 _NAMED = 4  # nodes in one sentence
 
 
-def places_for(wish: Wish, swarm: Swarm, answers: Answers) -> Ranking:
+def places_for(query: GpuQuery, swarm: Swarm, answers: Answers) -> Ranking:
     """Each node once, with its best kind, as a task reserves GPUs of one kind."""
     # Whoever asks for a GPU expects a whole one, unless they say how much of one will do.
-    wish = replace(wish, whole=not (wish.count == 1 and wish.min_memory))
+    query = replace(query, whole=not (query.count == 1 and query.min_memory))
     booked = list(bookings(swarm).values())
-    kinds = _kinds_for(wish, swarm, answers)
+    kinds = _kinds_for(query, swarm, answers)
     if not kinds:
         fix = "Run `swarm-gpu-agent doctor` on a GPU node: it says why its GPUs are not advertised."
         why = Explanation("unknown-kind", "No node offers whole GPUs.", fix)
-        return Ranking(wish.count, (), why_none=why)
-    searches = {kind: Search(Needs({kind: wish.count}), swarm, booked, answers) for kind in kinds}
-    places = [place for kind, search in searches.items() for place in _places(wish, kind, search)]
-    return _ranking(wish, places, list(searches.values()))
+        return Ranking(query.count, (), why_none=why)
+    searches = {kind: Search(Needs({kind: query.count}), swarm, booked, answers) for kind in kinds}
+    places = [place for kind, search in searches.items() for place in _places(query, kind, search)]
+    return _ranking(query, places, list(searches.values()))
 
 
 def places_for_service(service: Service, swarm: Swarm, answers: Answers) -> Ranking:
     """For its only task, or, if it has several, for one more."""
     kind = _kind_of(service, swarm, answers)
-    wish, booked = Wish(service.needs.resources[kind]), bookings(swarm)
+    query, booked = GpuQuery(service.needs.resources[kind]), bookings(swarm)
     tasks = swarm.tasks_of(service)
     own = [task for task in tasks if task.holds and task.is_wanted and task.node_id in booked]
     only = own[0] if len(own) == 1 and service.replicas == 1 else None
     search = Search(service.needs, swarm, list(booked.values()), answers, service.id)
     places = [
-        place for place in _places(wish, kind, search) if not only or place.node.id != only.node_id
+        place for place in _places(query, kind, search) if not only or place.node.id != only.node_id
     ]
     if only is not None:
         places.append(_current(only, kind, booked[only.node_id], search))
@@ -49,16 +49,16 @@ def places_for_service(service: Service, swarm: Swarm, answers: Answers) -> Rank
         failed = {task.node_id for task in tasks if task.state in ("failed", "rejected")}
         doubt = "has failed a task of this service"
         places = [replace(p, doubt=doubt) if p.node.id in failed else p for p in places]
-    return _ranking(wish, places, [search])
+    return _ranking(query, places, [search])
 
 
-def _kinds_for(wish: Wish, swarm: Swarm, answers: Answers) -> list[str]:
+def _kinds_for(query: GpuQuery, swarm: Swarm, answers: Answers) -> list[str]:
     """That of the largest node comes first."""
     of_gpus, most = gpu_kinds(swarm, answers), Counter[str]()
     for node in swarm.nodes:
         for kind, amount in node.resources.items():
             are_instances = bool(amount.values) and all(map(names_mig_device, amount.values))
-            if kind in of_gpus and not (wish.whole and are_instances):
+            if kind in of_gpus and not (query.whole and are_instances):
                 most[kind] = max(most[kind], amount.count)
     return [kind for kind, _ in most.most_common()]
 
@@ -75,16 +75,16 @@ def _kind_of(service: Service, swarm: Swarm, answers: Answers) -> str:
     return kind
 
 
-def _places(wish: Wish, kind: str, search: Search) -> Iterator[Place]:
+def _places(query: GpuQuery, kind: str, search: Search) -> Iterator[Place]:
     for each in _with_room(search):
         pool, answer = each.pool(kind), search.answers.get(each.node.id, AgentAnswer())
-        first_free = tuple(dict.fromkeys(map(gpu_of, pool.free_values[: wish.count])))
+        first_free = tuple(dict.fromkeys(map(gpu_of, pool.free_values[: query.count])))
         constraint = fit.naming(each.node, search.swarm.nodes)
-        place = Place(each.node, constraint, kind, pool.free - wish.count, first_free or None)
+        place = Place(each.node, constraint, kind, pool.free - query.count, first_free or None)
         if answer.state == "ok":
-            if vouched := offers.with_gpus(place, wish, pool, answer):
+            if vouched := offers.with_gpus(place, query, pool, answer):
                 yield vouched
-        elif not (wish.min_memory or wish.model):
+        elif not (query.min_memory or query.model):
             yield place
 
 
@@ -119,7 +119,7 @@ def _rank(place: Place) -> tuple[object, ...]:
     return bool(place.doubt), is_unvouched, -place.score, *packing, stay, place.node.hostname
 
 
-def _ranking(wish: Wish, places: Sequence[Place], searches: Sequence[Search]) -> Ranking:
+def _ranking(query: GpuQuery, places: Sequence[Place], searches: Sequence[Search]) -> Ranking:
     by_node: dict[str, Place] = {}
     for place in sorted(places, key=_rank):
         by_node.setdefault(place.node.id, place)
@@ -128,16 +128,16 @@ def _ranking(wish: Wish, places: Sequence[Place], searches: Sequence[Search]) ->
     roomy = {each.node.id: each.node for search in searches for each in _with_room(search)}
     roomy |= {place.node.id: place.node for place in ranked}
     silent = [n.hostname for n in roomy.values() if answers.get(n.id, AgentAnswer()).state != "ok"]
-    notes = tuple(_notes(wish, ranked, silent))
+    notes = tuple(_notes(query, ranked, silent))
     if ranked:
-        return Ranking(wish.count, ranked, notes)
-    return Ranking(wish.count, (), why_none=_why_none(wish, searches, len(roomy), silent))
+        return Ranking(query.count, ranked, notes)
+    return Ranking(query.count, (), why_none=_why_none(query, searches, len(roomy), silent))
 
 
-def _notes(wish: Wish, ranked: Sequence[Place], silent: Sequence[str]) -> Iterator[str]:
+def _notes(query: GpuQuery, ranked: Sequence[Place], silent: Sequence[str]) -> Iterator[str]:
     links = ranked[0].links if ranked else None
     if links and not links[0].startswith("NV"):
-        yield f"No NVLink is free for {wish.count} GPUs, so this is the best there is."
+        yield f"No NVLink is free for {query.count} GPUs, so this is the best there is."
     elif links and not links[-1].startswith("NV"):
         yield "Not every pair of these GPUs has an NVLink, but this is the best there is."
     by_remark: dict[str, list[str]] = {}
@@ -148,33 +148,33 @@ def _notes(wish: Wish, ranked: Sequence[Place], silent: Sequence[str]) -> Iterat
         each = "each of " if len(names) > 1 else ""
         yield f"Note that {each}{listing(names, _NAMED)} {remark}."
     if silent:
-        yield _unheard(wish, silent)
+        yield _unheard(query, silent)
 
 
-def _unheard(wish: Wish, silent: Sequence[str]) -> str:
+def _unheard(query: GpuQuery, silent: Sequence[str]) -> str:
     lead = f"No agent answered on {listing(silent, _NAMED)}"
-    if wish.min_memory or wish.model:
+    if query.min_memory or query.model:
         return f"{lead}, so the model and memory of the free GPUs there are unknown."
     return f"{lead}, so only Swarm's count is known there, and not links or health."
 
 
 def _why_none(
-    wish: Wish, searches: Sequence[Search], roomy: int, silent: Sequence[str]
+    query: GpuQuery, searches: Sequence[Search], roomy: int, silent: Sequence[str]
 ) -> Explanation | None:
     if silent:
         fix = "Set cluster.token_file, here and on the nodes; see `swarm-gpu-agent cluster status`."
-        return Explanation(None, _unheard(wish, silent), fix)
+        return Explanation(None, _unheard(query, silent), fix)
     if not roomy:
         largest = searches[0]
         return why_impossible(largest.needs, largest.swarm.nodes) or why_no_room(largest)
     terms = ["in service"]
-    if wish.model:
-        terms.append(f"named like {wish.model!r}")
-    if wish.min_memory:
-        terms.append(f"with {fit.memory(wish.min_memory)} or more")
+    if query.model:
+        terms.append(f"named like {query.model!r}")
+    if query.min_memory:
+        terms.append(f"with {fit.memory(query.min_memory)} or more")
     return Explanation(
         "all-busy",
         f"Swarm counts room on {counted(roomy, 'node')}, but by the agents none has "
-        f"{counted(wish.count, 'GPU')} free, {listing(terms)}.",
+        f"{counted(query.count, 'GPU')} free, {listing(terms)}.",
         "See each GPU in `swarm-gpu-agent cluster status`.",
     )

@@ -7,32 +7,36 @@ from typing import Literal, NamedTuple
 from agent.allocation import assignment
 from agent.gpus import offer
 from agent.gpus.devices import devices, named_by
-from agent.model.setup import Place
+from agent.model.setup import FileLocation
 from agent.model.snapshot import Snapshot
-from agent.setup.options import Value
+from agent.setup.options import OptionValue
 
-Form = Literal["right", "count", "ungated-count", "short", "stale", "replica", "unknown"]
+EntryForm = Literal["right", "count", "ungated-count", "short", "stale", "replica", "unknown"]
 
 # Such as NVIDIA-A100 or GPU0, but not GPU_MEMORY or AMD-GPU.
 _LIKELY_KIND = re.compile(r"(?!.*(mem|ram|[gm]i?b\b|slot|share|core|amd|intel)).*(nvidia|gpu|cuda)")
 _SHORTEST_BARE_UUID = 6
 
 
-class Entry(NamedTuple):
+class ResourceEntry(NamedTuple):
     kind: str
     value: str
-    form: Form
+    form: EntryForm
     device: str | None  # the one on this node that it means
-    place: Place
+    place: FileLocation
 
     @property
     def text(self) -> str:
         return f"{self.kind}={self.value}"
 
 
-class Reader:
+class EntryReader:
     def __init__(
-        self, snapshot: Snapshot, everything: Sequence[Value], gated: bool, counted: Collection[str]
+        self,
+        snapshot: Snapshot,
+        everything: Sequence[OptionValue],
+        gated: bool,
+        counted: Collection[str],
     ) -> None:
         """`counted` are the variables of the kinds whose counts are the gate's."""
         self._snapshot, self._gated, self._counted = snapshot, gated, counted
@@ -46,18 +50,18 @@ class Reader:
         if not self._kinds:
             self._kinds = {kind for kind, _ in pairs if _LIKELY_KIND.match(kind.lower())}
 
-    def read(self, values: Iterable[Value]) -> list[Entry]:
+    def read(self, values: Iterable[OptionValue]) -> list[ResourceEntry]:
         pairs = ((*offer.split_entry(text), place) for text, place in values if "=" in text)
         return [
-            Entry(kind, value, *self._trace(kind, value), place)
+            ResourceEntry(kind, value, *self._trace(kind, value), place)
             for kind, value, place in pairs
             if kind in self._kinds or self._is_surely_gpu(kind, value)
         ]
 
-    def read_texts(self, texts: Iterable[str]) -> list[Entry]:
-        return self.read(Value(text, Place("")) for text in texts)
+    def read_texts(self, texts: Iterable[str]) -> list[ResourceEntry]:
+        return self.read(OptionValue(text, FileLocation("")) for text in texts)
 
-    def identity(self, entry: Entry) -> str:
+    def identity(self, entry: ResourceEntry) -> str:
         """Its value as it should be spelt. Replicas of one GPU differ in it."""
         name = assignment.gpu_of(entry.value)
         whole = assignment.expand(name, self._uuids) or assignment.canonical(name)
@@ -76,7 +80,7 @@ class Reader:
             )
         )
 
-    def _trace(self, kind: str, value: str) -> tuple[Form, str | None]:
+    def _trace(self, kind: str, value: str) -> tuple[EntryForm, str | None]:
         if assignment.is_count(value):
             if assignment.variable_for(kind) not in self._counted:
                 return "count", None
@@ -92,5 +96,5 @@ class Reader:
         return "right" if is_whole else "short", device
 
 
-def variables(entries: Iterable[Entry]) -> list[str]:
+def variables(entries: Iterable[ResourceEntry]) -> list[str]:
     return list(dict.fromkeys(assignment.variable_for(entry.kind) for entry in entries))

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from agent.config.schema import Config
 from agent.doctor.rules import order, resource_faults
-from agent.doctor.rules.resources import SYNC_AND_RESTART, TURN_GATE_ON, Resources
+from agent.doctor.rules.resources import SYNC_AND_RESTART, TURN_GATE_ON, ResourceLists
 from agent.gpus import no_gpu, offer
 from agent.model.diagnosis import Diagnosis, Fault, Remedy
 from agent.model.phrases import listing
-from agent.model.setup import DockerdSetup, Place, Toolkit
+from agent.model.setup import DockerdSetup, FileLocation, Toolkit
 from agent.model.snapshot import Snapshot, Source
 from agent.setup import cdi, dockerd, labels, managed_files, runtime, toolkit
 from agent.setup.pending import pending_restart
@@ -59,7 +59,7 @@ def _as_it_works_here(fault: Fault, snapshot: Snapshot, config: Config) -> Fault
 
 def _faults(snapshot: Snapshot, config: Config, gated: bool) -> Iterator[Fault]:
     setup, installed = snapshot.dockerd, toolkit.in_force(snapshot)
-    resources = None if setup is None else Resources(snapshot, setup, config, gated)
+    resources = None if setup is None else ResourceLists(snapshot, setup, config, gated)
     if setup is not None and resources is not None:
         for fault in _dockerd_faults(snapshot, setup, resources):
             if installed and not gated and resources.remedy in fault.remedies:
@@ -77,7 +77,7 @@ def _faults(snapshot: Snapshot, config: Config, gated: bool) -> Iterator[Fault]:
         yield toolkit.reload_hazard(installed, gated)
 
 
-def _toolkit_wait(installed: Toolkit, resources: Resources) -> str:
+def _toolkit_wait(installed: Toolkit, resources: ResourceLists) -> str:
     """Why it would break tasks to have the toolkit honour their assignments now."""
     specs = installed.cdi
     if specs is not None and (specs.names is None or cdi.unnamed(installed, resources.devices)):
@@ -85,7 +85,9 @@ def _toolkit_wait(installed: Toolkit, resources: Resources) -> str:
     return resources.wait
 
 
-def _dockerd_faults(snapshot: Snapshot, setup: DockerdSetup, resources: Resources) -> list[Fault]:
+def _dockerd_faults(
+    snapshot: Snapshot, setup: DockerdSetup, resources: ResourceLists
+) -> list[Fault]:
     found = []
     for fault in dockerd.faults(setup):
         remedies = fault.remedies or tuple(resources.stray_remedies())
@@ -111,7 +113,7 @@ def _with_flags_runtimes(fault: Fault, setup: DockerdSetup) -> Fault:
     return replace(fault, remedies=(*runtime.copy_from_flags(setup), *fault.remedies))
 
 
-def _with_toolkit_step(fault: Fault, installed: Toolkit, resources: Resources) -> Fault:
+def _with_toolkit_step(fault: Fault, installed: Toolkit, resources: ResourceLists) -> Fault:
     """A list that gains a kind would otherwise trade one fault for another."""
     variables = resources.mended_variables
     known = {*installed.swarm_resource, *resources.variables}
@@ -123,7 +125,9 @@ def _with_toolkit_step(fault: Fault, installed: Toolkit, resources: Resources) -
 
 def _restart_pending(snapshot: Snapshot, setup: DockerdSetup) -> Iterator[Fault]:
     flag_places = [place for places in setup.flag_places.values() for place in places]
-    places = (flag_places[-1] if setup.unit.is_edited and flag_places else Place(setup.file),)
+    places = (
+        flag_places[-1] if setup.unit.is_edited and flag_places else FileLocation(setup.file),
+    )
     if change := pending_restart(snapshot):
         message = f"dockerd's config has been changed: it {change}."
         effect, remedy = "Tasks still get the old settings.", Remedy("apply", "", needs="restart")
@@ -134,8 +138,12 @@ def _restart_pending(snapshot: Snapshot, setup: DockerdSetup) -> Iterator[Fault]
 
 def _blind_spots(snapshot: Snapshot) -> Iterator[Fault]:
     def because(source: Source, otherwise: str) -> Fault:
-        gap = next((gap for gap in snapshot.gaps if gap.source == source), None)
-        return _blind(gap.cause, gap.fix) if gap else _blind(otherwise, "Run doctor on the node.")
+        failure = next((failure for failure in snapshot.gaps if failure.source == source), None)
+        return (
+            _blind(failure.cause, failure.fix)
+            if failure
+            else _blind(otherwise, "Run doctor on the node.")
+        )
 
     setup, installed = snapshot.dockerd, snapshot.toolkit
     if snapshot.driver_mismatch:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from agent.allocation import assignment
-from agent.doctor.rules.entries import Entry
-from agent.doctor.rules.resources import MOST_SPELT_OUT, TURN_GATE_ON, Resources
+from agent.doctor.rules.entries import ResourceEntry
+from agent.doctor.rules.resources import MOST_SPELT_OUT, TURN_GATE_ON, ResourceLists
 from agent.gpus import offer
 from agent.model.diagnosis import Fault, Remedy
 from agent.model.phrases import listing, name_gpus
-from agent.model.setup import Place
+from agent.model.setup import FileLocation
 from agent.setup import blockers, options
 from agent.setup.dockerd import WILL_NOT_START
 
@@ -34,7 +34,7 @@ _BAD_FORMS = (
 )
 
 
-def faults(resources: Resources) -> Iterator[Fault]:
+def faults(resources: ResourceLists) -> Iterator[Fault]:
     unparsable = list(_unparsable(resources))
     yield from unparsable
     for values in resources.lists:
@@ -42,7 +42,7 @@ def faults(resources: Resources) -> Iterator[Fault]:
         yield from _duplicates(resources, resources.reader.read(values))
     if resources.snapshot.engine is not None:
         live = resources.reader.read_texts(resources.snapshot.engine.resources)
-        in_file = Place(resources.setup.file)
+        in_file = FileLocation(resources.setup.file)
         yield from _bad_values(
             resources,
             [entry._replace(place=in_file) for entry in live if entry.form == "ungated-count"],
@@ -65,7 +65,7 @@ def faults(resources: Resources) -> Iterator[Fault]:
         )
 
 
-def _unparsable(resources: Resources) -> Iterator[Fault]:
+def _unparsable(resources: ResourceLists) -> Iterator[Fault]:
     code = "unparsable-resources"
     if not resources.is_list_of_strings:
         message = f'"{offer.KEY}" is not a list of strings.'
@@ -81,7 +81,7 @@ def _unparsable(resources: Resources) -> Iterator[Fault]:
             yield replace(fault, stops_dockerd=True)
 
 
-def _bad_values(resources: Resources, listed: Sequence[Entry]) -> Iterator[Fault]:
+def _bad_values(resources: ResourceLists, listed: Sequence[ResourceEntry]) -> Iterator[Fault]:
     for form, code, problem, effect in _BAD_FORMS:
         if bad := [entry for entry in listed if entry.form == form]:
             message = f"{problem}: {listing((e.text[:80] for e in bad), most=MOST_SPELT_OUT)}."
@@ -90,7 +90,7 @@ def _bad_values(resources: Resources, listed: Sequence[Entry]) -> Iterator[Fault
             yield replace(fault, remedies=(TURN_GATE_ON,)) if awaits_gate else fault
 
 
-def _duplicates(resources: Resources, listed: Sequence[Entry]) -> Iterator[Fault]:
+def _duplicates(resources: ResourceLists, listed: Sequence[ResourceEntry]) -> Iterator[Fault]:
     counts = Counter(
         resources.reader.identity(e) for e in listed if not assignment.is_count(e.value)
     )
@@ -105,7 +105,7 @@ def _duplicates(resources: Resources, listed: Sequence[Entry]) -> Iterator[Fault
         yield Fault("duplicate-uuid", message, effect, tuple(places), remedies, "warning")
 
 
-def _missing(resources: Resources) -> Iterator[Fault]:
+def _missing(resources: ResourceLists) -> Iterator[Fault]:
     listed = {
         e.device: e for each in resources.lists for e in resources.reader.read(each) if e.device
     }
@@ -120,7 +120,7 @@ def _missing(resources: Resources) -> Iterator[Fault]:
         yield replace(fault, severity="warning")
 
 
-def _miscounted(resources: Resources) -> Iterator[Fault]:
+def _miscounted(resources: ResourceLists) -> Iterator[Fault]:
     now = offer.counts_in((value.text for value in resources.base), resources.counted)
     right = offer.counts_in(resources.mended, resources.counted)
     if resources.gated and now and right and sorted(now) != sorted(right):
@@ -130,7 +130,7 @@ def _miscounted(resources: Resources) -> Iterator[Fault]:
         yield replace(fault, severity="warning")
 
 
-def _missorted(resources: Resources) -> Iterator[Fault]:
+def _missorted(resources: ResourceLists) -> Iterator[Fault]:
     kinds = {e.device: e.kind for e in resources.reader.read_texts(resources.mended) if e.device}
     rules = resources.config.gpus.kinds
     moved = [
@@ -148,6 +148,6 @@ def _missorted(resources: Resources) -> Iterator[Fault]:
 
 
 def _fault(
-    resources: Resources, code: str, message: str, effect: str, places: Sequence[Place]
+    resources: ResourceLists, code: str, message: str, effect: str, places: Sequence[FileLocation]
 ) -> Fault:
     return Fault(code, message, effect, tuple(places), (resources.remedy,))

@@ -27,7 +27,7 @@ _APPLY_PRINTED = Remedy(
 MOST_SPELT_OUT = 4
 
 
-class Resources:
+class ResourceLists:
     """The lists in dockerd's flags and file, and any that a slip keeps dockerd from reading."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Resources:
         in_effect = [*self.in_file, *self.in_flags]
         self.base = in_effect or ignored
         self.counted = counted_variables(snapshot, config, None)
-        self.reader = entries.Reader(snapshot, [*in_effect, *ignored], gated, self.counted)
+        self.reader = entries.EntryReader(snapshot, [*in_effect, *ignored], gated, self.counted)
         self.entries = self.reader.read(self.base)
         self.variables = entries.variables(self.entries)  # that Swarm sets, or was meant to
 

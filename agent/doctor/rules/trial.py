@@ -7,7 +7,7 @@ from typing import get_args
 from agent.allocation import assignment
 from agent.allocation.request import LEASE
 from agent.config.schema import Config, Verify
-from agent.doctor.records import Ask, NotStarted, Outcome
+from agent.doctor.records import NotStarted, TrialOutcome, TrialRequest
 from agent.doctor.rules import order
 from agent.gpus import offer
 from agent.gpus.counts import counted_variables
@@ -16,7 +16,7 @@ from agent.gpus.health import cordoned_gpus, faulty_gpus
 from agent.model.assessment import Cause
 from agent.model.diagnosis import Diagnosis, Fault, Remedy, TrialResult
 from agent.model.phrases import name_gpus
-from agent.model.snapshot import Container, Gap, Snapshot
+from agent.model.snapshot import Container, Snapshot, SourceFailure
 from agent.setup.runtime import gate_is_on
 from agent.verify import starts
 from agent.verify.answers import workloads
@@ -32,55 +32,57 @@ _UNEXPLAINED = (
 )
 
 
-def obstacle(snapshot: Snapshot, config: Config) -> Gap | None:
+def obstacle(snapshot: Snapshot, config: Config) -> SourceFailure | None:
     """Why no container can be tried, if that is so."""
     if snapshot.engine is None:
-        silent = Gap("docker", "Docker did not answer.", "Start it.")
-        return next((gap for gap in snapshot.gaps if gap.source == "docker"), silent)
+        silent = SourceFailure("docker", "Docker did not answer.", "Start it.")
+        return next((failure for failure in snapshot.gaps if failure.source == "docker"), silent)
     if not asks(snapshot, config):
         fix = "Once `docker info` lists a GPU, run `swarm-gpu-agent doctor --try` again."
-        return Gap("docker", "The running dockerd advertises no GPU.", fix)
+        return SourceFailure("docker", "The running dockerd advertises no GPU.", fix)
     return None
 
 
-def asks(snapshot: Snapshot, config: Config) -> list[Ask]:
+def asks(snapshot: Snapshot, config: Config) -> list[TrialRequest]:
     live = snapshot.engine.resources if snapshot.engine else ()
     present = devices(snapshot.reading)
     ids = [device.id for device in present]
     unfit = {*faulty_gpus(snapshot), *cordoned_gpus(snapshot)}
     held = {gpu for each in workloads(snapshot, config.verify) for gpu in each.assigned or ()}
 
-    def rank(ask: Ask) -> tuple[bool, bool]:
+    def rank(ask: TrialRequest) -> tuple[bool, bool]:
         device = named_by(ask.value, ids)
         return device in unfit, device in held
 
     # The toolkit treats each differently: a GPU, a MIG instance, and a value that names neither.
-    alike: dict[tuple[str, bool, bool], list[Ask]] = {}
+    alike: dict[tuple[str, bool, bool], list[TrialRequest]] = {}
     counted = counted_variables(snapshot, config, None)
     counts = [e for e in live if assignment.variable_for(offer.split_entry(e)[0]) in counted]
     for entry in (*offer.gpu_entries(live, snapshot.kind), *counts):
         kind, value = offer.split_entry(entry)
         sort = (kind, assignment.names_mig_device(value), named_by(value, ids) is None)
         # Of a count, Swarm tells a task only how many it has reserved.
-        ask = Ask(assignment.variable_for(kind), "1" if assignment.is_count(value) else value)
+        ask = TrialRequest(
+            assignment.variable_for(kind), "1" if assignment.is_count(value) else value
+        )
         alike.setdefault(sort, []).append(ask)
     found = [min(group, key=rank) for group in alike.values()][:_MOST_FROM_SWARM]
 
     advertised = offer.gpus_in(live, ids)
     for_lease = (d for d in present if d.is_leased(config.gpus) and not d.is_excluded(config.gpus))
     if gate_is_on(snapshot) and any(device.id not in advertised for device in for_lease):
-        found.append(Ask(LEASE, "1"))
+        found.append(TrialRequest(LEASE, "1"))
     return found
 
 
 def with_outcomes(
-    diagnosis: Diagnosis, outcomes: Mapping[Ask, Outcome], snapshot: Snapshot
+    diagnosis: Diagnosis, outcomes: Mapping[TrialRequest, TrialOutcome], snapshot: Snapshot
 ) -> Diagnosis:
     """`diagnosis` is that of the files, in which a failure's cause and fix are looked for."""
     judged = diagnosis
     for ask, outcome in outcomes.items():
-        if isinstance(outcome, Gap):
-            judged = with_gap(judged, outcome)
+        if isinstance(outcome, SourceFailure):
+            judged = with_failure(judged, outcome)
         elif isinstance(outcome, NotStarted):
             judged = _with_error(judged, ask, outcome.error, diagnosis)
         else:
@@ -88,37 +90,41 @@ def with_outcomes(
     return judged
 
 
-def with_gap(diagnosis: Diagnosis, gap: Gap) -> Diagnosis:
-    message = f"The trial could not be made. {gap.cause}"
-    effect, remedy = "What a task would get was not checked.", Remedy("check-evidence", gap.fix)
+def with_failure(diagnosis: Diagnosis, failure: SourceFailure) -> Diagnosis:
+    message = f"The trial could not be made. {failure.cause}"
+    effect, remedy = "What a task would get was not checked.", Remedy("check-evidence", failure.fix)
     fault = Fault("evidence-missing", message, effect, (), (remedy,), "warning")
     return _with_fault(diagnosis, fault)
 
 
-def with_obstacle(diagnosis: Diagnosis, obstacle: Gap, snapshot: Snapshot) -> Diagnosis:
+def with_obstacle(diagnosis: Diagnosis, obstacle: SourceFailure, snapshot: Snapshot) -> Diagnosis:
     """For a node with nothing to ask for. If Docker did not answer, that is not known."""
-    judged = with_gap(diagnosis, obstacle)
+    judged = with_failure(diagnosis, obstacle)
     return judged if snapshot.engine is None else replace(judged, trial="nothing-to-try")
 
 
-def _with_error(judged: Diagnosis, ask: Ask, error: str, of_files: Diagnosis) -> Diagnosis:
+def _with_error(judged: Diagnosis, ask: TrialRequest, error: str, of_files: Diagnosis) -> Diagnosis:
     words, cause = starts.runtimes_words(error), starts.cause_of(error)
     if cause.code == "command-missing":  # which says nothing of a task, with its own image
-        return with_gap(
-            judged, Gap("docker", f"This host's `sleep` did not run: {words}.", _BY_HAND)
+        return with_failure(
+            judged, SourceFailure("docker", f"This host's `sleep` did not run: {words}.", _BY_HAND)
         )
     message = f"A container with {ask} did not start: {words}."
     return _with_fault(judged, _failure(message, "Tasks fail in the same way.", cause, of_files))
 
 
 def _with_reach(
-    judged: Diagnosis, ask: Ask, container: Container, snapshot: Snapshot, of_files: Diagnosis
+    judged: Diagnosis,
+    ask: TrialRequest,
+    container: Container,
+    snapshot: Snapshot,
+    of_files: Diagnosis,
 ) -> Diagnosis:
     (workload,) = workloads(replace(snapshot, containers=(container,)), Verify())
     given, reached = workload.assigned, workload.reachable
     if reached is None or not snapshot.gpus or (given is None and not snapshot.gpus_complete):
         why = "A container started, but its device nodes cannot be traced to GPUs."
-        return with_gap(judged, Gap("access", why, _BY_HAND))
+        return with_failure(judged, SourceFailure("access", why, _BY_HAND))
 
     def name(gpus: tuple[str, ...]) -> str:
         return name_gpus(gpus, snapshot.gpus) if gpus else "no GPU"

@@ -13,7 +13,7 @@ from agent.config import schema
 from agent.host.docker import dockerd_check, local_socket, runtime_context
 from agent.host.linux import procfs
 from agent.host.systemd import unit_file, units
-from agent.model.setup import SNAP_UNIT, Launch, Place
+from agent.model.setup import SNAP_UNIT, FileLocation, Launch
 from agent.util.errors import AgentError, NoAnswerError
 
 _DEFAULT_FILE = "/etc/docker/daemon.json"
@@ -46,18 +46,18 @@ def parse_flags(arguments: list[str]) -> dict[str, tuple[str, ...]]:
 
 def locate_flags(
     flags: dict[str, tuple[str, ...]], files: Sequence[Path]
-) -> dict[str, tuple[Place, ...]]:
+) -> dict[str, tuple[FileLocation, ...]]:
     """The last line that sets each value. A flag that no file has is left out."""
-    sightings: dict[str, dict[str, Place]] = {}
+    evidence: dict[str, dict[str, FileLocation]] = {}
     for setting in unit_file.settings(files):
         for place, text in setting.parts:
             words = re.sub(r"^\W*\w+=|[\"']", " ", text).split()  # as in Environment="OPTS=..."
             for flag, values in parse_flags(words).items():
-                sightings.setdefault(flag, {}).update(dict.fromkeys(("", *values), place))
+                evidence.setdefault(flag, {}).update(dict.fromkeys(("", *values), place))
     return {
-        flag: tuple(sightings[flag].get(value, sightings[flag][""]) for value in values)
+        flag: tuple(evidence[flag].get(value, evidence[flag][""]) for value in values)
         for flag, values in flags.items()
-        if flag in sightings
+        if flag in evidence
     }
 
 
@@ -71,7 +71,7 @@ def default_cgroup_driver() -> str:
     return "systemd" if is_unified and units.is_running() else "cgroupfs"
 
 
-class Dockerd:
+class DockerdProgram:
     def __init__(self, settings: schema.Docker) -> None:
         self._settings = settings
 
@@ -115,7 +115,7 @@ class Dockerd:
         )
         return _with_unit(launch, unit, service) if service else launch
 
-    def _service(self) -> tuple[str, units.Service | None]:
+    def _service(self) -> tuple[str, units.SystemdService | None]:
         """The configured unit; the snap's where that one is not there, or only the snap runs."""
         unit = self._settings.unit
         service = units.service(unit)
@@ -168,7 +168,7 @@ class Dockerd:
         return pid if procfs.name_of(pid) == "dockerd" else None
 
 
-def _with_unit(launch: Launch, unit: str, service: units.Service) -> Launch:
+def _with_unit(launch: Launch, unit: str, service: units.SystemdService) -> Launch:
     loaded, on_disk = service.command_lines[0], service.command_lines[-1]
     edited = None
     if _is_dockerd(on_disk) and parse_flags(on_disk[1:]) != parse_flags(loaded[1:]):

@@ -24,7 +24,7 @@ class Inherited:
     sources: tuple[Path, ...]  # one of which changes whenever they do
 
 
-def environment(dockerd_pid: int, service: units.Service | None, is_snap: bool) -> Inherited:
+def environment(dockerd_pid: int, service: units.SystemdService | None, is_snap: bool) -> Inherited:
     """containerd starts the runtime. It has dockerd's environment only if dockerd started it."""
     pid = dockerd_pid
     if not (is_snap or _has_own_containerd(pid)):

@@ -11,7 +11,7 @@ from agent.allocation import nodes
 from agent.host.linux import gpu_nodes, procfs
 from agent.host.linux.cgroup_limits import Limits, NearLimit
 from agent.host.linux.gpu_nodes import GpuNodes, access_mode
-from agent.model.snapshot import Access, Container, Gap
+from agent.model.snapshot import Access, Container, SourceFailure
 
 _PROBE = Path(__file__).parents[1] / "cgroup_probe.py"
 _DEADLINE = 2.0
@@ -24,12 +24,12 @@ class Unasked:
     """The container's nodes were seen, but asking its cgroup could have harmed its job."""
 
     visible: tuple[nodes.Node, ...]
-    gap: Gap
+    failure: SourceFailure
     is_routine: bool  # as a CPU limit is; like a pause, it is no news while the nodes are right
 
 
 # None: the container is gone, so there is nothing to ask.
-Answer = Access | Unasked | Gap | None
+Answer = Access | Unasked | SourceFailure | None
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _look(container: Container, host_nodes: GpuNodes) -> _Visit | Answer:
     try:
         cgroup = _cgroup_of(thread)
         if container.id not in str(cgroup):
-            return _gap("A container's process is not in the cgroup that Docker gave it.")
+            return _failure("A container's process is not in the cgroup that Docker gave it.")
         visible = gpu_nodes.visible(host_nodes, [thread])
         if is_promised and not visible:  # its first process may have mounts of its own
             whole = next(f for f in (cgroup, *cgroup.parents) if container.id in f.name)
@@ -71,15 +71,17 @@ def _look(container: Container, host_nodes: GpuNodes) -> _Visit | Answer:
     except procfs.GONE:
         return None
     except OSError as error:
-        return _gap(f"Cannot look into {container.title}: {error.strerror}.")
+        return _failure(f"Cannot look into {container.title}: {error.strerror}.")
     if visible is None and is_promised:
         cause = f"{container.title} has changed its root to one with no /dev."
-        return Gap("access", cause, "List it under verify.exempt to silence this.", container.id)
+        return SourceFailure(
+            "access", cause, "List it under verify.exempt to silence this.", container.id
+        )
     if not visible:
         return Access()
     for node in visible:
         if not host_nodes.host_can_open(node):
-            return _gap(f"The agent itself cannot open {nodes.path(node)}.")
+            return _failure(f"The agent itself cannot open {nodes.path(node)}.")
     return _Visit(container, cgroup, visible)
 
 
@@ -98,12 +100,14 @@ def _stay_out(visit: _Visit, near: NearLimit) -> Unasked:
         limit = f"the {near.resource} limit of {near.cgroup}"
     cause = f"The reach of {container.title} is not checked, as it has come near {limit}."
     fix = "The check would count against that limit. Raise it, or list the job under verify.exempt."
-    gap = Gap("access", cause, fix, container.id)
-    return Unasked(visit.visible, gap, is_routine=near.resource == "CPU")
+    failure = SourceFailure("access", cause, fix, container.id)
+    return Unasked(visit.visible, failure, is_routine=near.resource == "CPU")
 
 
 def _probe_all(visits: list[_Visit]) -> dict[str, Answer]:
-    unfinished = Gap("access", "The access check did not finish.", "It is tried again shortly.")
+    unfinished = SourceFailure(
+        "access", "The access check did not finish.", "It is tried again shortly."
+    )
     answers: dict[str, Answer] = {visit.container.id: unfinished for visit in visits}
     stalled_at = None
     for _ in range(_MAX_PROBES):
@@ -143,10 +147,10 @@ def _question(node: nodes.Node) -> str:
 def _parse(line: str, visit: _Visit) -> Answer:
     word, *rest = line.split()
     if word == "errno":
-        return _gap(f"Cannot enter a container's device cgroup: {os.strerror(int(rest[0]))}.")
+        return _failure(f"Cannot enter a container's device cgroup: {os.strerror(int(rest[0]))}.")
     allowed = tuple(node for node in visit.visible if nodes.path(node) in rest)
     return Access(visit.visible, allowed if word == "ok" else None)
 
 
-def _gap(cause: str) -> Gap:
-    return Gap("access", cause, _NEEDS_HOST)
+def _failure(cause: str) -> SourceFailure:
+    return SourceFailure("access", cause, _NEEDS_HOST)

@@ -7,19 +7,23 @@ import re
 import struct
 from pathlib import Path
 
-from agent.model.setup import Keeper
+from agent.model.setup import ManagedBy
 
-_PACKAGE_FOLDERS: dict[str, Keeper] = {"/var/snap": "snap", "/snap": "snap", "/nix/store": "nixos"}
+_PACKAGE_FOLDERS: dict[str, ManagedBy] = {
+    "/var/snap": "snap",
+    "/snap": "snap",
+    "/nix/store": "nixos",
+}
 _GET_FLAGS = 0x80086601  # FS_IOC_GETFLAGS
 _IMMUTABLE_OR_APPEND_ONLY = 0x10 | 0x20
 
 
-def keeper_of(path: Path) -> Keeper | None:
+def managed_by(path: Path) -> ManagedBy | None:
     """None if the file can be replaced by a new one."""
     return package_of(path) or kernel_lock_on(path)
 
 
-def package_of(path: Path) -> Keeper | None:
+def package_of(path: Path) -> ManagedBy | None:
     target = Path(os.path.realpath(path))
     for folder, keeper in _PACKAGE_FOLDERS.items():
         if path.is_relative_to(folder) or target.is_relative_to(folder):
@@ -27,7 +31,7 @@ def package_of(path: Path) -> Keeper | None:
     return None
 
 
-def kernel_lock_on(path: Path) -> Keeper | None:
+def kernel_lock_on(path: Path) -> ManagedBy | None:
     target = Path(os.path.realpath(path))
     if _is_immutable(target):
         return "immutable"

@@ -15,7 +15,7 @@ from typing import Any
 
 from agent.host.linux import gpu_nodes, procfs
 from agent.model.activity import GpuLoad, ProcessLoad
-from agent.model.snapshot import Gap, Gpu, Link, Mig, NvmlReading
+from agent.model.snapshot import Gpu, Link, Mig, NvmlReading, SourceFailure
 from agent.util.durations import format_duration
 
 # The child runs in /, and must find this very copy of the package.
@@ -153,8 +153,8 @@ class NvmlClient:
         reading = self._take(wait)
         if reading is None or not self._wsl:
             return reading
-        gap = reading.gap and replace(reading.gap, fix=_CHECK_WINDOWS)
-        return replace(reading, gap=gap, wsl=True)
+        failure = reading.failure and replace(reading.failure, fix=_CHECK_WINDOWS)
+        return replace(reading, failure=failure, wsl=True)
 
     def _take(self, wait: float) -> NvmlReading | None:
         if self._deadline is None:
@@ -196,7 +196,7 @@ def _wsl_environment() -> dict[str, str]:
 
 
 def _failed(cause: str, fix: str = _CHECK_DRIVER) -> NvmlReading:
-    return NvmlReading(gap=Gap("nvml", cause, fix))
+    return NvmlReading(failure=SourceFailure("nvml", cause, fix))
 
 
 def _gpu(record: dict[str, Any]) -> Gpu:
@@ -218,7 +218,7 @@ def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlRea
         gpus=gpus,
         complete=bool(gpus) and all(_only_lists_no_processes(error) for error in errors),
         pids={uuid: tuple(pids) for uuid, pids in reply.get("pids", {}).items()},
-        gap=_gap(errors, gpus, wsl),
+        failure=_failure(errors, gpus, wsl),
         lost=tuple(error["index"] for error in errors if _means_lost(error)),
         driver_mismatch=any(error["code"] == _DRIVER_MISMATCH for error in errors),
         load={uuid: _load(record) for uuid, record in reply.get("load", {}).items()},
@@ -236,7 +236,9 @@ def _only_lists_no_processes(error: dict[str, Any]) -> bool:
     return error["step"] == "processes" and error["code"] in (_NOT_SUPPORTED, _NO_FUNCTION, None)
 
 
-def _gap(errors: list[dict[str, Any]], gpus: tuple[Gpu, ...], wsl: bool) -> Gap | None:
+def _failure(
+    errors: list[dict[str, Any]], gpus: tuple[Gpu, ...], wsl: bool
+) -> SourceFailure | None:
     steps = {
         "init": "NVML did not start",
         "count": "NVML did not count the GPUs",
@@ -248,7 +250,7 @@ def _gap(errors: list[dict[str, Any]], gpus: tuple[Gpu, ...], wsl: bool) -> Gap 
     if not wsl and any(gpu.minor is None for gpu in gpus):
         causes.append("NVML gives no device numbers here, so reach is unknown.")
     if not causes:
-        return None if gpus else Gap("nvml", "NVML found no GPU.", _CHECK_DRIVER)
+        return None if gpus else SourceFailure("nvml", "NVML found no GPU.", _CHECK_DRIVER)
     code = errors[0]["code"] if errors else _NOT_SUPPORTED
     failing = tuple(error["index"] for error in errors if error["index"] is not None)
-    return Gap("nvml", " ".join(causes), _FIXES.get(code, _CHECK_DRIVER), gpus=failing)
+    return SourceFailure("nvml", " ".join(causes), _FIXES.get(code, _CHECK_DRIVER), gpus=failing)

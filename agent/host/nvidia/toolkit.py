@@ -75,7 +75,7 @@ class _Reading:
             folders, kind = cdi_settings(raw)
             self._watch(*folders, *cdi.spec_files(folders))
             found = replace(found, cdi=cdi.read(folders, kind))
-        keeper = managed_files.keeper_of(file)
+        keeper = managed_files.managed_by(file)
         if keeper is None and trail.programs and not file.exists():
             keeper = managed_files.package_of(trail.programs[-1])
         return replace(found, program=registered, keeper=keeper, on_tegra=_has_tegra_files())

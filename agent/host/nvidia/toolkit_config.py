@@ -16,7 +16,7 @@ from agent.model.setup import (
     NO_CGROUPS,
     NVIDIA_RUNTIME,
     SWARM_RESOURCE,
-    Place,
+    FileLocation,
     Toolkit,
     Unparsable,
 )
@@ -42,12 +42,12 @@ def parse(raw: bytes, file: str, version: str | None, installed: bool = True) ->
         text = raw.decode("utf-8-sig")
         settings = tomlkit.parse(text).unwrap()
     except _SYNTAX_ERRORS as error:
-        syntax = Unparsable(Place(file, getattr(error, "line", None)), _problem(error))
+        syntax = Unparsable(FileLocation(file, getattr(error, "line", None)), _problem(error))
         return Toolkit(version, file, installed=installed, unparsable=syntax)
     lines, problem = _lines(text), None
     for path in ((ACCEPT_VARIABLES,), NO_CGROUPS):
         if not isinstance(_lookup(settings, path), bool | None):
-            place = Place(file, lines.get(".".join(path)))
+            place = FileLocation(file, lines.get(".".join(path)))
             problem = Unparsable(place, f"{path[-1]} takes true or false, with no quotes")
     return Toolkit(
         version,

@@ -10,7 +10,7 @@ import pynvml
 from agent.host.nvml_worker import devices, samples
 from agent.host.nvml_worker.calls import Record, UnusableError
 from agent.host.nvml_worker.processes import Listed, ProcessLists, by_device
-from agent.host.nvml_worker.samples import Moment, Verdict
+from agent.host.nvml_worker.samples import Moment, WorkVerdict
 from agent.host.nvml_worker.work import WorkMeter
 
 # The most seconds between thorough readings: ten ticks of one second, well within samples.REACH.
@@ -130,7 +130,9 @@ class Reader:
         return kept
 
 
-def _process_loads(processes: dict[int, Listed], verdicts: dict[int, Verdict]) -> dict[int, Record]:
+def _process_loads(
+    processes: dict[int, Listed], verdicts: dict[int, WorkVerdict]
+) -> dict[int, Record]:
     loads: dict[int, Record] = {}
     for pid, process in processes.items():
         loads[pid] = {"memory_bytes": process.memory}

@@ -28,7 +28,7 @@ class Moment(NamedTuple):
         return cls(time.clock_gettime(time.CLOCK_BOOTTIME), time.time())
 
 
-class Verdict(NamedTuple):
+class WorkVerdict(NamedTuple):
     """As `worked` and `span` in agent/model/load.py."""
 
     worked: bool | None = None
@@ -55,9 +55,9 @@ def span(since: Moment | None, now: Moment) -> float:
     return REACH if since is None else min(REACH, now.uptime - since.uptime)
 
 
-def look_back(handle: Any, since: Moment | None, now: Moment) -> Verdict:
+def look_back(handle: Any, since: Moment | None, now: Moment) -> WorkVerdict:
     """Whether any engine of the GPU has worked, from all the samples that the driver has."""
-    work = Verdict(True, span(since, now))
+    work = WorkVerdict(True, span(since, now))
     for ask, _ in _VIDEO_ENGINES:
         percent, _period = hint(ask, handle) or (0, 0)
         if percent:
@@ -71,8 +71,8 @@ def look_back(handle: Any, since: Moment | None, now: Moment) -> Verdict:
     # A GPU may lack a video engine, but only its own samples, up to now, show that it was idle.
     stamps = [stamp for stamp, _ in answers[0] or ()]
     if None in answers or not any(abs(now.wall - stamp) < _FRESH for stamp in stamps):
-        return Verdict()
-    return Verdict(False, min(work.span, max(stamps) - min(stamps) + _LATE))
+        return WorkVerdict()
+    return WorkVerdict(False, min(work.span, max(stamps) - min(stamps) + _LATE))
 
 
 def _first_stamp(since: Moment | None, now: Moment) -> float:

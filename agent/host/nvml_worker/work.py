@@ -4,7 +4,7 @@ from collections.abc import Set
 from typing import Any
 
 from agent.host.nvml_worker import samples
-from agent.host.nvml_worker.samples import Moment, Verdict
+from agent.host.nvml_worker.samples import Moment, WorkVerdict
 
 
 class WorkMeter:
@@ -21,12 +21,12 @@ class WorkMeter:
 
     def read(
         self, handle: Any, pids: Set[int], busy: bool, now: Moment, thorough: bool
-    ) -> tuple[Verdict, dict[int, Verdict]]:
+    ) -> tuple[WorkVerdict, dict[int, WorkVerdict]]:
         """The verdicts on the GPU, and on those of its processes that have one."""
         self._follow(pids, now)
-        gpu = Verdict()
+        gpu = WorkVerdict()
         if busy:
-            gpu = Verdict(True, samples.span(self._judged_at, now))
+            gpu = WorkVerdict(True, samples.span(self._judged_at, now))
         elif thorough:
             gpu = samples.look_back(handle, self._judged_at, now)
         processes = self._share_out(handle, gpu, now, thorough)
@@ -42,8 +42,8 @@ class WorkMeter:
         self._read_at = now
 
     def _share_out(
-        self, handle: Any, gpu: Verdict, now: Moment, thorough: bool
-    ) -> dict[int, Verdict]:
+        self, handle: Any, gpu: WorkVerdict, now: Moment, thorough: bool
+    ) -> dict[int, WorkVerdict]:
         spans = {pid: samples.span(at, now) for pid, at in self._process_judged_at.items()}
         if gpu.worked:
             self._unclaimed = self._shared
@@ -52,9 +52,9 @@ class WorkMeter:
         if gpu.worked is None:
             return {}
         self._quiet = set() if gpu.worked else set(spans)
-        return {pid: Verdict(gpu.worked, min(span, gpu.span)) for pid, span in spans.items()}
+        return {pid: WorkVerdict(gpu.worked, min(span, gpu.span)) for pid, span in spans.items()}
 
-    def _ask_who_worked(self, handle: Any, spans: dict[int, float]) -> dict[int, Verdict]:
+    def _ask_who_worked(self, handle: Any, spans: dict[int, float]) -> dict[int, WorkVerdict]:
         """NVML can miss a process, so one is idle only if it showed no work twice in a row.
 
         Work is new if its stamp differs from the last answer's, which holds under any clock.
@@ -65,8 +65,8 @@ class WorkMeter:
         if workers:  # work that is nobody's could be anybody's
             vague = {pid for pid, stamp in stamps.items() if stamp is None}
             quiet = spans.keys() - workers - vague
-        verdicts = dict.fromkeys(spans, Verdict())
-        verdicts |= {pid: Verdict(True, spans[pid]) for pid in workers}
-        verdicts |= {pid: Verdict(False, spans[pid]) for pid in quiet & self._quiet}
+        verdicts = dict.fromkeys(spans, WorkVerdict())
+        verdicts |= {pid: WorkVerdict(True, spans[pid]) for pid in workers}
+        verdicts |= {pid: WorkVerdict(False, spans[pid]) for pid in quiet & self._quiet}
         self._stamps, self._quiet, self._unclaimed = stamps, quiet, False
         return verdicts

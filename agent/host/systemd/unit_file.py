@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.model.setup import Place
+from agent.model.setup import FileLocation
 
 
 @dataclass(frozen=True)
@@ -13,14 +13,14 @@ class Setting:
     """One `name=value`, which backslashes may continue over several lines."""
 
     name: str
-    parts: tuple[tuple[Place, str], ...]  # each line's share of the value
+    parts: tuple[tuple[FileLocation, str], ...]  # each line's share of the value
 
     @property
     def value(self) -> str:
         return " ".join(text for _, text in self.parts).strip()
 
     @property
-    def place(self) -> Place:
+    def place(self) -> FileLocation:
         return self.parts[0][0]
 
 
@@ -54,7 +54,7 @@ def words(text: str) -> list[str]:
         return text.split()
 
 
-def _joined_lines(file: Path) -> Iterator[list[tuple[Place, str]]]:
+def _joined_lines(file: Path) -> Iterator[list[tuple[FileLocation, str]]]:
     try:
         text = file.read_text("utf-8-sig", errors="replace")
     except OSError:
@@ -63,7 +63,7 @@ def _joined_lines(file: Path) -> Iterator[list[tuple[Place, str]]]:
     for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
         if line.startswith(("#", ";")):  # skipped inside a continued line too
             continue
-        joined.append((Place(str(file), number), line.removesuffix("\\").rstrip()))
+        joined.append((FileLocation(str(file), number), line.removesuffix("\\").rstrip()))
         if not line.endswith("\\"):
             yield joined
             joined = []

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from agent.host.linux import commands
 from agent.host.systemd import unit_file
-from agent.model.setup import Place, Unparsable
+from agent.model.setup import FileLocation, Unparsable
 from agent.util.errors import AgentError
 
 _RESTART_TIMEOUT = 300.0
 
 
 @dataclass(frozen=True)
-class Service:
+class SystemdService:
     main_pid: int
     # What a restart would run; then, if the unit was edited since, what a reboot would.
     command_lines: tuple[list[str], ...]
@@ -54,7 +54,7 @@ def connecting_would_start(unit: str, socket_path: Path) -> bool:
     return any(Path(path).resolve() == socket_path.resolve() for path in listeners)
 
 
-def service(unit: str) -> Service | None:
+def service(unit: str) -> SystemdService | None:
     shown = _show(
         unit,
         *("MainPID", "ExecStart", "Environment", "EnvironmentFiles"),
@@ -73,7 +73,7 @@ def service(unit: str) -> Service | None:
     # systemd 252 sees no need when the folder of drop-ins is itself new.
     if shown["NeedDaemonReload"] == ["yes"] or set(unit_files[1:]) != _loaded_drop_ins(shown):
         lines += [unit_file.words(start.value) for start in unit_file.exec_starts(unit_files)[-1:]]
-    return Service(
+    return SystemdService(
         int(shown["MainPID"][0]),
         tuple(expand(line, variables) for line in lines),
         (*unit_files, *environment_files),
@@ -94,7 +94,7 @@ def condition(unit: str) -> tuple[bool, Unparsable | None]:
         return has_failed, Unparsable(starts[-1], "this needs an empty `ExecStart=` line before it")
     if shown["LoadState"] != ["loaded"]:
         problem = f"`systemctl status {unit}` says why"
-        return has_failed, Unparsable(Place(str(files[-1])), problem)
+        return has_failed, Unparsable(FileLocation(str(files[-1])), problem)
     return has_failed, None
 
 

@@ -16,7 +16,7 @@ from agent.model.plan import (
     ControlUnit,
     Facts,
     Refuse,
-    RetireStub,
+    RetireGateWrapper,
     Step,
 )
 from agent.model.setup import NVIDIA_RUNTIME
@@ -53,16 +53,16 @@ def plan_placeholder_removal(
     return steps, notes
 
 
-def retired_stub(facts: Facts, config: Config) -> RetireStub:
+def retired_wrapper(facts: Facts, config: Config) -> RetireGateWrapper:
     """What is left of the gate: containers that were made under it still call it."""
     entry = gate.runtimes(facts.file.settings).get(RUNTIME_NAME)
     registered = entry.get("path") if isinstance(entry, dict) else None
     try:
-        stub = gate.stub(facts.file.settings, config, facts.written.default_runtime)
-        next_runtime = stub.next_runtime
+        wrapper = gate.wrapper(facts.file.settings, config, facts.written.default_runtime)
+        next_runtime = wrapper.next_runtime
     except AgentError:  # the default runtime has changed since the gate was on
         next_runtime = (NVIDIA_RUNTIME,)
-    return RetireStub(Path(registered or config.gate.path), next_runtime)
+    return RetireGateWrapper(Path(registered or config.gate.path), next_runtime)
 
 
 def plan_gate_removal(
@@ -81,17 +81,17 @@ def plan_gate_removal(
             "`swarm-gpu-agent sync --restart-docker`. Then uninstall.",
         )
         return [refusal], []
-    goal, stub = target(facts, config), retired_stub(facts, config)
+    goal, wrapper = target(facts, config), retired_wrapper(facts, config)
     written = sync.after_write(facts, goal)
     changes = [*sync.write_steps(facts, goal), *sync.reload_steps(written, config)]
     # The stub goes first: after that, containers work whatever becomes of the rest.
-    steps: list[Step] = [] if is_retired else [stub]
+    steps: list[Step] = [] if is_retired else [wrapper]
     if changes:
         steps += [sync.start_check(written), *changes]
-    return steps, [*goal.notes, *_what_remains(written, stub)]
+    return steps, [*goal.notes, *_what_remains(written, wrapper)]
 
 
-def _what_remains(facts: Facts, stub: RetireStub) -> Iterator[str]:
+def _what_remains(facts: Facts, wrapper: RetireGateWrapper) -> Iterator[str]:
     containers, path = facts.snapshot.containers or (), facts.file.path
     if leased := [c.title for c in containers if c.claim is not None and not c.service]:
         yield (
@@ -101,6 +101,6 @@ def _what_remains(facts: Facts, stub: RetireStub) -> Iterator[str]:
     if gate.default_runtime(facts.file.settings) == RUNTIME_NAME:
         yield f"Have the owner of {path} set default-runtime to nvidia."
     yield (
-        f"Containers that were made under the gate need {stub.path}, and {RUNTIME_NAME} in "
+        f"Containers that were made under the gate need {wrapper.path}, and {RUNTIME_NAME} in "
         f"{path}. Remove those only when no such container is left."
     )

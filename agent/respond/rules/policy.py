@@ -18,7 +18,7 @@ from agent.model.stored import Ledger
 from agent.respond.rules import replacement
 from agent.util.durations import format_duration
 from agent.verify.causes import DRIVER_MISMATCH, next_runtime, node_cause
-from agent.verify.protection import Case, Hold, _work_in_progress
+from agent.verify.protection import Case, Veto, _work_in_progress
 
 OPT_OUT_LABEL = "swarm-gpu-agent.restart"
 
@@ -81,105 +81,105 @@ def _decide(
 
 def _protections(
     case: Case, workload: Workload, assessment: Assessment, settings: Respond
-) -> Iterator[Hold]:
+) -> Iterator[Veto]:
     """Reasons that lie with the container itself."""
     container, snapshot = workload.container, assessment.snapshot
     if workload.exempt:
-        yield Hold("exempt", "It is exempt.")
+        yield Veto("exempt", "It is exempt.")
     if container.labels.get(OPT_OUT_LABEL, "true").strip().lower() not in ("true", "yes", "1"):
-        yield Hold("opted-out", f"Its label {OPT_OUT_LABEL} opts out.")
+        yield Veto("opted-out", f"Its label {OPT_OUT_LABEL} opts out.")
     if not container.service and not settings.plain_containers:
-        yield Hold("plain-container", "It is no Swarm task, and respond.plain_containers is off.")
+        yield Veto("plain-container", "It is no Swarm task, and respond.plain_containers is off.")
     yield from _on_its_way_out(container)
     yield from _not_replaced(snapshot.fates.get(container.task_id, "unknown"))
     if snapshot.pause is not None:
-        yield Hold("paused", "The agent is paused.", "Run `swarm-gpu-agent resume`.")
+        yield Veto("paused", "The agent is paused.", "Run `swarm-gpu-agent resume`.")
     if snapshot.driver_mismatch:  # it also blinds NVML, but this is the reason worth giving
-        yield Hold(DRIVER_MISMATCH.code, "No new GPU container can start.", DRIVER_MISMATCH.fix)
+        yield Veto(DRIVER_MISMATCH.code, "No new GPU container can start.", DRIVER_MISMATCH.fix)
     if snapshot.wsl:
-        yield Hold("unknown", "On WSL, nothing shows whether it is at work.")
+        yield Veto("unknown", "On WSL, nothing shows whether it is at work.")
     if case.lasted is None or workload.reachable is None or workload.used is None:
-        yield Hold("unknown", "Evidence about it is missing.")
+        yield Veto("unknown", "Evidence about it is missing.")
     if not workload.assigned or workload.invalid:
-        yield Hold("invalid-assignment", "Its assignment does not name its GPUs.")
+        yield Veto("invalid-assignment", "Its assignment does not name its GPUs.")
     yield from _work_in_progress(workload, assessment)
     toolkit = snapshot.toolkit
     if next_runtime(container, snapshot) != "runc" and not (toolkit and toolkit.version):
         fix = "Check `nvidia-container-runtime --version`, and its config.toml."
-        yield Hold("unknown", "The toolkit cannot be read, so a replacement may not start.", fix)
+        yield Veto("unknown", "The toolkit cannot be read, so a replacement may not start.", fix)
 
 
-def _on_its_way_out(container: Container) -> Iterator[Hold]:
+def _on_its_way_out(container: Container) -> Iterator[Veto]:
     if container.state != "running":
-        yield Hold("not-running", f"It is {container.state}.")
+        yield Veto("not-running", f"It is {container.state}.")
     elif container.told_to_stop:
-        yield Hold("not-running", "It has been told to stop, and may be saving its work.")
+        yield Veto("not-running", "It has been told to stop, and may be saving its work.")
     elif container.told_to_stop is None:
         fix = "Check that the agent can read Docker's data root."
-        yield Hold("unknown", "dockerd's record of it is unreadable, so it may be stopping.", fix)
+        yield Veto("unknown", "dockerd's record of it is unreadable, so it may be stopping.", fix)
 
 
-def _not_replaced(fate: Fate) -> Iterator[Hold]:
+def _not_replaced(fate: Fate) -> Iterator[Veto]:
     if fate == "last-try":
         fix = "Let it finish, or end it yourself and submit it again."
-        yield Hold("not-replaced", "By its restart policy, Swarm would not replace it.", fix)
+        yield Veto("not-replaced", "By its restart policy, Swarm would not replace it.", fix)
     elif fate == "unwanted":
-        yield Hold("not-running", "Swarm is ending it, and it may have work to save.")
+        yield Veto("not-running", "Swarm is ending it, and it may have work to save.")
 
 
-def _node_faults(workload: Workload, assessment: Assessment) -> Iterator[Hold]:
+def _node_faults(workload: Workload, assessment: Assessment) -> Iterator[Veto]:
     """Reasons why a replacement would be no better."""
     if cause := node_cause(workload.container, assessment.snapshot):
-        yield Hold(cause.code, "A replacement would drift the same way.", cause.fix)
+        yield Veto(cause.code, "A replacement would drift the same way.", cause.fix)
     if next_runtime(workload.container, assessment.snapshot) == RUNTIME_NAME:
         return  # the gate cures all that follows
     if workload.container.privileged:
-        yield Hold("privileged", "A replacement would reach every GPU too.", "Drop --privileged.")
+        yield Veto("privileged", "A replacement would reach every GPU too.", "Drop --privileged.")
     if set(cordoned_gpus(assessment.snapshot)).intersection(workload.assigned or ()):
         fix = f"To keep new tasks off it, {TURN_ON_THE_GATE}."
-        yield Hold("cordoned", "A replacement could get the same cordoned GPU.", fix)
+        yield Veto("cordoned", "A replacement could get the same cordoned GPU.", fix)
     for finding in assessment.findings:
         if not set(finding.gpus).intersection(workload.assigned or ()):
             continue
         if finding.code == "double-booked":
-            yield Hold(finding.code, "Swarm would give a replacement the same GPU.", finding.fix)
+            yield Veto(finding.code, "Swarm would give a replacement the same GPU.", finding.fix)
         if finding.code == "gpu-fault":
-            yield Hold(finding.code, "A replacement could get the same faulty GPU.", finding.fix)
+            yield Veto(finding.code, "A replacement could get the same faulty GPU.", finding.fix)
 
 
-def _no_way_back(workload: Workload, assessment: Assessment, config: Config) -> Iterator[Hold]:
+def _no_way_back(workload: Workload, assessment: Assessment, config: Config) -> Iterator[Veto]:
     """Reasons why a replacement would not start at all."""
     if finding := replacement.failing_starts(workload, assessment):
-        yield Hold(finding.code, f"A replacement might not start. {finding.message}", finding.fix)
+        yield Veto(finding.code, f"A replacement might not start. {finding.message}", finding.fix)
     is_gated = next_runtime(workload.container, assessment.snapshot) == RUNTIME_NAME
     if is_gated and (objection := replacement.gates_objection(workload, assessment, config)):
         reason = f"The gate could give a replacement no sound GPU: {objection}."
-        yield Hold("no-gpu-for-replacement", reason, "Free, mend or uncordon a GPU.")
+        yield Veto("no-gpu-for-replacement", reason, "Free, mend or uncordon a GPU.")
 
 
 def _limits(
     workload: Workload, assessment: Assessment, ledger: Ledger | None, settings: Respond, now: float
-) -> Iterator[Hold]:
+) -> Iterator[Veto]:
     """Bounds on the harm that a cause nobody knows can do."""
-    state_gaps = [gap for gap in assessment.snapshot.gaps if gap.source == "state"]
-    if ledger is None or state_gaps:
-        fix = " ".join(f"{gap.cause} {gap.fix}" for gap in state_gaps)
-        yield Hold("state-unreadable", "What is left of the budget is unknown.", fix)
+    state_failures = [failure for failure in assessment.snapshot.gaps if failure.source == "state"]
+    if ledger is None or state_failures:
+        fix = " ".join(f"{failure.cause} {failure.fix}" for failure in state_failures)
+        yield Veto("state-unreadable", "What is left of the budget is unknown.", fix)
         return
     container, budget = workload.container, settings.budget
     if ledger.breaker is not None:
         reason = f"The breaker is open, as {ledger.breaker.task} drifted again."
-        yield Hold("breaker", reason, "Find the cause, then run `swarm-gpu-agent reset breaker`.")
+        yield Veto("breaker", reason, "Find the cause, then run `swarm-gpu-agent reset breaker`.")
     # An action dated in the future counts too, so setting the clock back frees nothing.
     recent = [action for action in ledger.actions if action.at > now - budget.window]
     if any((a.container, a.pid) == (container.id, container.pid) for a in recent):
-        yield Hold("already-tried", "It has been acted on once already.")
+        yield Veto("already-tried", "It has been acted on once already.")
     owner = container.service or container.name
     window = format_duration(budget.window)
     if sum((action.service or action.task) == owner for action in recent) >= budget.per_service:
-        yield Hold("service-budget", f"{owner} has had its {budget.per_service} tries in {window}.")
+        yield Veto("service-budget", f"{owner} has had its {budget.per_service} tries in {window}.")
     if len(recent) >= budget.per_node:
-        yield Hold("node-budget", f"This node has had its {budget.per_node} tries in {window}.")
+        yield Veto("node-budget", f"This node has had its {budget.per_node} tries in {window}.")
 
 
 def preview(assessment: Assessment, config: Config) -> tuple[Decision, ...]:

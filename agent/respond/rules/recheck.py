@@ -12,20 +12,20 @@ Move = Literal["wait", "ask-nvml", "act"]
 
 
 @dataclass(frozen=True)
-class SecondLook:
+class Recheck:
     stage: Literal["none", "asked", "answered"] = "none"
     container: str = ""
 
 
-def after_answer(look: SecondLook) -> SecondLook:
+def after_answer(look: Recheck) -> Recheck:
     """At `answered`, the containers are to be read again before the node is judged."""
     return replace(look, stage="answered") if look.stage == "asked" else look
 
 
-def advance(look: SecondLook, due: str | None, is_tick: bool) -> tuple[SecondLook, Move]:
+def advance(look: Recheck, due: str | None, is_tick: bool) -> tuple[Recheck, Move]:
     """`due` is the container that the policy would replace now."""
     if due is not None and due == look.container:
-        return (SecondLook(), "act") if look.stage == "answered" else (look, "wait")
+        return (Recheck(), "act") if look.stage == "answered" else (look, "wait")
     if due is not None and is_tick:  # the tick sets the pace of any retries
-        return SecondLook("asked", due), "ask-nvml"
-    return SecondLook(), "wait"
+        return Recheck("asked", due), "ask-nvml"
+    return Recheck(), "wait"

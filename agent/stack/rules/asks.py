@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from agent.stack.records import Ask, Keys, Value
+from agent.stack.records import GpuRequest, Keys, Value
 from agent.stack.rules.parse import whole_number
 
 RUNTIME = ("runtime",)
@@ -19,11 +19,11 @@ _DEVICE_REQUESTS = ("gpus", "device_requests")
 _FREE_FORM = ("environment", "labels", "build", "logging", "networks", "sysctls", "extra_hosts")
 
 
-def asks_of(service: Value) -> list[Ask]:
+def asks_of(service: Value) -> list[GpuRequest]:
     return list(_search(service, ()))
 
 
-def _search(section: Value, keys: Keys) -> Iterator[Ask]:
+def _search(section: Value, keys: Keys) -> Iterator[GpuRequest]:
     """Walks the way to `generic_resources`, and looks into whatever branches off it."""
     for key, value in section.entries.items():
         at = (*keys, key)
@@ -33,18 +33,18 @@ def _search(section: Value, keys: Keys) -> Iterator[Ask]:
             yield from _search(value, at)
         elif at == RUNTIME:
             is_nvidia = re.search("nvidia|gpu", value.text + value.written, re.IGNORECASE)
-            yield Ask("compose", at, value.line, count=1 if is_nvidia else 0)
+            yield GpuRequest("compose", at, value.line, count=1 if is_nvidia else 0)
         elif key not in _FREE_FORM and not key.startswith("x-"):
             yield from _astray(key, value, at)
 
 
-def _astray(key: str, value: Value, keys: Keys) -> Iterator[Ask]:
+def _astray(key: str, value: Value, keys: Keys) -> Iterator[GpuRequest]:
     if keys == ("deploy", "resources", "limits"):
         yield from _search(value, keys)
     elif key in _DEVICE_REQUESTS or (key == "devices" and _requests_devices(value, keys)):
         yield _compose(value, keys)
     elif key in _GUESSED and value.text:
-        yield Ask("misplaced", keys, value.line, count=whole_number(value))
+        yield GpuRequest("misplaced", keys, value.line, count=whole_number(value))
     elif key in _RESERVING or value.find(*_RESERVING).exists:
         specs = [each for name, each in value.descendants() if name == _COUNTED] or [value]
         yield _misplaced(specs[0], keys, value)
@@ -58,7 +58,7 @@ def _requests_devices(devices: Value, keys: Keys) -> bool:
     return len(keys) > 1 or devices.find("driver", "capabilities").exists
 
 
-def _compose(request: Value, keys: Keys) -> Ask:
+def _compose(request: Value, keys: Keys) -> GpuRequest:
     """As in Compose, a request with neither a count nor ids is for all GPUs."""
     counts = [
         len(each.at("device_ids").items) or whole_number(each.at("count")) or whole_number(each)
@@ -66,14 +66,14 @@ def _compose(request: Value, keys: Keys) -> Ask:
     ]
     numbers = [count for count in counts if count and count > 0]
     total = sum(numbers) if numbers == counts else None
-    return Ask("compose", keys, request.line, count=total, names_cards=_names_cards(request))
+    return GpuRequest("compose", keys, request.line, count=total, names_cards=_names_cards(request))
 
 
 def _names_cards(request: Value) -> bool:
     return request.find("device_ids").exists or "device=" in request.text
 
 
-def _listed(resources: Value, keys: Keys) -> Iterator[Ask]:
+def _listed(resources: Value, keys: Keys) -> Iterator[GpuRequest]:
     if not isinstance(resources.data, list):
         yield _misplaced(resources, keys, resources)
     for at, entry in enumerate(resources.items):
@@ -81,28 +81,30 @@ def _listed(resources: Value, keys: Keys) -> Iterator[Ask]:
         strays = [value for key, value in entry.entries.items() if key != _COUNTED]
         if (named := entry.at(_NAMED)).exists:
             kind = entry.find("kind")
-            yield Ask("named", (*keys, at), named.line, kind.text, 1, kind.line, names_cards=True)
+            yield GpuRequest(
+                "named", (*keys, at), named.line, kind.text, 1, kind.line, names_cards=True
+            )
         elif strays or not isinstance(spec.data, dict):
             yield _misplaced(entry, (*keys, at), strays[0] if strays else entry)
         else:
             yield _counted(spec, (*keys, at, _COUNTED))
 
 
-def _counted(spec: Value, keys: Keys) -> Ask:
+def _counted(spec: Value, keys: Keys) -> GpuRequest:
     kind, value = spec.at("kind"), spec.at("value")
     kind_line = kind.line if kind.exists else spec.line
     if not value.exists:
-        return Ask("reservation", keys, spec.line, kind.text, 0, kind_line)
-    ask = Ask(
+        return GpuRequest("reservation", keys, spec.line, kind.text, 0, kind_line)
+    ask = GpuRequest(
         "reservation", (*keys, "value"), value.line, kind.text, whole_number(value), kind_line
     )
     return ask if value.is_number else replace(ask, form="not-number")
 
 
-def _misplaced(value: Value, keys: Keys, culprit: Value) -> Ask:
+def _misplaced(value: Value, keys: Keys, culprit: Value) -> GpuRequest:
     """It keeps what was meant, also from KIND=2 as `docker service create` takes it."""
     text = value.items[0].text if value.items else value.text
     if flag := re.fullmatch(r"([\w.-]+)=([0-9]{1,9})", text):
-        return Ask("misplaced", keys, culprit.line, flag[1], int(flag[2]), value.line)
+        return GpuRequest("misplaced", keys, culprit.line, flag[1], int(flag[2]), value.line)
     kind, count = value.find("kind"), whole_number(value.find("value"))
-    return Ask("misplaced", keys, culprit.line, kind.text, count, kind.line)
+    return GpuRequest("misplaced", keys, culprit.line, kind.text, count, kind.line)

@@ -10,10 +10,10 @@ from agent.stack.rules.format import (
     LATEST,
     SIZE,
     STACK_FILE,
-    Form,
+    KeyedShape,
     ListOf,
+    OneShape,
     Scalar,
-    Section,
     Shape,
     Text,
 )
@@ -65,7 +65,7 @@ class _Walk:
             yield StackFinding("depends-on-cli", "info", service_of(keys), value.line, message, fix)
         elif isinstance(form, ListOf):
             yield from self._items(value, form, keys)
-        elif isinstance(form, Section):
+        elif isinstance(form, KeyedShape):
             yield from self._entries(value, form, keys)
 
     def _items(self, value: Value, form: ListOf, keys: Keys) -> Iterator[StackFinding]:
@@ -77,7 +77,7 @@ class _Walk:
             if item.text:
                 seen.add(item.data)
 
-    def _entries(self, value: Value, form: Section, keys: Keys) -> Iterator[StackFinding]:
+    def _entries(self, value: Value, form: KeyedShape, keys: Keys) -> Iterator[StackFinding]:
         for key, entry in value.entries.items():
             at = (*keys, key)
             is_extension = key.startswith("x-") and "x-" in form.since
@@ -94,10 +94,10 @@ class _Walk:
             yield from self.value(entry, shape, at)
 
 
-def _has_form(value: Value, form: Form) -> bool:
+def _has_form(value: Value, form: OneShape) -> bool:
     if isinstance(form, ListOf):
         return isinstance(value.data, list)
-    if isinstance(form, Section):
+    if isinstance(form, KeyedShape):
         return isinstance(value.data, dict)
     if isinstance(form, Text):
         return isinstance(value.data, str) and bool(form.accepts(value.data))
@@ -147,7 +147,7 @@ def _misshapen(value: Value, shape: Shape, keys: Keys) -> StackFinding:
     return rejection(keys, value.line, f"must be {' or '.join(map(_describe, shape))}", fix)
 
 
-def _describe(form: Form) -> str:
+def _describe(form: OneShape) -> str:
     if isinstance(form, Scalar):
         return _TYPES[form.type]
     if isinstance(form, Text):
@@ -155,7 +155,7 @@ def _describe(form: Form) -> str:
     return "a list" if isinstance(form, ListOf) else "`key: value` lines"
 
 
-def _unknown_key(value: Value, form: Section, keys: Keys) -> StackFinding:
+def _unknown_key(value: Value, form: KeyedShape, keys: Keys) -> StackFinding:
     nearest = difflib.get_close_matches(str(keys[-1])[:60].lower(), form.known, n=1, cutoff=0.8)
     if not str(keys[-1]).isprintable():
         fix = "It has an invisible character in it, such as a non-breaking space. Retype it."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from agent.stack.records import Line, Source, StackFinding, Value
+from agent.stack.records import Line, SourceFile, StackFinding, Value
 from agent.stack.rules.undeployable import rejection
 
 VISIBLE, CUDA_VISIBLE = "NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
@@ -20,7 +20,7 @@ def env_files_of(service: Value) -> list[Value]:
     return [each for each in named.items or [named] if isinstance(each.data, str)]
 
 
-def parse_env_file(source: Source) -> tuple[Variables, list[StackFinding]]:
+def parse_env_file(source: SourceFile) -> tuple[Variables, list[StackFinding]]:
     """Docker takes a value as it stands: it strips no quotes and fills in no variables."""
     variables: Variables = {}
     findings: list[StackFinding] = []

@@ -31,14 +31,14 @@ class ListOf:
 
 
 @dataclass(frozen=True)
-class Section:
+class KeyedShape:
     known: "dict[str, Shape]" = field(default_factory=dict)
     others: "Shape | None" = None  # the shape of any other key; None if there may be none
     since: dict[str, int] = field(default_factory=dict)  # by key; "x-" for all extensions
 
 
-Form = Scalar | Text | ListOf | Section
-Shape = tuple[Form, ...]  # any one of them; with none, anything goes
+OneShape = Scalar | Text | ListOf | KeyedShape
+Shape = tuple[OneShape, ...]  # any one of them; with none, anything goes
 
 
 def _list(item: Shape, *, unique: bool = False) -> Shape:
@@ -46,11 +46,11 @@ def _list(item: Shape, *, unique: bool = False) -> Shape:
 
 
 def _section(since: dict[str, int] | None = None, /, **known: Shape) -> Shape:
-    return (Section(known, since=since or {}),)
+    return (KeyedShape(known, since=since or {}),)
 
 
 def _open(others: Shape = (), /, **known: Shape) -> Shape:
-    return (Section(known, others),)
+    return (KeyedShape(known, others),)
 
 
 def _one_of(*words: str) -> Shape:

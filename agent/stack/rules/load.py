@@ -5,7 +5,7 @@ variables filled in and is held against the format, and only then are they laid 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from agent.stack.records import Ask, Source, StackFinding, StackService, Value
+from agent.stack.records import GpuRequest, SourceFile, StackFinding, StackService, Value
 from agent.stack.rules.asks import asks_of
 from agent.stack.rules.conform import minor_version, nonconformities
 from agent.stack.rules.environment import env_files_of, parse_env_file, variables_of
@@ -19,7 +19,7 @@ from agent.stack.rules.undeployable import rejection, why_undeployable
 class StackFile:
     name: str
     root: Value
-    asks: dict[str, list[Ask]]  # by service
+    asks: dict[str, list[GpuRequest]]  # by service
     findings: tuple[StackFinding, ...]
 
     @property
@@ -34,7 +34,7 @@ class Stack:
     findings: tuple[StackFinding, ...]  # those of reading it; none is about GPUs
 
 
-def load_file(source: Source, shell: Mapping[str, str]) -> StackFile:
+def load_file(source: SourceFile, shell: Mapping[str, str]) -> StackFile:
     written, differences = parse(source)
     root, unfilled = interpolate(written, shell)
     asks = {name: asks_of(service) for name, service in root.at("services").entries.items()}
@@ -54,7 +54,7 @@ def env_file_names(files: Sequence[StackFile]) -> set[str]:
 
 
 def load_stack(
-    files: Sequence[StackFile], env_files: Mapping[str, Source], shell: Mapping[str, str]
+    files: Sequence[StackFile], env_files: Mapping[str, SourceFile], shell: Mapping[str, str]
 ) -> Stack:
     findings = [finding for file in files for finding in file.findings]
     findings += _mixed_versions(files)
@@ -80,7 +80,9 @@ def _env_file_uses(files: Sequence[StackFile]) -> Iterator[tuple[str, Value]]:
             yield from ((name, use) for use in env_files_of(service))
 
 
-def _unread(files: Sequence[StackFile], env_files: Mapping[str, Source]) -> Iterator[StackFinding]:
+def _unread(
+    files: Sequence[StackFile], env_files: Mapping[str, SourceFile]
+) -> Iterator[StackFinding]:
     for name, use in _env_file_uses(files):
         if problem := env_files[use.text].problem:
             fix = "Put it there. Its path starts at the folder of the first stack file."

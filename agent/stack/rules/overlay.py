@@ -7,7 +7,7 @@ Only `replicas` can be set back to 0.
 from collections.abc import Sequence
 
 from agent.cluster.records import Needs
-from agent.stack.records import ABSENT, Ask, StackService, Value
+from agent.stack.records import ABSENT, GpuRequest, StackService, Value
 from agent.stack.rules import parse
 from agent.stack.rules.asks import RESERVATIONS
 from agent.stack.rules.environment import Variables
@@ -16,7 +16,7 @@ _PLACEMENT = ("deploy", "placement")
 
 
 def overlaid(
-    name: str, layers: Sequence[Value], asks: Sequence[Ask], variables: Variables
+    name: str, layers: Sequence[Value], asks: Sequence[GpuRequest], variables: Variables
 ) -> StackService:
     constraints = appended(layers, *_PLACEMENT, "constraints")
     replicas = (layer.at("deploy", "replicas") for layer in reversed(layers))
@@ -63,7 +63,7 @@ def last_set(layers: Sequence[Value], *keys: str) -> Value:
     return ABSENT
 
 
-def _resources(asks: Sequence[Ask]) -> dict[str, int]:
+def _resources(asks: Sequence[GpuRequest]) -> dict[str, int]:
     """Swarm tests each entry of a kind against the node by itself, so the largest decides.
 
     Entries that Docker rejects count as they were meant, so that one fault hides no other.

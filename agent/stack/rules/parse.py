@@ -8,7 +8,7 @@ from typing import NamedTuple
 import yaml
 
 from agent.config.reader import describe_syntax
-from agent.stack.records import Line, Source, StackFinding, Value
+from agent.stack.records import Line, SourceFile, StackFinding, Value
 from agent.util.encoding import MAX_DEPTH
 from agent.util.errors import AgentError
 
@@ -68,7 +68,7 @@ def nano_cpus(text: str) -> int | None:
     return int(float(text) * 10**9) if _FRACTION.fullmatch(text) else None
 
 
-def parse(source: Source) -> tuple[Value, list[StackFinding]]:
+def parse(source: SourceFile) -> tuple[Value, list[StackFinding]]:
     """The file's first document, as Docker CLIs before 28 read it, and where later ones differ."""
     builder = _Builder(source)
     try:
@@ -93,7 +93,7 @@ class _Anchored(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.findings: list[StackFinding] = []
         self._source = source
         self._events: Iterator[yaml.Event] = iter(())

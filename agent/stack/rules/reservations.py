@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agent.allocation.request import LEASE
-from agent.stack.records import Ask, GpuCode, StackFinding, StackService
+from agent.stack.records import GpuCode, GpuRequest, StackFinding, StackService
 from agent.stack.rules import advice
 from agent.stack.rules.asks import RUNTIME
 from agent.stack.rules.conform import minor_version
@@ -29,7 +29,7 @@ def before_reserving(stack: Stack, service: StackService) -> str:
 
 
 def faulty_asks(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
-    first_of_kind: dict[str, Ask] = {}
+    first_of_kind: dict[str, GpuRequest] = {}
     for ask in service.asks:
         if ask.form == "compose":
             yield _compose_only(service, ask, kinds)
@@ -45,7 +45,7 @@ def faulty_asks(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
             first_of_kind[ask.kind] = ask
 
 
-def _compose_only(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding:
+def _compose_only(service: StackService, ask: GpuRequest, kinds: Kinds) -> StackFinding:
     key = dotted(ask.keys)
     message = f"Only Compose knows {key}, so `docker stack deploy` rejects the stack."
     fix, lines = f"Remove {key}.", ""
@@ -57,7 +57,7 @@ def _compose_only(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding
     return StackFinding("compose-only-key", "critical", service.name, ask.line, message, fix, lines)
 
 
-def _to_replace(service: StackService, kinds: Kinds) -> Ask | None:
+def _to_replace(service: StackService, kinds: Kinds) -> GpuRequest | None:
     """The one Compose request whose advice has lines. None if removing them all is enough."""
     is_reserved = any(ask.form != "compose" and kinds.may_be_gpu(ask.kind) for ask in service.asks)
     if is_reserved or service.variable(LEASE).text:
@@ -67,7 +67,7 @@ def _to_replace(service: StackService, kinds: Kinds) -> Ask | None:
     return min(requests, key=lambda ask: ask.keys == RUNTIME, default=None)
 
 
-def _instead(service: StackService, ask: Ask, kinds: Kinds) -> tuple[str, str]:
+def _instead(service: StackService, ask: GpuRequest, kinds: Kinds) -> tuple[str, str]:
     if is_monitor(service):
         words = "A service that only watches GPUs must reserve none."
         if shows_gpus(service):
@@ -89,7 +89,7 @@ def _instead(service: StackService, ask: Ask, kinds: Kinds) -> tuple[str, str]:
     return words, advice.reserve(kinds.usual, count or kinds.most or 1)
 
 
-def _rejected(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding:
+def _rejected(service: StackService, ask: GpuRequest, kinds: Kinds) -> StackFinding:
     code: GpuCode
     if ask.form == "named":
         code = "named-resource"
@@ -108,7 +108,7 @@ def _rejected(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding:
     return StackFinding(code, "critical", service.name, ask.line, message, fix, lines)
 
 
-def _no_kind(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding:
+def _no_kind(service: StackService, ask: GpuRequest, kinds: Kinds) -> StackFinding:
     return StackFinding(
         "unknown-kind",
         "critical",
@@ -120,7 +120,7 @@ def _no_kind(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding:
     )
 
 
-def _zero(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding:
+def _zero(service: StackService, ask: GpuRequest, kinds: Kinds) -> StackFinding:
     cause = "A `value` below 1" if ask.keys[-1] == "value" else "A reservation with no `value`"
     fix = "Write how many one task needs"
     if len(service.layers) > 1:
@@ -137,7 +137,7 @@ def _zero(service: StackService, ask: Ask, kinds: Kinds) -> StackFinding:
     )
 
 
-def _repeated(service: StackService, ask: Ask, first: Ask) -> StackFinding:
+def _repeated(service: StackService, ask: GpuRequest, first: GpuRequest) -> StackFinding:
     return StackFinding(
         "kind-repeated",
         "warning",

@@ -2,8 +2,8 @@
 
 from typing import TypeVar
 
-from agent.model.activity import Hold, Stretch
-from agent.usage.records import Batch, Entry, KnownGpu
+from agent.model.activity import GpuHold, Stretch
+from agent.usage.records import Batch, HistoryEntry, KnownGpu
 
 LIMIT = 2000  # of each kind of record
 
@@ -11,14 +11,14 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Backlog:
+class WriteBacklog:
     """A newer state of a record takes the place of the older. Past the limit, the oldest go."""
 
     def __init__(self) -> None:
         self.dropped = 0
-        self._entries: dict[Entry, Entry] = {}
+        self._entries: dict[HistoryEntry, HistoryEntry] = {}
         self._gpus: dict[str, KnownGpu] = {}
-        self._holds: dict[int, Hold] = {}
+        self._holds: dict[int, GpuHold] = {}
         self._stretches: dict[int, Stretch] = {}
         self._has_all_open = False
 
@@ -32,7 +32,7 @@ class Backlog:
         self._put(self._stretches, {stretch.id: stretch for stretch in batch.stretches})
         self._has_all_open |= batch.has_all_open
 
-    def followed_by(self, later: "Backlog") -> "Backlog":
+    def followed_by(self, later: "WriteBacklog") -> "WriteBacklog":
         self.add(later.as_batch())
         self.dropped += later.dropped
         return self

@@ -2,10 +2,10 @@
 
 from agent.model import events
 from agent.model.assessment import Finding
-from agent.usage.records import Entry
+from agent.usage.records import HistoryEntry
 
 
-def entry_for(event: events.Event, at: float) -> Entry | None:
+def entry_for(event: events.Event, at: float) -> HistoryEntry | None:
     """None for one that `history` need not tell, or tells as a hold."""
     match event:
         case events.FindingChanged("finding_opened" as name, finding):
@@ -22,11 +22,11 @@ def entry_for(event: events.Event, at: float) -> Entry | None:
             return _about(finding, at, "restart_failed", f"{finding.message} {cause}")
         case events.ReplacementJudged(action):
             message = f"The replacement of {action.task} was judged: {action.outcome}."
-            return Entry(
+            return HistoryEntry(
                 at, "replacement_judged", message, service=action.service, task=action.task
             )
         case events.StartFailed(failure, _, message):
-            return Entry(
+            return HistoryEntry(
                 at,
                 "start_failed",
                 f"{failure.name}: {message}",
@@ -35,24 +35,24 @@ def entry_for(event: events.Event, at: float) -> Entry | None:
                 task=failure.name,
             )
         case events.PauseChanged(None):
-            return Entry(at, "resumed", ends="pause")
+            return HistoryEntry(at, "resumed", ends="pause")
         case events.PauseChanged():
-            return Entry(at, "paused", begins="pause")
+            return HistoryEntry(at, "paused", begins="pause")
     return None
 
 
-def cordon(gpu: str, reason: str, at: float) -> Entry:
-    return Entry(at, "cordon", reason, (gpu,), begins=f"cordon:{gpu}")
+def cordon(gpu: str, reason: str, at: float) -> HistoryEntry:
+    return HistoryEntry(at, "cordon", reason, (gpu,), begins=f"cordon:{gpu}")
 
 
-def uncordon(gpu: str, at: float) -> Entry:
-    return Entry(at, "uncordon", gpus=(gpu,), ends=f"cordon:{gpu}")
+def uncordon(gpu: str, at: float) -> HistoryEntry:
+    return HistoryEntry(at, "uncordon", gpus=(gpu,), ends=f"cordon:{gpu}")
 
 
 def _about(
     finding: Finding, at: float, event: str, message: str, begins: str = "", ends: str = ""
-) -> Entry:
-    return Entry(
+) -> HistoryEntry:
+    return HistoryEntry(
         at,
         event,
         message,

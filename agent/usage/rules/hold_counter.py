@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from agent.model.activity import GpuLoad, Hold, Seconds, Stretch
+from agent.model.activity import GpuHold, GpuLoad, Seconds, Stretch
 from agent.usage.rules.holders import memory_on
 
 TOLERANCE = 30.0  # the seconds by which a cut may be off
@@ -46,10 +46,10 @@ class _Sum:
         return fresh
 
 
-class Tally:
+class HoldCounter:
     """Its times are uptimes. `watched_since` is from when its GPU has been read without a break."""
 
-    def __init__(self, hold: Hold, in_doubt: bool) -> None:
+    def __init__(self, hold: GpuHold, in_doubt: bool) -> None:
         self.gpu = hold.gpu
         self.account = hold.account
         self.start = hold.start
@@ -135,7 +135,7 @@ class Tally:
         self._booked, self._stretch = self.seconds, extended(self._stretch, piece)
         return self._stretch
 
-    def as_hold(self) -> Hold:
+    def as_hold(self) -> GpuHold:
         return replace(
             self._hold,
             account=self.account,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from agent.config.schema import Usage
-from agent.model.activity import Account, Activity, GpuLoad, Hold, Holder, Load
+from agent.model.activity import Account, Activity, GpuHold, GpuLoad, Holder, Load
 from agent.model.assessment import Assessment, Finding, Workload
 from agent.model.phrases import name_container, name_gpus
 from agent.model.snapshot import Container
@@ -68,7 +68,7 @@ def glance(
     assessment: Assessment,
     load: Load,
     usage: Usage,
-    open_holds: Iterable[Hold] = (),
+    open_holds: Iterable[GpuHold] = (),
     uptime: float = 0.0,
 ) -> Activity:
     """The activity that one look shows. Only a running daemon's `open_holds` tell of idleness."""

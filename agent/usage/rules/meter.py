@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agent.config.schema import Usage
-from agent.model.activity import Account, Activity, GpuSeconds, Hold, Holder, Load, Seconds
+from agent.model.activity import Account, Activity, GpuHold, GpuSeconds, Holder, Load, Seconds
 from agent.model.assessment import Assessment, Workload
 from agent.model.events import Event, GpuAssigned, GpuReleased
 from agent.model.snapshot import Container
 from agent.usage.records import Batch
 from agent.usage.rules import holders
-from agent.usage.rules.hold_counter import Now, Tally
+from agent.usage.rules.hold_counter import HoldCounter, Now
 from agent.usage.rules.holders import Idleness
 from agent.util.durations import parse_timestamp
 
@@ -37,23 +37,26 @@ class _Member(NamedTuple):
     workload: Workload
     account: Account
     pids: holders.Pids
-    tallies: list[Tally]
+    tallies: list[HoldCounter]
 
 
 class Meter:
-    def __init__(self, still_open: Iterable[Hold] = ()) -> None:
+    def __init__(self, still_open: Iterable[GpuHold] = ()) -> None:
         """`still_open` are the holds that an earlier daemon left in the books."""
         self.activity = Activity()
         self.idleness = Idleness()
         self._tallies = {
-            _Key(h.container, h.started_at, h.gpu): Tally(h, in_doubt=True) for h in still_open
+            _Key(h.container, h.started_at, h.gpu): HoldCounter(h, in_doubt=True)
+            for h in still_open
         }
         self._usage = Usage()
         self._assessment: Assessment | None = None
         self._inherited: set[str] | None = None  # the containers that Docker first listed
         self._members: dict[str, _Member] = {}
-        self._with_processes: list[Tally] = []
-        self._alone: dict[str, tuple[Tally, float]] = {}  # by GPU: who has it alone, since when
+        self._with_processes: list[HoldCounter] = []
+        self._alone: dict[
+            str, tuple[HoldCounter, float]
+        ] = {}  # by GPU: who has it alone, since when
         self._watched_since: dict[str, float] = {}  # by GPU
         self._load: Load = {}
         self._totals: dict[Account, GpuSeconds] = {}
@@ -135,9 +138,9 @@ class Meter:
         yield from begun
         self._index(assessment, now.uptime)
 
-    def _begin(self, container: Container, account: Account, gpu: str, now: Now) -> Tally:
+    def _begin(self, container: Container, account: Account, gpu: str, now: Now) -> HoldCounter:
         """Its hours count from now: only the wall clock could tell how long ago it started."""
-        hold = Hold(
+        hold = GpuHold(
             id=self._new_id(now),
             gpu=gpu,
             container=container.id,
@@ -149,7 +152,7 @@ class Meter:
             last_seen_uptime=now.uptime,
             seconds=Seconds(),
         )
-        return Tally(hold, in_doubt=container.id in (self._inherited or ()))
+        return HoldCounter(hold, in_doubt=container.id in (self._inherited or ()))
 
     def _index(self, assessment: Assessment, at: float) -> None:
         """Works out what each reading will need."""
@@ -197,8 +200,8 @@ class Meter:
             self._totals[account] = GpuSeconds(total.held + fresh.held, total.busy + fresh.busy)
 
     def _sweep(self, now: Now) -> None:
-        gap = min(len(self._tallies) * _SWEEP_GAP_PER_HOLD, _LONGEST_SWEEP_GAP)
-        self._next_sweep = now.uptime + gap
+        failure = min(len(self._tallies) * _SWEEP_GAP_PER_HOLD, _LONGEST_SWEEP_GAP)
+        self._next_sweep = now.uptime + failure
         self._count()
         by_id = {key: self._holder(member) for key, member in self._members.items()}
         self.activity = Activity(self._load, by_id, dict(self._totals))

@@ -11,7 +11,7 @@ from agent.util import log as report
 from agent.util.log import log
 
 
-class Checkup:
+class SetupMonitor:
     def __init__(self) -> None:
         self.faults: dict[str, Fault] = {}
         self._files: dict[str, object] = {}
