@@ -2,10 +2,23 @@ PYTHON ?= python3
 SUITES = testing bookworm
 PYTEST = .venv/bin/pytest --numprocesses=3 --maxschedchunk=1
 
-.PHONY: demo test test-suites lint bench soak clean
+# The tests start the agent hundreds of times, and each start would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo quick test test-suites coverage lint lint-python lint-ansible unit bench soak clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/swarm-gpu-agent demo
+
+# The linters run beside the tests, which spend much of their time waiting.
+quick: .venv/ready
+	@$(MAKE) --no-print-directory --jobs=3 --output-sync lint unit
+
+unit: .venv/ready
+	.venv/bin/pytest --numprocesses=3 --quiet --ignore=tests/node $(ARGS)
+
+coverage: .venv/ready
+	.venv/bin/pytest --numprocesses=3 --quiet --ignore=tests/node --cov $(ARGS)
 
 test: lint
 	$(PYTEST) $(ARGS)
@@ -17,11 +30,15 @@ test-suites: .venv/ready
 		CI=true NODE_SUITE=$$suite $(PYTEST) -m node $(ARGS) || status=1; \
 	done; exit $$status
 
-lint: .venv/ready
+lint: lint-ansible lint-python
+
+lint-python: .venv/ready
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
-	.venv/bin/lint-imports --no-cache
+	.venv/bin/lint-imports --no-logo
+
+lint-ansible: .venv/ready
 	cd ansible && PATH="$(CURDIR)/.venv/bin:$$PATH" ansible-lint --offline --profile=production
 
 bench: .venv/ready

@@ -9,14 +9,14 @@ import time
 
 import click
 
-from benchmarks import books, cluster, commands, crowd, detection, placement, steady, sweep
+from benchmarks import cluster, commands, crowd, detection, placement, steady, sweep, usage
 from benchmarks.results import Result, as_table
 from benchmarks.scene import Scene
 from rig.host import why_unfit
 
 # In this order. `gate` changes the shared node, and those of `_ALONE` should not run beside it.
 _ON_ONE_NODE = (detection.exposure, detection.use, steady.steady, commands.status, commands.gate)
-_ALONE = (sweep.sweep, crowd.crowd, placement.placement, books.books, cluster.cluster)
+_ALONE = (sweep.sweep, crowd.crowd, placement.placement, usage.usage, cluster.cluster)
 _NAMES = [row.__name__ for row in (*_ON_ONE_NODE, *_ALONE)]
 
 
@@ -25,7 +25,7 @@ _NAMES = [row.__name__ for row in (*_ON_ONE_NODE, *_ALONE)]
 @click.argument("rows", nargs=-1, type=click.Choice(_NAMES))
 def main(as_json: bool, rows: tuple[str, ...]) -> None:
     """Measure the agent beside its peers: the rows named, or all. Exits 1 if a target is missed."""
-    needs_node = not rows or not set(rows).issubset(("placement", "books", "cluster"))
+    needs_node = not rows or not set(rows).issubset(("placement", "usage", "cluster"))
     if needs_node and (reason := why_unfit()):
         raise click.ClickException(reason)
     machine = {"cores": os.cpu_count(), "kernel": platform.release(), "load": os.getloadavg()[0]}

@@ -68,6 +68,8 @@ tests:
         values: 1x10
       - series: swarm_gpu_agent_findings{code="eviction-risk", severity="warning"}
         values: 1x10
+      - series: swarm_gpu_agent_findings{code="part-failing", severity="warning"}
+        values: 1x10
       - series: swarm_gpu_agent_findings{code="config-invalid", severity="warning"}
         values: 1x10
     promql_expr_test:
@@ -76,6 +78,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="SwarmGpuIdleReservation", code="idle-reservation"}', value: 1}
           - {labels: '{alertname="SwarmGpuBooksFailing", code="books-failing"}', value: 1}
+          - {labels: '{alertname="SwarmGpuPartFailing", code="part-failing"}', value: 1}
           - {labels: '{alertname="SwarmGpuAwaited", code="gpu-awaited"}', value: 1}
           - {labels: '{alertname="SwarmGpuEvictionRisk", code="eviction-risk"}', value: 1}
           - {labels: '{alertname="SwarmGpuConfigInvalid", code="config-invalid"}', value: 1}

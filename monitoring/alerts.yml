@@ -10,6 +10,7 @@ groups:
           swarm_gpu_agent_findings{
             code!~"gpu-fault|breaker-open|evidence-missing|restart-pending|start-failing",
             code!~"idle-reservation|books-failing|gpu-awaited|eviction-risk|config-invalid",
+            code!="part-failing",
             severity!="info"
           } > 0
         for: 1m
@@ -54,6 +55,12 @@ groups:
         annotations:
           summary: The agent on {{ $labels.node }} goes by its last good config.
           description: Run `swarm-gpu-agent config check` there.
+
+      - alert: SwarmGpuPartFailing
+        expr: swarm_gpu_agent_findings{code="part-failing"} > 0
+        annotations:
+          summary: A part of the agent on {{ $labels.node }} has failed or is stuck.
+          description: Run `swarm-gpu-agent status` there, and look for part_failed in its log.
 
       - alert: SwarmGpuIdleReservation
         expr: swarm_gpu_agent_findings{code="idle-reservation"} > 0  # the agent has already waited

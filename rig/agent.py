@@ -64,7 +64,9 @@ class Agent:
         """Every line must be JSON, and none may tell of a crash."""
         lines = self._log.read_text().split("\n")[:-1] if self._log.exists() else []
         entries = [json.loads(line) for line in lines]
-        assert not [entry for entry in entries if entry["event"] == "crashed"], entries
+        assert not [entry for entry in entries if entry["event"] in ("crashed", "part_failed")], (
+            entries
+        )
         wanted = keys | ({"event": event} if event else {})
         return [entry for entry in entries if wanted.items() <= entry.items()]
 

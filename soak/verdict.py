@@ -34,7 +34,7 @@ def judge(truth: Truth, log: Sequence[Entry]) -> list[Problem]:
     problems = list(truth.problems)
     for entry in log:
         said = entry.fields.get("message") or entry.fields.get("exception", "")
-        if entry.event in ("crashed", "cannot_run", "not_json"):
+        if entry.event in ("crashed", "part_failed", "cannot_run", "not_json"):
             problems.append((CRASH, place(truth, entry.at, said)))
         elif entry.event == "finding_opened" and not _is_true(entry, truth):
             problems.append((FALSE_FINDING, place(truth, entry.at, said)))

@@ -2,12 +2,14 @@
 
 import re
 import shlex
+from typing import get_args
 
 import click
 import pytest
 import yaml
 
 from agent.cli.main import cli
+from agent.model.findings import FINDINGS, Code
 from rig.product import REPOSITORY
 
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]
@@ -36,6 +38,17 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_table_of_findings_is_that_of_the_code():
+    page = (REPOSITORY / "docs/findings.md").read_text()
+    rows = re.findall(r"^\| `([a-z-]+)` \| (.*?) \| (.*?) \| .*? \| (.*) \|$", page, re.MULTILINE)
+    assert rows == [(code, k.severity, k.alerts, k.cure) for code, k in FINDINGS.items()]
+    assert list(FINDINGS) == list(get_args(Code))
+
+
+def test_the_manual_can_be_read_in_an_hour():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 16_000
 
 
 def test_every_section_of_the_example_config_is_documented():

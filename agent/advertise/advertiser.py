@@ -1,11 +1,12 @@
-"""The daemon's own `sync`, on a thread of its own: a dockerd restart can take minutes."""
+"""Runs `sync` from the daemon, whenever something that bears on it has changed."""
 
 import contextlib
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+from typing_extensions import assert_never
 
 from agent.advertise.dockerd import NotIdleError
 from agent.advertise.executor import Executor
@@ -14,40 +15,54 @@ from agent.advertise.rules.target import Target
 from agent.advertise.rules.unattended import MAX_REWRITES, Attempts, plan_unattended
 from agent.config.schema import Config
 from agent.gpus import devices, offer
-from agent.host.machine import Machine
+from agent.host.machine import Connect
 from agent.model import plan
+from agent.model.events import Event
 from agent.model.snapshot import NvmlReading, Snapshot
+from agent.part import NodeState, Part
+from agent.util.errors import AgentError
 from agent.util.log import LogOnce, log
 
 _RETRY_AFTER = 300.0
 
 
-class Advertiser:
-    """It has a `machine` of its own, and listens to the executor to log and remember its steps."""
+class Advertiser(Part):
+    """Keeps daemon.json and the gate right. It listens to the executor, to log its steps."""
 
-    def __init__(
-        self,
-        machine: Machine,
-        config: Config,
-        on_change: Callable[[], None],
-        on_done: Callable[[], None],
-    ) -> None:
-        self.is_busy = False
-        self._machine = machine
-        self._config = config
+    name = "advertiser"
+    patience = 900.0  # a restart of dockerd and its rollback can take minutes each
+    stop_timeout = None  # a stop between a failed restart and its rollback would leave Docker down
+
+    def __init__(self, connect: Connect, on_change: Callable[[], None]) -> None:
+        self._connect = connect
         self._on_change = on_change
-        self._on_done = on_done
-        self._thread: threading.Thread | None = None
+        self._connection = contextlib.ExitStack()
+        self._target: Target  # of the plan that is being carried out
+        self._suspension = LogOnce("setup_suspended")
+
+    def configure(self, config: Config) -> None:
+        self._config = config
+        self._connection.close()
+        self._machine = self._connect(config, lambda: None)  # the scanner's is for its thread alone
+        self._connection.callback(self._machine.close)
         self._situation: object = None
         self._considered_at = 0.0
         self._attempts = Attempts()
-        self._target: Target  # of the plan that is being carried out
         self._trouble = LogOnce("advertise_failed")
 
-    def consider(self, snapshot: Snapshot, reading: NvmlReading, file: bytes | None) -> None:
-        """Starts a sync if anything that bears on it has changed."""
-        if self.is_busy:
-            return
+    def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        with self._suspension:
+            if state.scan.awaits_reload:  # by the old config, it would undo a `sync` by the new
+                raise AgentError(
+                    "The config file has changed, so daemon.json and the gate are left alone.",
+                    "Run `swarm-gpu-agent sync`, or reload the agent.",
+                )
+            self._consider(state.assessment.snapshot, state.scan.reading, state.scan.daemon_json)
+
+    def close(self, _events: Sequence[Event]) -> None:
+        self._connection.close()
+
+    def _consider(self, snapshot: Snapshot, reading: NvmlReading, file: bytes | None) -> None:
         # With no GPU, NVML is failing or the agent is paused.
         if not reading.gpus and not (reading.failure and self._may_drop(snapshot)):
             self._situation = None
@@ -58,11 +73,7 @@ class Advertiser:
         retry_due = self._trouble.cause and time.monotonic() - self._considered_at > _RETRY_AFTER
         if situation != self._situation or retry_due:
             self._situation, self._considered_at = situation, time.monotonic()
-            self._thread = threading.Thread(
-                target=self._work, args=(snapshot, reading), name="advertise"
-            )
-            self.is_busy = True
-            self._thread.start()
+            self._sync(snapshot, reading)
 
     def _may_drop(self, snapshot: Snapshot) -> bool:
         """Whether Swarm may still be offered a GPU that the config keeps from it."""
@@ -72,19 +83,6 @@ class Advertiser:
             return bool(policy.exclude or policy.lease)
         values = (offer.split_entry(entry)[1] for entry in entries)
         return any(devices.is_named(value, snapshot.reading, policy) for value in values)
-
-    def finish(self) -> None:
-        """Waits, because stopping between a failed restart and its rollback leaves Docker down."""
-        if self._thread is not None:
-            self._thread.join()
-        self._machine.close()
-
-    def _work(self, snapshot: Snapshot, reading: NvmlReading) -> None:
-        try:
-            self._sync(snapshot, reading)
-        finally:
-            self.is_busy = False
-            self._on_done()  # a reload or a newer change may have waited for this
 
     def _sync(self, snapshot: Snapshot, reading: NvmlReading) -> None:
         with self._trouble:
@@ -118,7 +116,9 @@ class Advertiser:
                 self._on_change()
             case plan.RestartDockerd():
                 log.info("docker_restarted")
-            case plan.GiveUp(path) if not self._attempts.gave_up:
+            case plan.GiveUp(path):
+                if self._attempts.gave_up:
+                    return
                 self._attempts = replace(self._attempts, gave_up=True)
                 log.error(
                     "advertise_stopped",
@@ -127,6 +127,21 @@ class Advertiser:
                     fix="Give that tool the output of `swarm-gpu-agent sync --print`, and set "
                     "advertise.write to false.",
                 )
+            case (
+                plan.Refuse()
+                | plan.CheckStart()
+                | plan.WriteGateWrapper()
+                | plan.RetireGateWrapper()
+                | plan.WriteInventory()
+                | plan.Remember()
+                | plan.WriteToolkitConfig()
+                | plan.WriteOwnFile()
+                | plan.ControlUnit()
+                | plan.ReloadSystemd()
+            ):
+                pass
+            case _:
+                assert_never(step)
 
     def warn(self, text: str) -> None:
         log.warning("advertise_failed", message=text, fix="Run `swarm-gpu-agent doctor`.")

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
+from typing_extensions import assert_never
+
 from agent.advertise import dockerd
 from agent.config.schema import Config
 from agent.gate import waiters
@@ -113,6 +115,10 @@ class Executor:
                 systemctl.control(step.verb, step.unit, step.folders)
             case plan.ReloadSystemd():
                 systemctl.reload_systemd()
+            case plan.Refuse() | plan.GiveUp() | plan.CheckStart() | plan.RestartDockerd():
+                pass  # `carry_out` deals with these
+            case _:
+                assert_never(step)
         return None
 
     def _write_wrapper(self, step: plan.WriteGateWrapper) -> None:

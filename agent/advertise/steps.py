@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from typing_extensions import assert_never
+
 from agent.model import plan
 from agent.util.say import say
 
@@ -54,7 +56,7 @@ def describe(step: plan.Step) -> tuple[str, str]:
                 f" to {wrapper.path}, with deny {'on' if wrapper.deny else 'off'}",
             )
         case plan.RetireGateWrapper(path):
-            return f"replace {path}", " with a stub that only passes calls on"
+            return f"replace {path}", " with a script that only passes calls on"
         case plan.WriteDaemonJson():
             return f"write {step.before.path}", f": it {step.change}"
         case plan.WriteToolkitConfig(path):
@@ -69,7 +71,16 @@ def describe(step: plan.Step) -> tuple[str, str]:
             return _UNIT_VERBS[verb].format(unit), ""
         case plan.ReloadSystemd():
             return "reload systemd, as the units have changed", ""
-    return "", ""
+        case (
+            plan.Refuse()
+            | plan.GiveUp()
+            | plan.CheckStart()
+            | plan.WriteInventory()
+            | plan.Remember()
+        ):
+            return "", ""
+        case _:
+            assert_never(step)
 
 
 def _if_it_fails(step: plan.RestartDockerd) -> str:

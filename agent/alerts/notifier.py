@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agent.alerts import alertmanager, webhook
@@ -9,9 +10,11 @@ from agent.alerts.delivery import DeliveryCounts, Sender
 from agent.alerts.outbox import Outbox
 from agent.alerts.records import AlertState, Notice, Unsent, from_stored, to_stored
 from agent.alerts.rules import alerting
-from agent.config.schema import Alerts, Paths
+from agent.config.schema import Alerts, Config, Paths
 from agent.host.store import Store
 from agent.model.assessment import Assessment, Decision
+from agent.model.events import Event, RestartDecided
+from agent.part import NodeState, Part
 from agent.util.log import LogOnce, log
 
 _FORMATS = {"json": webhook.json_message, "slack": webhook.chat_message}
@@ -28,7 +31,13 @@ def open_stores(paths: Paths) -> tuple[Store[AlertState], Store[Unsent]]:
     )
 
 
-class Notifier:
+class Notifier(Part):
+    """Announces findings and replacements to the receivers in the config."""
+
+    name = "notifier"
+    stop_timeout = _FLUSH_TIMEOUT + 4
+    states_kept = 64  # drift is announced however briefly it lasted
+
     def __init__(self, paths: Paths, tally: DeliveryCounts) -> None:
         self._store, unsent = open_stores(paths)
         self._tally = tally
@@ -46,7 +55,8 @@ class Notifier:
             self._store.correct_mode()
             unsent.correct_mode()
 
-    def configure(self, settings: Alerts) -> None:
+    def configure(self, config: Config) -> None:
+        settings = config.alerts
         self._outbox.configure(settings.webhooks)
         if settings.alertmanagers != self._settings.alertmanagers:
             for sender in self._alertmanagers:
@@ -58,7 +68,11 @@ class Notifier:
             self._refreshed_at = -math.inf
         self._settings = settings
 
-    def update(self, assessment: Assessment, replaced: tuple[Decision, ...]) -> None:
+    def update(self, state: NodeState, events: Sequence[Event]) -> None:
+        self.follow(state.assessment, _replacements(events))
+
+    def follow(self, assessment: Assessment, replaced: tuple[Decision, ...]) -> None:
+        """Sends whatever is due. Of findings it keeps its own account, which outlasts a restart."""
         if not self._senders:
             return
         now, self._node = time.time(), assessment.snapshot.node
@@ -74,7 +88,9 @@ class Notifier:
         if is_due or (is_news and time.monotonic() - self._posted_at >= _MIN_GAP):
             self._refresh(state)
 
-    def close(self) -> None:
+    def close(self, events: Sequence[Event] = ()) -> None:
+        if self._senders and (replaced := _replacements(events)):
+            self._announce(Notice(replaced=replaced), time.time())
         if self._state is not None and self._state != self._refreshed:
             self._refresh(self._state)
         deadline = time.monotonic() + _FLUSH_TIMEOUT
@@ -117,6 +133,11 @@ class Notifier:
         with self._state_trouble:
             self._saved = from_stored(self._store.read())
         return self._saved
+
+
+def _replacements(events: Sequence[Event]) -> tuple[Decision, ...]:
+    decided = (event for event in events if isinstance(event, RestartDecided))
+    return tuple(event.decision for event in decided if event.name == "task_replaced")
 
 
 def _identities(state: AlertState) -> set[tuple[str, str]]:

@@ -38,7 +38,7 @@ def watch_cluster(given: Path | None) -> None:
     from agent.cli.live import Frame, keep_live
     from agent.cluster.screen import LiveCluster
 
-    def looks(config: Config) -> Iterator[Frame]:
+    def looks(config: Config) -> Iterator[Frame[dict[str, Any]]]:
         while True:
             try:
                 yield Frame(_look(config), time.strftime("as of %H:%M:%S"))

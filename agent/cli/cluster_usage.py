@@ -35,7 +35,7 @@ def show_history(
     history = {"schema": SCHEMA} | period | history_rows(swarm, answers) | coverage(swarm, answers)
     if not history["missing"] and not any(a.document.get("knows_gpu") for a in answers.values()):
         raise AgentError(
-            f"No node's books have one GPU that is {gpu!r}.", "Give an index or a UUID."
+            f"No node has recorded one GPU that is {gpu!r}.", "Give an index or a UUID."
         )
     if as_json:
         print(json.dumps(history, indent=2))
@@ -79,7 +79,7 @@ def _ask(
     if all(answer.state != "ok" for answer in answers.values()):
         names = listing(node.hostname for node in swarm.nodes)
         raise NoAnswerError(
-            f"No agent gave its books; missing: {names}. {answers[swarm.nodes[0].id].problem}",
+            f"No agent gave its records; missing: {names}. {answers[swarm.nodes[0].id].problem}",
             "Each node keeps its own. `swarm-gpu-agent cluster status` shows what is in the way.",
         )
     return swarm, answers

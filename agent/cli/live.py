@@ -8,11 +8,11 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Generic
 
 from agent.host.linux import terminal
-from agent.status.live_screen import LiveScreen
-from agent.status.tables import Document
+from agent.status.live_screen import LiveScreen, Shown
 from agent.util.errors import AgentError
 from agent.util.screen import console_for
 
@@ -20,30 +20,32 @@ _INTERVAL = 2.0
 _KEY_WAIT = 0.1
 
 
-class Frame(NamedTuple):
-    result: Document | AgentError
+@dataclass(frozen=True)
+class Frame(Generic[Shown]):
+    result: Shown | AgentError
     source: str
 
 
-def keep_live(looks: Iterator[Frame], screen: LiveScreen) -> None:
+def keep_live(looks: Iterator[Frame[Shown]], screen: LiveScreen[Shown]) -> None:
     """Until q or Ctrl-C. An error in the first look is raised, and any later one is shown."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    taken: queue.Queue[Frame | Exception] = queue.Queue(maxsize=1)
+    taken: queue.Queue[Frame[Shown] | Exception] = queue.Queue(maxsize=1)
     threading.Thread(target=_keep_looking, args=(looks, taken), daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
         first = _unwrap(taken.get())
         if isinstance(first.result, AgentError):
             raise first.result
-        screen.take(*first)
+        screen.take(first.result, first.source)
         with terminal.taken_over():
             _show(screen, taken)
 
 
-def _show(screen: LiveScreen, taken: queue.Queue[Frame | Exception]) -> None:
+def _show(screen: LiveScreen[Shown], taken: queue.Queue[Frame[Shown] | Exception]) -> None:
     drawn, taken_at = None, time.monotonic()
     while True:
         with contextlib.suppress(queue.Empty):
-            screen.take(*_unwrap(taken.get_nowait()))
+            latest = _unwrap(taken.get_nowait())
+            screen.take(latest.result, latest.source)
             taken_at = time.monotonic()
         age = time.monotonic() - taken_at
         frame = taken_at, shutil.get_terminal_size(), screen.staleness(age)
@@ -54,13 +56,15 @@ def _show(screen: LiveScreen, taken: queue.Queue[Frame | Exception]) -> None:
             return
 
 
-def _unwrap(look: Frame | Exception) -> Frame:
+def _unwrap(look: Frame[Shown] | Exception) -> Frame[Shown]:
     if isinstance(look, Exception):
         raise look
     return look
 
 
-def _keep_looking(looks: Iterator[Frame], taken: queue.Queue[Frame | Exception]) -> None:
+def _keep_looking(
+    looks: Iterator[Frame[Shown]], taken: queue.Queue[Frame[Shown] | Exception]
+) -> None:
     try:
         for look in looks:
             taken.put(look)

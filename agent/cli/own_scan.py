@@ -3,7 +3,6 @@
 import contextlib
 import time
 from pathlib import Path
-from typing import Any
 
 from agent.config.schema import Config
 from agent.host import snapshot_file
@@ -14,6 +13,7 @@ from agent.model.snapshot import Snapshot
 from agent.observe.observer import Observer
 from agent.observe.scan import load_or_scan
 from agent.status.describe import describe
+from agent.status.records import Status
 from agent.status.snapshot import redacted
 from agent.usage import read
 from agent.usage.database import path_of
@@ -22,14 +22,14 @@ from agent.util.errors import AgentError
 from agent.verify.assess import assess
 
 
-def live_status(given: Path | None) -> dict[str, Any]:
+def live_status(given: Path | None) -> Status:
     config, problem = WatchedConfig(given).in_force()
     with contextlib.closing(this_machine(config)) as machine:
         observer = Observer(machine, config, problem)
         return _describe_scan(observer.scan_once(), observer)
 
 
-def saved_status(source: Path, config: Config) -> dict[str, Any]:
+def saved_status(source: Path, config: Config) -> Status:
     snapshot, config = load_or_scan(source, config)
     return describe(assess(snapshot, config), None, config)
 
@@ -46,7 +46,7 @@ class OwnScans:
         self._config = WatchedConfig(given)
         self._machine: tuple[Config, Machine] | None = None
 
-    def next(self) -> dict[str, Any]:
+    def next(self) -> Status:
         config, problem = self._config.in_force()
         if self._machine is None or self._machine[0] != config:
             self.close()
@@ -65,7 +65,7 @@ class OwnScans:
         self._machine = None
 
 
-def _describe_scan(snapshot: Snapshot, observer: Observer) -> dict[str, Any]:
+def _describe_scan(snapshot: Snapshot, observer: Observer) -> Status:
     config = observer.config
     assessment, holds = assess(snapshot, config), _open_holds(config)
     activity = glance(assessment, observer.reading.load, config.usage, holds, time.monotonic())

@@ -37,7 +37,7 @@ def run_daemon(config_file: Path | None) -> Exit:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     _do_without_extras()
 
-    from agent.daemon.loop import Daemon
+    from agent.daemon.main import Daemon
     from agent.daemon.wakeups import Wake
     from agent.host.instance import NUDGE, sole_daemon
     from agent.host.machine import this_machine
@@ -53,7 +53,7 @@ def run_daemon(config_file: Path | None) -> Exit:
         signal.SIGHUP: Wake.RELOAD,
         signal.SIGTERM: Wake.STOP,
         signal.SIGINT: Wake.STOP,
-        NUDGE: Wake.LOOK,
+        NUDGE: Wake.SCAN,
     }
     try:
         config, problem = watched.in_force()
@@ -66,7 +66,7 @@ def run_daemon(config_file: Path | None) -> Exit:
         with sole_daemon(config.paths.run), contextlib.ExitStack() as server:
             with LogOnce("status_failed"):  # `status` can look for itself
                 path = path_for(find_config(config_file))
-                server.enter_context(StatusServer(daemon.look.submit).open_at(path))
+                server.enter_context(StatusServer(daemon.scanner.status.submit).open_at(path))
                 link_for_gate(path, config.paths.run)
             daemon.run()
     except AgentError as error:

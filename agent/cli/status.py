@@ -5,9 +5,9 @@ whole answer. So they are imported only then.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from agent.host.config_source import find_config
 from agent.status.status_socket import DeclinedError, Question, path_for
@@ -16,6 +16,7 @@ from agent.util.say import say
 
 if TYPE_CHECKING:
     from agent.config.schema import Config
+    from agent.status.records import Status
 
 _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 
@@ -37,13 +38,13 @@ def show_status(
     return _EXITS[status["verdict"]]
 
 
-def _from_daemon(question: Question) -> dict[str, Any] | None:
+def _from_daemon(question: Question) -> "Status | None":
     try:
         return question.answer()
     except DeclinedError as why:
-        say(f"The daemon {why}, so `status` looks for itself.", err=True)
+        say(f"The daemon {why}, so `status` scans the node itself.", err=True)
         return None
 
 
-def _print_json(status: Mapping[str, Any]) -> None:
+def _print_json(status: "Status") -> None:
     print(json.dumps(status, indent=2))

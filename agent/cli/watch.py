@@ -1,27 +1,33 @@
 """`status --watch`: the daemon's looks while it gives them, and else its own."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agent.cli.live import Frame, keep_live
 from agent.cli.own_scan import OwnScans
 from agent.host.config_source import find_config
-from agent.status.live_screen import LiveScreen
+from agent.status.live_screen import LiveStatus
 from agent.status.status_socket import DeclinedError, Question, path_for
 from agent.util.errors import AgentError
 
+if TYPE_CHECKING:
+    from agent.status.records import Status
+
 
 def watch_status(given: Path | None) -> None:
-    keep_live(_looks(given), LiveScreen())
+    keep_live(_looks(given), LiveStatus())
 
 
-def _looks(given: Path | None) -> Iterator[Frame]:
+def _looks(given: Path | None) -> Iterator[Frame[Status]]:
     own, socket = OwnScans(given), path_for(find_config(given))
     while True:
         yield _look(socket, own)
 
 
-def _look(socket: Path, own: OwnScans) -> Frame:
+def _look(socket: Path, own: OwnScans) -> Frame[Status]:
     try:
         if (status := Question(socket).answer()) is not None:
             own.close()
@@ -30,6 +36,6 @@ def _look(socket: Path, own: OwnScans) -> Frame:
     except DeclinedError as why:
         source = f"the daemon {why}"
     try:
-        return Frame(own.next(), f"looking for itself: {source}")
+        return Frame(own.next(), f"scanning by itself: {source}")
     except AgentError as error:
         return Frame(error, source)

@@ -3,114 +3,27 @@
 Keys that are not named here pass unchecked, since a later release may add some.
 """
 
-import re
-from datetime import datetime
-from typing import Annotated, Literal
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 from agent.allocation.formats import Fate
-from agent.model.assessment import GpuState, Severity, Verdict
-
-_MAX_GPUS = 256  # their links grow by the square
-
-
-def _time(stamp: str) -> str:
-    """As `timestamp` writes it. The screens would fail on any other."""
-    if not re.fullmatch(r"(19|2\d)\d\d-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", stamp):
-        raise ValueError("not a time")
-    datetime.fromisoformat(stamp.removesuffix("Z"))  # there is no 31 February
-    return stamp
-
-
-Time = Annotated[str, AfterValidator(_time)]
-Count = Annotated[int, Field(ge=0, le=2**63)]
-Figure = Annotated[float, Field(ge=0, le=1e12)]
+from agent.status.records import Count, Figure, ServedStatus, Time
 
 
 class _Shape(BaseModel):
     model_config = ConfigDict(strict=True, defer_build=True)
 
 
-class Document(_Shape):
+class _Answer(_Shape):
     version: Literal[1] = Field(alias="schema")
     node: str
 
 
-class Gpu(_Shape):
-    uuid: str
-    number: Annotated[str, Field(pattern=r"^[0-9]{1,4}(:[0-9]{1,4})?$")]
-    name: str
-    state: GpuState
-    kind: str | None
-    for_lease: bool
-    memory_bytes: Count | None
-    memory_used_bytes: Count | None
-    utilization: Figure | None
-    link_scores: dict[str, Count]
-    mig: dict[str, str | int] = {}
-
-
-class Container(_Shape):
-    id: str
-    name: str
-    service: str
-    task: str
-    assigned: list[str] | None
-    used: list[str] | None
-    exempt: bool
-    stack: str | None
-    owner: str | None
-    gpu_memory_bytes: Count | None
-    held_since: Time | None
-    idle_seconds: Figure | None
-
-
-class Finding(_Shape):
-    code: str
-    severity: Severity
-    container: str
-    service: str
-    task: str
-    gpus: list[str]
-    message: str
-    fix: str
-    key: str
-
-
-class Cordon(_Shape):
-    gpu: str
-
-
-class WaitingTask(_Shape):
-    task_id: str
-    reason: str
-
-
-class Tasks(Document):
+class _Tasks(_Answer):
     tasks: dict[str, Fate]
-
-
-class Status(Document):
-    verdict: Verdict
-    age_seconds: Figure
-    interval_seconds: Figure
-    gpus: Annotated[list[Gpu], Field(max_length=_MAX_GPUS)]
-    containers: list[Container]
-    findings: list[Finding]
-    paused: bool
-    gate: bool
-    by_topology: bool
-    replicas: Annotated[int, Field(ge=1)] = 1
-    cordons: Annotated[list[Cordon], Field(max_length=_MAX_GPUS)] = []
-    waiting: list[WaitingTask] = []
-    outages_known: bool | None = None
-
-    @model_validator(mode="after")
-    def _gpus_differ(self) -> "Status":
-        if len({gpu.uuid for gpu in self.gpus}) != len(self.gpus):
-            raise ValueError("a GPU is listed twice")
-        return self
 
 
 class _Hours(_Shape):
@@ -124,7 +37,7 @@ class _Row(_Hours):
     index: str | None = None
 
 
-class Usage(Document):
+class _Usage(_Answer):
     rows: list[_Row]
 
 
@@ -155,8 +68,31 @@ class _Event(_Shape):
         return self
 
 
-class History(Document):
+class _History(_Answer):
     holds: list[_Hold]
     events: list[_Event]
     truncated: bool
     knows_gpu: bool
+
+
+def _check_status(document: Any) -> None:
+    """Raises ValueError unless it is what the `/status` route serves."""
+    uuids = [
+        gpu["uuid"] for gpu in _status_adapter().validate_python(document, strict=True)["gpus"]
+    ]
+    if len(set(uuids)) != len(uuids):
+        raise ValueError("a GPU is listed twice")
+
+
+@functools.cache
+def _status_adapter() -> TypeAdapter[ServedStatus]:
+    return TypeAdapter(ServedStatus)
+
+
+# By route. Each raises ValueError for a document that is not that route's.
+CHECKS: dict[str, Callable[[Any], object]] = {
+    "/status": _check_status,
+    "/tasks": _Tasks.model_validate,
+    "/usage": _Usage.model_validate,
+    "/history": _History.model_validate,
+}

@@ -3,17 +3,17 @@
 import ipaddress
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from http import HTTPStatus
-from typing import Literal
+from typing import Literal, cast
 from urllib.parse import urlencode
 
 from agent.allocation.formats import Fate
-from agent.cluster import agent_documents as shapes
+from agent.cluster.agent_documents import CHECKS
 from agent.cluster.many_gets import Failure, Reply, get_all
 from agent.cluster.records import AgentAnswer, AgentGpu, GpuHolder, SwarmNode
 from agent.config.schema import Config
 from agent.host.token_file import TokenDeniedError, read_token
+from agent.status.records import ContainerJson, GpuJson, ServedStatus
 from agent.util.durations import format_duration, parse_timestamp
 from agent.util.errors import NoAnswerError
 
@@ -25,15 +25,13 @@ _STALLED_AFTER = 15.0
 _LONGEST_REST = 60.0  # of the loop, whatever its interval
 _MAX_NAME = 64
 
-_Checked = tuple[AgentAnswer, shapes.Document | None]
-
 
 def ask_agents(nodes: Iterable[SwarmNode], config: Config) -> dict[str, AgentAnswer]:
     """An answer for each node, by id. Raises ConfigError for a bad token file, and nothing else."""
-    checked = _ask(nodes, config, "/status", shapes.Status, STATUS_PATIENCE)
+    answers = _ask(nodes, config, "/status", STATUS_PATIENCE)
     return {
-        node_id: _with_gpus(answer, status) if isinstance(status, shapes.Status) else answer
-        for node_id, (answer, status) in checked.items()
+        node_id: _with_gpus(cast(ServedStatus, answer.document)) if answer.state == "ok" else answer
+        for node_id, answer in answers.items()
     }
 
 
@@ -44,27 +42,24 @@ def ask_usage(
     query: Mapping[str, str],
 ) -> dict[str, AgentAnswer]:
     """The same for `usage` or `history`. An answer's `document` is then that of the command."""
-    shape = shapes.Usage if route == "usage" else shapes.History
-    checked = _ask(nodes, config, f"/{route}?{urlencode(query)}", shape, USAGE_PATIENCE)
-    return {node_id: answer for node_id, (answer, _) in checked.items()}
+    return _ask(nodes, config, f"/{route}?{urlencode(query)}", USAGE_PATIENCE)
 
 
 def ask_fates(manager: SwarmNode, config: Config, target: str) -> dict[str, Fate]:
     """Puts a worker's question to one manager's agent. Raises NoAnswerError, or ConfigError."""
-    answer, document = _ask([manager], config, target, shapes.Tasks, FATES_PATIENCE)[manager.id]
-    if not isinstance(document, shapes.Tasks):
+    answer = _ask([manager], config, target, FATES_PATIENCE)[manager.id]
+    if answer.state != "ok":
         lead = "" if manager.address in answer.problem else f"Manager {manager.address}: "
         raise NoAnswerError(f"{lead}{answer.problem}", "Check the agent on that manager.")
-    return document.tasks
+    return dict(answer.document["tasks"])
 
 
 def _ask(
     nodes: Iterable[SwarmNode],
     config: Config,
     target: str,
-    shape: type[shapes.Document],
     patience: float,
-) -> dict[str, _Checked]:
+) -> dict[str, AgentAnswer]:
     nodes, port = list(nodes), config.cluster.port
     if config.cluster.token_file is None:
         return _none_asked(nodes, "cluster.token_file is not set.")
@@ -76,15 +71,15 @@ def _ask(
     addresses = {node.address for node in nodes if not obstacles[node.id]}
     replies = get_all(addresses, port, target, token, patience)
     return {
-        node.id: (AgentAnswer("unreachable", obstacles[node.id]), None)
+        node.id: AgentAnswer("unreachable", obstacles[node.id])
         if obstacles[node.id]
-        else _check(node, port, replies[node.address], shape)
+        else _check(node, port, replies[node.address], target.partition("?")[0])
         for node in nodes
     }
 
 
-def _none_asked(nodes: Iterable[SwarmNode], why: str) -> dict[str, _Checked]:
-    return {node.id: (AgentAnswer("none", why), None) for node in nodes}
+def _none_asked(nodes: Iterable[SwarmNode], why: str) -> dict[str, AgentAnswer]:
+    return {node.id: AgentAnswer("none", why) for node in nodes}
 
 
 def _obstacle(node: SwarmNode) -> str:
@@ -98,75 +93,75 @@ def _obstacle(node: SwarmNode) -> str:
     return "" if is_usable else "Swarm knows no IP address for the node."
 
 
-def _check(
-    node: SwarmNode, port: int, reply: Reply | Failure, shape: type[shapes.Document]
-) -> _Checked:
+def _check(node: SwarmNode, port: int, reply: Reply | Failure, route: str) -> AgentAnswer:
     """No problem quotes an error that the other side sent, as that could echo the token."""
     where = f"Port {port} of {node.address}"
     if isinstance(reply, Failure):
-        return AgentAnswer("unreachable", f"{where} {reply.why}."), None
+        return AgentAnswer("unreachable", f"{where} {reply.why}.")
     if reply.status == HTTPStatus.UNAUTHORIZED:
-        return AgentAnswer("refused", "Its agent does not accept this token."), None
+        return AgentAnswer("refused", "Its agent does not accept this token.")
     if reply.status != HTTPStatus.OK:
-        return AgentAnswer("unreachable", f"{where} answered with HTTP {reply.status}."), None
+        return AgentAnswer("unreachable", f"{where} answered with HTTP {reply.status}.")
     if reply.body.startswith(b"# HELP swarm_gpu_agent_"):
         problem = "Its agent serves only metrics: it is older, or has no cluster.token_file."
-        return AgentAnswer("refused", problem), None
+        return AgentAnswer("refused", problem)
     try:
         document = json.loads(reply.body)
-        checked = shape.model_validate(document)
+        CHECKS[route](document)
     except (ValueError, RecursionError):
-        return AgentAnswer("unreachable", f"{where} sent no document that can be read."), None
+        return AgentAnswer("unreachable", f"{where} sent no document that can be read.")
     # A worker knows no manager's name.
-    if node.hostname and checked.node.lower() != node.hostname.lower():
-        problem = f"{where} is the agent of another node, {checked.node[:_MAX_NAME]}."
-        return AgentAnswer("unreachable", problem), None
-    return AgentAnswer("ok", document=document), checked
+    if node.hostname and document["node"].lower() != node.hostname.lower():
+        problem = f"{where} is the agent of another node, {document['node'][:_MAX_NAME]}."
+        return AgentAnswer("unreachable", problem)
+    return AgentAnswer("ok", document=document)
 
 
-def _with_gpus(answer: AgentAnswer, status: shapes.Status) -> AgentAnswer:
-    if status.age_seconds > min(status.interval_seconds, _LONGEST_REST) + _STALLED_AFTER:
-        age = format_duration(status.age_seconds)
-        return AgentAnswer("unreachable", f"Its agent has stalled: it last looked {age} ago.")
+def _with_gpus(status: ServedStatus) -> AgentAnswer:
+    if status["age_seconds"] > min(status["interval_seconds"], _LONGEST_REST) + _STALLED_AFTER:
+        age = format_duration(status["age_seconds"])
+        return AgentAnswer("unreachable", f"Its agent has stalled: its last scan was {age} ago.")
     holders: dict[str, list[GpuHolder]] = {}
-    for container in status.containers:
-        used = () if container.exempt else container.used or ()
-        for uuid in {*(container.assigned or ()), *used}:
+    for container in status["containers"]:
+        used = () if container["exempt"] else container["used"] or ()
+        for uuid in {*(container["assigned"] or ()), *used}:
             holders.setdefault(uuid, []).append(_holder(container))
-    return replace(
-        answer,
-        gpus=tuple(_gpu(gpu, holders.get(gpu.uuid, ())) for gpu in status.gpus),
+    return AgentAnswer(
+        "ok",
+        status=status,
+        gpus=tuple(_gpu(gpu, holders.get(gpu["uuid"], ())) for gpu in status["gpus"]),
         scores=tuple(
-            tuple(gpu.link_scores.get(peer.uuid, 0) for peer in status.gpus) for gpu in status.gpus
+            tuple(gpu["link_scores"].get(peer["uuid"], 0) for peer in status["gpus"])
+            for gpu in status["gpus"]
         ),
-        by_topology=status.by_topology,
-        waiting={task.task_id: task.reason for task in status.waiting},
+        by_topology=status["by_topology"],
+        waiting={task["task_id"]: task["reason"] for task in status.get("waiting", ())},
     )
 
 
-def _gpu(gpu: shapes.Gpu, holders: Iterable[GpuHolder]) -> AgentGpu:
+def _gpu(gpu: GpuJson, holders: Iterable[GpuHolder]) -> AgentGpu:
     return AgentGpu(
-        uuid=gpu.uuid,
-        number=gpu.number,
-        name=gpu.name,
-        kind=gpu.kind,
-        state=gpu.state,
-        memory_bytes=gpu.memory_bytes,
-        memory_used_bytes=gpu.memory_used_bytes,
-        utilization=gpu.utilization,
+        uuid=gpu["uuid"],
+        number=gpu["number"],
+        name=gpu["name"],
+        kind=gpu["kind"],
+        state=gpu["state"],
+        memory_bytes=gpu["memory_bytes"],
+        memory_used_bytes=gpu["memory_used_bytes"],
+        utilization=gpu["utilization"],
         holders=tuple(holders),
-        for_lease=gpu.for_lease,
+        for_lease=gpu["for_lease"],
     )
 
 
-def _holder(container: shapes.Container) -> GpuHolder:
+def _holder(container: ContainerJson) -> GpuHolder:
     return GpuHolder(
-        container=container.id,
-        name=container.task or container.name,
-        service=container.service,
-        stack=container.stack,
-        owner=container.owner,
-        gpu_memory_bytes=container.gpu_memory_bytes,
-        held_since=parse_timestamp(container.held_since) if container.held_since else None,
-        idle_seconds=container.idle_seconds,
+        container=container["id"],
+        name=container["task"] or container["name"],
+        service=container["service"],
+        stack=container["stack"],
+        owner=container["owner"],
+        gpu_memory_bytes=container["gpu_memory_bytes"],
+        held_since=parse_timestamp(container["held_since"]) if container["held_since"] else None,
+        idle_seconds=container["idle_seconds"],
     )

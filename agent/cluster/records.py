@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from agent.model.assessment import GpuState
+from agent.model.documents import FindingJson
+from agent.status.records import ContainerJson, ServedStatus
 
 WITHHELD_LABEL = "swarm-gpu-agent.withheld"
 STACK_LABEL = "com.docker.stack.namespace"
@@ -218,13 +220,24 @@ class AgentAnswer:
     # `placement.link_score` for each pair, by position in `gpus`. Empty if it is not known.
     scores: tuple[tuple[int, ...], ...] = ()
     by_topology: bool | None = None  # the gate is on, and chooses a task's GPUs by their links
-    document: Mapping[str, Any] = field(default_factory=dict)  # its whole `status --json`
+    status: ServedStatus | None = None  # the whole answer, if `/status` was asked
+    document: Mapping[str, Any] = field(default_factory=dict)  # the same for any other route
     waiting: Mapping[str, str] = field(default_factory=dict)  # by task id, why it is at the gate
+
+    @property
+    def findings(self) -> list[FindingJson]:
+        """The node's own findings."""
+        return self.status["findings"] if self.status else []
+
+    @property
+    def containers(self) -> list[ContainerJson]:
+        """The containers that the agent has seen."""
+        return self.status["containers"] if self.status else []
 
     @property
     def cordoned(self) -> list[str]:
         """The UUIDs of its cordons, which it knows without NVML."""
-        return [cordon["gpu"] for cordon in self.document.get("cordons", ())]
+        return [cordon["gpu"] for cordon in self.status["cordons"]] if self.status else []
 
 
 Answers = Mapping[str, AgentAnswer]  # by node id; a node may be missing

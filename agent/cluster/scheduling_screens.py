@@ -1,15 +1,12 @@
 """What `cluster why` and `cluster place` print, drawn from their documents."""
 
-from typing import Any
-
 from rich.table import Table
 
+from agent.model.documents import Document
 from agent.model.phrases import counted
 from agent.util.durations import format_duration, parse_timestamp
 from agent.util.say import say
 from agent.util.screen import show, text
-
-Document = dict[str, Any]
 
 _MOST_ROWS = 10
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from agent.cluster.tables import gpus_table, nodes_table, totals_table
+from agent.model.documents import Document
 from agent.model.phrases import counted, listing, short_uuid
 from agent.status.live_screen import LiveScreen
-from agent.status.tables import UNKNOWN, Document, duration, faint
+from agent.status.tables import UNKNOWN, duration, faint
 from agent.usage import tables
 from agent.util.durations import parse_timestamp
-from agent.util.errors import AgentError
-from agent.util.screen import STYLES, LongTable, labelled, render, text
+from agent.util.screen import STYLES, LongTable, labelled, text
 
 _BRIEF_FINDINGS = 4
 
@@ -31,18 +31,11 @@ def cluster_blocks(cluster: Document, width: int) -> Iterator[RenderableType]:
     yield from map(text, cluster["notes"])
 
 
-class LiveCluster(LiveScreen):
+class LiveCluster(LiveScreen[Document]):
     """Where the whole does not fit, a node gets one row, below what must not be cut off."""
 
-    def take(self, look: Document | AgentError, source: str) -> None:
-        self._latest, self._source = look, source
-
-    def _body(self, console: Console, *, brief: bool) -> list[str]:
-        look = self._latest
-        if look is None or isinstance(look, AgentError):
-            return super()._body(console, brief=brief)
-        blocks = _brief_blocks(look) if brief else cluster_blocks(look, console.width)
-        return render(blocks, console)
+    def blocks(self, shown: Document, width: int, *, brief: bool) -> Iterator[RenderableType]:
+        return _brief_blocks(shown) if brief else cluster_blocks(shown, width)
 
 
 def print_usage(usage: dict[str, Any]) -> None:

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from agent.model.documents import Document
 from agent.model.phrases import listing, short_uuid
-from agent.status.tables import UNKNOWN, Document, duration, size
+from agent.status.tables import UNKNOWN, duration, size
 from agent.util.durations import parse_timestamp
 from agent.util.screen import STYLES, WIDTH, LongTable
 

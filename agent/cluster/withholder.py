@@ -1,9 +1,9 @@
-"""The daemon's rounds of withholding, on a thread of their own: other machines can be slow."""
+"""Runs the rounds of withholding in the daemon."""
 
 import contextlib
 import math
-import threading
 import time
+from collections.abc import Sequence
 
 from agent.cluster import placeholders, withholding
 from agent.cluster.rules import withhold
@@ -12,20 +12,24 @@ from agent.cluster.withholding_records import Obstacle, Withholding
 from agent.config.schema import Config
 from agent.host.docker.manager import manager
 from agent.model.assessment import Assessment
+from agent.model.events import Event
+from agent.part import NodeState, Part
 from agent.util.errors import AgentError, NoAnswerError
 from agent.util.log import LogOnce
 
 _LONGEST_REST = 5.0
 
 
-class Withholder:
+class Withholder(Part):
     """Any node keeps the placeholders' image while it needs it. The leader keeps the services.
 
     What it remembers only spares calls and log lines: each round plans from what is there.
     """
 
+    name = "withholder"
+    stop_timeout = 0  # each step is one call, so a stop need not wait for the round
+
     def __init__(self) -> None:
-        self._thread: threading.Thread | None = None
         self._started_at = -math.inf
         self._wanted_image: bool | None = None
         self._may_have_image = True
@@ -34,34 +38,22 @@ class Withholder:
         self._image_trouble = LogOnce("withholding_failed")
         self._trouble = LogOnce("withholding_failed")
 
-    def consider(self, assessment: Assessment, config: Config) -> None:
-        """Starts a round, if one is due and there is work for it."""
-        snapshot, cluster = assessment.snapshot, config.cluster
-        is_busy = self._thread is not None and self._thread.is_alive()
-        if is_busy or snapshot.engine is None:
+    def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        snapshot, config = state.scan.snapshot, state.scan.config
+        if snapshot.engine is None:
             return
-        is_news = self._weigh_image(assessment, config)
+        is_news = self._weigh_image(state.assessment, config)
         rest = min(config.verify.resync, _LONGEST_REST)
         if not is_news and time.monotonic() - self._started_at < rest:
             return
-        jobs = []
+        self._started_at = time.monotonic()
         if self._wanted_image or (self._wanted_image is False and self._may_have_image):
-            jobs.append(self._keep_image)
+            self._keep_image(config)
         may_act = snapshot.engine.manager and snapshot.pause is None
-        if may_act and cluster.withhold:
-            jobs.append(self._withhold)
+        if may_act and config.cluster.withhold:
+            self._withhold(config)
         elif may_act and self._may_have_placeholders:
-            jobs.append(self._clear_leftovers)
-
-        def run_round() -> None:
-            for job in jobs:
-                job(config)
-
-        if jobs:
-            self._started_at = time.monotonic()
-            # Each step is one call, so a stop need not wait for the round.
-            self._thread = threading.Thread(target=run_round, name="withhold", daemon=True)
-            self._thread.start()
+            self._clear_leftovers(config)
 
     def _weigh_image(self, assessment: Assessment, config: Config) -> bool:
         """Whether the image has just become wanted. It should be here before the leader acts."""

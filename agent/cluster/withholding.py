@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 import docker
+from typing_extensions import assert_never
 
 from agent.cluster import placeholders
 from agent.cluster.agents import ask_agents
@@ -50,6 +51,8 @@ def _take(api: docker.APIClient, step: WithholdingStep) -> None:
             placeholders.add_image(api)
         case RemoveImage():
             placeholders.remove_image(api, step.even_if_used)
+        case _:
+            assert_never(step)
 
 
 def describe(step: WithholdingStep) -> str:
@@ -63,6 +66,8 @@ def describe(step: WithholdingStep) -> str:
             return "add the placeholders' image"
         case RemoveImage():
             return "remove the placeholders' image"
+        case _:
+            assert_never(step)
 
 
 def log_step(step: WithholdingStep) -> None:
@@ -75,6 +80,8 @@ def log_step(step: WithholdingStep) -> None:
             log.info("placeholder_image_added")
         case RemoveImage():
             log.info("placeholder_image_removed")
+        case _:
+            assert_never(step)
 
 
 def log_obstacle(obstacle: Obstacle) -> None:

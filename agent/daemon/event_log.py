@@ -1,18 +1,36 @@
 """Writes the daemon's events to its log."""
 
+from collections.abc import Sequence
+
+from typing_extensions import assert_never
+
 from agent.model import events
-from agent.model.assessment import Assessment
 from agent.model.documents import (
     claim_document,
     decision_document,
     finding_document,
     pause_document,
 )
+from agent.part import NodeState, Part
 from agent.usage.documents import hold_document, holder_document
 from agent.util.log import log
 
 
-def tell(event: events.Event) -> None:
+class EventLog(Part):
+    """Logs each event. A journal that is slow to take the lines holds up only this part."""
+
+    name = "event log"
+
+    def update(self, _state: NodeState, news: Sequence[events.Event]) -> None:
+        for event in news:
+            _tell(event)
+
+    def close(self, news: Sequence[events.Event]) -> None:
+        for event in news:
+            _tell(event)
+
+
+def _tell(event: events.Event) -> None:
     match event:
         case events.FindingChanged(name, finding):
             level = "info" if name == "finding_resolved" else finding.severity
@@ -33,14 +51,12 @@ def tell(event: events.Event) -> None:
             log.warning("start_failed", by=by, **names, task=failure.name, message=message, fix=fix)
         case events.PauseChanged(pause):
             log.info("paused" if pause else "resumed", **(pause_document(pause) if pause else {}))
-
-
-def gates_choices(before: Assessment | None, after: Assessment) -> None:
-    """Those that are worth a line, though they are no finding."""
-    known = {(w.container.id, w.container.pid) for w in before.workloads} if before else set()
-    for container in after.snapshot.containers or ():
-        claim = container.claim
-        is_news = claim is not None and (claim.reason or claim.kind != "swarm")
-        if claim is not None and is_news and (container.id, container.pid) not in known:
+        case events.GateChose(container, claim):
             names = {"container": container.id, "service": container.service}
             log.info("gate_chose", **names, task=container.title, **claim_document(claim))
+        case events.ConfigReloaded(needs_restart):
+            log.info("config_reloaded", needs_restart=list(needs_restart))
+        case events.Cordoned() | events.Uncordoned() | events.HoldsCounted():
+            pass  # `history` tells of these
+        case _:
+            assert_never(event)

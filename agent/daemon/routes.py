@@ -19,8 +19,10 @@ from agent.config.schema import Config
 from agent.host.token_file import read_token
 from agent.model.activity import Activity
 from agent.model.assessment import Assessment
+from agent.model.documents import Document
 from agent.setup.runtime import gate_is_on
 from agent.status.describe import describe
+from agent.status.records import ServedStatus
 from agent.usage import read
 from agent.usage.database import path_of
 from agent.usage.documents import history_document, usage_document
@@ -30,7 +32,6 @@ from agent.usage.rules.moments import parse_moment
 from agent.util.errors import AgentError
 from agent.util.log import LogOnce
 
-Document = dict[str, Any]
 Query = Mapping[str, str]
 
 MAX_QUERIES = 2  # of the books, at once
@@ -68,9 +69,9 @@ class Routes:
         self._config = config
         self._token()  # so that a bad file is logged now, and not at the first request
 
-    def publish(self, assessment: Assessment, activity: Activity) -> None:
-        """At each turn of the loop. A document's age counts from here."""
-        self._look = _Look(assessment, activity, time.monotonic())
+    def publish(self, assessment: Assessment, activity: Activity, at: float | None = None) -> None:
+        """Takes the latest scan, whose age counts from `at` on the monotonic clock, or from now."""
+        self._look = _Look(assessment, activity, at or time.monotonic())
 
     def serves(self, path: str) -> bool:
         return self._config.cluster.token_file is not None and path in _PARAMETERS
@@ -102,7 +103,7 @@ class Routes:
             return False
         return hmac.compare_digest(given.strip().encode(), token.encode())
 
-    def _document(self, request: dict[str, Any]) -> Document:
+    def _document(self, request: dict[str, Any]) -> Mapping[str, object]:
         if not self._admits(request.get("HTTP_AUTHORIZATION", "")):
             raise _HttpError(HTTPStatus.UNAUTHORIZED, "Send the cluster's token as a bearer token.")
         if request["REQUEST_METHOD"] != "GET":
@@ -135,11 +136,12 @@ class Routes:
             seats.release()
 
 
-def _status(look: _Look, config: Config) -> Document:
+def _status(look: _Look, config: Config) -> ServedStatus:
     age = time.monotonic() - look.at
     # An assessment is kept for as long as the node stays the same, with the time of its start.
     snapshot = replace(look.assessment.snapshot, taken_at=time.time() - age)
-    return describe(replace(look.assessment, snapshot=snapshot), look.activity, config) | {
+    return {
+        **describe(replace(look.assessment, snapshot=snapshot), look.activity, config),
         "age_seconds": round(age, 3),
         "interval_seconds": config.verify.interval,
         "replicas": config.gpus.replicas,

@@ -5,7 +5,7 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
@@ -14,17 +14,20 @@ from waitress.channel import HTTPChannel
 from waitress.server import create_server
 from waitress.task import WSGITask
 
-from agent.config.schema import split_address
+from agent.config.schema import Config, split_address
 from agent.daemon.routes import MAX_INQUIRIES, MAX_QUERIES, Routes
+from agent.model.events import Event
+from agent.part import NodeState, Part
 from agent.status.metrics import Metrics
 from agent.util.errors import AgentError
-from agent.util.log import log
+from agent.util.log import LogOnce, log
 
 Application = Callable[[dict[str, Any], Any], Iterable[bytes]]  # WSGI
 
 # Of connections that wait on their client, for the request or for the answer to be read.
 _MAX_WAITING = 64
 _MAX_SECONDS = 10.0
+_LISTEN_AGAIN_AFTER = 5.0
 _SETTINGS: dict[str, Any] = {
     "threads": 2 + MAX_QUERIES + MAX_INQUIRIES,
     "connection_limit": 2 * _MAX_WAITING,
@@ -32,6 +35,42 @@ _SETTINGS: dict[str, Any] = {
     "max_request_header_size": 16 * 2**10,
     "max_request_body_size": 2**10,
 }
+
+
+class HttpServer(Part):
+    """Keeps the port open at the address in the config, and tries again while that is taken."""
+
+    name = "HTTP server"
+
+    def __init__(self, metrics: Metrics, routes: Routes) -> None:
+        self._metrics = metrics
+        self._routes = routes
+        self._listener = contextlib.ExitStack()
+        self._address: str | None = None
+        self._listening_on: str | None = None
+        self._trouble = LogOnce("metrics_failed")
+
+    def configure(self, config: Config) -> None:
+        self._routes.configure(config)
+        self._address = config.metrics.listen
+        self._listen()
+
+    def update(self, _state: NodeState, _events: Sequence[Event]) -> float | None:
+        self._listen()
+        return None if self._listening_on == self._address else _LISTEN_AGAIN_AFTER
+
+    def close(self, _events: Sequence[Event]) -> None:
+        self._listener.close()
+
+    def _listen(self) -> None:
+        if self._address == self._listening_on:  # so a reload that keeps it interrupts no scrape
+            return
+        self._listener.close()
+        self._listening_on = None
+        if self._address is not None:
+            with self._trouble:
+                self._listener.enter_context(serving(self._metrics, self._address, self._routes))
+                self._listening_on = self._address
 
 
 @contextlib.contextmanager

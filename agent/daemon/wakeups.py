@@ -1,4 +1,4 @@
-"""What wakes the loop: timers, Docker events, signals and NVML. None of them does any work."""
+"""Wakes the scanner: timers, Docker events, signals and NVML. None of them does any work."""
 
 import contextlib
 import enum
@@ -7,19 +7,14 @@ import select
 import threading
 import time
 from collections.abc import Mapping
-from datetime import datetime, timedelta, timezone
 
 import tenacity
-from apscheduler.executors.debug import DebugExecutor
-from apscheduler.schedulers.background import BackgroundScheduler
-from apscheduler.triggers.interval import IntervalTrigger
 
 from agent.host.machine import Docker
 from agent.util.errors import NoAnswerError
 from agent.util.log import log
 
 _MAX_PENDING = 256
-_CLOCK_JITTER = 0.05
 _PAUSE_AFTER_GAP, _PAUSE_AFTER_BUG = 0.2, 10.0
 
 
@@ -27,7 +22,7 @@ class Wake(enum.Enum):
     TICK = enum.auto()
     RESYNC = enum.auto()
     IDLE_POLL = enum.auto()
-    LOOK = enum.auto()  # something is ready; there is nothing to start
+    SCAN = enum.auto()  # a file may have changed, or a request has come
     NVML_REPLY = enum.auto()
     RELOAD = enum.auto()
     STOP = enum.auto()
@@ -57,47 +52,25 @@ class Inbox:
         return {self._pending.pop() for _ in range(len(self._pending))}
 
 
-class _Every(IntervalTrigger):  # type: ignore[misc]
-    """Leaves out the runs that a jump of the clock has skipped, which may be millions."""
-
-    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime:
-        period: timedelta = self.interval
-        return previous + period if previous and previous + period > now else now + period
-
-
-def _clock_offset() -> float:
-    return datetime.now(timezone.utc).timestamp() - time.monotonic()
-
-
 class Timers:
-    """APScheduler goes by the wall clock, so these need help when that is stepped."""
+    """Tells which of some periods have passed, by a clock that cannot be stepped."""
 
-    def __init__(self, inbox: Inbox, periods: Mapping[Wake, float]) -> None:
-        # A job only posts, so it runs on the scheduler's own thread and is never too late to run.
-        self._scheduler = BackgroundScheduler(
-            timezone=timezone.utc,
-            executors={"default": DebugExecutor()},
-            job_defaults={"misfire_grace_time": None},
-        )
-        for wake, seconds in periods.items():
-            trigger = _Every(seconds=seconds, timezone=timezone.utc)
-            self._scheduler.add_job(inbox.post, trigger, args=[wake])
-        self._offset = _clock_offset()
-        self._scheduler.start()
-        self.longest_silence = 2 * min(periods.values())
+    def __init__(self, periods: Mapping[Wake, float]) -> None:
+        self.periods = periods
+        self._due_at = {wake: time.monotonic() + period for wake, period in periods.items()}
 
-    def follow_clock(self) -> None:
-        """Once the clock has been set back, they would wait for it to catch up."""
-        offset, self._offset = self._offset, _clock_offset()
-        if self._offset > offset - _CLOCK_JITTER:
-            return
-        jobs, now = self._scheduler.get_jobs(), datetime.now(timezone.utc)
-        for job in jobs:
-            if job.next_run_time > now + 2 * job.trigger.interval:
-                job.modify(next_run_time=now)
+    def rest(self) -> float:
+        """Returns the seconds until the next is due."""
+        return max(0.0, min(self._due_at.values()) - time.monotonic())
 
-    def close(self) -> None:
-        self._scheduler.shutdown(wait=False)
+    def due(self) -> set[Wake]:
+        """Returns those that are due, each once however many of its periods have passed."""
+        now = time.monotonic()
+        due = {wake for wake, at in self._due_at.items() if at <= now}
+        for wake in due:
+            period = self.periods[wake]
+            self._due_at[wake] = now + period - (now - self._due_at[wake]) % period
+        return due
 
 
 def follow_events(docker: Docker, inbox: Inbox) -> None:

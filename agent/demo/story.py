@@ -14,7 +14,7 @@ import click
 import tenacity
 
 from agent.config.schema import Config
-from agent.daemon.loop import Daemon
+from agent.daemon.main import Daemon
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS, SimulatedNode
 from agent.demo.past import record_a_day
@@ -66,7 +66,9 @@ def tell() -> None:
             node.asleep = frozenset({"notebook.1"})
             stage.show(stage.wait_for(lambda seen: bool(seen.findings)))
 
-        _heading("7. The books say who had the GPUs. They also hold a simulated day before this.")
+        _heading(
+            "7. The usage database says who had the GPUs. It also holds a simulated earlier day."
+        )
         stage.show_usage()
 
     _heading("8. From a manager: every GPU of a simulated swarm, and why a task waits.")
@@ -105,18 +107,18 @@ class _Stage:
 
     def wait_for(self, condition: Callable[[Assessment], bool]) -> Assessment:
         attempts = tenacity.Retrying(
-            retry=tenacity.retry_if_result(lambda seen: seen is None or not condition(seen)),
+            retry=tenacity.retry_if_result(lambda now: not (now and condition(now.assessment))),
             wait=tenacity.wait_fixed(0.05),
             stop=tenacity.stop_after_delay(20),
         )
         try:
-            seen = attempts(lambda: self._daemon.assessment)
+            state = attempts(lambda: self._daemon.state)
         except tenacity.RetryError:
             raise AgentError("The simulated node stalled.", "Please report this.") from None
         finally:
             self._print_log()
-        assert seen is not None
-        return seen
+        assert state is not None
+        return state.assessment
 
     def turn_gate_on(self) -> None:
         self._settings["gate"]["enabled"] = True
@@ -127,7 +129,8 @@ class _Stage:
 
     def show(self, seen: Assessment) -> None:
         click.echo("\n$ swarm-gpu-agent status")
-        draw_status(describe(as_of_now(seen), self._daemon.activity, self._config()))
+        state = self._daemon.state
+        draw_status(describe(as_of_now(seen), state.activity if state else None, self._config()))
 
     def show_usage(self) -> None:
         click.echo("\n$ swarm-gpu-agent usage --by owner")

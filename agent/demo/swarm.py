@@ -6,6 +6,7 @@ import textwrap
 import time
 import uuid
 from dataclasses import replace
+from typing import cast
 
 import click
 
@@ -26,6 +27,7 @@ from agent.cluster.rules.overview import overview
 from agent.cluster.scheduling_documents import why_document
 from agent.cluster.scheduling_screens import print_why
 from agent.cluster.screen import cluster_blocks
+from agent.status.records import ServedStatus
 from agent.util.screen import WIDTH, show
 
 _GIB, _HOUR = 2**30, 3600
@@ -98,4 +100,6 @@ def _answer(node: SwarmNode, now: float) -> AgentAnswer:
             )
             containers.append({"id": name, "name": name, "assigned": [value]})
         gpus.append(gpu)
-    return AgentAnswer("ok", gpus=tuple(gpus), document={"containers": containers})
+    # Of the document, `cluster status` reads only these.
+    status = cast(ServedStatus, {"containers": containers, "findings": [], "cordons": []})
+    return AgentAnswer("ok", gpus=tuple(gpus), status=status)

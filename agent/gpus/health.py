@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from agent.model.assessment import Finding, Workload
+from agent.model.findings import new_finding
 from agent.model.phrases import listing, name_container, short_uuid
 from agent.model.snapshot import Gpu, Snapshot
 from agent.model.stored import FAILED_PROBE, OFF_THE_BUS, Cordon, Cordons, KeptXids, KnownCards, Xid
@@ -153,9 +154,8 @@ def _failed_probe(logged: Sequence[Xid]) -> Finding | None:
     bus_id, uuid = probes[0].bus_id, probes[0].gpu
     name = f"The GPU at {bus_id} ({short_uuid(uuid)})" if uuid else f"The GPU at {bus_id}"
     why = f": it has {OFF_THE_BUS}" if any(xid.detail for xid in probes) else ""
-    return Finding(
+    return new_finding(
         "gpu-fault",
-        "critical",
         bus_id,
         message=f"{name} failed its probe, so the driver does not list it{why}.",
         fix="Drain the node and power it off, then check the card's power and seating. To run "
@@ -175,9 +175,8 @@ def _fault(subject: str, name: str, lost: bool, xids: list[Xid], on_it: list[Wor
     )
     if any("reboot" in xid.detail.lower() for xid in xids):
         xid_fix = "Drain the node and reboot it, as the driver asks."
-    return Finding(
+    return new_finding(
         "gpu-fault",
-        "critical",
         subject,
         message=f"{name} {listing(symptoms)}." + (f" On it: {tasks}." if tasks else ""),
         fix=_LOST_FIX if lost else xid_fix,

@@ -6,6 +6,7 @@ from functools import lru_cache
 from agent.allocation.placement import best_set, link_score, set_score
 from agent.gpus.health import faulty_gpus
 from agent.model.assessment import Finding, Workload
+from agent.model.findings import new_finding
 from agent.model.phrases import TURN_ON_THE_GATE, name_container, name_gpus
 from agent.model.snapshot import Gpu, Snapshot
 
@@ -44,9 +45,8 @@ def poor_placements(
         own, matrix = [uuids.index(gpu) for gpu in assigned], scores(whole)
         better = _best_set(matrix, (*free, *own), len(own))
         if set_score(matrix, better) > set_score(matrix, own):
-            yield Finding(
+            yield new_finding(
                 "poor-placement",
-                "info",
                 subject=container.id,
                 message=f"{name_container(container)} has {name_gpus(assigned, snapshot.gpus)}, "
                 f"but {name_gpus((uuids[at] for at in better), snapshot.gpus)} are better linked.",

@@ -29,7 +29,7 @@ def sole_daemon(run_folder: Path) -> Iterator[None]:
         if not files.acquire(lock.fileno(), fcntl.LOCK_EX, timeout=0.2):  # a nudge may hold it
             raise AgentError(
                 f"The agent is already running on this node, as PID {lock.read().strip()}.",
-                "Stop it first, or use `swarm-gpu-agent status` for a look.",
+                "Stop it first, or use `swarm-gpu-agent status` to see the node.",
             )
         # Over the old PID, which needs no room. On a full disk, watching matters more than nudges.
         try:

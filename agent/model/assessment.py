@@ -10,25 +10,6 @@ from agent.model.snapshot import Container, GpuUse, Snapshot
 GpuState = Literal["free", "held", "faulty", "cordoned", "excluded", "unknown"]
 Severity = Literal["info", "warning", "critical"]
 Verdict = Literal["ok", "drift", "unknown"]
-Code = Literal[
-    "wrong-gpu",
-    "over-exposed",
-    "unreachable",
-    "double-booked",
-    "unreserved-use",
-    "invalid-assignment",
-    "gpu-fault",
-    "start-failing",
-    "restart-pending",
-    "poor-placement",
-    "evidence-missing",
-    "breaker-open",
-    "idle-reservation",
-    "books-failing",
-    "gpu-awaited",
-    "eviction-risk",
-    "config-invalid",
-]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 
 

@@ -1,13 +1,53 @@
 """Gives the JSON form of the records that several outputs share."""
 
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, Final
+
+from typing_extensions import TypedDict
 
 from agent.allocation.formats import Claim
-from agent.model.assessment import Decision, Finding
+from agent.model.assessment import Decision, Finding, Severity
 from agent.model.stored import Pause
 
-SCHEMA = 1
+SCHEMA: Final = 1
+
+# Any other command's JSON, or one of the objects in it.
+Document = dict[str, Any]
+
+
+class FindingJson(TypedDict):
+    """Holds a finding as `status`, the log and webhooks give it."""
+
+    code: str
+    severity: Severity
+    container: str
+    service: str
+    task: str
+    gpus: list[str]
+    pids: list[int]
+    victims: list[str]
+    cause: str
+    message: str
+    fix: str
+    key: str
+
+
+class DecisionJson(FindingJson):
+    """Adds what the restart policy made of it."""
+
+    rule: str
+    reason: str
+
+
+class ClaimJson(TypedDict, total=False):
+    """Holds what the gate gave a container. It is empty if the gate left that alone."""
+
+    kind: str
+    gpus: list[str]
+    swarm_said: list[str]
+    reason: str
+    shared: bool
+    name: str
 
 
 def timestamp(seconds: float) -> str:
@@ -20,12 +60,13 @@ def pause_document(pause: Pause) -> dict[str, Any]:
     return {"since": timestamp(pause.since or 0), "until": until}
 
 
-def decision_document(decision: Decision) -> dict[str, Any]:
-    why = {"rule": decision.rule, "reason": decision.reason}
-    return finding_document(decision.finding) | why | {"fix": decision.fix or decision.finding.fix}
+def decision_document(decision: Decision) -> DecisionJson:
+    finding = finding_document(decision.finding)
+    finding["fix"] = decision.fix or finding["fix"]
+    return {**finding, "rule": decision.rule, "reason": decision.reason}
 
 
-def finding_document(finding: Finding) -> dict[str, Any]:
+def finding_document(finding: Finding) -> FindingJson:
     return {
         "code": finding.code,
         "severity": finding.severity,
@@ -42,7 +83,7 @@ def finding_document(finding: Finding) -> dict[str, Any]:
     }
 
 
-def claim_document(claim: Claim) -> dict[str, Any]:
+def claim_document(claim: Claim) -> ClaimJson:
     return {
         "kind": claim.kind,
         "gpus": list(claim.gpus),

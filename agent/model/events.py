@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from agent.allocation.formats import Claim
 from agent.model.activity import GpuHold, Stretch
 from agent.model.assessment import Decision, Finding
-from agent.model.snapshot import FailedStart
-from agent.model.stored import Pause, Replacement
+from agent.model.snapshot import Container, FailedStart
+from agent.model.stored import Cordon, Pause, Replacement
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,51 @@ class PauseChanged:
     pause: Pause | None  # None: resumed
 
 
+@dataclass(frozen=True)
+class GateChose:
+    """Tells that the gate gave a container something other than what Swarm said."""
+
+    container: Container
+    claim: Claim
+
+
+@dataclass(frozen=True)
+class Cordoned:
+    """Tells that a cordon has come into force."""
+
+    cordon: Cordon
+
+
+@dataclass(frozen=True)
+class Uncordoned:
+    """Tells that a cordon was lifted, or that its card was swapped."""
+
+    gpu: str
+    at: float
+
+
+@dataclass(frozen=True)
+class HoldsCounted:
+    """Brings every open hold up to date, with the time that it has added."""
+
+    holds: tuple[GpuHold, ...]
+    stretches: tuple[Stretch, ...]
+
+
+@dataclass(frozen=True)
+class ConfigReloaded:
+    """Tells that every part of the daemon has taken up the new config."""
+
+    needs_restart: tuple[str, ...]  # the sections whose changes are not yet in force
+
+
 Event = (
-    FindingChanged
+    GateChose
+    | Cordoned
+    | Uncordoned
+    | HoldsCounted
+    | ConfigReloaded
+    | FindingChanged
     | GpuAssigned
     | GpuReleased
     | RestartDecided

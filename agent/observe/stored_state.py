@@ -36,6 +36,7 @@ class StoredState:
         self._current_failed_starts: tuple[FailedStart, ...] | None = ()
         self.failed_starts: list[FailedStart] = []  # all that Docker and the gate still know of
         self.xids_watched = False
+        self.kept_xids = KeptXids()
 
     @property
     def failures(self) -> list[SourceFailure]:
@@ -60,7 +61,8 @@ class StoredState:
 
     def complete(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot, with what is known of the past."""
-        pause, ledger, kept = self.pause(), self.ledger(), self._xids()
+        pause, ledger = self.pause(), self.ledger()
+        self.kept_xids = kept = self._xids()
         known, cordoned = self.cards(), self._read(self._stores.cordons) or Cordons()
         problem = gate.inventory_problem(self._config.paths.run) if gate_is_on(snapshot) else ""
         run_folder = str(self._config.paths.run)
@@ -93,26 +95,6 @@ class StoredState:
 
     def cards(self) -> KnownCards:
         return self._read(self._stores.cards) or KnownCards()
-
-    def keep(self, gpus: tuple[Gpu, ...]) -> None:
-        """Stores what a later run could no longer find out."""
-        self._stores.save_unsaved()
-        self._follow_cordons(gpus)  # first, as these writes alone work on a full disk
-        if gpus and gpus != self.gpus():
-            self._stores.seen_gpus.update(lambda _: SeenGpus(gpus))
-        kept, codes = self._xids(), self._config.health.xids
-        if kept.xids and kept != self._read(self._stores.xids):
-            self._stores.xids.update(
-                lambda old: health.remember(old, kept.xids, kept.boot_id, codes)
-            )
-        known = self._read(self._stores.cards)
-        if known is not None and health.with_cards(known, gpus) != known:
-            self._stores.cards.update(lambda old: health.with_cards(old, gpus))
-
-    def _follow_cordons(self, gpus: tuple[Gpu, ...]) -> None:
-        before = self._read(self._stores.cordons)
-        if before is not None and health.in_force(before, gpus) != before:
-            self._stores.cordons.update(lambda old: health.in_force(old, gpus))
 
     def _xids(self) -> KeptXids:
         try:

@@ -1,75 +1,114 @@
 """Carries out the restart policy's decisions."""
 
+import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from agent.config.schema import Config
 from agent.host.machine import Docker
-from agent.host.store import Store
+from agent.host.state_files import Stores
 from agent.model.assessment import Assessment, Decision
-from agent.model.events import Emit, ReplacementJudged, RestartDecided, RestartFailed
+from agent.model.events import Emit, Event, ReplacementJudged, RestartDecided, RestartFailed
 from agent.model.snapshot import Container
 from agent.model.stored import Ledger
-from agent.respond.rules import ledger as bookkeeping
-from agent.respond.rules import policy
+from agent.observe.scan import RecheckRequest
+from agent.part import NodeState, Part
+from agent.respond.rules import ledger as ledger_rules
+from agent.respond.rules import policy, recheck
+from agent.respond.rules.recheck import Recheck
 from agent.util.errors import AgentError
 from agent.util.log import LogOnce
 from agent.verify.open_findings import OpenFinding
 
+_RECHECK_EXPIRES = 60.0
 
-class Responder:
+
+class Responder(Part):
+    """Replaces drifting tasks, one at a time, and each only once a recheck has confirmed it."""
+
+    name = "responder"
+
     def __init__(
         self,
         docker: Docker,
-        store: Store[Ledger],
-        tally: Counter[str],
+        counts: Counter[str],
         emit: Emit,
-        wake: Callable[[], None],
+        scan_again: Callable[[], None],
+        request_recheck: Callable[[RecheckRequest], None],
     ) -> None:
-        self.config = Config()
         self._docker = docker
-        self._store = store
-        self._tally = tally
+        self._counts = counts
         self._emit = emit
-        self._wake = wake
+        self._scan_again = scan_again
+        self._request_recheck = request_recheck
+        self._recheck = Recheck()
+        self._request = RecheckRequest("", -math.inf)
         self._rehearsed = Ledger()  # what dry-run would have done
         self._logged: dict[str, str] = {}  # the last rule logged for each container
         self._state_trouble = LogOnce("restart_state_failed")
 
-    def review(self, assessment: Assessment) -> None:
+    def configure(self, config: Config) -> None:
+        self._config = config
+        self._store = Stores(config.paths).ledger
+
+    def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        self._review(state.assessment)
+        decision = self._choose(state.assessment, state.open_findings)
+        due, age = (
+            decision.finding.container if decision else None,
+            time.monotonic() - self._request.at,
+        )
+        if age > _RECHECK_EXPIRES:  # the scan for it has failed, or its evidence is old by now
+            self._recheck = Recheck()
+        elif state.scan.rechecked == self._request:
+            self._recheck = recheck.after_answer(self._recheck)
+        may_ask = age >= self._config.verify.interval
+        self._recheck, move = recheck.advance(self._recheck, due, may_ask)
+        if move == "ask-nvml":
+            self._request = RecheckRequest(self._recheck.container, time.monotonic())
+            self._request_recheck(self._request)
+        elif move == "act" and decision is not None:
+            self._act(decision, state.assessment)
+
+    def _review(self, assessment: Assessment) -> None:
         """Settles what earlier replacements came to."""
         before, now = assessment.snapshot.ledger, time.time()
         if (
             before is None
-            or bookkeeping.review(before, assessment, self.config.respond, now) == before
+            or ledger_rules.review(before, assessment, self._config.respond, now) == before
         ):
             return
         with self._state_trouble:
+            before = self._store.read()  # the snapshot's may be older than this part's last write
             after = self._store.update(
-                lambda ledger: bookkeeping.review(ledger, assessment, self.config.respond, now)
+                lambda ledger: ledger_rules.review(ledger, assessment, self._config.respond, now)
             )
             for action in after.actions[-1:]:
-                if before.actions[-1].outcome == "pending" and action.outcome != "pending":
+                if (
+                    before.actions
+                    and before.actions[-1].outcome == "pending"
+                    and action.outcome != "pending"
+                ):
                     self._emit(ReplacementJudged(action))
-            self._wake()
+            self._scan_again()
 
-    def choose(self, assessment: Assessment, found: Mapping[str, OpenFinding]) -> Decision | None:
+    def _choose(self, assessment: Assessment, found: Mapping[str, OpenFinding]) -> Decision | None:
         """The task to replace, if any. Each other decision is logged when its reason changes."""
-        if self.config.respond.action == "alert":
+        if self._config.respond.action == "alert":
             return None
         ledger, clock = assessment.snapshot.ledger, time.monotonic()
-        if ledger is not None and self.config.respond.action == "dry-run":
+        if ledger is not None and self._config.respond.action == "dry-run":
             ledger = replace(ledger, actions=(*ledger.actions, *self._rehearsed.actions))
         cases = (entry.as_case(clock) for entry in found.values())
-        decisions = policy.decide(assessment, cases, ledger, self.config, time.time())
+        decisions = policy.decide(assessment, cases, ledger, self._config, time.time())
         for decision in decisions:
             is_new = self._logged.get(decision.finding.container) != decision.rule
             if is_new and decision.step != "replace" and not self._just_acted_on(decision):
                 if decision.step == "hold":
-                    self._tally["withheld"] += 1
+                    self._counts["withheld"] += 1
                     self._emit(RestartDecided("restart_withheld", decision))
                 else:
                     self._emit(RestartDecided("restart_deferred", decision))
@@ -77,19 +116,19 @@ class Responder:
         due = next((decision for decision in decisions if decision.step == "replace"), None)
         return due if due and _was_asked_about(due, assessment) else None
 
-    def act(self, decision: Decision, assessment: Assessment) -> None:
+    def _act(self, decision: Decision, assessment: Assessment) -> None:
         workload = assessment.workload(decision.finding.container)
         assert workload is not None  # the policy decides only on what it sees
         container, code, now = workload.container, decision.finding.code, time.time()
-        if self.config.respond.action == "dry-run":
-            rehearsed = bookkeeping.record(self._rehearsed, container, code, now, "dry-run")
-            self._rehearsed = bookkeeping.review(rehearsed, assessment, self.config.respond, now)
-            self._tally["dry-run"] += 1
+        if self._config.respond.action == "dry-run":
+            rehearsed = ledger_rules.record(self._rehearsed, container, code, now, "dry-run")
+            self._rehearsed = ledger_rules.review(rehearsed, assessment, self._config.respond, now)
+            self._counts["dry-run"] += 1
             self._emit(RestartDecided("restart_dry_run", decision))
             return
         # Written first: a kill that a crash left unrecorded would escape the budget.
         with self._state_trouble:
-            self._store.update(lambda ledger: bookkeeping.record(ledger, container, code, now))
+            self._store.update(lambda ledger: ledger_rules.record(ledger, container, code, now))
             # Docker answers only once the container is down, which can take a while.
             threading.Thread(target=self._replace, args=(container, decision), daemon=True).start()
 
@@ -104,14 +143,14 @@ class Responder:
             else:
                 self._docker.restart_container(container.id)
         except AgentError as error:
-            self._tally["failed"] += 1
+            self._counts["failed"] += 1
             self._emit(RestartFailed(decision, error.cause, error.fix))
             with self._state_trouble:
-                self._store.update(bookkeeping.record_failure)
+                self._store.update(ledger_rules.record_failure)
         else:
-            self._tally["replaced"] += 1
+            self._counts["replaced"] += 1
             self._emit(RestartDecided("task_replaced", decision))
-        self._wake()
+        self._scan_again()
 
 
 def _was_asked_about(decision: Decision, assessment: Assessment) -> bool:

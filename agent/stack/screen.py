@@ -4,12 +4,10 @@ The lines are plain and never wrapped, so that editors can follow them and YAML 
 """
 
 from collections import Counter
-from typing import Any
 
+from agent.model.documents import Document
 from agent.model.phrases import counted, listing
 from agent.util.say import say
-
-Document = dict[str, Any]
 
 
 def print_stack(document: Document) -> None:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from agent.config.schema import Config
 from agent.doctor.rules.examine import examine
@@ -14,11 +13,12 @@ from agent.model.phrases import listing
 from agent.model.snapshot import Gpu
 from agent.respond.rules.policy import preview
 from agent.status.document import Details, status_document
+from agent.status.records import Status
 from agent.usage.rules.holders import account_of
 from agent.verify.gpu_status import gpu_statuses
 
 
-def describe(assessment: Assessment, activity: Activity | None, config: Config) -> dict[str, Any]:
+def describe(assessment: Assessment, activity: Activity | None, config: Config) -> Status:
     """`activity` is None for a saved snapshot, which has neither load nor most labels."""
     explained = {finding.cause for finding in assessment.findings}
     faults = examine(assessment.snapshot, config).beyond_findings

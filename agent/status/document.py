@@ -1,10 +1,9 @@
-"""The JSON that programs rely on. Keys may be added here, never renamed or removed."""
+"""Builds the `status` document, which `records.py` defines."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from agent.model.activity import Account, Activity, GpuLoad, Holder, ProcessLoad
+from agent.model.activity import Account, Activity, GpuLoad, ProcessLoad
 from agent.model.assessment import Assessment, Decision, GpuStatus, Workload
 from agent.model.documents import (
     SCHEMA,
@@ -14,8 +13,17 @@ from agent.model.documents import (
     pause_document,
     timestamp,
 )
-from agent.model.snapshot import Gpu, Snapshot, WaitingTask
-from agent.model.stored import Ledger
+from agent.model.snapshot import Gpu, Mig, Snapshot, WaitingTask
+from agent.model.stored import Replacement
+from agent.status.records import (
+    ActionJson,
+    ContainerJson,
+    GpuJson,
+    MigJson,
+    ProcessJson,
+    Status,
+    WaitingJson,
+)
 from agent.status.remarks import remarks_on
 
 
@@ -31,10 +39,10 @@ class Details:
 
 def status_document(
     assessment: Assessment, decisions: Sequence[Decision] = (), details: Details | None = None
-) -> dict[str, Any]:
+) -> Status:
     """All that the `status` screen is drawn from."""
     snapshot, details = assessment.snapshot, details or Details()
-    activity = details.activity
+    ledger = snapshot.ledger
     return {
         "schema": SCHEMA,
         "verdict": assessment.verdict,
@@ -42,17 +50,9 @@ def status_document(
         "time": timestamp(snapshot.taken_at),
         "resource_kind": snapshot.kind,
         "platform": "wsl" if snapshot.wsl else "linux",
-        "gpus": [
-            _gpu(gpu, details) | _load(gpu, snapshot, activity.load.get(gpu.uuid, GpuLoad()))
-            for gpu in snapshot.gpus
-        ],
+        "gpus": [_gpu(gpu, snapshot, details) for gpu in snapshot.gpus],
         "containers_known": snapshot.containers is not None,
-        "containers": [
-            _container(workload, assessment)
-            | _account(details.accounts.get(workload.container.id))
-            | _holder(activity.holders.get(workload.container.id))
-            for workload in assessment.workloads
-        ],
+        "containers": [_container(each, assessment, details) for each in assessment.workloads],
         "evidence": _evidence(assessment),
         "findings": [finding_document(finding) for finding in assessment.findings],
         "notes": list(assessment.notes),
@@ -67,16 +67,20 @@ def status_document(
         "waiting": [_waiting(task) for task in snapshot.waiting],
         "paused": snapshot.pause is not None,
         "paused_until": pause_document(snapshot.pause)["until"] if snapshot.pause else "",
-        **_ledger(snapshot.ledger),
+        "breaker": None if ledger is None else "open" if ledger.breaker else "closed",
+        "actions": None if ledger is None else [_action(action) for action in ledger.actions],
         "decisions": [
-            decision_document(decision)
-            | {"step": decision.step, "until_fixed": decision.until_fixed}
+            {
+                **decision_document(decision),
+                "step": decision.step,
+                "until_fixed": decision.until_fixed,
+            }
             for decision in decisions
         ],
     }
 
 
-def _waiting(task: WaitingTask) -> dict[str, Any]:
+def _waiting(task: WaitingTask) -> WaitingJson:
     return {
         "container": task.container,
         "task_id": task.task_id,
@@ -98,27 +102,39 @@ def _evidence(assessment: Assessment) -> str:
     return "missing"
 
 
-def _gpu(gpu: Gpu, details: Details) -> dict[str, Any]:
-    gpu_status = details.gpu_statuses.get(gpu.uuid, GpuStatus())
-    keys = ("parent", "index", "gpu_instance", "compute_instance")
+def _gpu(gpu: Gpu, snapshot: Snapshot, details: Details) -> GpuJson:
+    status = details.gpu_statuses.get(gpu.uuid, GpuStatus())
+    load = details.activity.load.get(gpu.uuid, GpuLoad())
     return {
         "uuid": gpu.uuid,
         "index": gpu.index,
         "number": gpu.number,
         "minor": gpu.minor,
         "name": gpu.name,
-        "mig": {key: getattr(gpu.mig, key) for key in keys} if gpu.mig else {},
+        "mig": _mig(gpu.mig) if gpu.mig else {},
         "awaits_instances": gpu.mig_enabled,
-        "state": gpu_status.state,
-        "kind": gpu_status.kind,
-        "for_lease": gpu_status.for_lease,
+        "state": status.state,
+        "kind": status.kind,
+        "for_lease": status.for_lease,
         "link_scores": dict(details.link_scores.get(gpu.uuid, {})),
         "memory_bytes": gpu.memory_bytes,
+        "memory_used_bytes": load.memory_used_bytes,
+        "utilization": load.utilization,
+        "processes": _processes(gpu, snapshot, load) if gpu.uuid in snapshot.use_known else None,
     }
 
 
-def _load(gpu: Gpu, snapshot: Snapshot, load: GpuLoad) -> dict[str, Any]:
-    processes = [
+def _mig(mig: Mig) -> MigJson:
+    return {
+        "parent": mig.parent,
+        "index": mig.index,
+        "gpu_instance": mig.gpu_instance,
+        "compute_instance": mig.compute_instance,
+    }
+
+
+def _processes(gpu: Gpu, snapshot: Snapshot, load: GpuLoad) -> list[ProcessJson]:
+    return [
         {
             "pid": use.pid,
             "name": use.process,
@@ -128,49 +144,23 @@ def _load(gpu: Gpu, snapshot: Snapshot, load: GpuLoad) -> dict[str, Any]:
         for use in snapshot.uses
         if use.gpu == gpu.uuid
     ]
+
+
+def _action(action: Replacement) -> ActionJson:
     return {
-        "memory_used_bytes": load.memory_used_bytes,
-        "utilization": load.utilization,
-        "processes": processes if gpu.uuid in snapshot.use_known else None,
+        "time": timestamp(action.at),
+        "service": action.service,
+        "task": action.task,
+        "container": action.container,
+        "code": action.code,
+        "outcome": action.outcome,
     }
 
 
-def _account(account: Account | None) -> dict[str, Any]:
-    return {
-        "stack": account.stack if account else None,
-        "owner": account.owner if account else None,
-    }
-
-
-def _holder(holder: Holder | None) -> dict[str, Any]:
-    if holder is None:
-        return dict.fromkeys(("gpu_memory_bytes", "held_since", "idle_seconds"))
-    return {
-        "gpu_memory_bytes": holder.gpu_memory_bytes,
-        "held_since": None if holder.held_since is None else timestamp(holder.held_since),
-        "idle_seconds": None if holder.idle_seconds is None else round(holder.idle_seconds, 1),
-    }
-
-
-def _ledger(ledger: Ledger | None) -> dict[str, Any]:
-    if ledger is None:
-        return {"breaker": None, "actions": None}
-    actions = [
-        {
-            "time": timestamp(action.at),
-            "service": action.service,
-            "task": action.task,
-            "container": action.container,
-            "code": action.code,
-            "outcome": action.outcome,
-        }
-        for action in ledger.actions
-    ]
-    return {"breaker": "open" if ledger.breaker else "closed", "actions": actions}
-
-
-def _container(workload: Workload, assessment: Assessment) -> dict[str, Any]:
+def _container(workload: Workload, assessment: Assessment, details: Details) -> ContainerJson:
     container = workload.container
+    account, holder = details.accounts.get(container.id), details.activity.holders.get(container.id)
+    since, idle = (holder.held_since, holder.idle_seconds) if holder else (None, None)
     return {
         "id": container.id,
         "name": container.name,
@@ -186,6 +176,11 @@ def _container(workload: Workload, assessment: Assessment) -> dict[str, Any]:
         "claim": claim_document(container.claim) if container.claim else {},
         "bypasses_gate": workload.bypasses_gate,
         "would_be_denied": workload.would_be_denied,
+        "stack": account.stack if account else None,
+        "owner": account.owner if account else None,
+        "gpu_memory_bytes": holder.gpu_memory_bytes if holder else None,
+        "held_since": None if since is None else timestamp(since),
+        "idle_seconds": None if idle is None else round(idle, 1),
     }
 
 

@@ -1,33 +1,42 @@
 """One frame of `status --watch`: the `status` screen with trends, cut to fit the terminal."""
 
-from collections import deque
+from __future__ import annotations
 
-from rich.console import Console
+from collections import deque
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from agent.status.screen import status_blocks
-from agent.status.tables import TREND_LENGTH, Document, duration, faint
+from agent.status.tables import TREND_LENGTH, duration, faint
 from agent.util.errors import AgentError
 from agent.util.screen import STYLES, render, text
+
+if TYPE_CHECKING:
+    from agent.status.records import Status
 
 _STALE_AFTER = 5.0
 
 
-class LiveScreen:
-    def __init__(self) -> None:
-        self._latest: Document | AgentError | None = None
-        self._source = ""
-        self._trends: dict[str, deque[int | None]] = {}
+Shown = TypeVar("Shown")
 
-    def take(self, look: Document | AgentError, source: str) -> None:
-        """An error takes the place of the last document, which no longer tells of the present."""
-        self._latest, self._source = look, source
-        gpus = () if isinstance(look, AgentError) else look["gpus"]
-        earlier, self._trends = self._trends, {}
-        for gpu in gpus:
-            trend = earlier.get(gpu["uuid"], deque(maxlen=TREND_LENGTH))
-            trend.append(gpu["utilization"])
-            self._trends[gpu["uuid"]] = trend
+
+class LiveScreen(Generic[Shown]):
+    """Draws the latest document, cut to fit the terminal, above a footer."""
+
+    def __init__(self) -> None:
+        self._latest: Shown | AgentError | None = None
+        self._source = ""
+
+    def take(self, latest: Shown | AgentError, source: str) -> None:
+        """Takes a document, or an error in the place of one that no longer tells of the present."""
+        self._latest, self._source = latest, source
+
+    def blocks(self, shown: Shown, width: int, *, brief: bool) -> Iterable[RenderableType]:
+        """Gives what to draw. `brief` asks for less, as the whole does not fit."""
+        raise NotImplementedError
 
     def lines(self, console: Console, age: float) -> list[str]:
         """At most as many as the console is high. `age` is that of the latest look."""
@@ -44,12 +53,12 @@ class LiveScreen:
         return f"STALE: no answer for {duration(age)}" if age >= _STALE_AFTER else ""
 
     def _body(self, console: Console, *, brief: bool) -> list[str]:
-        look = self._latest
-        if look is None:
+        latest = self._latest
+        if latest is None:
             return []
-        if isinstance(look, AgentError):
-            return render([text(look.cause, STYLES["unknown"]), text(look.fix)], console)
-        return render(status_blocks(look, console.width, self._trends, brief=brief), console)
+        if isinstance(latest, AgentError):
+            return render([text(latest.cause, STYLES["unknown"]), text(latest.fix)], console)
+        return render(self.blocks(latest, console.width, brief=brief), console)
 
     def _footer(self, age: float, hidden: int) -> Text:
         parts = [faint("q quits"), faint(self._source)]
@@ -58,3 +67,23 @@ class LiveScreen:
         if warning := self.staleness(age):
             parts.insert(0, text(warning, STYLES["unknown"]))
         return Text("   ").join(parts)
+
+
+class LiveStatus(LiveScreen["Status"]):
+    """Draws the `status` screen, with each GPU's recent utilisation."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._trends: dict[str, deque[int | None]] = {}
+
+    def take(self, latest: Status | AgentError, source: str) -> None:
+        super().take(latest, source)
+        gpus = [] if isinstance(latest, AgentError) else latest["gpus"]
+        earlier, self._trends = self._trends, {}
+        for gpu in gpus:
+            trend = earlier.get(gpu["uuid"], deque(maxlen=TREND_LENGTH))
+            trend.append(gpu["utilization"])
+            self._trends[gpu["uuid"]] = trend
+
+    def blocks(self, shown: Status, width: int, *, brief: bool) -> Iterable[RenderableType]:
+        return status_blocks(shown, width, self._trends, brief=brief)

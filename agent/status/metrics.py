@@ -1,5 +1,6 @@
 """Prometheus metrics. No label holds a PID or a container id, so the series stay bounded."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -7,10 +8,14 @@ from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from agent.gpus.health import knows_every_gpu
 from agent.model.activity import Account, Activity
-from agent.model.assessment import Assessment, Code, Finding, GpuState, GpuStatus, Workload
+from agent.model.assessment import Assessment, Finding, GpuState, GpuStatus, Workload
+from agent.model.findings import FINDINGS
 from agent.model.snapshot import Source
+from agent.part import NodeState
 from agent.util.encoding import printable
+from agent.verify.gpu_status import gpu_statuses
 
 _PREFIX = "swarm_gpu_agent_"
 _ACTIONS = ("replaced", "failed", "withheld", "dry-run")
@@ -33,6 +38,24 @@ class Metrics:
     deliveries: Counter[tuple[str, str]] = field(default_factory=Counter)
     gpu_statuses: Mapping[str, GpuStatus] = field(default_factory=dict)
     activity: Activity = field(default_factory=Activity)
+
+    def show(self, state: NodeState) -> None:
+        """Takes in the node's latest state."""
+        assessment, self.activity = state.assessment, state.activity
+        if not state.scan.at:
+            self.open_findings = assessment.findings
+            return
+        if assessment is not self.assessment:
+            self.open_findings = tuple(entry.finding for entry in state.open_findings.values())
+            self.gpu_statuses = gpu_statuses(assessment, state.scan.config)
+            self.assessment = assessment
+        is_blind = any(finding.code == "evidence-missing" for finding in assessment.findings)
+        if knows_every_gpu(assessment.snapshot) and not is_blind:
+            self.last_good_sweep = time.time() - (time.monotonic() - state.scan.at)
+
+    def show_setup_faults(self, codes: Iterable[str]) -> None:
+        """Takes in the faults that `doctor` would find."""
+        self.setup_faults = tuple(codes)
 
     def collect(self) -> Iterator[Metric]:
         yield _gauge(
@@ -65,7 +88,8 @@ class Metrics:
 
 def _findings(findings: Iterable[Finding]) -> Metric:
     severities = ("info", "warning", "critical")
-    counts = Counter({(code, severity): 0 for code in get_args(Code) for severity in severities})
+    codes: list[str] = [code for code, kind in FINDINGS.items() if kind.raised_by != "cluster"]
+    counts = Counter({(code, severity): 0 for code in codes for severity in severities})
     counts.update((finding.code, finding.severity) for finding in findings)
     return _gauge("findings", "Open findings.", dict(counts.items()), "code", "severity")
 
@@ -102,13 +126,13 @@ def _answers(assessment: Assessment) -> Iterator[Metric]:
         yield _gauge(name, text, dict(counts.items()), "gpu", "service")
 
 
-def _states(gpu_statuses: Mapping[str, GpuStatus]) -> Metric:
+def _states(statuses: Mapping[str, GpuStatus]) -> Metric:
     """Each state has a series, so that a count of free GPUs is 0, and not absent, when none is."""
     states = [state for state in get_args(GpuState) if state != "unknown"]
     samples: Samples = {
         (gpu, _LEASE if gpu_status.for_lease else gpu_status.kind or "", state): state
         == gpu_status.state
-        for gpu, gpu_status in gpu_statuses.items()
+        for gpu, gpu_status in statuses.items()
         for state in states
         if gpu_status.state != "unknown"
     }

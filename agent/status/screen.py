@@ -1,22 +1,28 @@
 """The `status` screen. It is drawn from the document alone, so it is the same from any source."""
 
+from __future__ import annotations
+
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from agent.model.phrases import counted
-from agent.status.tables import Document, Trends, container_table, faint, gpu_table, tally
+from agent.status.tables import Trends, container_table, faint, gpu_table, tally
 from agent.util.screen import STYLES, console_for, labelled, render, text
+
+if TYPE_CHECKING:
+    from agent.model.documents import FindingJson
+    from agent.status.records import Status
 
 _BRIEF_FINDINGS = 4
 
 
-def draw_status(status: Document, stream: TextIO | None = None) -> None:
+def draw_status(status: Status, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     console = console_for(stream)
     lines = render(status_blocks(status, console.width), console)
@@ -26,7 +32,7 @@ def draw_status(status: Document, stream: TextIO | None = None) -> None:
 
 
 def status_blocks(
-    status: Document, width: int, trends: Trends | None = None, *, brief: bool = False
+    status: Status, width: int, trends: Trends | None = None, *, brief: bool = False
 ) -> Iterator[RenderableType]:
     """What is wrong comes first. `brief` gives a finding one line, to leave room for the rest."""
     yield _headline(status)
@@ -40,7 +46,7 @@ def status_blocks(
         yield labelled((text(each["label"], "bold"), text(each["text"])) for each in remarks)
 
 
-def _headline(status: Document) -> Text:
+def _headline(status: Status) -> Text:
     verdict = status["verdict"]
     severities = Counter(finding["severity"] for finding in status["findings"])
     summary = {
@@ -59,7 +65,7 @@ def _headline(status: Document) -> Text:
     )
 
 
-def _findings(findings: Sequence[Document]) -> Table:
+def _findings(findings: Sequence[FindingJson]) -> Table:
     """Findings that share a next step stand together, above that step."""
     rows = []
     for fix in dict.fromkeys(finding["fix"] for finding in findings):
@@ -68,7 +74,7 @@ def _findings(findings: Sequence[Document]) -> Table:
     return labelled(rows[:-1])
 
 
-def _brief_findings(findings: Sequence[Document]) -> Group:
+def _brief_findings(findings: Sequence[FindingJson]) -> Group:
     lines = [
         Text.assemble(_code(each), "  ", text(each["message"]), no_wrap=True, overflow="ellipsis")
         for each in findings[:_BRIEF_FINDINGS]
@@ -78,5 +84,5 @@ def _brief_findings(findings: Sequence[Document]) -> Group:
     return Group(*lines)
 
 
-def _code(finding: Document) -> Text:
+def _code(finding: FindingJson) -> Text:
     return text(finding["code"], STYLES[finding["severity"]])

@@ -20,7 +20,7 @@ ScanRequest = futures.Future[dict[str, Any]]
 MAX_CLIENTS = 16
 _MIN_REST = 0.2
 _SEND_TIMEOUT = 2.0
-_TOO_SLOW = encode({"declined": f"did not finish a look within {format_duration(SCAN_TIMEOUT)}"})
+_TOO_SLOW = encode({"declined": f"did not finish a scan within {format_duration(SCAN_TIMEOUT)}"})
 
 
 class StatusServer:

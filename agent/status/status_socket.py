@@ -4,6 +4,8 @@ To connect is to ask, so the daemon reads nothing from a client. It answers with
 its release at once, and then `{"status": DOCUMENT}`, or `{"declined": WHY}`.
 """
 
+from __future__ import annotations
+
 import contextlib
 import grp
 import hashlib
@@ -12,13 +14,16 @@ import os
 import socket
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from agent.allocation.formats import STATUS_LINK
 from agent.host.config_source import DEFAULT_PATH
 from agent.host.installation import PACKAGE
 from agent.util.durations import format_duration
 from agent.util.errors import AgentError
+
+if TYPE_CHECKING:
+    from agent.status.records import Status
 
 # Not under paths.run: a client may be unable to read the config, or to enter that folder.
 _FOLDER = Path("/run")
@@ -63,7 +68,7 @@ def listening(path: Path) -> Iterator[socket.socket]:
         except OSError as error:
             raise AgentError(
                 f"Cannot listen on {path}: {error.strerror}.",
-                "Until the agent is restarted, `status` looks for itself.",
+                "Until the agent is restarted, `status` scans for itself.",
             ) from None
         try:
             yield listener
@@ -96,7 +101,7 @@ class Question:
         except OSError as error:
             self._failure = error
 
-    def answer(self) -> dict[str, Any] | None:
+    def answer(self) -> Status | None:
         """The `status` document, or None if no daemon runs. Raises DeclinedError."""
         with self._socket, self._socket.makefile("rb") as lines:
             if isinstance(self._failure, FileNotFoundError | ConnectionRefusedError):
@@ -110,7 +115,8 @@ class Question:
             reply = self._read(lines, SCAN_TIMEOUT + _GREETING_TIMEOUT)
         if "declined" in reply:
             raise DeclinedError(reply["declined"])
-        return dict(reply["status"])
+        status: Status = reply["status"]
+        return status
 
     def _read(self, lines: BinaryIO, timeout: float) -> Any:
         self._socket.settimeout(timeout)

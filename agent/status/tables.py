@@ -1,9 +1,11 @@
 """Draws the tables of `status`. A figure that is unknown is `?`, never 0."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich.table import Table
 from rich.text import Text
@@ -12,8 +14,9 @@ from agent.model.phrases import counted, short_uuid
 from agent.util.durations import format_duration, parse_timestamp
 from agent.util.screen import STYLES, WIDTH, text
 
-# A `status` document, or one of the objects in it.
-Document = Mapping[str, Any]
+if TYPE_CHECKING:
+    from agent.status.records import ContainerJson, GpuJson, Status
+
 Row = dict[str, Text]  # by header
 
 UNKNOWN = "?"
@@ -60,8 +63,8 @@ def table(rows: Sequence[Row], width: int, spare: str, without: Collection[str])
     return result
 
 
-def title(container: Document) -> str:
-    return str(container["task"] or container["name"])
+def title(container: ContainerJson) -> str:
+    return container["task"] or container["name"]
 
 
 def size(count: int | None) -> str:
@@ -85,7 +88,7 @@ def faint(words: str) -> Text:
     return text(words, "dim")
 
 
-def gpu_table(status: Document, width: int, trends: Trends | None = None) -> Table:
+def gpu_table(status: Status, width: int, trends: Trends | None = None) -> Table:
     without = {"TREND"} if trends is None else set()
     if width < _ROOM_FOR_MODEL:
         without.add("MODEL")
@@ -93,7 +96,7 @@ def gpu_table(status: Document, width: int, trends: Trends | None = None) -> Tab
     return table(rows, width, spare="UUID", without=without)
 
 
-def tally(status: Document) -> str:
+def tally(status: Status) -> str:
     """As in: 8 GPUs: 5 held, 3 free."""
     gpus = status["gpus"]
     states = Counter(_gpu_state(gpu).lower().replace(UNKNOWN, "unknown") for gpu in gpus)
@@ -101,7 +104,7 @@ def tally(status: Document) -> str:
     return f"{total}: {', '.join(f'{count} {state}' for state, count in states.most_common())}"
 
 
-def _gpu_row(gpu: Document, status: Document, trends: Trends) -> Row:
+def _gpu_row(gpu: GpuJson, status: Status, trends: Trends) -> Row:
     state, percent = _gpu_state(gpu), gpu["utilization"]
     return {
         "GPU": text(gpu["number"]),
@@ -115,17 +118,17 @@ def _gpu_row(gpu: Document, status: Document, trends: Trends) -> Row:
     }
 
 
-def _gpu_state(gpu: Document) -> str:
+def _gpu_state(gpu: GpuJson) -> str:
     """Swarm cannot book a GPU that is kept for leases, so that one has words of its own."""
     words = {"faulty": "FAULTY", "unknown": UNKNOWN}
     if gpu["for_lease"]:
         words |= {"free": "for-lease", "held": "leased"}
-    return str(words.get(gpu["state"], gpu["state"]))
+    return words.get(gpu["state"], gpu["state"])
 
 
-def _model(gpu: Document) -> str:
+def _model(gpu: GpuJson) -> str:
     _, is_instance, profile = gpu["name"].partition(" MIG ")
-    return f"MIG {profile}" if is_instance else str(gpu["name"].removeprefix("NVIDIA "))
+    return f"MIG {profile}" if is_instance else gpu["name"].removeprefix("NVIDIA ")
 
 
 def _bar(percent: int | None) -> str:
@@ -135,7 +138,7 @@ def _bar(percent: int | None) -> str:
     return _BARS[math.ceil(min(percent, 100) / 100 * (len(_BARS) - 1))]
 
 
-def _who(gpu: Document, status: Document) -> Text:
+def _who(gpu: GpuJson, status: Status) -> Text:
     """Those who were assigned it, and then whoever else has a process on it."""
     if gpu["awaits_instances"]:
         return faint("no MIG instances")
@@ -155,7 +158,7 @@ def _who(gpu: Document, status: Document) -> Text:
     return Text(", ").join(cells) or faint("-")
 
 
-def _users(gpu: Document, status: Document) -> dict[str, bool]:
+def _users(gpu: GpuJson, status: Status) -> dict[str, bool]:
     """By name, whether a finding objects to it."""
     findings = (finding for finding in status["findings"] if gpu["uuid"] in finding["gpus"])
     offending = {pid for finding in findings for pid in finding["pids"]}
@@ -163,12 +166,12 @@ def _users(gpu: Document, status: Document) -> dict[str, bool]:
     users: dict[str, bool] = {}
     for process in gpu["processes"] or ():
         place = "process" if process["container"] is None else "host"
-        name = titles.get(process["container"], f"{process['name']} ({place})")
+        name = titles.get(process["container"] or "", f"{process['name']} ({place})")
         users[name] = users.get(name, False) or process["pid"] in offending
     return users
 
 
-def container_table(status: Document, width: int) -> Table | None:
+def container_table(status: Status, width: int) -> Table | None:
     computing = {p["container"] for gpu in status["gpus"] for p in gpu["processes"] or ()}
     containers = [
         container
@@ -186,7 +189,7 @@ def container_table(status: Document, width: int) -> Table | None:
     return table(rows, width, spare="ID", without=without)
 
 
-def _container_row(container: Document, status: Document) -> Row:
+def _container_row(container: ContainerJson, status: Status) -> Row:
     gpus, wsl = status["gpus"], status["platform"] == "wsl"
     return {
         "CONTAINER": text(title(container)),
@@ -200,7 +203,7 @@ def _container_row(container: Document, status: Document) -> Row:
     }
 
 
-def _figures(container: Document, now: float) -> Row:
+def _figures(container: ContainerJson, now: float) -> Row:
     if container["assigned"] == container["used"] == []:
         return dict.fromkeys(("MEMORY", "HELD", "IDLE"), faint("-"))
     since, idle = container["held_since"], container["idle_seconds"]
@@ -211,7 +214,7 @@ def _figures(container: Document, now: float) -> Row:
     }
 
 
-def _numbers(uuids: Sequence[str] | None, gpus: Sequence[Document]) -> Text:
+def _numbers(uuids: Sequence[str] | None, gpus: Sequence[GpuJson]) -> Text:
     """As the table of GPUs has them; the UUID's start for one that is not there."""
     if uuids is None:
         return text(UNKNOWN)
@@ -223,7 +226,7 @@ def _numbers(uuids: Sequence[str] | None, gpus: Sequence[Document]) -> Text:
     return text(",".join(numbers + strangers) or "-")
 
 
-def _container_state(container: Document, status: Document) -> Text:
+def _container_state(container: ContainerJson, status: Status) -> Text:
     assigned = set(container["assigned"] or ())
     words = [
         text(f["code"].upper() if f["severity"] == "critical" else f["code"], STYLES[f["severity"]])

@@ -1,14 +1,16 @@
-"""Writes the books on a thread of its own, so that no disk can hold up the loop."""
+"""Writes the daemon's events and holds to the usage database."""
 
-import threading
+import math
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Sequence
 
+from agent.config.schema import Config, Paths
 from agent.host.linux import files
 from agent.model import events
+from agent.model.findings import new_finding
+from agent.part import NodeState, Part
 from agent.usage import database, write
-from agent.usage.records import Batch, KnownGpu
+from agent.usage.records import STARTED, Batch, HistoryEntry, KnownGpu
 from agent.usage.rules.backlog import WriteBacklog
 from agent.usage.rules.entries import entry_for
 from agent.util.errors import AgentError
@@ -16,91 +18,89 @@ from agent.util.log import LogOnce, log
 
 _MIN_GAP = 1.0  # between writes, however fast things happen
 _PRUNE_EVERY = 3600.0
-_FLUSH_TIMEOUT = 5.0
+_LOCK_PATIENCE, _LOCK_PATIENCE_AT_EXIT = 10.0, 4.0
 
 
-class Recorder:
-    """What it cannot write it keeps, and tries again with the next batch."""
+class Recorder(Part):
+    """Records what happens. What it cannot write it keeps, and tries again with the next batch."""
 
-    def __init__(self, path: Path, keep: float, on_trouble: Callable[[], None]) -> None:
-        self.keep = keep
-        self.trouble: AgentError | None = None
-        self._path = path
-        self._on_trouble = on_trouble
+    name = "recorder"
+    stop_timeout = _LOCK_PATIENCE + _LOCK_PATIENCE_AT_EXIT + 1
+
+    def __init__(self, paths: Paths) -> None:
+        self._path = database.path_of(paths)
+        self._keep = math.inf
         self._gpus: tuple[KnownGpu, ...] = ()
         self._backlog = WriteBacklog()
-        self._lock = threading.Lock()  # of the backlog
-        self._has_work, self._closing = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
+        self._backlog.add(Batch(entries=(HistoryEntry(time.time(), STARTED),)))
+        self._has_news = True
+        self._written_at = -math.inf
         self._stamp: files.Stamp = None  # of the file as it was last checked or written
         self._damage: AgentError | None = None
         self._pruned_at = time.monotonic()
         self._clock_offset = time.time() - time.monotonic()
         self._failure_log = LogOnce("books_failed")
 
-    def start(self) -> None:
-        self._thread.start()
+    def configure(self, config: Config) -> None:
+        self._keep = config.usage.keep
 
-    def note(self, event: events.Event) -> None:
-        if isinstance(event, events.GpuAssigned):
-            self.add(Batch(holds=(event.hold,)))
-        elif isinstance(event, events.GpuReleased):
-            stretches = (event.last_stretch,) if event.last_stretch else ()
-            self.add(Batch(holds=(event.hold,), stretches=stretches))
-        elif entry := entry_for(event, time.time()):
-            self.add(Batch(entries=(entry,)))
+    def update(self, state: NodeState, news: Sequence[events.Event]) -> float | None:
+        gpus = tuple(KnownGpu(g.uuid, g.number, g.board) for g in state.scan.snapshot.gpus)
+        if gpus and gpus != self._gpus:
+            self._gpus = gpus
+            self._add(Batch(gpus=gpus))
+        self._note(news)
+        if not self._has_news:
+            return None
+        if (rest := self._written_at + _MIN_GAP - time.monotonic()) > 0:
+            return rest
+        self._flush(_LOCK_PATIENCE)
+        return None
 
-    def add(self, batch: Batch) -> None:
-        with self._lock:
-            self._backlog.add(batch)
-            self._gpus = batch.gpus or self._gpus
-        self._has_work.set()
-
-    def close(self) -> None:
-        self._closing.set()
-        self._has_work.set()
-        self._thread.join(_FLUSH_TIMEOUT)
-        with self._lock:
-            lost = len(self._backlog) + self._backlog.dropped
-        if lost or self._thread.is_alive():
+    def close(self, news: Sequence[events.Event]) -> None:
+        self._note(news)
+        self._add(Batch(entries=(HistoryEntry(time.time(), "agent_stopped"),)))
+        self._flush(_LOCK_PATIENCE_AT_EXIT)
+        if lost := len(self._backlog) + self._backlog.dropped:
             log.warning("books_incomplete", records_lost=lost)
 
-    def _run(self) -> None:
-        is_last = False
-        while not is_last:
-            self._has_work.wait()
-            self._has_work.clear()
-            is_last = self._closing.is_set()
-            self._flush()
-            self._closing.wait(_MIN_GAP)
+    def _note(self, news: Sequence[events.Event]) -> None:
+        for event in news:
+            if isinstance(event, events.GpuAssigned):
+                self._add(Batch(holds=(event.hold,)))
+            elif isinstance(event, events.GpuReleased):
+                stretches = (event.last_stretch,) if event.last_stretch else ()
+                self._add(Batch(holds=(event.hold,), stretches=stretches))
+            elif isinstance(event, events.HoldsCounted):
+                self._add(Batch(holds=event.holds, stretches=event.stretches, has_all_open=True))
+            elif entry := entry_for(event, time.time()):
+                self._add(Batch(entries=(entry,)))
 
-    def _flush(self) -> None:
-        with self._lock:
-            taken, self._backlog = self._backlog, WriteBacklog()
-        trouble = None
+    def _add(self, batch: Batch) -> None:
+        self._backlog.add(batch)
+        self._has_news = True
+
+    def _flush(self, patience: float) -> None:
+        self._has_news = False
         with self._failure_log:
             try:
-                self._write(taken)
+                self._write(self._backlog, patience)
             except AgentError as error:
-                trouble = error
+                message = f"GPU-hours and events are not being recorded. {error.cause}"
+                self.findings = (new_finding("books-failing", "books", message, error.fix),)
                 raise
-        if trouble:
-            with self._lock:
-                self._backlog = taken.followed_by(self._backlog)
-        elif taken.dropped:
-            log.warning("books_incomplete", records_lost=taken.dropped)
-        changed = str(trouble) != str(self.trouble)
-        self.trouble = trouble
-        if changed:
-            self._on_trouble()
+            if self._backlog.dropped:
+                log.warning("books_incomplete", records_lost=self._backlog.dropped)
+            self._backlog, self.findings = WriteBacklog(), ()
+        self._written_at = time.monotonic()
 
-    def _write(self, backlog: WriteBacklog) -> None:
+    def _write(self, backlog: WriteBacklog, patience: float) -> None:
         self._check()
         try:
             self._prune_if_due()  # first, as it makes room
             if backlog:
                 backlog.add(Batch(gpus=self._gpus))  # in case the file has been moved away
-                write.write(self._path, backlog.as_batch())
+                write.write(self._path, backlog.as_batch(), patience)
         except database.UnusableDatabaseError as error:
             self._damage = error
             raise
@@ -126,6 +126,6 @@ class Recorder:
     def _prune_if_due(self) -> None:
         """Not at the start, when the clock may be wrong, nor by a clock that has leapt ahead."""
         uptime = time.monotonic()
-        if uptime - self._pruned_at >= min(self.keep, _PRUNE_EVERY):
+        if uptime - self._pruned_at >= min(self._keep, _PRUNE_EVERY):
             self._pruned_at = uptime
-            write.prune(self._path, min(time.time(), uptime + self._clock_offset) - self.keep)
+            write.prune(self._path, min(time.time(), uptime + self._clock_offset) - self._keep)

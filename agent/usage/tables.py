@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
 from rich.console import RenderableType
 from rich.table import Table
 
+from agent.model.documents import Document
 from agent.model.phrases import short_uuid
 from agent.util.durations import format_duration, parse_timestamp
 from agent.util.screen import STYLES, show, text
 
-Document = dict[str, Any]
-
 _STALE = 180.0  # a running daemon brings each open hold up to date more often than this
-_EMPTY = "Nothing is recorded for that time. The daemon keeps the books while it runs."
+_EMPTY = "Nothing is recorded for that time. The daemon records usage while it runs."
 
 
 def print_history(history: Document, now: float) -> None:

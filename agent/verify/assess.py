@@ -6,6 +6,7 @@ from dataclasses import replace
 from agent.config.schema import Config
 from agent.gpus import health, no_gpu, offer, topology
 from agent.model.assessment import SEVERITY_RANK, Assessment, Finding, Verdict, Workload
+from agent.model.findings import new_finding
 from agent.model.snapshot import Snapshot, SourceFailure
 from agent.setup import pending
 from agent.setup.runtime import gate_is_on
@@ -71,9 +72,8 @@ def _restart_pending(snapshot: Snapshot) -> Iterator[Finding]:
     commands = "`swarm-gpu-agent sync --restart-docker`"
     if pending.awaits_unit_reload(snapshot):
         commands = f"{pending.RELOAD_THE_UNIT}, and {commands}"
-    yield Finding(
+    yield new_finding(
         "restart-pending",
-        "warning",
         subject="dockerd",
         message=f"dockerd's config has changed since it started: it {change}.",
         fix=f"A restart stops every container, so drain the node first. Then run {commands}.",
@@ -82,12 +82,10 @@ def _restart_pending(snapshot: Snapshot) -> Iterator[Finding]:
 
 def _config_invalid(snapshot: Snapshot) -> Iterator[Finding]:
     if snapshot.config_problem:
-        yield Finding(
+        yield new_finding(
             "config-invalid",
-            "warning",
             subject="config",
             message=f"The last good config is in force, not the file. {snapshot.config_problem}",
-            fix="Run `swarm-gpu-agent config check` for the cure, and then reload the agent.",
         )
 
 
@@ -109,7 +107,7 @@ def _evidence_missing(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iter
         of_source = [failure for failure in failures if failure.source == source]
         message = " ".join(dict.fromkeys(failure.cause for failure in of_source))
         fix = " ".join(dict.fromkeys(failure.fix for failure in of_source))
-        finding = Finding("evidence-missing", "warning", source, message, fix)
+        finding = new_finding("evidence-missing", source, message, fix)
         if source == "nvml" and snapshot.driver_mismatch:
             message = f"No new GPU container can start, though running jobs go on. {message}"
             finding = replace(
@@ -193,11 +191,8 @@ def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) ->
 
 def _breaker_open(snapshot: Snapshot) -> Iterator[Finding]:
     if snapshot.ledger is not None and (breaker := snapshot.ledger.breaker):
-        yield Finding(
+        yield new_finding(
             "breaker-open",
-            "warning",
             subject="node",
             message=f"The replacement of {breaker.task} drifted again, so restarts have stopped.",
-            fix="Find the cause. Changing the toolkit or the default runtime closes the breaker, "
-            "and so does `swarm-gpu-agent reset breaker`.",
         )

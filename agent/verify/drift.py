@@ -7,7 +7,8 @@ from itertools import islice
 from agent.allocation import assignment
 from agent.config.schema import Config
 from agent.gpus.devices import is_excluded
-from agent.model.assessment import Cause, Code, Finding, Severity, Terms, Workload, by_container
+from agent.model.assessment import Cause, Finding, Terms, Workload, by_container
+from agent.model.findings import Code, new_finding
 from agent.model.phrases import listing, name_container, name_gpus
 from agent.model.snapshot import GpuUse, Snapshot
 from agent.verify import advice
@@ -102,7 +103,7 @@ class Drift:
             return
         gpus = _gpus_of(strays)
         text = f"was assigned {self._name(assigned)} but uses {self._name(gpus)}"
-        finding = self._about(workload, "wrong-gpu", "critical", text, gpus)
+        finding = self._about(workload, "wrong-gpu", text, gpus)
         finding = self._with_fix(finding, workload)
         if all(use.by_exec for use in strays):
             message = f"{finding.message[:-1]} from an exec."
@@ -113,7 +114,7 @@ class Drift:
         extra = [gpu for gpu in workload.reachable or () if gpu not in assigned]
         if extra and not self._snapshot.wsl:  # where one node opens all GPUs, and must
             text = f"was assigned {self._name(assigned)} but can also reach {self._name(extra)}"
-            finding = self._about(workload, "over-exposed", "warning", text, extra)
+            finding = self._about(workload, "over-exposed", text, extra)
             yield self._with_fix(finding, workload)
 
     def _unreachable(self, workload: Workload, assigned: tuple[str, ...]) -> Iterator[Finding]:
@@ -131,7 +132,7 @@ class Drift:
         revoked = set(gpus).issubset(self._snapshot.gpus_behind(access.visible))
         why = "its device cgroup denies access" if revoked else "the device is not in its /dev"
         text = f"cannot reach its {self._name(gpus)}: {why}"
-        finding = self._about(workload, "unreachable", "critical", text, gpus)
+        finding = self._about(workload, "unreachable", text, gpus)
         cause = node_cause(workload.container, self._snapshot)
         if revoked and (cause is None or cause.code != "no-cgroups"):
             cause = revocation_cause(self._snapshot)
@@ -144,7 +145,7 @@ class Drift:
     def _invalid_assignment(self, workload: Workload) -> Finding:
         values = listing(repr(value[:50]) for value in workload.invalid)
         text = f"was assigned {values}, which {self._what_is_wrong(workload.invalid)}"
-        finding = self._about(workload, "invalid-assignment", "warning", text, workload.assigned)
+        finding = self._about(workload, "invalid-assignment", text, workload.assigned)
         cause = assignment_cause(workload.invalid[0], self._snapshot)
         return replace(finding, fix=cause.fix, cause=cause.code)
 
@@ -164,16 +165,16 @@ class Drift:
         if not uses:
             return
         gpus = _gpus_of(uses)
-        severity: Severity = "critical" if any(gpu in self._holders for gpu in gpus) else "warning"
         text = f"reserved no GPU but uses {self._name(gpus)}"
         if owner is None:
             name = uses[0].process
             message = f"Host process {name} {text}."
-            finding = Finding("unreserved-use", severity, name, message, "", gpus=gpus)
+            finding = new_finding("unreserved-use", name, message, gpus=gpus)
         else:
-            finding = self._about(owner, "unreserved-use", severity, text, gpus)
+            finding = self._about(owner, "unreserved-use", text, gpus)
+        severity = "critical" if any(gpu in self._holders for gpu in gpus) else finding.severity
         fix = advice.for_unreserved_use(owner, gpus[0], self._snapshot, self._config)
-        yield self._with_use(replace(finding, fix=fix), uses)
+        yield self._with_use(replace(finding, fix=fix, severity=severity), uses)
 
     def _double_booked(self) -> Iterator[Finding]:
         for gpu, holders in self._holders.items():
@@ -187,7 +188,7 @@ class Drift:
                 "swarm-double-booking", advice.for_double_booking(latest, earlier, self._snapshot)
             )
             yield replace(
-                self._about(latest, "double-booked", "critical", text, [gpu]),
+                self._about(latest, "double-booked", text, [gpu]),
                 subject=gpu,
                 victims=tuple(h.container.id for h in earlier if h.container.id in self.victims),
                 cause=cause.code,
@@ -198,17 +199,14 @@ class Drift:
         self,
         workload: Workload,
         code: Code,
-        severity: Severity,
         text: str,
         gpus: Iterable[str] | None,
     ) -> Finding:
         container = workload.container
-        return Finding(
+        return new_finding(
             code,
-            severity,
             subject=container.id,
             message=f"{name_container(container)} {text}.",
-            fix="",
             container=container.id,
             service=container.service,
             task=container.title,

@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import get_args
 
 from agent.gpus.health import is_acknowledged, knows_every_gpu
-from agent.model.assessment import Assessment, Code, Finding
+from agent.model.assessment import Assessment, Finding
+from agent.model.findings import kind_of
 from agent.verify.causes import DRIVER_MISMATCH
 from agent.verify.protection import Case, is_protected
-
-# Their evidence is read as soon as a daemon starts, and needs neither NVML nor the containers.
-_NEVER_HIDDEN = ("books-failing", "gpu-awaited", "eviction-risk", "config-invalid")
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,8 @@ def _confirm(
 def has_ended(finding: Finding, assessment: Assessment) -> bool:
     """For a finding that the rules no longer raise: was it disproved, or did they go blind?"""
     snapshot = assessment.snapshot
-    if finding.code not in get_args(Code):  # a later release stored it, and nothing here raises it
+    kind = kind_of(finding)
+    if kind is None or not kind.can_hide:  # nothing here raises a later release's code
         return True
     if finding.code == "evidence-missing":  # a new daemon has no gap until NVML's first timeout
         # A pause excuses NVML's silence, but does not mend a driver.
@@ -79,8 +77,6 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
         return snapshot.engine is not None and snapshot.configured is not None
     if finding.code == "breaker-open":
         return snapshot.ledger is not None
-    if finding.code in _NEVER_HIDDEN:
-        return True
     if finding.code == "idle-reservation":
         return snapshot.containers is not None and finding.container not in assessment.may_be_idle
     if finding.code == "start-failing":

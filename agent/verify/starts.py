@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from agent.allocation.formats import RUNTIME_NAME
 from agent.model.assessment import Cause, Finding
+from agent.model.findings import new_finding
 from agent.model.snapshot import FailedStart, Snapshot
 from agent.util.durations import parse_timestamp
 
@@ -69,9 +70,8 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
                 fix += (
                     f" Docker does not try again, so then run `docker start {owner}`, or remove it."
                 )
-            yield Finding(
+            yield new_finding(
                 "start-failing",
-                "warning",
                 subject=owner,
                 message=f"{who} to start: {runtimes_words(last.error)}.",
                 fix=fix,

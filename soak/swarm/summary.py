@@ -2,7 +2,8 @@
 
 from rig.tables import table
 from soak.summary import conclusion, count_timeouts, drift_table
-from soak.swarm import books, verdict
+from soak.swarm import verdict
+from soak.swarm.holds import end_error, watched
 from soak.swarm.run import Outcome
 
 
@@ -30,10 +31,10 @@ def _about_the_books(outcome: Outcome) -> str:
         holds += len(kept.holds)
         for hold in kept.holds:
             if hold.end is not None and (run := truth.subjects.get(hold.container)):
-                errors.append(books.end_error(hold, run, truth.blackouts))
+                errors.append(end_error(hold, run, truth.blackouts))
         booked = {hold.container for hold in kept.holds}
         others = (run for run in truth.runs if run.id not in booked)
-        unbooked += (books.watched(run.since, run.until, truth.blackouts) for run in others)
+        unbooked += (watched(run.since, run.until, truth.blackouts) for run in others)
     return (
         f"The books have {holds} holds, and the worst end is {max(errors):.2f} s off. They lack "
         f"{len(unbooked)} containers, of which the agent could have seen the longest for "

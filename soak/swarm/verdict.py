@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from soak import verdict
 from soak.journal import Entry
-from soak.swarm import books
+from soak.swarm import holds
 from soak.swarm.truth import Books, Order, Run, SiteTruth
 from soak.truth import overlap
 from soak.verdict import Problem
@@ -20,7 +20,7 @@ NEVER_HAPPENED = "Ingredients that never occurred"
 CHECKS = (
     *(verdict.MISSED, verdict.FALSE_FINDING, verdict.ENDED_EARLY),
     *(verdict.WRONG_KILL, verdict.MISSED_KILL, GIVEN_TWICE, WRONG_GRANT, JOB_LOST, JOB_HARMED),
-    *(FAILURE_MISSED, FALSE_FAILURE, *books.CHECKS),
+    *(FAILURE_MISSED, FALSE_FAILURE, *holds.CHECKS),
     *(verdict.CRASH, verdict.NO_RECOVERY, verdict.HARNESS, NEVER_HAPPENED),
 )
 
@@ -35,7 +35,7 @@ def judge(truth: SiteTruth, log: Sequence[Entry], kept: Books, tolerance: float)
         *_lost_jobs(truth),
         *_missed_failures(truth, log, kept),
         *_false_failures(truth, log, kept),
-        *books.judge(truth, kept.holds, tolerance),
+        *holds.judge(truth, kept.holds, tolerance),
     ]
 
 

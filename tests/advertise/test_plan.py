@@ -46,8 +46,8 @@ def facts(listed=ADVERTISED, live=None, keys=NVIDIA, seen=None, edited=False, **
         "reading": NvmlReading(GPUS, complete=True),
         "launch": Launch("dockerd", str(PATH), under_systemd=True),
         "file_is_in_force": True,
-        "stub_exists": has_wrapper,
-        "stub_is_current": has_wrapper,
+        "wrapper_exists": has_wrapper,
+        "wrapper_is_current": has_wrapper,
     }
     return Facts(node, file=file, **defaults | fields)
 
@@ -80,10 +80,10 @@ SYNCS = [
     (facts(seen=UNDER_RUNC, keys=NVIDIA | {"labels": ["a=b"]}), {}, True, "RestartDockerd", False),
     (facts(keys={}, seen={"engine": ENGINE}), {}, True, "", False),
     (facts((), seen={"dockerd": DockerdSetup(keeper="nixos")}), {}, True, "", False),
-    (facts(), ON, False, "WriteStub WriteDaemonJson ReloadDockerd", False),
-    (facts(()), ON, False, "WriteStub WriteDaemonJson ReloadDockerd", True),
-    (facts(()), ON, True, "WriteStub WriteDaemonJson RestartDockerd", False),
-    (facts(keys=NVIDIA | {"labels": ["a=b"]}), ON, False, "WriteStub WriteDaemonJson Refuse", False),
+    (facts(), ON, False, "WriteGateWrapper WriteDaemonJson ReloadDockerd", False),
+    (facts(()), ON, False, "WriteGateWrapper WriteDaemonJson ReloadDockerd", True),
+    (facts(()), ON, True, "WriteGateWrapper WriteDaemonJson RestartDockerd", False),
+    (facts(keys=NVIDIA | {"labels": ["a=b"]}), ON, False, "WriteGateWrapper WriteDaemonJson Refuse", False),
     (facts(keys=GATED), {}, False, "WriteDaemonJson ReloadDockerd", False),
     (facts(REPLICAS, keys=GATED), {}, False, "WriteDaemonJson", True),
     (facts(REPLICAS, keys=GATED), {}, True, "WriteDaemonJson RestartDockerd WriteDaemonJson ReloadDockerd", False),
@@ -180,7 +180,7 @@ def test_the_gate_takes_the_flags_runtimes_into_the_file_and_that_is_no_foreign_
     launch = replace(ADDS_RUNTIME, flags={"add-runtime": ("nvidia=/opt/nvidia", "crun=crun")})
     node = facts((), keys={}, launch=launch, seen={"engine": replace(ENGINE, resources=())})
     plan = plan_unattended(node, config(**ON, **WHEN_IDLE), Attempts(), 0.0)
-    assert names(plan) == "WriteStub WriteDaemonJson ReloadDockerd RestartDockerd"
+    assert names(plan) == "WriteGateWrapper WriteDaemonJson ReloadDockerd RestartDockerd"
     assert list(plan.target.file.settings["runtimes"]) == ["nvidia", "crun", RUNTIME_NAME]
     assert plan.steps[0].wrapper.next_runtime == ("/opt/nvidia",)
     assert plan.steps[-1].rollback is not None

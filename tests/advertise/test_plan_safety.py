@@ -49,7 +49,7 @@ def test_a_rule_whose_kind_differs_from_the_nodes_only_in_case_is_refused():
 
 def test_the_gate_knows_of_counts_before_they_are_written():
     plan = plan_sync(facts(), config(**COUNT))
-    assert names(plan) == "WriteStub WriteDaemonJson ReloadDockerd"
+    assert names(plan) == "WriteGateWrapper WriteDaemonJson ReloadDockerd"
     assert step(plan, steps.WriteGateWrapper).wrapper.counted == (VARIABLE,)
     written = step(plan, steps.WriteDaemonJson).after.settings
     assert (written["default-runtime"], plan.target.resources) == (RUNTIME_NAME, FOUR)
@@ -117,7 +117,7 @@ def test_a_retired_stub_stays_until_the_gate_is_turned_on():
     keys = GATED | {"default-runtime": "nvidia"}
     node = facts(keys=keys, wrapper_is_current=False, wrapper_is_retired=True)
     assert names(plan_sync(node, config())) == ""
-    assert names(plan_sync(node, config(**ON))).startswith("WriteStub")
+    assert names(plan_sync(node, config(**ON))).startswith("WriteGateWrapper")
 
 
 @pytest.mark.parametrize("write", [True, False])

@@ -17,8 +17,11 @@ from agent.host.docker import daemon_json
 from agent.host.linux.files import backup_path
 from agent.model.snapshot import NvmlReading
 from agent.observe.observer import Observer
+from agent.observe.scan import Scan
+from agent.part import NodeState
 from agent.util import log
 from agent.util.errors import AgentError
+from agent.verify.assess import assess
 from rig.scenes import config
 
 READING = NvmlReading(GPUS, complete=True)
@@ -58,11 +61,13 @@ def advertise(node, times=1, between=lambda: None, **sections):
     lines = io.StringIO()
     log.configure(lines)
     machine, settings = parts(node, **sections)
-    advertiser = Advertiser(machine, settings, on_change=lambda: None, on_done=lambda: None)
+    advertiser = Advertiser(lambda *_: machine, on_change=lambda: None)
+    advertiser.configure(settings)
     for _ in range(times):
         observer = Observer(machine, settings)
-        advertiser.consider(observer.scan_once(), READING, observer.daemon_json)
-        advertiser.finish()
+        snapshot = observer.scan_once()
+        scan = Scan(settings, snapshot, reading=READING, daemon_json=observer.daemon_json)
+        advertiser.update(NodeState(scan, assess(snapshot, settings)), ())
         between()
     return [json.loads(line)["event"] for line in lines.getvalue().splitlines()]
 

@@ -31,7 +31,7 @@ def intruders(count):
 def settings(*webhooks, **more):
     """A failed message waits for as long as the test lasts."""
     hooks = [{"retry_after": "1h"} | webhook for webhook in webhooks]
-    return config(alerts={"webhooks": hooks, "group_wait": 0, "resolve_after": 0} | more).alerts
+    return config(alerts={"webhooks": hooks, "group_wait": 0, "resolve_after": 0} | more)
 
 
 def bodies(receiver, count):
@@ -106,15 +106,15 @@ def held_up(start, receiver, tally):
     receiver.statuses = [503]
     hook = {"name": "ops", "url": f"{receiver.url}/hunter2", "headers": {"Token": "hunter2"}}
     notifier = start(settings(hook))
-    notifier.update(intruders(1), ())
-    notifier.update(intruders(2), ())
+    notifier.follow(intruders(1), ())
+    notifier.follow(intruders(2), ())
     wait_for(lambda: tally["ops", "failed"], "the refusal")
     return notifier
 
 
 def test_a_kill_neither_loses_a_message_nor_says_it_twice(held_up, start, receiver, state):
     left = shutil.copytree(state, state.with_name("as a kill leaves it"))
-    start(settings({"name": "ops", "url": receiver.url}), left).update(intruders(3), ())
+    start(settings({"name": "ops", "url": receiver.url}), left).follow(intruders(3), ())
     refused, *delivered = bodies(receiver, 4)
     assert delivered[0] == refused
     assert [keys(body) for body in delivered] == [[f"unreserved-use:p{n}"] for n in range(3)]
@@ -155,19 +155,19 @@ def test_a_full_disk_stops_no_delivery_and_the_write_is_made_up(
     notifier = start(settings({"url": receiver.url}))
     with monkeypatch.context() as full:
         full.setattr(os, "fsync", no_space)
-        notifier.update(intruders(1), ())
-        notifier.update(intruders(2), ())
+        notifier.follow(intruders(1), ())
+        notifier.follow(intruders(2), ())
         assert len(bodies(receiver, 2)) == 2
     assert ["No space" in line["message"] for line in logged("alert_state_failed")] == [True] * 2
     clock.now += 30
-    notifier.update(intruders(2), ())
+    notifier.follow(intruders(2), ())
     assert len(open_stores(paths(state))[0].read().open) == 2
 
 
 def test_a_damaged_outbox_is_reported_and_left_and_stops_nothing(start, receiver, state, logged):
     state.mkdir()
     (state / "outbox.json").write_text("{")
-    start(settings({"url": receiver.url})).update(intruders(1), ())
+    start(settings({"url": receiver.url})).follow(intruders(1), ())
     assert keys(bodies(receiver, 1)[0]) == ["unreserved-use:p0"]
     assert len(logged("alert_state_failed")) == 1
     assert (state / "outbox.json").read_text() == "{"
@@ -176,7 +176,7 @@ def test_a_damaged_outbox_is_reported_and_left_and_stops_nothing(start, receiver
 def test_the_outbox_keeps_the_newest_messages_that_fit(receiver, state, tally, logged):
     receiver.statuses = [503]
     outbox = Outbox(outbox_in(state), tally)
-    outbox.configure(settings({"url": receiver.url}).webhooks)
+    outbox.configure(settings({"url": receiver.url}).alerts.webhooks)
     for number in range(4):
         outbox.post([[number, "x" * 700_000]], once_kept=lambda: None)
     outbox.senders[0].halt()
@@ -188,7 +188,7 @@ def run(notifier, clock, scenes, state):
     """Four looks a second. Returns how often alerts.json was written."""
     versions = set()
     for scene in scenes:
-        notifier.update(scene, ())
+        notifier.follow(scene, ())
         clock.now += 0.25
         if (state / "alerts.json").exists():
             versions.add((state / "alerts.json").read_text())
@@ -199,7 +199,7 @@ def run(notifier, clock, scenes, state):
 def posts(monkeypatch):
     """All that a courier is given; it would hide a flood by sending only the latest."""
     given = []
-    monkeypatch.setattr(notifier_module.Courier, "send", lambda _, body: given.append(body))
+    monkeypatch.setattr(notifier_module.Sender, "send", lambda _, body: given.append(body))
     return given
 
 
@@ -209,7 +209,7 @@ def test_a_crash_loop_costs_one_message_and_the_usual_resends(start, receiver, s
         task = container("t.1", [0], reach=[], id=id_of(str(number)))
         scenes += [judge(task)] * 8 + [CALM] * 4
     hooks = [{"url": receiver.url}, {"url": receiver.url, "format": "slack"}]
-    alerts = config(alerts={"webhooks": hooks, "alertmanagers": hooks[:1]}).alerts
+    alerts = config(alerts={"webhooks": hooks, "alertmanagers": hooks[:1]})
     assert run(start(alerts), clock, scenes, state) == 6
     to_alertmanager = [body for body in posts if isinstance(body, list)]
     assert (len(posts), [len(body) for body in to_alertmanager]) == (7, [1] * 5)
@@ -230,7 +230,7 @@ def test_a_newer_code_is_stored_where_the_first_release_does_not_look(start, rec
     failing = replace(CALM, findings=(Finding("start-failing", "warning", "train", "No.", "Fix."),))
     for scene in (failing, failing, CALM):
         notifier = start(settings({"url": receiver.url}))
-        notifier.update(scene, ())
+        notifier.follow(scene, ())
         wait_for(lambda: not outbox_in(state).read().webhooks, "the outbox to empty")
         notifier.close()
         document = json.loads((state / "alerts.json").read_text())

@@ -18,7 +18,7 @@ def watch(agent, driver, tmp_path):
 
 
 def test_it_follows_the_load_and_the_size_of_the_terminal(watch, driver):
-    assert "UNKNOWN" in watch.wait_for("looking for itself: no daemon runs")[0]
+    assert "UNKNOWN" in watch.wait_for("scanning by itself: no daemon runs")[0]
     driver.add_process(0, os.getpid(), memory=70 * 2**30)
     driver.set_work(os.getpid(), 100)
     watch.wait_for("▁█")

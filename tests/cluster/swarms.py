@@ -79,3 +79,9 @@ def answer(name, count=4, scores=(), held=None, states=None, idle=None, **fields
             gpu = replace(gpu, state="held", holders=holders)
         gpus.append(replace(gpu, state=(states or {}).get(number, gpu.state), **fields))
     return AgentAnswer("ok", gpus=tuple(gpus), scores=scores, by_topology=True)
+
+
+def served(**keys):
+    """As much of a node's `/status` as the rules read."""
+    lists = dict.fromkeys(("gpus", "containers", "findings", "cordons"), ())
+    return lists | {"paused": False, "gate": False} | keys

@@ -37,7 +37,7 @@ def settings(tmp_path):
 def good(settings):
     """The document of a real agent, which stays up."""
     with agent_at(NODE.address, settings, SEEN):
-        yield ask_agents([NODE], settings)[NODE.id].document
+        yield ask_agents([NODE], settings)[NODE.id].status
 
 
 def sends(body, head="200 OK"):
@@ -78,7 +78,7 @@ def test_an_answer_has_each_gpu_with_its_holders(settings):
     expected = GpuHolder(id_of("train.1"), "train.1", "train", "ml", "ada", 5, 1700000000.0, 60.0)
     assert (first.utilization, first.holders) == (97, (expected,))
     assert [each.name for each in second.holders] == ["stray"]
-    assert (answer.by_topology, answer.document["gate"]) == (False, False)
+    assert (answer.by_topology, answer.status["gate"]) == (False, False)
 
 
 def test_an_answer_has_the_links_that_the_gate_goes_by(settings):
@@ -106,7 +106,7 @@ def test_an_answer_has_the_links_that_the_gate_goes_by(settings):
 def test_what_is_no_agent_is_unknown(settings, good, monkeypatch, behave, problem):
     monkeypatch.setattr(agents, "STATUS_PATIENCE", 1.0)
     answer = beside_a_good_one(settings, behave)
-    assert (answer.state, answer.gpus, answer.document) == ("unreachable", (), {})
+    assert (answer.state, answer.gpus, answer.status) == ("unreachable", (), None)
     assert problem in answer.problem
 
 
@@ -114,7 +114,7 @@ def test_what_is_no_agent_is_unknown(settings, good, monkeypatch, behave, proble
     ("change", "problem"),
     [
         (lambda d: d.update(node="node-9"), "another node, node-9"),
-        (lambda d: d.update(age_seconds=120), "stalled: it last looked 2m ago"),
+        (lambda d: d.update(age_seconds=120), "stalled: its last scan was 2m ago"),
         (lambda d: d.update(age_seconds=120, interval_seconds=86400), "stalled"),
         (lambda d: d.pop("age_seconds"), "no document"),
         (lambda d: d.update(age_seconds=float("nan")), "no document"),

@@ -175,7 +175,7 @@ def test_history_merges_the_nodes_in_order_of_time(scene):
     assert ("gpu-1/0 train.1 ada" in shown, "cordon gpu-1/0: by ada" in shown) == (True, True)
     with paper.manager_of(scene.nodes[:2]) as host:
         done = scene.run("history", "--gpu=7", host=host)
-    assert (done.returncode, "No node's books" in done.stderr) == (1, True)
+    assert (done.returncode, "No node has recorded" in done.stderr) == (1, True)
 
 
 @pytest.fixture

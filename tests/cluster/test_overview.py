@@ -21,6 +21,7 @@ from agent.cluster.records import (
 )
 from agent.cluster.rules.overview import overview
 from rig.scenes import GONE, KIND, UUIDS, A, B, C, D
+from tests.cluster.swarms import served
 
 NOW = 1000.0
 ONE = Needs({KIND: 1})
@@ -53,7 +54,7 @@ def answer(holding=None, states=None, findings=(), **fields):
         for name, uuid in holding.items()
     ]
     document = {"containers": containers, "findings": list(findings)}
-    return AgentAnswer("ok", gpus=tuple(gpus), document=document)
+    return AgentAnswer("ok", gpus=tuple(gpus), status=served(**document))
 
 
 def found(code, severity="critical", gpus=()):

@@ -70,7 +70,7 @@ def test_the_gpus_are_those_that_the_gate_would_choose(host):
 
 
 @pytest.mark.parametrize(
-    ("wish", "answers", "hostnames", "note"),
+    ("query", "answers", "hostnames", "note"),
     [
         (
             GpuQuery(2),
@@ -138,7 +138,7 @@ def test_namesakes_are_told_apart_by_id():
 
 
 @pytest.mark.parametrize(
-    ("wish", "answers", "reason", "words"),
+    ("query", "answers", "reason", "words"),
     [
         (GpuQuery(9), ANSWERS, "exceeds-node", "offers 8"),
         (

@@ -19,7 +19,7 @@ HAS_ROOM = swarm(node("a"), TRAIN, waiting(TRAIN))
 @pytest.fixture
 def run(monkeypatch):
     """Each look at the swarm gets the next of `looks`, and then the last again."""
-    monkeypatch.setattr("agent.cli.why._BETWEEN_LOOKS", 0)
+    monkeypatch.setattr("agent.cli.why._BETWEEN_READS", 0)
     monkeypatch.setattr("agent.cli.configs.find_config", lambda given: given)
 
     def run(line, *looks):

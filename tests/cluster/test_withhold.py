@@ -27,6 +27,7 @@ from agent.cluster.withholding_records import (
 )
 from agent.install.rules.removal import plan_placeholder_removal
 from rig.scenes import GONE, KIND, UUIDS
+from tests.cluster.swarms import served
 
 STATES = {".": "free", "F": "faulty", "C": "cordoned"}
 
@@ -66,7 +67,7 @@ def scene(gpus, tasks=(), holding=0, waiting=0, replicas=1, count=False, gate=Tr
         for index, letter in enumerate(gpus)
     )
     node = SwarmNode("n", "gpu-1", resources={KIND: offer})
-    answer = AgentAnswer("ok", gpus=listed, document={"gate": gate})
+    answer = AgentAnswer("ok", gpus=listed, status=served(gate=gate))
     return Swarm((node,), tuple(services), tuple(booked)), answer
 
 
@@ -84,11 +85,11 @@ def with_offer(swarm, resources):
 
 def saying(answer, *findings, answered=(), **document):
     gpus = [
-        {"uuid": gpu.uuid, "processes": [] if index in answered else None}
+        {"uuid": gpu.uuid, "mig": {}, "processes": [] if index in answered else None}
         for index, gpu in enumerate(answer.gpus)
     ]
     document |= {"findings": [{"key": key} for key in findings], "gpus": gpus}
-    return replace(answer, document=answer.document | document)
+    return replace(answer, status=answer.status | document)
 
 
 CHANGES = {
@@ -314,7 +315,7 @@ def test_an_excluded_gpu_is_withheld_for_as_long_as_dockerd_counts_it(counted, w
     swarm, answer = scene("F..", count=True)
     node = replace(swarm.nodes[0], resources={KIND: Amount(counted)})
     gpus = (replace(answer.gpus[0], kind=""), *answer.gpus[1:])
-    answer = replace(answer, gpus=gpus, document={"gate": True, "replicas": 1})
+    answer = replace(answer, gpus=gpus, status=served(gate=True, replicas=1))
     assert (
         len(withhold.plan_withholding(replace(swarm, nodes=(node,)), {"n": answer}).steps)
         == withheld

@@ -12,6 +12,8 @@ import pytest
 from agent.cluster.withholder import Withholder
 from agent.model.snapshot import Snapshot
 from agent.model.stored import Pause
+from agent.observe.scan import Scan
+from agent.part import NodeState
 from agent.util import log
 from agent.verify.assess import assess
 from rig.scenes import ENGINE, KIND, config
@@ -39,13 +41,9 @@ class Manager:
         log.configure(lines)
         settings = config(docker={"socket": str(self.socket)}, cluster=cluster)
         verify = settings.verify.model_copy(update={"resync": 0})
+        settings = settings.model_copy(update={"verify": verify})
         for _ in range(3):
-            withholder.consider(
-                assess(snapshot, settings), settings.model_copy(update={"verify": verify})
-            )
-            for thread in threading.enumerate():
-                if thread.name == "withhold":
-                    thread.join()
+            withholder.update(NodeState(Scan(settings, snapshot), assess(snapshot, settings)), ())
         return [json.loads(line) for line in lines.getvalue().splitlines()]
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from agent.config.reader import parse_config
-from agent.daemon.loop import Daemon
+from agent.daemon.main import Daemon
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS, SimulatedNode
 from agent.util import log
@@ -33,7 +33,7 @@ class Running:
         self.daemon = Daemon(self.config, self.config(), self.node.connect)
         self._thread = threading.Thread(target=self.daemon.run)
         self._thread.start()
-        wait_for(lambda: self.daemon.assessment, "the first look")
+        wait_for(lambda: self.daemon.state, "the first look")
 
     def stop(self):
         if self._thread is not None:
@@ -56,7 +56,7 @@ class Running:
     def ask(self):
         """What the loop answers to `status`."""
         order = Future()
-        self.daemon.look.submit(order)
+        self.daemon.scanner.status.submit(order)
         return order.result(timeout=10)
 
     def logged(self, event, **keys):

@@ -7,7 +7,6 @@ import time
 
 import requests
 
-from agent.daemon import loop
 from agent.demo.node import GPUS
 from agent.host.state_files import Stores
 from agent.model.stored import Cordon, Cordons, Pause
@@ -16,8 +15,7 @@ from rig.scenes import GONE
 from rig.wait import wait_for
 
 
-def test_a_port_that_comes_free_is_taken(running, monkeypatch):
-    monkeypatch.setattr(loop, "_LISTEN_AGAIN_AFTER", 0)
+def test_a_port_that_comes_free_is_taken(running):
     with socket.create_server(("127.0.0.1", 0)) as squatter:
         address = f"127.0.0.1:{squatter.getsockname()[1]}"
         running.start(metrics={"listen": address})

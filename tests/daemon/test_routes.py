@@ -138,14 +138,14 @@ def test_damaged_books_are_an_error_and_not_empty(routes, ask, settings):
 def test_slow_queries_keep_out_neither_scrapes_nor_the_status(routes, ask, settings):
     with writing(path_of(settings.paths)):
         pass
-    with closing(sqlite3.connect(path_of(settings.paths))) as books:
-        books.execute("BEGIN EXCLUSIVE")
+    with closing(sqlite3.connect(path_of(settings.paths))) as usage_db:
+        usage_db.execute("BEGIN EXCLUSIVE")
         with futures.ThreadPoolExecutor(8) as pool:
             queries = [pool.submit(ask, "/usage") for _ in range(8)]
             done = futures.as_completed(queries)
             assert {next(done).result().status_code for _ in range(8 - MAX_QUERIES)} == {503}
             assert [ask(path).status_code for path in ("/metrics", "/status")] == [200, 200]
-            books.rollback()
+            usage_db.rollback()
             assert [query.result().status_code for query in done] == [200] * MAX_QUERIES
 
 
@@ -180,8 +180,8 @@ def test_the_daemon_goes_on_with_a_bad_token_file(running, start, settings, ask)
 def test_a_stalled_loop_still_answers_and_its_document_ages(running, start, settings, ask):
     start(cluster={"token_file": settings.cluster.token_file})
     wait_for(lambda: ask("/status").ok, "the first document")
-    cured, snapshot = threading.Event(), running.daemon._observer.snapshot
-    running.daemon._observer.snapshot = lambda: cured.wait(60) and snapshot()
+    cured, snapshot = threading.Event(), running.daemon.scanner._observer.snapshot
+    running.daemon.scanner._observer.snapshot = lambda: cured.wait(60) and snapshot()
     try:
         wait_for(lambda: ask("/status").json()["age_seconds"] > 0.5, "the document to age")
     finally:

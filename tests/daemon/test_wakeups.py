@@ -1,10 +1,7 @@
-from contextlib import closing
-from datetime import datetime, timedelta
+from types import SimpleNamespace
 
-import pytest
-
+from agent.daemon import wakeups
 from agent.daemon.wakeups import Inbox, Timers, Wake
-from rig.wait import wait_for
 
 
 def test_repeats_merge():
@@ -24,21 +21,10 @@ def test_a_flood_of_events_becomes_one_listing():
     assert {Wake.RESYNC, Wake.STOP} <= reasons
 
 
-@pytest.mark.parametrize("days", [-20_000, 1, 20_000])
-def test_timers_go_on_after_a_step_of_the_clock(monkeypatch, days):
-    class Stepped(datetime):
-        @classmethod
-        def now(cls, zone):
-            return datetime.now(zone) + timedelta(days)
-
-    inbox = Inbox()
-
-    def ticks():
-        timers.follow_clock()
-        return inbox.wait(timers.longest_silence)
-
-    with closing(Timers(inbox, {Wake.TICK: 0.05})) as timers:
-        for module in ("agent.daemon.wakeups", "apscheduler.schedulers.base"):
-            monkeypatch.setattr(f"{module}.datetime", Stepped)
-        for _ in range(3):
-            assert wait_for(ticks, "a tick") == {Wake.TICK}
+def test_a_timer_keeps_its_pace_and_skips_the_periods_that_it_has_missed(monkeypatch):
+    clock = SimpleNamespace(now=100.0)
+    monkeypatch.setattr(wakeups, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    timers = Timers({Wake.TICK: 1, Wake.RESYNC: 15})
+    assert (timers.due(), timers.rest()) == (set(), 1)
+    clock.now = 107.25
+    assert (timers.due(), timers.due(), timers.rest()) == ({Wake.TICK}, set(), 0.75)

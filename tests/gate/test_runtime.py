@@ -1,4 +1,4 @@
-"""The real stub and gate, called as containerd calls them, on bundles in a scratch folder."""
+"""The real wrapper and gate, called as containerd calls them, on bundles in a scratch folder."""
 
 import fcntl
 import json

@@ -1,4 +1,4 @@
-"""The gate's stub, which reads runc's command line in shell."""
+"""The gate's wrapper, which reads runc's command line in shell."""
 
 import json
 import os
@@ -30,8 +30,8 @@ def spellings(value, *names):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Has a stub, and a bundle that the gate must refuse."""
-    folder = tmp_path_factory.mktemp("stub")
+    """Has a wrapper, and a bundle that the gate must refuse."""
+    folder = tmp_path_factory.mktemp("wrapper")
     install_wrapper(GateWrapper(str(folder / "gate"), ECHO, str(folder / "inventory.json"), False))
     (folder / BUNDLE).mkdir()
     (folder / BUNDLE / "config.json").write_text(json.dumps({"process": {"env": ["GPU_LEASE=x"]}}))

@@ -21,7 +21,7 @@ def test_an_xid_lasts_until_it_is_cleared_or_the_node_reboots():
 
 
 @pytest.mark.parametrize(
-    ("records", "known", "standing"),
+    ("records", "known", "faults"),
     [
         ([(BUS, 154, "GPU Reset Required")], {}, [154]),
         ([(BUS, 154, "Drain P2P"), (BUS, 154, "None")], {}, []),
@@ -35,10 +35,10 @@ def test_an_xid_lasts_until_it_is_cleared_or_the_node_reboots():
         ([(BUS, FAILED_PROBE, OFF_THE_BUS)], {BUS: B}, []),
     ],
 )
-def test_which_records_are_faults(records, known, gpu_status):
+def test_which_records_are_faults(records, known, faults):
     logged = [Xid(bus, code, n, detail) for n, (bus, code, detail) in enumerate(records)]
     kept = health.remember(KeptXids(), logged, "boot", HARDWARE)
-    assert [xid.code for xid in health.faults(kept, GPUS, KnownCards(known))] == gpu_status
+    assert [xid.code for xid in health.faults(kept, GPUS, KnownCards(known))] == faults
 
 
 def test_a_card_stays_known_until_it_moves_or_is_swapped():

@@ -11,7 +11,8 @@ import yaml
 from agent.alerts.records import Notice
 from agent.alerts.webhook import json_message
 from agent.model.activity import Account, Activity, GpuLoad, GpuSeconds
-from agent.model.assessment import Code, GpuStatus
+from agent.model.assessment import GpuStatus
+from agent.model.findings import Code
 from agent.status.metrics import Metrics
 from rig.process import run_on_host
 from rig.product import REPOSITORY

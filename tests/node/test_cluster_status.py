@@ -60,7 +60,7 @@ def test_a_manager_with_no_gpu_or_daemon_sees_the_swarm(cluster):
     ]
     assert (status["totals"][0]["bookable"], code) == (2, 0), status["findings"]
 
-    holds = wait_for(lambda: ask("history")[0]["holds"], "the hold to be in the books")
+    holds = wait_for(lambda: ask("history")[0]["holds"], "the hold to be in the database")
     assert [(h["node"], h["index"], h["service"]) for h in holds] == [(first.name, "1", "train")]
 
     # As a user of the docker group, through the plugin.

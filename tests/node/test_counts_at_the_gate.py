@@ -9,7 +9,7 @@ from rig.product import earlier_wheel
 from rig.scenes import VARIABLE, A, B
 from tests.gate.test_runtime import Runtime, visible
 from tests.gpus.test_counts import seen, settings
-from tests.node.test_gate import BRIDGED, INVENTORY, STUB, gate_on, reach, refusal
+from tests.node.test_gate import BRIDGED, INVENTORY, WRAPPER, gate_on, reach, refusal
 from tests.node.test_upgrade import FIRST_RELEASE
 
 
@@ -27,7 +27,7 @@ def test_the_gate_picks_and_no_count_gets_past_it(boot):
 
     node.run("rm", INVENTORY)
     assert "no inventory" in refusal(node, f"-e{VARIABLE}=1")
-    node.write(STUB, render_retired_wrapper(("/usr/bin/nvidia-container-runtime",), (VARIABLE,)))
+    node.write(WRAPPER, render_retired_wrapper(("/usr/bin/nvidia-container-runtime",), (VARIABLE,)))
     assert "uninstalled" in refusal(node, f"-e{VARIABLE}=1")
     assert node.docker("run", "--rm", "-eDOCKER_RESOURCE_VRAM=80", "plain", "echo", "up") == "up"
 

@@ -11,7 +11,7 @@ from rig.swarm import confuse_manager, form_swarm
 from rig.wait import wait_for
 
 GATE = "swarm-gpu-gate"
-STUB = "/usr/local/lib/swarm-gpu-agent/gate"
+WRAPPER = "/usr/local/lib/swarm-gpu-agent/gate"
 INVENTORY = "/run/swarm-gpu-agent/inventory.json"
 BRIDGED = [
     ["X", "SYS", "SYS", "NV4"],
@@ -305,8 +305,8 @@ def test_a_running_daemon_follows_a_sync_instead_of_undoing_it(node):
     assert [reach(node, node.run_container(*f)) for f in ((), ("-eGPU_LEASE=1",))] == [[], [1]]
     assert agent.logged("advertised") == []
 
-    node.run("rm", STUB)
-    wait_for(node.path(STUB).exists, "the daemon to put the stub back")
+    node.run("rm", WRAPPER)
+    wait_for(node.path(WRAPPER).exists, "the daemon to put the wrapper back")
 
 
 def test_where_another_tool_owns_the_file(node):

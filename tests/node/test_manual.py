@@ -92,7 +92,7 @@ def ask_the_cluster(reader):
 
 
 def look_back(reader):
-    wait_for(lambda: "train" in reader.agent.run("usage").stdout, "the hold to be in the books")
+    wait_for(lambda: "train" in reader.agent.run("usage").stdout, "the hold to be in the database")
     assert "train.1" in reader.type("status.md", "status")
     assert "OWNER" in reader.type("usage.md", "history --at")
     assert "held_hours" in reader.type("usage.md", "cluster usage")

@@ -10,7 +10,7 @@ from soak.node import run as node_scene
 from soak.node.faults import FAULTS
 from soak.node.summary import summary as node_summary
 from soak.plan import Plan
-from soak.swarm import books
+from soak.swarm import holds
 from soak.swarm import run as swarm_scene
 from soak.swarm.summary import summary as swarm_summary
 from soak.swarm.verdict import FAILURE_MISSED
@@ -48,4 +48,4 @@ def test_through_an_election_the_gate_and_the_books_agree_with_the_truth(require
         log[:] = [entry for entry in log if entry.event != "finding_opened"]
         kept.holds.clear()
     objections = {check for check, _ in outcome.problems}
-    assert objections == {verdict.MISSED, FAILURE_MISSED, books.MISSING}
+    assert objections == {verdict.MISSED, FAILURE_MISSED, holds.MISSING}

@@ -6,7 +6,7 @@ from rig.agent import UNIT, Agent
 from rig.product import COMMAND, VENV, earlier_wheel
 from rig.prometheus import run_webhook
 from rig.wait import wait_for
-from tests.node.test_gate import STUB, reach, refusal
+from tests.node.test_gate import WRAPPER, reach, refusal
 
 FIRST_RELEASE = "516a756"
 OLD = "/opt/earlier"
@@ -30,7 +30,7 @@ def switch_to(agent, venv):
     node.run("ln", "-sf", f"{venv}/bin/{COMMAND}", "/usr/local/bin/")
     agent.run("install", "--json")
     assert node.read(f"/proc/{node.show(UNIT, 'MainPID')}/cmdline").startswith(f"{venv}/bin/")
-    assert f"{venv}/bin/python" in node.read(STUB)
+    assert f"{venv}/bin/python" in node.read(WRAPPER)
 
 
 def test_an_upgrade_and_the_way_back_disturb_nothing(boot, tmp_path):

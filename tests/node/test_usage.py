@@ -32,7 +32,7 @@ def test_holds_idleness_and_hours_over_a_crash(boot):
         return {row["name"]: row["busy_hours"] for row in ask(agent, "usage", "--by=gpu")["rows"]}
 
     assert "Its owner is ana." in wait_for(idle_findings, "idleness")[0]["message"]
-    wait_for(lambda: hours_by_gpu().get(busy), "busy time in the books")
+    wait_for(lambda: hours_by_gpu().get(busy), "busy time in the database")
     assert hours_by_gpu()[spare] == 0
 
     agent.signal("KILL")

@@ -8,7 +8,7 @@ NONE, ASKED, ANSWERED = Recheck(), Recheck("asked", "a"), Recheck("answered", "a
 
 
 @pytest.mark.parametrize(
-    ("look", "due", "is_tick", "expected"),
+    ("recheck", "due", "may_ask", "expected"),
     [
         (NONE, None, True, (NONE, "wait")),
         (NONE, "a", False, (NONE, "wait")),
@@ -21,17 +21,17 @@ NONE, ASKED, ANSWERED = Recheck(), Recheck("asked", "a"), Recheck("answered", "a
         (ANSWERED, "b", True, (Recheck("asked", "b"), "ask-nvml")),
     ],
 )
-def test_each_move(look, due, is_tick, expected):
-    assert advance(look, due, is_tick) == expected
+def test_each_move(recheck, due, may_ask, expected):
+    assert advance(recheck, due, may_ask) == expected
 
 
 @given(st.lists(st.tuples(st.booleans(), st.sampled_from([None, "a", "b"]), st.booleans())))
 def test_a_kill_follows_a_question_about_that_task_and_then_an_answer(turns):
-    look, asked_about, has_answer = NONE, None, False
-    for nvml_answers, due, is_tick in turns:
+    recheck, asked_about, has_answer = NONE, None, False
+    for nvml_answers, due, may_ask in turns:
         if nvml_answers:
-            look, has_answer = after_answer(look), True
-        look, move = advance(look, due, is_tick)
+            recheck, has_answer = after_answer(recheck), True
+        recheck, move = advance(recheck, due, may_ask)
         if move == "act":
             assert (asked_about, has_answer) == (due, True)
         if move == "ask-nvml":

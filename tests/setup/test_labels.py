@@ -66,7 +66,10 @@ def test_a_link_that_is_down_takes_no_label_away_but_another_model_does():
 
 def test_the_gate_goes_in_while_they_wait_for_a_restart():
     plan = plan_sync(node(), config(**ON))
-    assert (names(plan), plan.restart_pending) == ("WriteStub WriteDaemonJson ReloadDockerd", True)
+    assert (names(plan), plan.restart_pending) == (
+        "WriteGateWrapper WriteDaemonJson ReloadDockerd",
+        True,
+    )
     assert plan.result.file.settings["labels"] == THEIRS
 
 

@@ -7,7 +7,8 @@ import pytest
 from soak import verdict as shared
 from soak.journal import Entry
 from soak.plan import Plan
-from soak.swarm import books, ingredients, verdict
+from soak.swarm import holds as books
+from soak.swarm import ingredients, verdict
 from soak.swarm.run import Outcome, Record
 from soak.swarm.truth import LEASED, MIG, WHOLE, Books, Cordon, Hold, Order, Run, SiteTruth, Span
 from soak.truth import Drift

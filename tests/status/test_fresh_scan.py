@@ -1,6 +1,6 @@
 """What the real loop does with an order from the status socket."""
 
-from agent.daemon import fresh_look
+from agent.daemon import status_scan
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS
 from agent.host.state_files import Stores
@@ -43,8 +43,8 @@ def test_it_declines_until_the_config_on_disk_is_the_one_in_force(running):
 
 def test_a_bug_in_the_document_does_not_end_the_loop(running, monkeypatch):
     running.start(verify=NEVER)
-    monkeypatch.setattr(fresh_look, "describe", lambda *_: 1 / 0)
+    monkeypatch.setattr(status_scan, "describe", lambda *_: 1 / 0)
     assert "declined" in running.ask()
-    running.wait_for("status_failed")
+    running.wait_for("part_failed", part="scanner")
     monkeypatch.undo()
     assert "status" in running.ask()

@@ -224,7 +224,7 @@ def test_the_log_is_json_off_a_terminal_and_readable_on_one(monkeypatch):
     pipe, terminal = io.StringIO(), Terminal()
     for stream in (pipe, terminal):
         log.configure(stream)
-        event_log.tell(FindingChanged("finding_opened", finding))
+        event_log.EventLog().close([FindingChanged("finding_opened", finding)])
     entry = json.loads(pipe.getvalue())
     assert (entry["event"], entry["code"], entry["gpus"]) == ("finding_opened", finding.code, [A])
     (line,) = terminal.getvalue().splitlines()

@@ -81,8 +81,8 @@ def test_another_release_is_not_believed(path, orders, monkeypatch):
 
 
 def test_a_loop_that_hangs_keeps_no_client_waiting(path, orders, monkeypatch):
-    monkeypatch.setattr(server, "LOOK_TIMEOUT", 0.05)
-    with pytest.raises(DeclinedError, match="did not finish a look"):
+    monkeypatch.setattr(server, "SCAN_TIMEOUT", 0.05)
+    with pytest.raises(DeclinedError, match="did not finish a scan"):
         Question(path).answer()
     settle(orders, status={"n": "too late"})
     monkeypatch.undo()

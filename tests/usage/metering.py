@@ -56,7 +56,7 @@ class Metered:
         return self
 
     def restart(self, after):
-        """Another daemon, with what this one has put in the books."""
+        """Another daemon, with what this one has put in the database."""
         later = Metered(self.meter.checkpoint().holds, self.now.uptime + after)
         later.usage = self.usage
         return later

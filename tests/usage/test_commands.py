@@ -19,7 +19,7 @@ ODD = "[bold]\x1b[2J" + "x" * 150
 
 
 @pytest.fixture
-def books(tmp_path):
+def usage_db(tmp_path):
     path, start = tmp_path / "state" / "usage.db", EPOCH + PAST
     train, odd = Account("ml", "train", "ana"), Account("", "", ODD)
     holds = (
@@ -38,7 +38,7 @@ def books(tmp_path):
     return path
 
 
-def test_history(agent, books):
+def test_history(agent, usage_db):
     told = json.loads(agent("history", "--at=2017-01-17T08:01Z", "--gpu=0", "--json").stdout)
     (found,), (event,) = told["holds"], told["events"]
     expected = {"gpu": A, "name": "train.1", "service": "train", "stack": "ml", "owner": "ana"}
@@ -46,7 +46,7 @@ def test_history(agent, books):
     assert (told["schema"], found | expected, event["code"]) == (1, found, "wrong-gpu")
 
 
-def test_usage(agent, books):
+def test_usage(agent, usage_db):
     lines = agent("usage", "--since=2017-01-17T08:30Z", "--by=stack", "--csv").stdout.splitlines()
     assert list(csv.reader(lines)) == [
         ["name", "held_hours", "busy_hours", "unknown_hours"],
@@ -59,15 +59,15 @@ def test_usage(agent, books):
     ("by", "names"),
     [("service", ["train", ""]), ("owner", ["ana", ODD]), ("gpu", [A, GONE])],
 )
-def test_each_grouping(books, by, names):
-    rows = usage_document(read.usage(books, None, by))["rows"]
+def test_each_grouping(usage_db, by, names):
+    rows = usage_document(read.usage(usage_db, None, by))["rows"]
     told = [(row["name"], row["held_hours"], row["busy_hours"]) for row in rows]
     assert told == [(names[0], 2, 1), (names[1], 1, None)]
 
 
-def test_the_tables_fit_and_names_stay_text(books, capsys):
-    print_history(history_document(read.history(books, 0)) | {"truncated": True}, EPOCH)
-    print_usage(usage_document(read.usage(books, None, "owner")))
+def test_the_tables_fit_and_names_stay_text(usage_db, capsys):
+    print_history(history_document(read.history(usage_db, 0)) | {"truncated": True}, EPOCH)
+    print_usage(usage_document(read.usage(usage_db, None, "owner")))
     out = capsys.readouterr().out
     assert max(map(len, out.splitlines())) <= 100
     assert ("\x1b" in out, out.count("[bold]")) == (False, 4)
@@ -101,7 +101,7 @@ def test_bad_options(agent, arguments, words):
     assert (result.returncode, words in result.stderr) == (2, True)
 
 
-def test_damaged_books_are_no_empty_report(agent, books):
-    books.write_text("x" * 5000)
+def test_damaged_books_are_no_empty_report(agent, usage_db):
+    usage_db.write_text("x" * 5000)
     result = agent("usage", "--json")
     assert (result.returncode, result.stdout, "it is damaged" in result.stderr) == (3, "", True)

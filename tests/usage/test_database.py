@@ -150,10 +150,10 @@ def test_a_file_that_is_damaged_or_not_this_releases_is_left_as_it_is(path, spoi
     assert path.read_bytes() == before
 
 
-def test_a_write_that_a_crash_cut_short_leaves_the_books_as_they_were(path):
+def test_a_write_that_a_crash_cut_short_leaves_the_database_as_they_were(path):
     write.write(path, Batch(holds=tuple(hold(n, 0, 1) for n in range(5000))))
     crash = (
-        "import os, pathlib, sys; from agent.host.books.database import writing\n"
+        "import os, pathlib, sys; from agent.usage.database import writing\n"
         "with writing(pathlib.Path(sys.argv[1])) as db:\n"
         "    db.execute('UPDATE holds SET held = 9'); os._exit(0)"
     )
@@ -179,5 +179,5 @@ def test_naming_a_gpu(name, meant):
 
 @pytest.mark.parametrize("name", ["9", "", "GPU-"])
 def test_a_name_that_fits_no_gpu(name):
-    with pytest.raises(AgentError, match=r"No GPU in the books .* 1 \(GPU-bbbbbbbb\)"):
+    with pytest.raises(AgentError, match=r"No GPU in the usage database .* 1 \(GPU-bbbbbbbb\)"):
         gpus_named(name, KNOWN)

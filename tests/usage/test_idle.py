@@ -96,7 +96,7 @@ def test_a_restart_does_not_end_it(idle):
     assert idle.restart(after=500).see(JOB, ON_IT).findings() == idle.findings() != []
 
 
-def test_without_the_books_a_new_daemon_waits_for_work_before_it_ends_it(idle):
+def test_without_the_database_a_new_daemon_waits_for_work_before_it_ends_it(idle):
     (finding,) = idle.findings()
     node = Metered(idle_after="1m").see(JOB, ON_IT).run(5, load(job_1=False))
     assert (node.findings(), has_ended(finding, node.judged())) == ([], False)

@@ -136,7 +136,7 @@ def loop_stalls(node, _things):
     node.skip(100)
 
 
-@pytest.mark.parametrize("gap", [pause, nvml_fails, nvml_hangs, docker_is_down, loop_stalls])
+@pytest.mark.parametrize("failure", [pause, nvml_fails, nvml_hangs, docker_is_down, loop_stalls])
 @pytest.mark.parametrize("things", [(JOB,), COMPUTING], ids=["empty", "asleep"])
 def test_time_that_was_not_observed_is_held_but_neither_idle_nor_busy(failure, things):
     node = Metered().see(*things).run(10, ASLEEP)
@@ -146,7 +146,7 @@ def test_time_that_was_not_observed_is_held_but_neither_idle_nor_busy(failure, t
     assert len(node.events) == 1
 
 
-@pytest.mark.parametrize("gap", [pause, nvml_fails, nvml_hangs])
+@pytest.mark.parametrize("failure", [pause, nvml_fails, nvml_hangs])
 def test_while_blind_idleness_is_unknown(failure):
     node = Metered().see(JOB).run(10)
     failure(node, [JOB])
@@ -158,7 +158,7 @@ def loop_stalls_and_hears_of_the_end_late(node, _things):
 
 
 @pytest.mark.parametrize(
-    "gap", [docker_is_down, loop_stalls, loop_stalls_and_hears_of_the_end_late]
+    "failure", [docker_is_down, loop_stalls, loop_stalls_and_hears_of_the_end_late]
 )
 def test_a_hold_that_ended_unseen_ends_when_it_was_last_seen(failure):
     node = Metered().see(JOB).run(10)
@@ -217,8 +217,8 @@ def test_work_on_one_gpu_means_that_the_container_is_not_idle():
 @pytest.mark.parametrize(("age", "idle"), [(None, None), (30, 10), (600, None)])
 def test_one_look_knows_of_idleness_only_from_fresh_books(age, idle):
     node = Metered().see(*COMPUTING).run(10, ASLEEP)
-    books = (node.meter.checkpoint().holds, node.now.uptime + age) if age else ()
-    activity = glance(judge(*COMPUTING), load(job_1=None), node.usage, *books)
+    usage_db = (node.meter.checkpoint().holds, node.now.uptime + age) if age else ()
+    activity = glance(judge(*COMPUTING), load(job_1=None), node.usage, *usage_db)
     assert activity.holders == {id_of("job.1"): Holder(Account("", "job", ""), GIB, EPOCH, idle)}
 
 

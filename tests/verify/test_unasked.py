@@ -12,7 +12,7 @@ AT_ITS_LIMIT = SourceFailure("access", "It is at its pids limit.", "Raise it.", 
 
 
 @pytest.mark.parametrize(
-    ("state", "access", "gaps", "fixes", "is_noted"),
+    ("state", "access", "failures", "fixes", "is_noted"),
     [
         ("paused", RIGHT, (), [], False),
         ("paused", WRONG, (), ["Unpause it, so that it can be checked."], False),

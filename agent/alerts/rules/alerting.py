@@ -7,6 +7,7 @@ from typing import NamedTuple
 from agent.alerts.records import Alert, AlertState, Incident, Notice
 from agent.config.schema import Alerts
 from agent.model.assessment import SEVERITY_RANK, Assessment, Finding
+from agent.model.findings import kind_of
 from agent.verify.open_findings import has_ended
 from agent.verify.starts import NODE_WIDE
 
@@ -144,7 +145,8 @@ def _was_a_blip(alert: Alert) -> bool:
     """Such as a dockerd restart. Drift, and all that is critical, is announced however short."""
     if alert.announced or alert.finding.severity == "critical":
         return False
-    return alert.finding.code in ("evidence-missing", "restart-pending")
+    kind = kind_of(alert.finding)
+    return kind is not None and kind.alerts == "if it lasts"
 
 
 def _owner(finding: Finding) -> str:

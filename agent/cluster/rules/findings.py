@@ -1,7 +1,7 @@
 """What is wrong on a node: what its agent found, and what only a manager can see."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Final
 
 from agent.allocation.assignment import gpu_of
 from agent.cluster.overview_records import NodeView
@@ -10,16 +10,18 @@ from agent.cluster.rules import finished_jobs
 from agent.cluster.rules.bookings import Bookings
 from agent.cluster.rules.join import is_container_of
 from agent.model.assessment import Finding
+from agent.model.documents import FindingJson
+from agent.model.findings import new_finding
 from agent.model.phrases import listing, short_uuid
 
-NO_AGENT = "no-agent"
+NO_AGENT: Final = "no-agent"
 
 
 def node_findings(
     view: NodeView, books: Bookings, kinds: Collection[str], port: int
 ) -> Iterator[Finding]:
     # The leader's agent also tells of finished jobs, which are the swarm's matter and not a node's.
-    reported = view.answer.document.get("findings", ())
+    reported = view.answer.findings
     yield from (_from_agent(each) for each in reported if each["code"] != finished_jobs.CODE)
     yield from _no_agent(view, port)
     holders: dict[str, list[Task]] = {}  # one value can stand under two kinds
@@ -35,7 +37,7 @@ def node_findings(
             yield _given_twice(view, value, tasks[0])
 
 
-def _from_agent(found: Mapping[str, Any]) -> Finding:
+def _from_agent(found: FindingJson) -> Finding:
     return Finding(
         found["code"],
         found["severity"],
@@ -61,12 +63,12 @@ def _no_agent(view: NodeView, port: int) -> Iterator[Finding]:
             "On that node, see `systemctl status swarm-gpu-agent`. Its metrics.listen must be "
             f"open to this machine, such as 0.0.0.0:{port}."
         )
-    yield Finding(NO_AGENT, "warning", view.node.id, view.answer.problem, fix)
+    yield new_finding(NO_AGENT, view.node.id, view.answer.problem, fix)
 
 
 def _double_booked(view: NodeView, value: str, tasks: Sequence[Task]) -> Iterator[Finding]:
     uuid = gpu_of(value)
-    reported = view.answer.document.get("findings", ())
+    reported = view.answer.findings
     if any(each["code"] == "double-booked" and uuid in each["gpus"] for each in reported):
         return
     booked = f"Swarm booked {_name(view, uuid)} for {listing(task.name for task in tasks)}"
@@ -77,12 +79,12 @@ def _double_booked(view: NodeView, value: str, tasks: Sequence[Task]) -> Iterato
         message = f"{booked}. A node update or election may stop either."
     newest = tasks[-1]
     service = newest.name.rpartition(".")[0]
-    yield Finding(
+    yield new_finding(
         "double-booked",
-        "info" if is_mended else "critical",
         value,
         message,
         f"When it can be spared, replace {newest.name}: {_replacing(view, newest)}.",
+        severity="info" if is_mended else None,
         container=newest.container_id,
         service=service,
         task=newest.name,
@@ -92,7 +94,7 @@ def _double_booked(view: NodeView, value: str, tasks: Sequence[Task]) -> Iterato
 
 def _are_apart(view: NodeView, tasks: Sequence[Task]) -> bool:
     """Whether the agent has seen each of them, and no two on one GPU."""
-    containers = view.answer.document.get("containers", ())
+    containers = view.answer.containers
     held: list[str] = []
     for task in tasks:
         own = [c["assigned"] for c in containers if is_container_of(task, c["id"], c["name"])]
@@ -104,9 +106,8 @@ def _are_apart(view: NodeView, tasks: Sequence[Task]) -> bool:
 
 def _given_twice(view: NodeView, value: str, task: Task) -> Finding:
     service = task.name.rpartition(".")[0]
-    return Finding(
+    return new_finding(
         "leaked",
-        "warning",
         value,
         f"Swarm gave {task.name} {_name(view, gpu_of(value))} twice, so the task has fewer GPUs "
         "than it reserved, and another may be lost to Swarm's count.",

@@ -6,14 +6,15 @@ among them, and reject one that does not fit. If that is the job's, the job runs
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from agent.cluster.records import Amount, Service, Swarm, SwarmNode, Task
 from agent.cluster.scheduling_records import Explanation
 from agent.model.assessment import Finding
+from agent.model.findings import new_finding
 from agent.model.phrases import listing
 
-CODE = "eviction-risk"
+CODE: Final = "eviction-risk"
 _FIXED_IN = (29, 6)
 _EVICTED = "no longer meets constraints"  # Swarm's words, whatever it was that did not fit
 
@@ -64,7 +65,7 @@ def findings(swarm: Swarm) -> Iterator[Finding]:
     """Yields `eviction-risk` for each of `risks`."""
     for risk in risks(swarm):
         name = risk.job.name
-        yield Finding(CODE, "warning", name, _message(risk), removal([name]), service=name)
+        yield new_finding(CODE, name, _message(risk), removal([name]), service=name)
 
 
 def why_endangered(service: Service, swarm: Swarm) -> Explanation | None:

@@ -69,7 +69,7 @@ def _unseen(tasks: Iterable[Task], answer: AgentAnswer) -> Iterator[Task]:
     """Those that pull their image or wait to restart; and all, where the agent is silent."""
     containers = [
         (container["id"], container["name"])
-        for container in answer.document.get("containers", ())
+        for container in answer.containers
         if container["assigned"] is not None
     ]
     for task in tasks:

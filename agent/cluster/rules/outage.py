@@ -27,19 +27,19 @@ class Outage:
 
 def why_unknown(answer: AgentAnswer) -> str:
     """Empty if the answer shows, for each GPU that Swarm is offered, whether it is in service."""
-    if answer.state != "ok":
+    if (status := answer.status) is None:
         return answer.problem or "Its agent was not asked."
-    if answer.document.get("paused"):
+    if status["paused"]:
         return "Its agent is paused."
     if not answer.gpus:
         return "Its agent sees no GPU."
     if any(gpu.kind is None for gpu in answer.gpus):
         return "Its agent cannot ask Docker."
     # An older agent does not tell which of its files is damaged.
-    if not answer.document.get("outages_known", not _has_finding(answer, "evidence-missing:state")):
+    if not status.get("outages_known", not _has_finding(answer, "evidence-missing:state")):
         return "Its agent cannot read its own files."
     if _has_finding(answer, "evidence-missing:nvml"):  # which a lost GPU raises too
-        answered = {g["uuid"] for g in answer.document["gpus"] if g.get("processes") is not None}
+        answered = {g["uuid"] for g in status["gpus"] if g["processes"] is not None}
         in_service = (g for g in answer.gpus if g.kind and g.state not in _OUT_OF_SERVICE)
         if any(gpu.uuid not in answered for gpu in in_service):
             return "NVML does not answer for all its GPUs."
@@ -101,7 +101,9 @@ def _unlisted_cordons(kind: str, node: SwarmNode, answer: AgentAnswer) -> list[A
     if kind not in kinds or (len(kinds) > 1 and not answer.gpus):
         return []
     listed = {gpu.uuid for gpu in answer.gpus}
-    listed.update(gpu.get("mig", {}).get("parent") for gpu in answer.document.get("gpus", ()))
+    listed.update(
+        gpu["mig"].get("parent", "") for gpu in (answer.status["gpus"] if answer.status else ())
+    )
     unlisted = (uuid for uuid in answer.cordoned if uuid not in listed)
     return [AgentGpu(uuid, short_uuid(uuid), state="cordoned") for uuid in unlisted]
 
@@ -111,7 +113,8 @@ def _by_count(
 ) -> list[tuple[AgentGpu, int]]:
     gpus = [gpu for gpu in answer.gpus if gpu.kind == kind]
     # A GPU loses its kind when it is excluded, but dockerd counts it until its next restart.
-    counted = offer.count // answer.document.get("replicas", offer.count or 1)
+    replicas = answer.status.get("replicas") if answer.status else None
+    counted = offer.count // (replicas or offer.count or 1)
     kindless = [gpu for gpu in answer.gpus if gpu.kind == "" and gpu.state in _OUT_OF_SERVICE]
     gpus += [*kindless, *unlisted][: max(0, counted - len(gpus))]
     return [(gpu, max(1, offer.count // max(counted, len(gpus)))) for gpu in gpus]
@@ -129,8 +132,8 @@ def _profiles(gpus: Iterable[AgentGpu]) -> set[str]:
 
 
 def _has_gate(answer: AgentAnswer) -> bool:
-    return bool(answer.document.get("gate"))
+    return answer.status is not None and answer.status["gate"]
 
 
 def _has_finding(answer: AgentAnswer, key: str) -> bool:
-    return any(each["key"].startswith(key) for each in answer.document.get("findings", ()))
+    return any(each["key"].startswith(key) for each in answer.findings)

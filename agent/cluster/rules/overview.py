@@ -11,7 +11,8 @@ from agent.cluster.rules.findings import NO_AGENT, node_findings
 from agent.cluster.rules.join import join
 from agent.cluster.rules.why import at_the_gate, explain
 from agent.cluster.scheduling_records import Explanation
-from agent.model.assessment import SEVERITY_RANK, Finding, GpuState, Verdict
+from agent.model.assessment import SEVERITY_RANK, GpuState, Verdict
+from agent.model.findings import new_finding
 
 MAX_TRIALS = 10_000  # of a waiting service against a node; a long queue must not slow the screen
 
@@ -83,5 +84,5 @@ def _swarms_faults(waiting: Iterable[Waiting]) -> Iterator[NodeFinding]:
     for each in waiting:
         why, name = each.explanation, each.service.name
         if why.reason in ("stranded", "leaked"):
-            finding = Finding(why.reason, "warning", name, why.message, why.fix, service=name)
+            finding = new_finding(why.reason, name, why.message, why.fix, service=name)
             yield NodeFinding("", finding)

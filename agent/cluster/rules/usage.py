@@ -5,8 +5,7 @@ from typing import Any
 
 from agent.cluster.records import AgentAnswer, Answers, Swarm
 from agent.cluster.rules.bookings import gpu_kinds
-
-Document = dict[str, Any]
+from agent.model.documents import Document
 
 MAX_ROWS = 1000  # of holds, and of events, as on one node
 

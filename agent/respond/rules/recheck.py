@@ -1,6 +1,6 @@
 """The second look before a kill: only evidence gathered after the decision may confirm it.
 
-    none --a task is due, at a tick--> asked --NVML answers--> answered --it is still due--> kill
+    none --a task is due--> asked --NVML answers--> answered --it is still due--> kill
 
 Whenever that task is no longer the one that is due, the look is over.
 """
@@ -22,10 +22,10 @@ def after_answer(look: Recheck) -> Recheck:
     return replace(look, stage="answered") if look.stage == "asked" else look
 
 
-def advance(look: Recheck, due: str | None, is_tick: bool) -> tuple[Recheck, Move]:
-    """`due` is the container that the policy would replace now."""
+def advance(look: Recheck, due: str | None, may_ask: bool) -> tuple[Recheck, Move]:
+    """`due` is the container that the policy would replace now. `may_ask` paces any retries."""
     if due is not None and due == look.container:
         return (Recheck(), "act") if look.stage == "answered" else (look, "wait")
-    if due is not None and is_tick:  # the tick sets the pace of any retries
+    if due is not None and may_ask:
         return Recheck("asked", due), "ask-nvml"
     return Recheck(), "wait"

@@ -17,7 +17,7 @@ from agent.stack.rules.format import (
     Shape,
     Text,
 )
-from agent.stack.rules.undeployable import dotted, rejection, service_of
+from agent.stack.rules.rejection import dotted, rejection, service_of
 
 _VERSIONS = {f"3.{minor}": minor for minor in range(LATEST + 1)} | {"3": LATEST, "": LATEST}
 _TYPES = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from agent.stack.records import Line, SourceFile, StackFinding, Value
-from agent.stack.rules.undeployable import rejection
+from agent.stack.rules.rejection import rejection
 
 VISIBLE, CUDA_VISIBLE = "NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"

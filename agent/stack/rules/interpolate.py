@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from agent.stack.records import Keys, StackFinding, Value
-from agent.stack.rules.undeployable import rejection
+from agent.stack.rules.rejection import rejection
 
 # A default ends at the first }, so defaults do not nest. Without braces it runs to the end.
 _EXPRESSION = r"[_a-zA-Z][_a-zA-Z0-9]*(?::?[-?][^}]*)?"

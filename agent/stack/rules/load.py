@@ -12,7 +12,8 @@ from agent.stack.rules.environment import env_files_of, parse_env_file, variable
 from agent.stack.rules.interpolate import interpolate
 from agent.stack.rules.overlay import overlaid
 from agent.stack.rules.parse import parse
-from agent.stack.rules.undeployable import rejection, why_undeployable
+from agent.stack.rules.rejection import rejection
+from agent.stack.rules.undeployable import why_undeployable
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from agent.stack.rules.environment import CUDA_VISIBLE, VISIBLE
 from agent.stack.rules.intent import cards_named, cards_wanted, is_monitor, shows_gpus
 from agent.stack.rules.kinds import Kinds
 from agent.stack.rules.load import Stack
-from agent.stack.rules.undeployable import dotted
+from agent.stack.rules.rejection import dotted
 
 _FIRST_WITH_RESERVATIONS = 5  # of the versions 3.x
 _NO_CARDS = "Swarm picks the cards; to choose among them, use a constraint or a kind."

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from agent.cluster.rules import fit
-from agent.stack.records import Keys, Line, StackFinding, StackService, Value
+from agent.stack.records import StackFinding, StackService, Value
 from agent.stack.rules.overlay import appended, last_set, replicas_of
+from agent.stack.rules.rejection import rejection
 
 # Looser than Docker's own: it is for the gaps that variables leave, and for capitals.
 _IMAGE = re.compile(r"([\w.:\[\]-]+/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:\w+)?")
@@ -13,23 +14,6 @@ _CONSTRAINT_KEY = re.compile(r"[a-z_][\w.-]+", re.IGNORECASE | re.ASCII)
 _CONSTRAINT_VALUE = re.compile(r"[\w\s:.*()?+\[\]\\^$|/-]+", re.ASCII)
 _RESTARTS = ("", "no", "always", "unless-stopped", "on-failure")
 _VOLUME_NAME = re.compile(r"(\w[\w.-]+):")
-
-
-def rejection(keys: Keys, line: Line, problem: str, fix: str) -> StackFinding:
-    """`problem` follows the name of the value, and must not quote the value itself."""
-    message = f"Docker rejects the stack: {dotted(keys)} {problem}."
-    return StackFinding("rejected", "critical", service_of(keys), line, message, fix)
-
-
-def service_of(keys: Keys) -> str:
-    return str(keys[1]) if len(keys) > 1 and keys[0] == "services" else ""
-
-
-def dotted(keys: Keys) -> str:
-    """From its service down. A slip can make a key of NAME=secret, so only plain ones are shown."""
-    below = keys[2:] if service_of(keys) and len(keys) > 2 else keys
-    words = (re.sub(r"[^\w .-].*", "...", str(key), flags=re.DOTALL)[:60] for key in below)
-    return f"`{'.'.join(words)}`"
 
 
 def why_undeployable(service: StackService, roots: Sequence[Value]) -> Iterator[StackFinding]:

@@ -32,11 +32,6 @@ class WriteBacklog:
         self._put(self._stretches, {stretch.id: stretch for stretch in batch.stretches})
         self._has_all_open |= batch.has_all_open
 
-    def followed_by(self, later: "WriteBacklog") -> "WriteBacklog":
-        self.add(later.as_batch())
-        self.dropped += later.dropped
-        return self
-
     def as_batch(self) -> Batch:
         return Batch(
             entries=tuple(self._entries.values()),

@@ -1,5 +1,7 @@
 """What the books say of each event."""
 
+from typing_extensions import assert_never
+
 from agent.model import events
 from agent.model.assessment import Finding
 from agent.usage.records import HistoryEntry
@@ -8,13 +10,13 @@ from agent.usage.records import HistoryEntry
 def entry_for(event: events.Event, at: float) -> HistoryEntry | None:
     """None for one that `history` need not tell, or tells as a hold."""
     match event:
-        case events.FindingChanged("finding_opened" as name, finding):
-            return _about(finding, at, name, finding.message, begins=finding.key)
-        case events.FindingChanged("finding_resolved" as name, finding):
-            return _about(finding, at, name, finding.message, ends=finding.key)
         case events.FindingChanged(name, finding):
-            return _about(finding, at, name, finding.message)
-        case events.RestartDecided(name, decision) if name != "restart_deferred":
+            begins = finding.key if name == "finding_opened" else ""
+            ends = finding.key if name == "finding_resolved" else ""
+            return _about(finding, at, name, finding.message, begins, ends)
+        case events.RestartDecided(name, decision):
+            if name == "restart_deferred":
+                return None
             finding = decision.finding
             return _about(finding, at, name, f"{finding.message} {decision.reason}")
         case events.RestartFailed(decision, cause):
@@ -34,11 +36,26 @@ def entry_for(event: events.Event, at: float) -> HistoryEntry | None:
                 service=failure.service,
                 task=failure.name,
             )
-        case events.PauseChanged(None):
-            return HistoryEntry(at, "resumed", ends="pause")
-        case events.PauseChanged():
-            return HistoryEntry(at, "paused", begins="pause")
-    return None
+        case events.PauseChanged(pause):
+            return (
+                HistoryEntry(at, "paused", begins="pause")
+                if pause
+                else HistoryEntry(at, "resumed", ends="pause")
+            )
+        case events.Cordoned(placed):
+            return cordon(placed.gpu, placed.reason, placed.since)
+        case events.Uncordoned(gpu, lifted_at):
+            return uncordon(gpu, lifted_at)
+        case (
+            events.GpuAssigned()
+            | events.GpuReleased()
+            | events.HoldsCounted()
+            | events.GateChose()
+            | events.ConfigReloaded()
+        ):
+            return None
+        case _:
+            assert_never(event)
 
 
 def cordon(gpu: str, reason: str, at: float) -> HistoryEntry:

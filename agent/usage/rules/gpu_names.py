@@ -20,7 +20,7 @@ def gpus_named(name: str, known: Sequence[KnownGpu]) -> list[str]:
     if not meant:
         have = listing(f"{gpu.number} ({short_uuid(gpu.uuid)})" for gpu in known)
         fix = f"Give an index or a UUID. They have {have or 'no GPU yet'}."
-        raise AgentError(f"No GPU in the books is {name!r}.", fix)
+        raise AgentError(f"No GPU in the usage database is {name!r}.", fix)
     return [gpu.uuid for gpu in known if meant[0] in (gpu.uuid, gpu.board)]
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from agent.config.schema import Usage
 from agent.model.activity import Account, Activity, GpuHold, GpuLoad, Holder, Load
 from agent.model.assessment import Assessment, Finding, Workload
+from agent.model.findings import new_finding
 from agent.model.phrases import name_container, name_gpus
 from agent.model.snapshot import Container
 from agent.util.durations import format_duration, parse_timestamp
@@ -113,9 +114,8 @@ def findings(assessment: Assessment, idleness: Idleness, usage: Usage) -> Iterat
         whose = f"Its owner is {owner}." if owner else f"It has no {usage.owner_label} label."
         gpus, limit = name_gpus(idle, assessment.snapshot.gpus), format_duration(usage.idle_after)
         what = f"holds {gpus}, but has done no work there for at least {limit}"
-        yield Finding(
+        yield new_finding(
             "idle-reservation",
-            "warning",
             subject=container.id,
             message=f"{name_container(container)} {what}. {whose}",
             fix="Ask its owner to stop it, or to reserve fewer GPUs. If it is meant to wait, give "

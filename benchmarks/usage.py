@@ -27,7 +27,7 @@ _QUESTIONS = {
 }
 
 
-def books(_scene: Scene) -> Iterator[Result]:
+def usage(_scene: Scene) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         path, config = Path(folder, "usage.db"), Path(folder, "config.yaml")
         config.write_text(f"paths: {{state: {folder}}}")

@@ -1,0 +1,65 @@
+"""Stores what a later run of the agent could no longer find out."""
+
+from collections.abc import Callable, Sequence
+
+from agent.config.schema import Config, Paths
+from agent.gpus import health
+from agent.host.state_files import Stores
+from agent.model.events import Event
+from agent.model.snapshot import SeenGpus
+from agent.observe.scan import Scan
+from agent.part import NodeState, Part
+from agent.util.log import LogOnce
+
+
+class StateSaver(Part):
+    """Saves the config, the GPUs and their faults, and ends the cordons of swapped cards."""
+
+    name = "state saver"
+
+    def __init__(self, paths: Paths, remember: Callable[[Config], None]) -> None:
+        self._stores = Stores(paths)
+        self._remember = remember
+        self._last: NodeState | None = None
+        # One file that is damaged must not keep the others from being written.
+        saves = (
+            self._save_unsaved,
+            self._follow_cordons,
+            self._save_gpus,
+            self._save_xids,
+            self._save_cards,
+        )
+        self._saves = [(save, LogOnce("state_failed")) for save in saves]
+
+    def configure(self, config: Config) -> None:
+        with LogOnce("state_failed"):
+            self._remember(config)
+
+    def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        if state.may_differ_from(self._last):
+            for save, trouble in self._saves:
+                with trouble:
+                    save(state.scan)
+            self._last = state
+
+    def _save_unsaved(self, _scan: Scan) -> None:
+        self._stores.save_unsaved()
+
+    def _follow_cordons(self, scan: Scan) -> None:
+        store, gpus = self._stores.cordons, scan.snapshot.gpus
+        if health.in_force(store.read(), gpus) != store.read():
+            store.update(lambda old: health.in_force(old, gpus))
+
+    def _save_gpus(self, scan: Scan) -> None:
+        if scan.snapshot.gpus:
+            self._stores.seen_gpus.overwrite(SeenGpus(scan.snapshot.gpus))
+
+    def _save_xids(self, scan: Scan) -> None:
+        store, seen, codes = self._stores.xids, scan.xids, scan.config.health.xids
+        if seen.xids and seen != store.read():
+            store.update(lambda old: health.remember(old, seen.xids, seen.boot_id, codes))
+
+    def _save_cards(self, scan: Scan) -> None:
+        store, gpus = self._stores.cards, scan.snapshot.gpus
+        if health.with_cards(store.read(), gpus) != store.read():
+            store.update(lambda old: health.with_cards(old, gpus))
