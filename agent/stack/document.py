@@ -1,4 +1,4 @@
-"""The JSON of `stack check`. Keys may be added, never renamed or removed."""
+"""Builds the JSON of `stack check`. Keys may be added, never renamed or removed."""
 
 from typing import Any, get_args
 
@@ -7,6 +7,7 @@ from agent.stack.records import GpuCode, StackFinding, StackReport
 
 
 def stack_document(report: StackReport) -> dict[str, Any]:
+    """Returns the report as a document, with GPU findings apart from the others."""
     gpu_codes = get_args(GpuCode)
     is_ok = all(each.severity == "info" for each in report.findings)
     swarm = {"nodes": report.nodes, "stack": report.own_stack}

@@ -13,6 +13,10 @@ MAX_BYTES = 2**20
 
 
 def read_stack_files(names: Sequence[str]) -> list[SourceFile]:
+    """Reads the named files, where `-` is standard input.
+
+    Raises AgentError if one is unreadable.
+    """
     sources = [_read(name, None if name == STDIN else Path(name), decode_text) for name in names]
     for source in sources:
         if source.problem:
@@ -22,7 +26,11 @@ def read_stack_files(names: Sequence[str]) -> list[SourceFile]:
 
 
 def read_env_files(names: Iterable[str], first_stack_file: str) -> dict[str, SourceFile]:
-    """Docker looks beside the first stack file, whichever file names them, and takes only UTF-8."""
+    """Reads the named env files.
+
+    One that cannot be read comes back with its `problem` set. Docker looks beside the first stack
+    file, whichever file names them, and takes only UTF-8.
+    """
     paths = {name: Path(first_stack_file).parent / name for name in names}
     return {name: _read(str(path), path, _utf8) for name, path in paths.items()}
 

@@ -1,4 +1,4 @@
-"""A stack's files as Docker reads them, and what is wrong with them."""
+"""Defines the records of a stack's files as Docker reads them, and of what is wrong with them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -29,10 +29,12 @@ OtherCode = Literal[
     "rejected", "depends-on-cli", "kind-repeated", "lease-refused", "other-resources", "may-wait"
 ]
 
-Keys = tuple[str | int, ...]  # the way to a value, as in services, train, ports, 0
+Keys = tuple[str | int, ...]  # the path to a value, as in services, train, ports, 0
 
 
 class Line(NamedTuple):
+    """Identifies a line of a file. Numbers start at 1."""
+
     file: str
     number: int
 
@@ -42,7 +44,10 @@ NOWHERE = Line("", 0)
 
 @dataclass(frozen=True)
 class Value:
-    """One value of a file. Asking it for what it lacks gives `ABSENT` or nothing, not an error."""
+    """Holds one YAML value and its line.
+
+    A lookup of what it lacks gives `ABSENT` or an empty result, not an error.
+    """
 
     data: "dict[str, Value] | list[Value] | str | int | float | bool | None" = None
     line: Line = NOWHERE  # of its key, if it has one
@@ -51,18 +56,22 @@ class Value:
 
     @property
     def exists(self) -> bool:
+        """Tells whether a file has this value, even an empty one."""
         return self.line != NOWHERE
 
     @property
     def entries(self) -> dict[str, "Value"]:
+        """Returns a mapping's values by key, or an empty dict for anything else."""
         return self.data if isinstance(self.data, dict) else {}
 
     @property
     def items(self) -> list["Value"]:
+        """Returns a list's items, or an empty list for anything else."""
         return self.data if isinstance(self.data, list) else []
 
     @property
     def text(self) -> str:
+        """Returns a scalar as text, or an empty string for null, a list or a mapping."""
         if self.data is None or isinstance(self.data, dict | list):
             return ""
         if isinstance(self.data, float):
@@ -71,20 +80,23 @@ class Value:
 
     @property
     def is_number(self) -> bool:
+        """Tells whether YAML reads it as a number. A quoted number or a boolean is not one."""
         return type(self.data) in (int, float)
 
     @property
     def was_interpolated(self) -> bool:
+        """Tells whether filling in variables changed its text."""
         return isinstance(self.data, str) and self.data != self.written
 
     def at(self, *keys: str) -> "Value":
+        """Returns the value that this path of keys leads to, or `ABSENT`."""
         value = self
         for key in keys:
             value = value.entries.get(key, ABSENT)
         return value
 
     def descendants(self) -> Iterator[tuple[str, "Value"]]:
-        """Each key below it with its value, in the file's order."""
+        """Yields each key at any depth below this value, with its value, in the file's order."""
         for key, value in self.entries.items():
             yield key, value
             yield from value.descendants()
@@ -92,7 +104,7 @@ class Value:
             yield from item.descendants()
 
     def find(self, *names: str) -> "Value":
-        """The first value below it that has one of these keys."""
+        """Returns the first value at any depth that has one of these keys, or `ABSENT`."""
         return next((value for key, value in self.descendants() if key in names), ABSENT)
 
 
@@ -101,7 +113,7 @@ ABSENT = Value()
 
 @dataclass(frozen=True)
 class SourceFile:
-    """A stack file or an env file, read or not."""
+    """Holds the text of a stack file or an env file, or why it could not be read."""
 
     name: str
     text: str = ""
@@ -110,7 +122,7 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class GpuRequest:
-    """One place where a service asks for a generic resource or a GPU, rightly or not."""
+    """Describes one place where a service asks for a generic resource or a GPU, rightly or not."""
 
     form: Literal["reservation", "compose", "misplaced", "named", "not-number"]
     keys: Keys  # from the service down
@@ -122,13 +134,16 @@ class GpuRequest:
 
     @property
     def advised_count(self) -> int:
-        """What to write in a reservation that takes its place: a number, and at least 1."""
+        """Returns the count to write in a reservation that replaces this request: at least 1."""
         return max(1, self.count or 1)
 
 
 @dataclass(frozen=True)
 class StackService:
-    """With every file laid over the one before. Of its environment, only GPU variables."""
+    """Holds one service, with every file laid over the one before.
+
+    Of its environment, it keeps only the GPU variables.
+    """
 
     name: str
     line: Line
@@ -147,19 +162,23 @@ class StackService:
 
     @property
     def is_global(self) -> bool:
+        """Tells whether its mode is `global` or `global-job`."""
         return self.mode.text.startswith("global")
 
     @property
     def reservations(self) -> list[GpuRequest]:
-        """Those that Docker accepts."""
-        return [ask for ask in self.asks if ask.form == "reservation"]
+        """Returns the requests that Docker accepts."""
+        return [request for request in self.asks if request.form == "reservation"]
 
     def variable(self, name: str) -> Value:
+        """Returns one of its GPU variables, or `ABSENT` if that is not set."""
         return self.variables.get(name, ABSENT)
 
 
 @dataclass(frozen=True)
 class StackFinding:
+    """Describes one fault or note at a line of a file, with its fix."""
+
     code: GpuCode | OtherCode
     severity: Severity
     service: str  # empty if it is about the file
@@ -171,6 +190,8 @@ class StackFinding:
 
 @dataclass(frozen=True)
 class StackReport:
+    """Holds the result of `stack check`: what it read, found and left unchecked."""
+
     files: tuple[str, ...]
     services: tuple[str, ...]
     findings: tuple[StackFinding, ...]

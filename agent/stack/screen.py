@@ -1,4 +1,4 @@
-"""What `stack check` prints, drawn from its document.
+"""Prints the result of `stack check`, from its document.
 
 The lines are plain and never wrapped, so that editors can follow them and YAML can be copied.
 """
@@ -11,6 +11,7 @@ from agent.util.say import say
 
 
 def print_stack(document: Document) -> None:
+    """Prints each finding, then a summary and what was not checked."""
     findings = [*document["findings"], *document["other_findings"]]
     for finding in findings:
         _print_finding(finding)
@@ -36,6 +37,6 @@ def _summary(document: Document, findings: list[Document]) -> str:
     checked = f"Checked {counted(len(document['services']), 'service')}"
     if swarm := document["swarm"]:
         checked += f" against a swarm of {counted(swarm['nodes'], 'node')}"
-    tally = Counter("note" if each["severity"] == "info" else "fault" for each in findings)
-    counts = [counted(tally[noun], noun) for noun in ("fault", "note") if tally[noun]]
+    counter = Counter("note" if each["severity"] == "info" else "fault" for each in findings)
+    counts = [counted(counter[noun], noun) for noun in ("fault", "note") if counter[noun]]
     return f"{checked}: {listing(counts) or 'nothing found'}."

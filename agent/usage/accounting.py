@@ -61,14 +61,20 @@ class Accountant:
         return [events.HoldsCounted(batch.holds, batch.stretches)] if batch.has_all_open else []
 
     def _cordon_changes(self, snapshot: Snapshot, now: float) -> Iterator[events.Event]:
-        """The commands record theirs too, but do not wait for a database that is locked."""
+        """Yields an event for each cordon that was placed or lifted since the last scan.
+
+        The commands record theirs too, but do not wait for a database that is locked.
+        """
         if snapshot.knows_outages:
             before, self._cordons = self._cordons, {each.gpu: each for each in snapshot.cordons}
             yield from (events.Cordoned(c) for c in snapshot.cordons if c.gpu not in before)
             yield from (events.Uncordoned(gpu, now) for gpu in before if gpu not in self._cordons)
 
     def _with_idleness(self, assessment: Assessment, scan: Scan) -> Assessment:
-        """Returns the same object for as long as nothing has changed, which is how others tell."""
+        """Adds the findings about idle GPUs to the assessment.
+
+        It returns the same object for as long as nothing has changed, which is how others tell.
+        """
         idleness = self.meter.idleness
         if self._added is None or self._added[0] is not assessment or self._added[1] != idleness:
             findings = holders.findings(assessment, idleness, scan.config.usage)

@@ -1,4 +1,7 @@
-"""The file itself: its tables, its version, and what its failures mean."""
+"""Opens the usage database, defines its tables and version, and explains its failures.
+
+Wherever it is a parameter, `patience` is how many seconds to wait for a lock.
+"""
 
 import contextlib
 import os
@@ -40,16 +43,20 @@ PRAGMA user_version = {VERSION}
 
 
 class UnusableDatabaseError(NoAnswerError):
-    """The file is damaged or not this release's, and trying again will not help."""
+    """Means that the file is damaged or in another format, so trying again will not help."""
 
 
 def path_of(paths: Paths) -> Path:
+    """Returns the path of `usage.db` in the state folder."""
     return paths.state / "usage.db"
 
 
 @contextlib.contextmanager
 def reading(path: Path, patience: float = 10.0) -> Iterator[sqlite3.Connection]:
-    """One consistent view. Books that nobody has written yet are empty, and are not created."""
+    """Opens one consistent view of the database.
+
+    A database that nobody has written yet reads as empty, and is not created.
+    """
     with _explained(path, "read"):
         if _exists(path):
             # Not `ro`, which could not roll back a write that a crash cut short.
@@ -65,7 +72,10 @@ def reading(path: Path, patience: float = 10.0) -> Iterator[sqlite3.Connection]:
 
 @contextlib.contextmanager
 def writing(path: Path, patience: float = 10.0) -> Iterator[sqlite3.Connection]:
-    """One transaction. The file is opened anew each time, so it may be moved away at any time."""
+    """Opens one transaction, and creates the database if need be.
+
+    The file is opened anew each time, so it may be moved away at any time.
+    """
     with _explained(path, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with _connected(path.as_uri(), patience) as database:
@@ -77,14 +87,20 @@ def writing(path: Path, patience: float = 10.0) -> Iterator[sqlite3.Connection]:
 
 
 def check(path: Path, patience: float = 10.0) -> None:
-    """Reads every page, since a write would notice only the damage that is in its way."""
+    """Raises UnusableDatabaseError if the file is damaged.
+
+    It reads every page, since a write would notice only the damage that is in its way.
+    """
     with reading(path, patience) as database:
         if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise _damaged(path)
 
 
 def _exists(path: Path) -> bool:
-    """Also raises the plain reason why it cannot be read, which SQLite would not give."""
+    """Tells whether the file exists.
+
+    If it cannot be read, this raises the plain reason, which SQLite would not give.
+    """
     try:
         path.stat()
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""`history` and `usage` as JSON. Keys may be added here, never renamed or removed."""
+"""Builds the JSON of `history` and `usage`. Keys may be added, never renamed or removed."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from agent.usage.records import History, HistoryEntry, Usage
 
 
 def history_document(history: History) -> dict[str, Any]:
+    """Returns the document of `history`, with each GPU's last known index added."""
     numbers = {gpu.uuid: gpu.number for gpu in history.gpus}
     return {
         "schema": SCHEMA,
@@ -20,6 +21,7 @@ def history_document(history: History) -> dict[str, Any]:
 
 
 def usage_document(usage: Usage) -> dict[str, Any]:
+    """Returns the document of `usage`, in hours, with the row that held the most first."""
     rows = [{"name": name, **_hours(seconds)} for name, seconds in usage.rows.items()]
     rows.sort(key=lambda row: (-usage.rows[row["name"]].held, row["name"]))
     if usage.by == "gpu":
@@ -30,6 +32,7 @@ def usage_document(usage: Usage) -> dict[str, Any]:
 
 
 def holder_document(hold: GpuHold) -> dict[str, Any]:
+    """Returns who holds which GPU and since when, without the hours."""
     return {
         "gpu": hold.gpu,
         "container": hold.container,
@@ -42,6 +45,7 @@ def holder_document(hold: GpuHold) -> dict[str, Any]:
 
 
 def hold_document(hold: GpuHold) -> dict[str, Any]:
+    """Returns a whole hold: its holder, end, hours and peak memory."""
     return {
         **holder_document(hold),
         "end": timestamp(hold.last_seen) if hold.ended else None,
@@ -52,7 +56,7 @@ def hold_document(hold: GpuHold) -> dict[str, Any]:
 
 
 def _hours(seconds: Seconds) -> dict[str, Any]:
-    # Work is booked some seconds after it is done, so a cut can leave a little too much of it.
+    # Work is counted some seconds after it is done, so a cut can leave a little too much of it.
     known = min(seconds.known, seconds.held)
     return {
         "held_hours": _in_hours(seconds.held),

@@ -1,4 +1,4 @@
-"""Questions to the books."""
+"""Queries the usage database."""
 
 import json
 import math
@@ -43,15 +43,16 @@ SELECT {by}, sum(held), sum(known), sum(busy) FROM (
 
 
 def known_gpus(path: Path) -> tuple[KnownGpu, ...]:
+    """Returns every GPU and MIG instance that was ever recorded, by index."""
     with reading(path) as database:
         return _gpus(database)
 
 
 def open_holds(path: Path, patience: float = 1.0) -> tuple[GpuHold, ...]:
-    """As a daemon last saw them."""
+    """Returns the holds that have not ended, as a daemon last saw them."""
     with reading(path, patience) as database:
-        asked = {"since": math.inf, "to": math.inf, "gpus": None, "limit": -1}
-        return tuple(map(_hold, database.execute(_HOLDS, asked)))
+        parameters = {"since": math.inf, "to": math.inf, "gpus": None, "limit": -1}
+        return tuple(map(_hold, database.execute(_HOLDS, parameters)))
 
 
 def history(
@@ -62,13 +63,16 @@ def history(
     gpus: Collection[str] | None = None,
     limit: int = MAX_ROWS,
 ) -> History:
-    """What went on from that moment, or only at it. `gpus` are UUIDs."""
+    """Returns the holds and entries from `since` on or, with `only_then`, at that moment.
+
+    `gpus` are UUIDs. Past `limit` holds or entries, those that ended first are left out.
+    """
     to, margin = (since, AROUND) if only_then else (math.inf, 0.0)
-    asked = {"gpus": None if gpus is None else json.dumps(list(gpus)), "limit": limit + 1}
+    parameters = {"gpus": None if gpus is None else json.dumps(list(gpus)), "limit": limit + 1}
     with reading(path) as database:
-        holds = database.execute(_HOLDS, asked | {"since": since, "to": to}).fetchall()
+        holds = database.execute(_HOLDS, parameters | {"since": since, "to": to}).fetchall()
         around = {"since": since - margin, "to": to + margin}
-        entries = database.execute(_ENTRIES, asked | around).fetchall()
+        entries = database.execute(_ENTRIES, parameters | around).fetchall()
         known = _gpus(database)
     return History(
         since,
@@ -81,10 +85,14 @@ def history(
 
 
 def usage(path: Path, since: float | None, by: Grouping) -> Usage:
+    """Sums GPU time for each service, stack, owner or GPU, from `since` or over all that is kept.
+
+    A stretch that spans `since` counts in proportion, which is accurate to about half a minute.
+    """
     column = {"service": "service", "stack": "stack", "owner": "owner", "gpu": "gpu"}[by]
     with reading(path) as database:
-        asked = {"since": -math.inf if since is None else since}
-        rows = database.execute(_USAGE.format(by=column), asked)
+        parameters = {"since": -math.inf if since is None else since}
+        rows = database.execute(_USAGE.format(by=column), parameters)
         return Usage(since, by, {name: Seconds(*sums) for name, *sums in rows}, _gpus(database))
 
 

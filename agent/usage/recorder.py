@@ -42,9 +42,11 @@ class Recorder(Part):
         self._failure_log = LogOnce("books_failed")
 
     def configure(self, config: Config) -> None:
+        """Takes up `usage.keep`, the age past which records are pruned."""
         self._keep = config.usage.keep
 
     def update(self, state: NodeState, news: Sequence[events.Event]) -> float | None:
+        """Queues the events and any change of GPUs, and writes at most once a second."""
         gpus = tuple(KnownGpu(g.uuid, g.number, g.board) for g in state.scan.snapshot.gpus)
         if gpus and gpus != self._gpus:
             self._gpus = gpus
@@ -58,6 +60,7 @@ class Recorder(Part):
         return None
 
     def close(self, news: Sequence[events.Event]) -> None:
+        """Records the last events and the daemon's stop, and logs how many records were lost."""
         self._note(news)
         self._add(Batch(entries=(HistoryEntry(time.time(), "agent_stopped"),)))
         self._flush(_LOCK_PATIENCE_AT_EXIT)
@@ -112,7 +115,7 @@ class Recorder(Part):
             self._stamp = files.stamp(self._path)
 
     def _check(self) -> None:
-        """A file that someone else has touched is read whole before it is written to."""
+        """Checks the whole file before a write, if someone else has touched it."""
         if (stamp := files.stamp(self._path)) != self._stamp:
             self._damage = None
             try:
@@ -124,7 +127,11 @@ class Recorder(Part):
             raise self._damage.with_traceback(None)
 
     def _prune_if_due(self) -> None:
-        """Not at the start, when the clock may be wrong, nor by a clock that has leapt ahead."""
+        """Drops the records that are older than `usage.keep`, from time to time.
+
+        It does not prune at the start, when the clock may be wrong, nor by a clock that has leapt
+        ahead.
+        """
         uptime = time.monotonic()
         if uptime - self._pruned_at >= min(self._keep, _PRUNE_EVERY):
             self._pruned_at = uptime

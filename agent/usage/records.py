@@ -1,4 +1,7 @@
-"""What the books keep. Times are by the wall clock, and amounts by one that never steps."""
+"""Defines the records of the usage database.
+
+Times are by the wall clock, and amounts by a clock that never steps.
+"""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -11,7 +14,7 @@ STARTED = "agent_started"  # the event after which a daemon tells anew what it f
 
 @dataclass(frozen=True)
 class HistoryEntry:
-    """Something that happened, as `history` tells it."""
+    """Describes something that happened, as `history` shows it."""
 
     at: float
     event: str  # the log's name for it
@@ -28,7 +31,7 @@ class HistoryEntry:
 
 
 class KnownGpu(NamedTuple):
-    """A GPU or MIG instance as it was last seen, which may be long ago."""
+    """Describes a GPU or MIG instance as it was last seen, which may be long ago."""
 
     uuid: str
     number: str
@@ -37,7 +40,7 @@ class KnownGpu(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """What is written in one go. A hold or stretch takes the place of the one with its id."""
+    """Holds what is written in one transaction. A hold or stretch replaces the one with its id."""
 
     entries: tuple[HistoryEntry, ...] = ()
     gpus: tuple[KnownGpu, ...] = ()
@@ -48,6 +51,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class History:
+    """Holds the holds and entries that `history` shows, for a period or one moment."""
+
     since: float
     at: float | None  # if one moment was asked for, it is `since` too
     holds: tuple[GpuHold, ...]
@@ -58,6 +63,8 @@ class History:
 
 @dataclass(frozen=True)
 class Usage:
+    """Holds the GPU time that `usage` shows, summed by service, stack, owner or GPU."""
+
     since: float | None  # None: all that is kept
     by: Grouping
     rows: dict[str, Seconds]

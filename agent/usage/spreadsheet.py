@@ -1,4 +1,4 @@
-"""`usage` for a spreadsheet."""
+"""Writes `usage` as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -15,6 +15,7 @@ _LOOKS_LIKE_A_VALUE = re.compile(rf"true|false|({_MONTH})[a-z]*[\W\d]+", re.IGNO
 
 
 def usage_csv(document: dict[str, Any]) -> str:
+    """Returns the rows of a `usage` document as CSV, under a line of headers."""
     out = io.StringIO()
     out.write(",".join(("name", *_HOURS)) + "\n")
     # Names are always quoted, as some spreadsheets also split at a semicolon.
@@ -26,7 +27,7 @@ def usage_csv(document: dict[str, Any]) -> str:
 
 
 def _as_text(name: str) -> str:
-    """An apostrophe keeps a name from being run as a formula, or changed into a number."""
+    """Adds an apostrophe to a name that could be run as a formula, or changed into a number."""
     name = printable(name)
     if not name or (name[0].isalpha() and not _LOOKS_LIKE_A_VALUE.fullmatch(name)):
         return name

@@ -1,4 +1,4 @@
-"""The `history` and `usage` screens, drawn from their documents. Times are local."""
+"""Draws the `history` and `usage` screens from their documents. Times are local."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -16,10 +16,12 @@ _EMPTY = "Nothing is recorded for that time. The daemon records usage while it r
 
 
 def print_history(history: Document, now: float) -> None:
+    """Prints the tables of holds and events. `now` tells which open holds are out of date."""
     show(_history_blocks(history, now))
 
 
 def print_usage(usage: Document) -> None:
+    """Prints the table of held, busy, idle and unknown GPU-hours."""
     period = f"since {_moment(usage['since'])}" if usage["since"] else "in all that is kept"
     heading = text(f"GPU-hours by {usage['by']}, {period}", "bold")
     show([heading, _usage_table(usage) if usage["rows"] else text(_EMPTY)])

@@ -1,4 +1,4 @@
-"""Adds to the books, and prunes them."""
+"""Adds to the usage database, and prunes it."""
 
 import json
 import math
@@ -10,17 +10,20 @@ from agent.usage.database import check, writing
 from agent.usage.records import STARTED, Batch, HistoryEntry
 from agent.util.encoding import printable
 
-_COMMANDS_PATIENCE = 0.5  # with a lock; the daemon records the same, and can wait
+_COMMANDS_PATIENCE = 0.5  # seconds to wait for a lock; the daemon records the same, and can wait
 
 
 def record(path: Path, entry: HistoryEntry) -> None:
-    """For a command, whether or not a daemon runs. Raises AgentError if it cannot."""
+    """Writes one entry for a command, whether or not a daemon runs.
+
+    Raises AgentError if it cannot.
+    """
     check(path, _COMMANDS_PATIENCE)
     write(path, Batch(entries=(entry,)), _COMMANDS_PATIENCE)
 
 
 def write(path: Path, batch: Batch, patience: float = 10.0) -> None:
-    """All of it or none."""
+    """Writes all of the batch in one transaction, or none of it."""
     with writing(path, patience) as database:
         database.executemany("REPLACE INTO gpus VALUES (?, ?, ?)", batch.gpus)
         for entry in batch.entries:
@@ -35,7 +38,7 @@ def write(path: Path, batch: Batch, patience: float = 10.0) -> None:
 
 
 def prune(path: Path, before: float) -> None:
-    """Drops what had ended by then. SQLite uses the room again."""
+    """Drops the records that had ended by `before`. SQLite uses the room again."""
     with writing(path) as database:
         for table in ("holds", "stretches", "entries"):
             database.execute(f"DELETE FROM {table} WHERE until < ?", [before])
@@ -47,7 +50,7 @@ def prune(path: Path, before: float) -> None:
 
 
 def _is_repeat(database: sqlite3.Connection, entry: HistoryEntry) -> bool:
-    """The command and the daemon both tell of a cordon, and of its end."""
+    """Tells whether a cordon or its end is recorded already: command and daemon both report it."""
     if entry.event == "cordon":
         query = "SELECT 1 FROM entries WHERE until >= :at AND at = :at AND begins = :state"
         return bool(database.execute(query, {"at": entry.at, "state": entry.begins}).fetchone())
@@ -89,7 +92,7 @@ def _put_stretch(database: sqlite3.Connection, stretch: Stretch) -> None:
 
 
 def _charge(database: sqlite3.Connection, gpu: str, account: Account) -> int | None:
-    """The id of this account on this GPU."""
+    """Returns the id of this account on this GPU, adding a row if it is new."""
     key = [gpu, *account]
     query = "SELECT id FROM charges WHERE (gpu, stack, service, owner) = (?, ?, ?, ?)"
     if found := database.execute(query, key).fetchone():

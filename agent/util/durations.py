@@ -1,4 +1,4 @@
-"""Durations as people type them, and times as Docker writes them."""
+"""Parses and formats durations as people type them, and parses times as Docker writes them."""
 
 import re
 from datetime import datetime
@@ -18,7 +18,10 @@ _PART = rf"({_NUMBER})\s*([a-z]+)\s*"
 
 
 def parse_duration(text: str) -> float:
-    """Returns seconds. A bare number is seconds too. Raises ValueError, with the cause."""
+    """Converts text such as 1h30m, or a bare number of seconds, to seconds.
+
+    Raises ValueError, with the cause.
+    """
     typed = text.strip().lower()
     if re.fullmatch(_NUMBER, typed):
         return float(typed)
@@ -41,7 +44,7 @@ def parse_span(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units: 45s, 5m, 1h30m."""
+    """Formats seconds in their two largest units: 45s, 5m, 1h30m."""
     if 0 < seconds < 1:
         return f"{seconds * 1000:.0f}ms"
     left = round(seconds)
@@ -54,7 +57,10 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_timestamp(stamp: str) -> float:
-    """Seconds since 1970, or 0 if it is none. Python 3.10 cannot read Docker's nanoseconds."""
+    """Returns a timestamp as seconds since 1970, or 0 if the text is not one.
+
+    Python 3.10 cannot read Docker's nanoseconds by itself.
+    """
     match = re.fullmatch(r"(.*?)(\.\d+)?(?:Z|([+-]\d\d:\d\d))?", stamp, re.DOTALL)
     assert match is not None  # every part but the first is optional
     whole, fraction, offset = match.groups()

@@ -1,4 +1,4 @@
-"""Text as editors save it, within limits, and text that is safe to show."""
+"""Reads text and JSON as editors save them, within limits, and makes text safe to show."""
 
 import errno
 import json
@@ -10,12 +10,13 @@ _MAX_DIGITS = 20
 
 
 def read_limited(path: Path, limit: int) -> bytes:
-    """Raises OSError for a larger file, without reading it all."""
+    """Reads a file. Raises OSError if it has over `limit` bytes, without reading it all."""
     with path.open("rb") as file:
         return read_stream(file, limit)
 
 
 def read_stream(stream: BinaryIO, limit: int) -> bytes:
+    """Reads a stream to its end. Raises OSError if it has more than `limit` bytes."""
     data = stream.read(limit + 1)
     if len(data) > limit:
         size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB"
@@ -24,7 +25,7 @@ def read_stream(stream: BinaryIO, limit: int) -> bytes:
 
 
 def parse_json(text: str) -> Any:
-    """Strict JSON of bounded depth. Whatever is wrong with it, the error is JSONDecodeError."""
+    """Parses strict JSON of bounded depth. Whatever is wrong, it raises JSONDecodeError."""
 
     def refuse_constant(word: str) -> NoReturn:
         raise json.JSONDecodeError(f"{word} is not JSON", text, text.find(word))
@@ -58,7 +59,7 @@ def _short_int(digits: str) -> int:
 
 
 def decode_text(data: bytes) -> str:
-    """In whichever Unicode encoding an editor saved it: PowerShell writes UTF-16."""
+    """Decodes text in whichever Unicode encoding an editor saved it: PowerShell writes UTF-16."""
     return data.decode(json.detect_encoding(data))
 
 

@@ -1,9 +1,11 @@
-"""Errors that name their cause and their fix, and the exit codes they lead to."""
+"""Defines errors that name their cause and their fix, and the exit codes they lead to."""
 
 from enum import IntEnum
 
 
 class Exit(IntEnum):
+    """Lists the exit codes that all commands share."""
+
     OK = 0
     FAILED = 1
     USAGE = 2
@@ -12,7 +14,7 @@ class Exit(IntEnum):
 
 
 class AgentError(Exception):
-    """The work failed."""
+    """Means that the work failed, and carries the cause and the fix to show the operator."""
 
     exit_code = Exit.FAILED
 
@@ -23,14 +25,16 @@ class AgentError(Exception):
 
 
 class NoAnswerError(AgentError):
-    """An outside system could not be asked, so nothing is known either way."""
+    """Means that an outside system could not be asked, so nothing is known either way."""
 
     exit_code = Exit.UNKNOWN
 
 
 class DockerStoppedError(NoAnswerError):
-    """No dockerd is there, as opposed to one that does not answer."""
+    """Means that no dockerd is there, as opposed to one that does not answer."""
 
 
 class ConfigError(AgentError):
+    """Means that the agent's config cannot be used."""
+
     exit_code = Exit.BAD_CONFIG

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-_GAP = re.compile(r"[\s,:]*")
+_SEPARATORS = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()
 
 
@@ -19,7 +19,10 @@ class _Member:
 
 
 def set_key(text: str, key: str, value: object) -> str:
-    """`text` must be blank or a valid JSON object."""
+    """Sets a top-level key, in the text's own indentation and line endings.
+
+    `text` must be blank or a valid JSON object.
+    """
     newline = "\r\n" if "\r\n" in text else "\n"
     members = _members(text) if text.strip() else []
     if not members:
@@ -42,6 +45,7 @@ def set_key(text: str, key: str, value: object) -> str:
 
 
 def remove_key(text: str, key: str) -> str:
+    """Removes every occurrence of a top-level key, along with its comma."""
     members = _members(text) if text.strip() else []
     position = next((n for n, member in enumerate(members) if member.key == key), None)
     if position is None:
@@ -55,7 +59,7 @@ def remove_key(text: str, key: str) -> str:
 
 
 def lines(text: str, nested: Iterable[str] = ()) -> dict[str, tuple[int, ...]]:
-    """The line of each top-level key and then, if it holds a list, of each item.
+    """Maps each top-level key to its line and then, if it holds a list, the line of each item.
 
     A `nested` key, at any depth, is under `top-level key.its name`.
     """
@@ -88,6 +92,6 @@ def _members(text: str) -> list[_Member]:
 
 
 def _skip(text: str, position: int) -> int:
-    failure = _GAP.match(text, position)
-    assert failure is not None  # it matches the empty string
-    return failure.end()
+    match = _SEPARATORS.match(text, position)
+    assert match is not None  # it matches the empty string
+    return match.end()

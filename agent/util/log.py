@@ -1,4 +1,4 @@
-"""The daemon's log: readable on a terminal, one JSON object a line elsewhere."""
+"""Sets up the daemon's log: readable on a terminal, one JSON object a line elsewhere."""
 
 import os
 import sys
@@ -16,6 +16,7 @@ log = structlog.get_logger()
 
 
 def configure(stream: TextIO | None = None) -> None:
+    """Sends the log to the stream, by default stderr, in the format that suits it."""
     stream = stream or sys.stderr
     processors: list[Processor] = [
         structlog.processors.add_log_level,
@@ -43,9 +44,10 @@ class LogOnce:
         self.cause: str | None = None
 
     def __enter__(self) -> None:
-        return None
+        """Starts the block, and keeps the cause of the last block's error."""
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        """Swallows an AgentError, and logs it if its cause is new. Other errors pass through."""
         if not isinstance(error, AgentError):
             self.cause = None
             return False
@@ -56,7 +58,7 @@ class LogOnce:
 
 
 def _for_reading(_logger: Any, _level: str, event: EventDict) -> EventDict:
-    """A finding's message already says what its other keys do."""
+    """Makes an event printable, and drops a finding's keys that its message already covers."""
     if "code" in event:
         shown: tuple[str, ...] = ("timestamp", "level", "event", "code", "message", "reason")
         shown += ("fix",) if event["level"] != "info" else ()
@@ -68,7 +70,7 @@ def _for_reading(_logger: Any, _level: str, event: EventDict) -> EventDict:
 
 
 def _with_priority(_logger: Any, level: str, line: Any) -> str:
-    """The journal strips this prefix, and files the line under that priority."""
+    """Adds a prefix that the journal strips, filing the line under that priority."""
     return f"<{_SYSLOG_PRIORITY.get(level, 6)}>{line}"
 
 

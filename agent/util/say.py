@@ -1,4 +1,4 @@
-"""One line for the operator, in which no name can steer the terminal."""
+"""Prints single lines for the operator, in which no name can steer the terminal."""
 
 import contextlib
 
@@ -8,6 +8,7 @@ from agent.util.encoding import printable
 
 
 def say(text: str, err: bool = False) -> None:
+    """Prints one line with its control characters spelt out, to stderr if `err` is set."""
     # A terminal that has gone must not end the work that is being told of.
     with contextlib.suppress(OSError):
         click.echo(printable(text), err=err)

@@ -31,12 +31,13 @@ _NARROWEST = 6
 
 
 def show(blocks: Iterable[RenderableType], stream: TextIO | None = None) -> None:
+    """Prints the blocks to the stream, by default stdout, with an empty line between them."""
     stream = stream or sys.stdout
     print("\n".join(render(blocks, console_for(stream))), file=stream, flush=True)
 
 
 def console_for(stream: TextIO) -> Console:
-    """As wide as the terminal is now, up to WIDTH."""
+    """Returns a console as wide as the terminal is now, up to WIDTH."""
     coloured = stream.isatty() and not os.environ.get("NO_COLOR")
     console = Console(file=stream, color_system="auto" if coloured else None, emoji=False)
     console.width = min(console.width, WIDTH) if stream.isatty() else WIDTH
@@ -44,7 +45,7 @@ def console_for(stream: TextIO) -> Console:
 
 
 def render(blocks: Iterable[RenderableType], console: Console) -> list[str]:
-    """The lines, with an empty one between blocks."""
+    """Returns the blocks as lines, with an empty one between blocks."""
     with console.capture() as capture:
         for block in blocks:
             console.print(block)
@@ -53,6 +54,7 @@ def render(blocks: Iterable[RenderableType], console: Console) -> list[str]:
 
 
 def labelled(rows: Iterable[tuple[Text, Text]]) -> Table:
+    """Lays out pairs in two columns: a label that never wraps, and text that does."""
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
@@ -62,18 +64,21 @@ def labelled(rows: Iterable[tuple[Text, Text]]) -> Table:
 
 
 def text(words: str, style: str = "") -> Text:
-    """Unlike a plain string, a Text is never read as markup."""
+    """Wraps words in a printable Text, which unlike a plain string is never read as markup."""
     return Text(printable(words), style)
 
 
 @dataclass(frozen=True)
 class LongTable:
+    """Draws rows of plain text in columns, and folds names to fit the console's width."""
+
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     figures: Collection[str] = ()  # the headers of columns that stand right, and never fold
     styles: Sequence[str] = ()  # one for each row
 
     def __rich_console__(self, _console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        """Yields the lines of the table for rich to print, with the headers in bold."""
         rows = [[printable(cell) for cell in row] for row in (self.headers, *self.rows)]
         widths = self._widths(rows, options.max_width)
         styles = ("bold", *self.styles)
@@ -83,7 +88,7 @@ class LongTable:
                 yield Segment.line()
 
     def _widths(self, rows: Sequence[Sequence[str]], room: int) -> list[int]:
-        """Where room is short, the widest column of names gives way."""
+        """Returns each column's width. Where room is short, the widest column of names shrinks."""
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
         widths = [min(width, room) for width in widths]
         names = [place for place, header in enumerate(self.headers) if header not in self.figures]

@@ -1,4 +1,4 @@
-"""The lines to write, each from a service's own keys down."""
+"""Builds the YAML that findings suggest, each snippet from a service's own keys down."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from agent.stack.rules.parse import unquoted
 
 
 def reserve(kind: str, count: int) -> str:
+    """Returns the YAML that reserves `count` of a kind for each task."""
     return "\n".join(
         (
             "deploy:",
@@ -22,16 +23,18 @@ def reserve(kind: str, count: int) -> str:
 
 
 def setting(keys: Sequence[str], value: str | int) -> str:
+    """Returns the YAML that sets a value under these nested keys."""
     lines = (f"{'  ' * depth}{key}:" for depth, key in enumerate(keys))
     return "\n".join(lines) + f" {value}"
 
 
 def constrain(constraint: str) -> str:
+    """Returns the YAML that gives a service one placement constraint."""
     return setting(("deploy", "placement", "constraints"), f"[{json.dumps(constraint)}]")
 
 
 def _word(text: str) -> str:
-    """In quotes, unless Docker reads it back the same without."""
+    """Quotes the text, unless Docker reads it back the same without quotes."""
     if re.fullmatch(r"\w[\w./-]*", text, re.ASCII) and unquoted(text) == text:
         return text
     return json.dumps(text.replace("$", "$$"))

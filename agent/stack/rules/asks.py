@@ -20,11 +20,12 @@ _FREE_FORM = ("environment", "labels", "build", "logging", "networks", "sysctls"
 
 
 def asks_of(service: Value) -> list[GpuRequest]:
+    """Returns the service's requests in the file's order, including those that Docker rejects."""
     return list(_search(service, ()))
 
 
 def _search(section: Value, keys: Keys) -> Iterator[GpuRequest]:
-    """Walks the way to `generic_resources`, and looks into whatever branches off it."""
+    """Follows the path to `generic_resources`, and looks into whatever branches off it."""
     for key, value in section.entries.items():
         at = (*keys, key)
         if at == GENERIC_RESOURCES:
@@ -54,12 +55,12 @@ def _astray(key: str, value: Value, keys: Keys) -> Iterator[GpuRequest]:
 
 
 def _requests_devices(devices: Value, keys: Keys) -> bool:
-    """A service's own `devices` is a list of paths, which Docker accepts."""
+    """Tells Compose's device requests from a service's own list of paths, which Docker accepts."""
     return len(keys) > 1 or devices.find("driver", "capabilities").exists
 
 
 def _compose(request: Value, keys: Keys) -> GpuRequest:
-    """As in Compose, a request with neither a count nor ids is for all GPUs."""
+    """Reads a Compose request. As in Compose, one with neither a count nor ids is for all GPUs."""
     counts = [
         len(each.at("device_ids").items) or whole_number(each.at("count")) or whole_number(each)
         for each in request.items or [request]
@@ -95,14 +96,17 @@ def _counted(spec: Value, keys: Keys) -> GpuRequest:
     kind_line = kind.line if kind.exists else spec.line
     if not value.exists:
         return GpuRequest("reservation", keys, spec.line, kind.text, 0, kind_line)
-    ask = GpuRequest(
+    request = GpuRequest(
         "reservation", (*keys, "value"), value.line, kind.text, whole_number(value), kind_line
     )
-    return ask if value.is_number else replace(ask, form="not-number")
+    return request if value.is_number else replace(request, form="not-number")
 
 
 def _misplaced(value: Value, keys: Keys, culprit: Value) -> GpuRequest:
-    """It keeps what was meant, also from KIND=2 as `docker service create` takes it."""
+    """Records a misplaced request with the kind and count that were meant.
+
+    It also understands KIND=2, as `docker service create` takes it.
+    """
     text = value.items[0].text if value.items else value.text
     if flag := re.fullmatch(r"([\w.-]+)=([0-9]{1,9})", text):
         return GpuRequest("misplaced", keys, culprit.line, flag[1], int(flag[2]), value.line)

@@ -18,7 +18,7 @@ _NAMED = 4  # services or tasks in one sentence
 
 @dataclass(frozen=True)
 class Demand:
-    """Tasks of one service, for one kind."""
+    """Describes what a service's tasks need of one kind, and where they may run."""
 
     service: str
     tasks: int
@@ -28,11 +28,14 @@ class Demand:
 
     @property
     def total(self) -> int:
+        """Returns how many of the kind its tasks need together."""
         return self.tasks * self.each
 
 
 @dataclass(frozen=True)
 class Shortage:
+    """Describes demands that do not fit on the nodes that could take them."""
+
     demands: tuple[Demand, ...]
     nodes: frozenset[str]
     supply: int
@@ -40,11 +43,15 @@ class Shortage:
 
     @property
     def wanted(self) -> int:
+        """Returns how many of the kind all its demands need together."""
         return sum(demand.total for demand in self.demands)
 
 
 def shortages(demands: Sequence[Demand], supply: Supply) -> list[Shortage]:
-    """The narrowest first. No service is in two."""
+    """Finds the demands that cannot be met, on the smallest set of nodes first.
+
+    No service is in two shortages.
+    """
     groups = {demand.nodes for demand in demands}
     groups.add(frozenset().union(*groups))
     found = [
@@ -63,13 +70,16 @@ def shortages(demands: Sequence[Demand], supply: Supply) -> list[Shortage]:
 
 
 def places(demand: Demand, supply: Supply) -> int:
-    """For how many such tasks there is room, with no others about."""
+    """Counts how many of the demand's tasks would fit if there were no other demands."""
     fitting = (supply[node] // demand.each for node in demand.nodes)
     return sum(min(count, demand.max_per_node or count) for count in fitting)
 
 
 def _among(nodes: frozenset[str], demands: tuple[Demand, ...], supply: Supply) -> Shortage | None:
-    """A task cannot span nodes, so it also counts in lots of each task's size."""
+    """Finds a shortage on these nodes, if there is one.
+
+    A task cannot span nodes, so it also counts the supply in lots of each task's size.
+    """
     for lot in sorted({1, *(demand.each for demand in demands)}):
         wanted = sum(demand.tasks * (demand.each // lot) for demand in demands)
         if wanted > sum(supply[node] // lot for node in nodes):
@@ -87,6 +97,10 @@ def _by_limit(demand: Demand, supply: Supply) -> Shortage | None:
 def too_many(
     services: Sequence[StackService], swarm: Swarm, own_stack: str
 ) -> Iterator[StackFinding]:
+    """Reports long-running tasks that would not all fit, and start-first updates with no room.
+
+    The tasks of `own_stack` count as gone, since the deploy replaces them.
+    """
     booked = {
         node_id: each.without(
             {task.id for task in each.tasks if _gives_way(task, swarm, own_stack)}
@@ -97,14 +111,17 @@ def too_many(
     for kind in dict.fromkeys(kind for service in lasting for kind in service.needs.resources):
         # A reservation of 0 has a finding of its own, and no size to count with.
         users = {each.name: each for each in lasting if each.needs.resources.get(kind)}
-        market = _Market(kind, users, booked)
-        demands = [demand for service in users.values() for demand in market.demands(service)]
-        yield from market.exceeded(demands)
-        yield from market.stuck_updates(demands)
+        capacity = _KindCapacity(kind, users, booked)
+        demands = [demand for service in users.values() for demand in capacity.demands(service)]
+        yield from capacity.exceeded(demands)
+        yield from capacity.stuck_updates(demands)
 
 
 def _gives_way(task: Task, swarm: Swarm, own_stack: str) -> bool:
-    """The deploy replaces the stack's own tasks, and jobs and unwanted tasks end by themselves."""
+    """Tells whether a task's GPUs will come free for the stack.
+
+    The deploy replaces the stack's own tasks, and jobs and unwanted tasks end by themselves.
+    """
     service = swarm.service(task.service_id)
     if service is None or not task.is_wanted or service.mode.endswith("-job"):
         return True
@@ -112,17 +129,17 @@ def _gives_way(task: Task, swarm: Swarm, own_stack: str) -> bool:
 
 
 def _is_batch(service: StackService) -> bool:
-    """Its tasks end, so more of them than there are GPUs only make a queue."""
+    """Tells whether its tasks end, so that more of them than there are GPUs only make a queue."""
     return service.mode.text.endswith("-job") or service.restart_condition == "none"
 
 
 def _may_end(service: StackService) -> bool:
-    """Servers and batches alike restart on failure."""
+    """Tells whether it may be a batch: servers and batches alike restart on failure."""
     return service.restart_condition == "on-failure" and not _is_server(service)
 
 
 def _is_server(service: StackService) -> bool:
-    """A batch has no use for ports, a health check or start-first."""
+    """Tells whether it has ports, a health check or start-first, for which a batch has no use."""
     keys = ("ports", "expose", "healthcheck")
     is_called = any(layer.at(key).data for layer in service.layers for key in keys)
     return is_called or bool(_start_first(service))
@@ -134,14 +151,18 @@ def _start_first(service: StackService) -> dict[str, Value]:
 
 
 @dataclass(frozen=True)
-class _Market:
-    """One kind: the stack's services that reserve it, and what others hold on each node."""
+class _KindCapacity:
+    """Weighs the stack's services that reserve one kind against what others hold on each node."""
 
     kind: str
     services: dict[str, StackService]
     booked: dict[str, Bookings]
 
     def demands(self, service: StackService) -> list[Demand]:
+        """Returns the service's demand, or one for each node if it is global.
+
+        The list is empty if no node could take a task.
+        """
         needs = usable_needs(service)
         nodes = [
             each.node
@@ -158,6 +179,7 @@ class _Market:
         return [demand] if nodes else []
 
     def exceeded(self, demands: Sequence[Demand]) -> Iterator[StackFinding]:
+        """Reports each shortage, as a mere note if all would fit once on-failure tasks end."""
         supply = self._free()
         certain = [each for each in demands if not _may_end(self.services[each.service])]
         if found := shortages(certain, supply):
@@ -169,7 +191,10 @@ class _Market:
             yield replace(finding, code="may-wait", severity="info", message=message)
 
     def stuck_updates(self, demands: Sequence[Demand]) -> Iterator[StackFinding]:
-        """An update gets through if there is room for one task more, however many it may start."""
+        """Reports the start-first services whose update or rollback would hang.
+
+        An update gets through if there is room for one task more, however many it may start.
+        """
         supply = self._free()
         certain = [each for each in demands if not _may_end(self.services[each.service])]
         for name, service in self.services.items():
@@ -189,8 +214,8 @@ class _Market:
     def _exceeds(self, shortage: Shortage, supply: Supply) -> StackFinding:
         largest = max(shortage.demands, key=lambda demand: demand.total)
         service = self.services[largest.service]
-        ask = next(ask for ask in service.asks if ask.kind == self.kind)
-        line = service.replicas.line if service.replicas.exists else ask.line
+        request = next(request for request in service.asks if request.kind == self.kind)
+        line = service.replicas.line if service.replicas.exists else request.line
         left = (shortage.supply - shortage.wanted + largest.total) // largest.each
         fitting = min(left, places(largest, supply))
         fix, lines = "Run fewer tasks, reserve less for each, or make room.", ""
@@ -218,7 +243,7 @@ class _Market:
         return f"{figures}."
 
     def _taken(self, shortage: Shortage) -> str:
-        """What those nodes offer that the stack cannot have now."""
+        """Describes what the shortage's nodes offer that the stack cannot have now."""
         nodes = [each for node_id, each in self.booked.items() if node_id in shortage.nodes]
         active = [each for each in nodes if each.node.takes_tasks]
         away = [each.node.hostname for each in nodes if not each.node.takes_tasks]

@@ -1,4 +1,4 @@
-"""Every rule of `stack check`, and what they leave unchecked."""
+"""Runs every rule of `stack check`, and lists what they leave unchecked."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,13 +22,19 @@ from agent.stack.rules.variables import faulty_variables
 
 @dataclass(frozen=True)
 class NoManager:
+    """Says why there is no swarm to check the stack against."""
+
     cause: str
 
 
 def check_stack(
     stack: Stack, manager: Swarm | NoManager, config: Config, name: str | None = None
 ) -> StackReport:
-    """`name` is the stack's once it is deployed, if the user gave it."""
+    """Runs the rules on the files and, if a manager answered, against the swarm.
+
+    `name` is the stack's name once it is deployed, if the user gave it. Room and placement are not
+    checked for a service at 0 replicas.
+    """
     swarm = manager if isinstance(manager, Swarm) else None
     kinds = known_kinds(swarm, config)
     findings = list(stack.findings)
@@ -71,7 +77,7 @@ def _eviction_risk(service: StackService, swarm: Swarm, kinds: Kinds) -> Iterato
 
 
 def _finished(findings: Sequence[StackFinding], stack: Stack) -> tuple[StackFinding, ...]:
-    """Each once, in the order of the files, and with advice that is safe to follow."""
+    """Drops repeats, sorts by file and line, and makes the advice to reserve safe to follow."""
     order = {file.name: at for at, file in enumerate(stack.files)}
     in_order = sorted(
         dict.fromkeys(findings), key=lambda each: (order.get(each.line.file, len(order)), each.line)

@@ -1,4 +1,4 @@
-"""Holds one file against the format, as Docker does before it lays files over each other."""
+"""Validates one file against the format, as Docker does before it lays files over each other."""
 
 import difflib
 from collections.abc import Collection, Iterator
@@ -30,12 +30,15 @@ _TYPES = {
 
 
 def minor_version(root: Value) -> int | None:
-    """The x of 3.x, or None if stacks have no such version."""
+    """Returns the x of the file's version 3.x, or None if stacks have no such version."""
     return _VERSIONS.get(root.at("version").written)
 
 
 def nonconformities(root: Value, told: Collection[Keys]) -> Iterator[StackFinding]:
-    """It is silent on the values at `told`, which have findings of their own."""
+    """Reports what in a file breaks the format, or depends on the release of the Docker CLI.
+
+    It skips the values at `told`, which have findings of their own.
+    """
     version = minor_version(root)
     if version is None:
         problem = f"must be from 3.0 to 3.{LATEST}"
@@ -52,6 +55,7 @@ class _Walk:
     told: Collection[Keys]
 
     def value(self, value: Value, shape: Shape, keys: Keys) -> Iterator[StackFinding]:
+        """Checks a value, and everything below it, against its shape."""
         if not shape or keys in self.told:
             return
         form = next((form for form in shape if _has_form(value, form)), None)

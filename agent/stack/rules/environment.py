@@ -1,4 +1,4 @@
-"""A service's GPU variables, from its env files and its `environment`. All others stop here."""
+"""Collects a service's GPU variables from its env files and `environment`, and drops all others."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,12 +16,16 @@ Variables = dict[str, Value]  # one whose data is None is named, but not set
 
 
 def env_files_of(service: Value) -> list[Value]:
+    """Returns the paths under the service's `env_file`, which may be one or a list."""
     named = service.at("env_file")
     return [each for each in named.items or [named] if isinstance(each.data, str)]
 
 
 def parse_env_file(source: SourceFile) -> tuple[Variables, list[StackFinding]]:
-    """Docker takes a value as it stands: it strips no quotes and fills in no variables."""
+    """Returns an env file's GPU variables, and a finding for its first bad name.
+
+    Docker takes a value as it stands: it strips no quotes and fills in no variables.
+    """
     variables: Variables = {}
     findings: list[StackFinding] = []
     for number, row in enumerate(source.text.split("\n"), 1):
@@ -41,7 +45,10 @@ def parse_env_file(source: SourceFile) -> tuple[Variables, list[StackFinding]]:
 def variables_of(
     layers: Sequence[Value], env_files: Mapping[str, Variables], shell: Mapping[str, str]
 ) -> Variables:
-    """An empty value in a later file does not replace that of an earlier one."""
+    """Merges a service's GPU variables from all files, filling empty ones from the shell.
+
+    An empty value in a later file does not replace that of an earlier one.
+    """
     variables: Variables = {}
     for layer in layers:
         own: Variables = {}

@@ -1,4 +1,4 @@
-"""The keys that a stack file may have, the shape of each, and the version that brought it."""
+"""Lists the keys that a stack file may have, the shape of each, and the version that brought it."""
 
 import re
 from collections.abc import Callable
@@ -12,13 +12,15 @@ LATEST = 13  # of the versions 3.x
 
 @dataclass(frozen=True)
 class Scalar:
+    """Describes a single value of one YAML type."""
+
     type: Literal["text", "whole number", "number", "truth", "nothing"]
     from_variable: bool = True  # Docker converts a variable's text to the type
 
 
 @dataclass(frozen=True)
 class Text:
-    """Text of some form."""
+    """Describes text that must pass a test, such as a duration or a port."""
 
     description: str
     accepts: Callable[[str], object]
@@ -26,12 +28,16 @@ class Text:
 
 @dataclass(frozen=True)
 class ListOf:
+    """Describes a list whose items all have one shape."""
+
     item: "Shape"
     unique: bool = False
 
 
 @dataclass(frozen=True)
 class KeyedShape:
+    """Describes a mapping: its keys, their shapes, and the versions that brought them."""
+
     known: "dict[str, Shape]" = field(default_factory=dict)
     others: "Shape | None" = None  # the shape of any other key; None if there may be none
     since: dict[str, int] = field(default_factory=dict)  # by key; "x-" for all extensions

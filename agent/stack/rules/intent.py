@@ -1,4 +1,4 @@
-"""What a service's file shows of its wish for a GPU."""
+"""Infers from a service's image, variables and requests whether it is meant to use a GPU."""
 
 import re
 
@@ -24,19 +24,21 @@ _GPU_IMAGE = re.compile(
 
 
 def holds_gpu(service: StackService, kinds: Kinds) -> bool:
-    """Whether it reserves or leases one, or tries to in a way that has a finding of its own."""
-    asks = (ask for ask in service.asks if ask.form != "compose" or ask.count != 0)
+    """Tells whether it reserves or leases a GPU, or tries to in a way that has its own finding."""
+    requests = (
+        request for request in service.asks if request.form != "compose" or request.count != 0
+    )
     is_leased = bool(service.variable(LEASE).text.strip())
-    return is_leased or any(kinds.may_book_gpu(ask.kind) for ask in asks)
+    return is_leased or any(kinds.may_book_gpu(request.kind) for request in requests)
 
 
 def shows_gpus(service: StackService) -> bool:
-    """Whether it has the toolkit put GPUs in its containers."""
+    """Tells whether NVIDIA_VISIBLE_DEVICES has the toolkit put GPUs in its containers."""
     return service.variable(VISIBLE).text.strip().lower() not in ("", "void", "none")
 
 
 def cards_named(value: Value) -> list[str]:
-    """The indexes and UUIDs in a variable. Quotes that a list leaves in it are overlooked."""
+    """Returns the indexes and UUIDs in a variable, ignoring the quotes that a list leaves in it."""
     words = (
         word.rpartition("gpu=")[2] for word in assignment.split_values(value.text.strip("'\""))
     )
@@ -44,22 +46,26 @@ def cards_named(value: Value) -> list[str]:
 
 
 def cards_wanted(service: StackService) -> int:
-    """How many GPUs to advise, going by those that its variables name."""
+    """Returns how many GPUs to advise: as many as its variables name, or else 1."""
     named = cards_named(service.variable(CUDA_VISIBLE)) or cards_named(service.variable(VISIBLE))
     return len(named) or 1
 
 
 def cuda_text(service: StackService) -> str:
-    """CUDA_VISIBLE_DEVICES as it was meant: in a list or an env file, NAME="" keeps its quotes."""
+    """Returns CUDA_VISIBLE_DEVICES as it was meant, without quotes.
+
+    In a list or an env file, NAME="" keeps its quotes.
+    """
     return service.variable(CUDA_VISIBLE).text.strip("'\" ")
 
 
 def capabilities(service: StackService) -> set[str]:
+    """Returns the words in its NVIDIA_DRIVER_CAPABILITIES."""
     return set(assignment.split_values(service.variable(CAPABILITIES).text))
 
 
 def is_monitor(service: StackService) -> bool:
-    """Whether it is there to watch every GPU, and so must reserve none."""
+    """Tells whether the service is there to watch every GPU, and so must reserve none."""
     if service.variable(LEASE).text.strip().lower() == "monitor":
         return True
     names = f"{service.name} {service.image.text.partition('/')[2] or service.image.text}"
@@ -70,7 +76,7 @@ def is_monitor(service: StackService) -> bool:
 
 
 def has_gpu_image(service: StackService) -> bool:
-    """Whether the image's name or tag says so, or it is from NVIDIA's own registry."""
+    """Tells whether its image is for GPUs, going by its name, its tag or NVIDIA's own registry."""
     name = service.image.text.partition("@")[0].rpartition("/")[2].lower()
     says_gpu = service.image.text.startswith("nvcr.io/") or _GPU_IMAGE.search(name[:256])
     return bool(says_gpu) and not _WITHOUT_GPU.search(name)

@@ -21,6 +21,7 @@ _EXPORT = "Export it first: `docker stack deploy` reads no .env file."
 
 
 def interpolate(root: Value, environment: Mapping[str, str]) -> tuple[Value, list[StackFinding]]:
+    """Returns the tree with its variables filled in, and a finding for each value that fails."""
     findings = []
 
     def filled(value: Value, keys: Keys) -> Value:
@@ -41,7 +42,10 @@ def interpolate(root: Value, environment: Mapping[str, str]) -> tuple[Value, lis
 
 
 def _substitute(text: str, environment: Mapping[str, str]) -> tuple[str, tuple[str, str] | None]:
-    """As in Docker, a variable that works clears the problem of one before it."""
+    """Returns the filled-in text, and its problem and fix if it has one.
+
+    As in Docker, a variable that works clears the problem of one before it.
+    """
     problem = None
 
     def one(match: re.Match[str]) -> str:
@@ -63,7 +67,10 @@ def _substitute(text: str, environment: Mapping[str, str]) -> tuple[str, tuple[s
 
 
 def _evaluate(expression: str, environment: Mapping[str, str]) -> str | None:
-    """None if a required variable is missing. Docker looks for the operators in this order."""
+    """Returns an expression's value, or None if a required variable is missing.
+
+    It looks for the operators in the same order as Docker.
+    """
     operator = next((each for each in (":-", "-", ":?", "?") if each in expression), None)
     if operator is None:
         return environment.get(expression, "")

@@ -1,4 +1,4 @@
-"""Which kinds of generic resource are GPUs, and which to advise."""
+"""Decides which kinds of generic resource are GPUs, and which kind to advise."""
 
 import re
 from collections import Counter
@@ -16,31 +16,45 @@ _OTHER = re.compile(r"ssd|hdd|nvme|disk|fpga|[ctn]pu|usb|licen[cs]e", re.IGNOREC
 
 @dataclass(frozen=True)
 class Kinds:
+    """Holds the kinds that the config and the swarm know, and judges others by their names."""
+
     usual: str  # the one to write where the file names none
     of_gpus: frozenset[str]
     offered: frozenset[str] = frozenset()  # empty without a swarm
     most: int | None = None  # GPUs of the usual kind on one node
 
     def is_gpu(self, kind: str) -> bool:
+        """Tells whether the kind is known to count GPUs, or is named after a GPU or a model."""
         if kind in self.of_gpus or holds_gpus(kind, Amount()):
             return True
         return bool(_MODEL.search(kind)) and not _MEMORY.search(kind)
 
     def may_be_gpu(self, kind: str) -> bool:
-        """Operators choose the names, so only a telling one rules it out."""
+        """Tells whether the kind could count GPUs.
+
+        Operators choose the names, so only a telling one, such as that of a disk, rules it out.
+        """
         return self.is_gpu(kind) or not (_OTHER.search(kind) or _MEMORY.search(kind))
 
     def may_book_gpu(self, kind: str) -> bool:
-        """Some swarms share their cards by a count of memory."""
+        """Tells whether reserving the kind could reserve a GPU or a share of one.
+
+        Some swarms share their cards by a count of memory.
+        """
         return self.is_gpu(kind) or not _OTHER.search(kind)
 
     def advised(self, kind: str) -> str:
-        """The kind as it was written, unless that cannot work."""
+        """Returns the kind as it was written, or the usual kind if that cannot work."""
         is_unknown = bool(self.offered) and kind not in self.offered and self.may_be_gpu(kind)
         return self.usual if not kind or is_unknown else kind
 
 
 def known_kinds(swarm: Swarm | None, config: Config) -> Kinds:
+    """Gathers the kinds from the config and, if there is one, the swarm.
+
+    The usual kind is the config's, unless the swarm offers only other kinds of GPU. Then it is the
+    most plentiful of those.
+    """
     usual = config.resource_kind or DEFAULT_KIND
     configured = {usual, config.mig.resource_kind, *config.gpus.kinds}
     of_gpus = frozenset(filter(None, configured))

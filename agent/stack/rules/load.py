@@ -1,5 +1,7 @@
-"""From files to services, in the order of `docker stack deploy`: each file is parsed, has its
-variables filled in and is held against the format, and only then are they laid over each other.
+"""Turns files into services, in the same order of steps as `docker stack deploy`.
+
+Each file is parsed, has its variables filled in and is validated against the format. Only then are
+the files laid over each other.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +20,8 @@ from agent.stack.rules.undeployable import why_undeployable
 
 @dataclass(frozen=True)
 class StackFile:
+    """Holds one parsed file, with its variables filled in, its GPU requests and its findings."""
+
     name: str
     root: Value
     asks: dict[str, list[GpuRequest]]  # by service
@@ -25,38 +29,44 @@ class StackFile:
 
     @property
     def services(self) -> dict[str, Value]:
+        """Returns what the file has under `services`, by name."""
         return self.root.at("services").entries
 
 
 @dataclass(frozen=True)
 class Stack:
+    """Holds all of a stack's files, and the services that they make together."""
+
     files: tuple[StackFile, ...]
     services: tuple[StackService, ...]
     findings: tuple[StackFinding, ...]  # those of reading it; none is about GPUs
 
 
 def load_file(source: SourceFile, shell: Mapping[str, str]) -> StackFile:
+    """Parses one file, fills in its variables from `shell`, and validates it."""
     written, differences = parse(source)
     root, unfilled = interpolate(written, shell)
-    asks = {name: asks_of(service) for name, service in root.at("services").entries.items()}
+    requests = {name: asks_of(service) for name, service in root.at("services").entries.items()}
     told = {
-        ("services", name, *ask.keys)
-        for name, of_service in asks.items()
-        for ask in of_service
-        if ask.form != "reservation"
+        ("services", name, *request.keys)
+        for name, of_service in requests.items()
+        for request in of_service
+        if request.form != "reservation"
     }
     lines = {finding.line for finding in unfilled}
     misshapen = (each for each in nonconformities(root, told) if each.line not in lines)
-    return StackFile(source.name, root, asks, (*differences, *unfilled, *misshapen))
+    return StackFile(source.name, root, requests, (*differences, *unfilled, *misshapen))
 
 
 def env_file_names(files: Sequence[StackFile]) -> set[str]:
+    """Returns the paths of the env files that must be read for `load_stack`."""
     return {use.text for _, use in _env_file_uses(files)}
 
 
 def load_stack(
     files: Sequence[StackFile], env_files: Mapping[str, SourceFile], shell: Mapping[str, str]
 ) -> Stack:
+    """Lays the files over each other, and reports what Docker would reject in the result."""
     findings = [finding for file in files for finding in file.findings]
     findings += _mixed_versions(files)
     findings += _unread(files, env_files)
@@ -67,8 +77,8 @@ def load_stack(
     services = []
     for name in dict.fromkeys(name for file in files for name in file.services):
         layers = [file.services[name] for file in files if name in file.services]
-        asks = [ask for file in files for ask in file.asks.get(name, ())]
-        services.append(overlaid(name, layers, asks, variables_of(layers, from_files, shell)))
+        requests = [request for file in files for request in file.asks.get(name, ())]
+        services.append(overlaid(name, layers, requests, variables_of(layers, from_files, shell)))
     roots, lines = [file.root for file in files], {finding.line for finding in findings}
     for service in services:
         findings += (each for each in why_undeployable(service, roots) if each.line not in lines)

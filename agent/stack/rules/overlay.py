@@ -1,7 +1,7 @@
-"""One service from all the files that have it.
+"""Merges one service from all the files that have it.
 
-Docker appends lists, and lets a later scalar replace an earlier one unless it is 0 or empty.
-Only `replicas` can be set back to 0.
+Docker appends lists, and lets a later scalar replace an earlier one unless it is 0 or empty. Only
+`replicas` can be set back to 0.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,9 @@ _PLACEMENT = ("deploy", "placement")
 
 
 def overlaid(
-    name: str, layers: Sequence[Value], asks: Sequence[GpuRequest], variables: Variables
+    name: str, layers: Sequence[Value], requests: Sequence[GpuRequest], variables: Variables
 ) -> StackService:
+    """Builds a service from its `layers`, which are its sections in each file, in order."""
     constraints = appended(layers, *_PLACEMENT, "constraints")
     replicas = (layer.at("deploy", "replicas") for layer in reversed(layers))
     limit = last_set(layers, *_PLACEMENT, "max_replicas_per_node")
@@ -32,13 +33,13 @@ def overlaid(
         rollback_order=last_set(layers, "deploy", "rollback_config", "order"),
         constraints=constraints,
         needs=Needs(
-            resources=_resources(asks),
+            resources=_resources(requests),
             nano_cpus=parse.nano_cpus(last_set(layers, *RESERVATIONS, "cpus").text) or 0,
             memory_bytes=parse.size_in_bytes(last_set(layers, *RESERVATIONS, "memory").text) or 0,
             constraints=tuple(each.text for each in constraints),
             max_per_node=max(0, parse.whole_number(limit) or 0),
         ),
-        asks=tuple(asks),
+        asks=tuple(requests),
         variables=variables,
         devices=appended(layers, "devices"),
         layers=tuple(layers),
@@ -46,15 +47,18 @@ def overlaid(
 
 
 def replicas_of(service: StackService) -> int:
+    """Returns the service's `replicas`, or 1 if it gives no number."""
     count = parse.whole_number(service.replicas)
     return 1 if count is None else count
 
 
 def appended(layers: Sequence[Value], *keys: str) -> tuple[Value, ...]:
+    """Joins the lists that the layers have at these keys."""
     return tuple(item for layer in layers for item in layer.at(*keys).items)
 
 
 def last_set(layers: Sequence[Value], *keys: str) -> Value:
+    """Returns the last layer's scalar at these keys that is neither empty nor 0, or `ABSENT`."""
     for layer in reversed(layers):
         value = layer.at(*keys)
         is_zero = value.text == "0" and keys[-1] != "cpus"  # which Docker keeps as text
@@ -63,20 +67,24 @@ def last_set(layers: Sequence[Value], *keys: str) -> Value:
     return ABSENT
 
 
-def _resources(asks: Sequence[GpuRequest]) -> dict[str, int]:
-    """Swarm tests each entry of a kind against the node by itself, so the largest decides.
+def _resources(requests: Sequence[GpuRequest]) -> dict[str, int]:
+    """Returns the count that a task needs of each kind.
 
-    Entries that Docker rejects count as they were meant, so that one fault hides no other.
+    Swarm tests each entry of a kind against the node by itself, so the largest decides. Entries
+    that Docker rejects count as they were meant, so that one fault hides no other.
     """
     resources: dict[str, int] = {}
-    for ask in asks:
-        if ask.kind:
-            resources[ask.kind] = max(resources.get(ask.kind, 0), ask.count or 0)
+    for request in requests:
+        if request.kind:
+            resources[request.kind] = max(resources.get(request.kind, 0), request.count or 0)
     return resources
 
 
 def _restart_condition(layers: Sequence[Value]) -> str:
-    """Without a policy, Docker goes by Compose's `restart`, but does not honour its "no"."""
+    """Returns the condition on which Swarm restarts a task.
+
+    Without a policy, Docker goes by Compose's `restart`, but does not honour its "no".
+    """
     if any(layer.at("deploy", "restart_policy").exists for layer in layers):
         return last_set(layers, "deploy", "restart_policy", "condition").text or "any"
     return "on-failure" if last_set(layers, "restart").text.startswith("on-failure") else "any"

@@ -1,4 +1,4 @@
-"""Which deployed stack the files describe. They do not carry its name."""
+"""Guesses which deployed stack the files describe, since they do not carry its name."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ _IMAGE_LABEL = "com.docker.stack.image"
 
 
 def deployed_as(services: Sequence[StackService], swarm: Swarm) -> str:
-    """The likest stack, or empty if none is like it."""
+    """Returns the name of the most similar deployed stack, or an empty string if none is alike."""
     stacks: dict[str, dict[str, Service]] = {}
     for service in swarm.services:
         if service.stack:
@@ -21,10 +21,10 @@ def deployed_as(services: Sequence[StackService], swarm: Swarm) -> str:
 
 
 def _likeness(services: Sequence[StackService], deployed: dict[str, Service]) -> tuple[int, ...]:
-    """Empty if it is another stack.
+    """Scores how well a deployed stack matches.
 
-    Many stacks have a `redis`, so a service in common tells only if it reserves something, or if
-    the files merely add services.
+    The score is empty if it is another stack. Many stacks have a `redis`, so a service in common
+    counts only if it reserves something, or if the files merely add services.
     """
     shared = [(each, deployed[each.name]) for each in services if each.name in deployed]
     reserving = sum(bool(old.needs.resources) for _, old in shared)

@@ -28,7 +28,7 @@ _MERGE = "<<"
 
 
 def unquoted(word: str) -> str | int | float | bool | None:
-    """What a scalar means that has no quotes around it."""
+    """Returns what a scalar means when it has no quotes around it."""
     if word in ("", "~", "null", "Null", "NULL"):
         return None
     if is_truth(word) and word in (word.lower(), word.upper(), word.capitalize()):
@@ -42,21 +42,27 @@ def unquoted(word: str) -> str | int | float | bool | None:
 
 
 def is_truth(word: str) -> bool:
+    """Tells whether the word is a boolean in YAML 1.1, in upper or lower case."""
     return word.lower() in _TRUTHS | _OLD_TRUTHS
 
 
 def is_old_truth(value: Value) -> bool:
+    """Tells whether the value is a boolean that only YAML 1.1 knows, such as `yes` or `off`."""
     return isinstance(value.data, bool) and value.written.lower() in _OLD_TRUTHS
 
 
 def whole_number(value: Value) -> int | None:
-    """Also from text, as a variable leaves it. Docker cuts off a fraction."""
+    """Returns the value as an integer, or None if it is not a number.
+
+    It also reads text, as a variable leaves it. Like Docker, it cuts off a number's fraction.
+    """
     if isinstance(value.data, int | float) and value.is_number:
         return int(value.data)
     return int(value.text) if re.fullmatch(r"[-+]?[0-9]{1,18}", value.text) else None
 
 
 def size_in_bytes(text: str) -> int | None:
+    """Converts a size such as 512M to bytes, in powers of 1024. Returns None for other text."""
     match = _SIZE.fullmatch(text)
     if match is None:
         return None
@@ -65,11 +71,15 @@ def size_in_bytes(text: str) -> int | None:
 
 
 def nano_cpus(text: str) -> int | None:
+    """Converts a count of CPUs such as 0.5 to billionths. Returns None for other text."""
     return int(float(text) * 10**9) if _FRACTION.fullmatch(text) else None
 
 
 def parse(source: SourceFile) -> tuple[Value, list[StackFinding]]:
-    """The file's first document, as Docker CLIs before 28 read it, and where later ones differ."""
+    """Parses the file's first document as Docker CLIs before 28 do.
+
+    The findings say where later CLIs differ. Raises AgentError if it is not a YAML mapping.
+    """
     builder = _Builder(source)
     try:
         root = builder.first_document()
@@ -101,6 +111,7 @@ class _Builder:
         self._values = self._characters = self._deepest = 0
 
     def first_document(self) -> Value | None:
+        """Builds the file's first document, or returns None if it has none."""
         self._events = yaml.parse(self._source.text, _LOADER)
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
@@ -152,7 +163,7 @@ class _Builder:
             yield self._value(event, depth + 1)
 
     def _entries(self, depth: int) -> dict[str, Value]:
-        """Whatever comes later wins, and replaces the whole of the earlier value."""
+        """Builds a mapping, in which a later key wins and replaces the whole earlier value."""
         entries: dict[str, Value] = {}
         own: dict[str, Line] = {}
         while isinstance(event := next(self._events), yaml.NodeEvent):
@@ -175,7 +186,7 @@ class _Builder:
 
 
 def _merged(value: Value, event: yaml.Event) -> list[tuple[str, Value]]:
-    """In a list of mappings, the first wins."""
+    """Returns the entries that `<<` brings in. In a list of mappings, the first wins."""
     mappings = value.items if isinstance(value.data, list) else [value]
     if not all(isinstance(each.data, dict) for each in mappings):
         raise _problem("<< takes a mapping, or a list of mappings", event)

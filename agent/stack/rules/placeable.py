@@ -1,4 +1,4 @@
-"""Services whose tasks no node could take, by the rules of `cluster why`."""
+"""Reports services whose tasks no node could take, by the rules of `cluster why`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +18,7 @@ _WAITS = "Its tasks would wait for ever."
 def unplaceable(
     service: StackService, nodes: Sequence[SwarmNode], kinds: Kinds
 ) -> Iterator[StackFinding]:
+    """Reports why the service's tasks would wait for ever, even with every GPU free."""
     needs = usable_needs(service)
     if service.is_global and not needs.resources:
         return  # it runs wherever it may, and nowhere is no fault
@@ -32,14 +33,14 @@ def unplaceable(
             yield StackFinding(why.reason, "critical", service.name, service.line, message, why.fix)
     else:
         yield _not_offered(service, why, nodes, kinds)
-        # The cure of that would only bring this one to light.
+        # Report an unmet constraint too, or it would show only after that fix.
         anywhere = Needs(constraints=needs.constraints)
         if also := why_impossible(anywhere, nodes):
             yield _constraint_unmet(service, also, anywhere, nodes)
 
 
 def usable_needs(service: StackService) -> Needs:
-    """Without constraints that Swarm cannot read, which have a finding already."""
+    """Returns its needs less the constraints that Swarm cannot read, which have a finding."""
     readable = tuple(filter(is_constraint, service.needs.constraints))
     return replace(service.needs, constraints=readable)
 
@@ -47,24 +48,24 @@ def usable_needs(service: StackService) -> Needs:
 def _not_offered(
     service: StackService, why: Explanation, nodes: Sequence[SwarmNode], kinds: Kinds
 ) -> StackFinding:
-    asks = [ask for ask in service.asks if ask.kind]
+    requests = [request for request in service.asks if request.kind]
     message, fix, lines = f"{why.message} {_WAITS}", why.fix, ""
     if why.reason == "unknown-kind":
-        ask = next(ask for ask in asks if ask.kind not in kinds.offered)
-        meant = kind_meant(ask.kind, nodes)
-        if not kinds.may_be_gpu(ask.kind) and kinds.is_gpu(meant):
-            message = f"No node offers `{ask.kind}`. {_WAITS}"
+        request = next(request for request in requests if request.kind not in kinds.offered)
+        meant = kind_meant(request.kind, nodes)
+        if not kinds.may_be_gpu(request.kind) and kinds.is_gpu(meant):
+            message = f"No node offers `{request.kind}`. {_WAITS}"
             fix = "Advertise it on a node, or remove the reservation."
-        elif meant or (kinds.may_be_gpu(ask.kind) and kinds.most):
-            lines = advice.reserve(meant or kinds.usual, ask.advised_count)
+        elif meant or (kinds.may_be_gpu(request.kind) and kinds.most):
+            lines = advice.reserve(meant or kinds.usual, request.advised_count)
         return StackFinding(
-            why.reason, "critical", service.name, ask.kind_line, message, fix, lines
+            why.reason, "critical", service.name, request.kind_line, message, fix, lines
         )
-    line = asks[0].line
-    for ask in asks:
-        most = max(fit.offer(node, ask.kind) for node in nodes)
-        if most < (ask.count or 0):
-            line, lines = ask.line, advice.reserve(ask.kind, most) if most else ""
+    line = requests[0].line
+    for request in requests:
+        most = max(fit.offer(node, request.kind) for node in nodes)
+        if most < (request.count or 0):
+            line, lines = request.line, advice.reserve(request.kind, most) if most else ""
             break
     return StackFinding("exceeds-node", "critical", service.name, line, message, fix, lines)
 

@@ -1,4 +1,4 @@
-"""Requests for GPUs that Docker rejects, or that do not mean what they seem to."""
+"""Reports requests for GPUs that Docker rejects, or that do not mean what they seem to."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ _NO_CARDS = "Swarm picks the cards; to choose among them, use a constraint or a 
 
 
 def before_reserving(stack: Stack, service: StackService) -> str:
-    """What must go with the advice to reserve, or following it would make a new fault."""
+    """Returns the steps that must go with the advice to reserve, or it would cause a new fault."""
     words = ""
     version = minor_version(stack.files[0].root)
     if version is None or version < _FIRST_WITH_RESERVATIONS:
@@ -29,45 +29,55 @@ def before_reserving(stack: Stack, service: StackService) -> str:
 
 
 def faulty_asks(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    """Reports each request that Docker rejects, has no kind, is for 0, or repeats a kind."""
     first_of_kind: dict[str, GpuRequest] = {}
-    for ask in service.asks:
-        if ask.form == "compose":
-            yield _compose_only(service, ask, kinds)
-        elif ask.form != "reservation":
-            yield _rejected(service, ask, kinds)
-        elif not ask.kind:
-            yield _no_kind(service, ask, kinds)
-        elif (ask.count or 0) <= 0 and kinds.may_be_gpu(ask.kind):
-            yield _zero(service, ask, kinds)
-        elif ask.kind in first_of_kind and kinds.may_be_gpu(ask.kind):
-            yield _repeated(service, ask, first_of_kind[ask.kind])
+    for request in service.asks:
+        if request.form == "compose":
+            yield _compose_only(service, request, kinds)
+        elif request.form != "reservation":
+            yield _rejected(service, request, kinds)
+        elif not request.kind:
+            yield _no_kind(service, request, kinds)
+        elif (request.count or 0) <= 0 and kinds.may_be_gpu(request.kind):
+            yield _zero(service, request, kinds)
+        elif request.kind in first_of_kind and kinds.may_be_gpu(request.kind):
+            yield _repeated(service, request, first_of_kind[request.kind])
         else:
-            first_of_kind[ask.kind] = ask
+            first_of_kind[request.kind] = request
 
 
-def _compose_only(service: StackService, ask: GpuRequest, kinds: Kinds) -> StackFinding:
-    key = dotted(ask.keys)
+def _compose_only(service: StackService, request: GpuRequest, kinds: Kinds) -> StackFinding:
+    key = dotted(request.keys)
     message = f"Only Compose knows {key}, so `docker stack deploy` rejects the stack."
     fix, lines = f"Remove {key}.", ""
-    if ask.keys == RUNTIME:
+    if request.keys == RUNTIME:
         fix += " Tasks get their node's default runtime, which `swarm-gpu-agent doctor` checks."
-    if ask is _to_replace(service, kinds):
-        instead, lines = _instead(service, ask, kinds)
+    if request is _to_replace(service, kinds):
+        instead, lines = _instead(service, request, kinds)
         fix += f" {instead}"
-    return StackFinding("compose-only-key", "critical", service.name, ask.line, message, fix, lines)
+    return StackFinding(
+        "compose-only-key", "critical", service.name, request.line, message, fix, lines
+    )
 
 
 def _to_replace(service: StackService, kinds: Kinds) -> GpuRequest | None:
-    """The one Compose request whose advice has lines. None if removing them all is enough."""
-    is_reserved = any(ask.form != "compose" and kinds.may_be_gpu(ask.kind) for ask in service.asks)
+    """Picks the one Compose request whose advice shows the YAML to write instead.
+
+    Returns None if removing them all is enough.
+    """
+    is_reserved = any(
+        request.form != "compose" and kinds.may_be_gpu(request.kind) for request in service.asks
+    )
     if is_reserved or service.variable(LEASE).text:
         return None
-    requests = [ask for ask in service.asks if ask.form == "compose" and ask.count != 0]
+    requests = [
+        request for request in service.asks if request.form == "compose" and request.count != 0
+    ]
     # `runtime` says no number, so any other goes first.
-    return min(requests, key=lambda ask: ask.keys == RUNTIME, default=None)
+    return min(requests, key=lambda request: request.keys == RUNTIME, default=None)
 
 
-def _instead(service: StackService, ask: GpuRequest, kinds: Kinds) -> tuple[str, str]:
+def _instead(service: StackService, request: GpuRequest, kinds: Kinds) -> tuple[str, str]:
     if is_monitor(service):
         words = "A service that only watches GPUs must reserve none."
         if shows_gpus(service):
@@ -75,10 +85,10 @@ def _instead(service: StackService, ask: GpuRequest, kinds: Kinds) -> tuple[str,
         return f"{words} To see them all, it needs:", advice.setting(
             ("environment", VISIBLE), "all"
         )
-    count, words = ask.count, ""
-    if ask.keys == RUNTIME:
+    count, words = request.count, ""
+    if request.keys == RUNTIME:
         count = cards_wanted(service)
-    if ask.names_cards:
+    if request.names_cards:
         words += f"{_NO_CARDS} "
     if count is None:
         words += "A stack cannot ask for all GPUs, so give the number that one task needs. "
@@ -89,39 +99,39 @@ def _instead(service: StackService, ask: GpuRequest, kinds: Kinds) -> tuple[str,
     return words, advice.reserve(kinds.usual, count or kinds.most or 1)
 
 
-def _rejected(service: StackService, ask: GpuRequest, kinds: Kinds) -> StackFinding:
+def _rejected(service: StackService, request: GpuRequest, kinds: Kinds) -> StackFinding:
     code: GpuCode
-    if ask.form == "named":
+    if request.form == "named":
         code = "named-resource"
         cause = "A stack cannot ask for a particular card"
         fix = f"{_NO_CARDS} Remove any variable that names the card too, and reserve a number:"
-    elif ask.form == "not-number":
+    elif request.form == "not-number":
         code = "value-not-number"
         cause = "`value` is no number (quotes make it text, and so does any ${VARIABLE} there)"
         fix = "Write the number itself, or fill it in beforehand with a tool such as envsubst:"
     else:
         code = "misplaced-reservation"
-        cause = f"The reservation at {dotted(ask.keys)} is not nested as it must be"
+        cause = f"The reservation at {dotted(request.keys)} is not nested as it must be"
         fix = "Write it with exactly these levels in its place:"
     message = f"{cause}, so `docker stack deploy` rejects the stack."
-    lines = advice.reserve(kinds.advised(ask.kind), ask.advised_count)
-    return StackFinding(code, "critical", service.name, ask.line, message, fix, lines)
+    lines = advice.reserve(kinds.advised(request.kind), request.advised_count)
+    return StackFinding(code, "critical", service.name, request.line, message, fix, lines)
 
 
-def _no_kind(service: StackService, ask: GpuRequest, kinds: Kinds) -> StackFinding:
+def _no_kind(service: StackService, request: GpuRequest, kinds: Kinds) -> StackFinding:
     return StackFinding(
         "unknown-kind",
         "critical",
         service.name,
-        ask.kind_line,
+        request.kind_line,
         "The reservation's `kind` is missing or empty, so its tasks wait for ever.",
         "Name the kind that the nodes advertise:",
-        advice.reserve(kinds.usual, ask.advised_count),
+        advice.reserve(kinds.usual, request.advised_count),
     )
 
 
-def _zero(service: StackService, ask: GpuRequest, kinds: Kinds) -> StackFinding:
-    cause = "A `value` below 1" if ask.keys[-1] == "value" else "A reservation with no `value`"
+def _zero(service: StackService, request: GpuRequest, kinds: Kinds) -> StackFinding:
+    cause = "A `value` below 1" if request.keys[-1] == "value" else "A reservation with no `value`"
     fix = "Write how many one task needs"
     if len(service.layers) > 1:
         fix += ", in this file: a later one adds to the list, and replaces nothing"
@@ -129,23 +139,23 @@ def _zero(service: StackService, ask: GpuRequest, kinds: Kinds) -> StackFinding:
         "zero-value",
         "critical",
         service.name,
-        ask.line,
-        f"{cause} gives one task every free {ask.kind} of its node, with no warning, and other "
+        request.line,
+        f"{cause} gives one task every free {request.kind} of its node, with no warning, and other "
         "tasks wait. Where nodes advertise a count, it gives none.",
         f"{fix}:",
-        advice.reserve(kinds.advised(ask.kind), 1),
+        advice.reserve(kinds.advised(request.kind), 1),
     )
 
 
-def _repeated(service: StackService, ask: GpuRequest, first: GpuRequest) -> StackFinding:
+def _repeated(service: StackService, request: GpuRequest, first: GpuRequest) -> StackFinding:
     return StackFinding(
         "kind-repeated",
         "warning",
         service.name,
-        ask.line,
-        f"{ask.kind} is already reserved at {first.line.file}:{first.line.number}, and this entry "
-        "is added to that one. Swarm then names a card twice, and from toolkit 1.18.2 such a task "
-        "can get no GPU.",
+        request.line,
+        f"{request.kind} is already reserved at {first.line.file}:{first.line.number}, and this "
+        "entry is added to that one. Swarm then names a card twice, and from toolkit 1.18.2 such a "
+        "task can get no GPU.",
         "Keep one entry for the kind, in one file:",
-        advice.reserve(ask.kind, ask.count or 1),
+        advice.reserve(request.kind, request.count or 1),
     )

@@ -8,7 +8,7 @@ from agent.stack.records import StackFinding, StackService, Value
 from agent.stack.rules.overlay import appended, last_set, replicas_of
 from agent.stack.rules.rejection import rejection
 
-# Looser than Docker's own: it is for the gaps that variables leave, and for capitals.
+# Looser than Docker's own: it catches the blanks that unset variables leave, and capitals.
 _IMAGE = re.compile(r"([\w.:\[\]-]+/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:\w+)?")
 _CONSTRAINT_KEY = re.compile(r"[a-z_][\w.-]+", re.IGNORECASE | re.ASCII)
 _CONSTRAINT_VALUE = re.compile(r"[\w\s:.*()?+\[\]\\^$|/-]+", re.ASCII)
@@ -17,6 +17,10 @@ _VOLUME_NAME = re.compile(r"(\w[\w.-]+):")
 
 
 def why_undeployable(service: StackService, roots: Sequence[Value]) -> Iterator[StackFinding]:
+    """Reports a bad name, image, replica count, restart policy, constraint or reference.
+
+    `roots` are all the files, since any of them may define a network, volume, secret or config.
+    """
     at = ("services", service.name)
     if not re.fullmatch(r"[\w.-]+", service.name, re.ASCII):
         fix = "Use letters, digits, _ and -."
@@ -51,12 +55,16 @@ def why_undeployable(service: StackService, roots: Sequence[Value]) -> Iterator[
 
 
 def is_constraint(text: str) -> bool:
+    """Tells whether Swarm can read the text as a placement constraint."""
     key, _, value = fit.parse(text)
     return bool(_CONSTRAINT_KEY.fullmatch(key) and _CONSTRAINT_VALUE.fullmatch(value))
 
 
 def _references(service: StackService) -> Iterator[tuple[str, str, Value]]:
-    """The section that must define each, its name, and its use."""
+    """Yields each network, secret, config and named volume that the service uses.
+
+    Each comes as the section that must define it, its name, and the value that uses it.
+    """
     for layer in service.layers:
         networks = layer.at("networks")
         for name, use in (*networks.entries.items(), *((n.text, n) for n in networks.items)):

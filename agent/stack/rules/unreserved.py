@@ -1,4 +1,4 @@
-"""Services that are meant to compute on a GPU, and reserve none."""
+"""Reports services that are meant to compute on a GPU, and reserve none."""
 
 from collections.abc import Iterator
 
@@ -14,6 +14,7 @@ _EFFECT = "Swarm may place it on any node, and counts the GPUs that it uses as f
 
 
 def unreserved(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    """Warns if the service seems to use a GPU unreserved, or lost its reservation in a merge."""
     if not _may_compute(service, kinds):
         return
     sign = _sign_of_work(service) or (None if service.is_global else _sign_of_access(service))
@@ -31,7 +32,10 @@ def unreserved(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
 
 
 def may_be_monitor(service: StackService, kinds: Kinds) -> bool:
-    """A global service that merely sees the GPUs gets the benefit of the doubt."""
+    """Tells whether it is a global service that sees the GPUs, with no sign of work on them.
+
+    Such a service gets the benefit of the doubt, and no finding.
+    """
     is_in_doubt = service.is_global and _may_compute(service, kinds)
     return is_in_doubt and _sign_of_work(service) is None and _sign_of_access(service) is not None
 
@@ -72,7 +76,7 @@ def _sign_of_access(service: StackService) -> tuple[Line, str] | None:
 
 
 def _lost_reservations(service: StackService, kinds: Kinds) -> Iterator[tuple[str, Value, Value]]:
-    """Each key that replaced a value with a reservation in it, what it has, and what was lost."""
+    """Yields each key that replaced a reservation, with its value and the lost reservation."""
     for value in service.layers:
         for key in GENERIC_RESOURCES:
             value = value.at(key)

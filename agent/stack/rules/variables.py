@@ -1,4 +1,4 @@
-"""Variables and devices that choose a card behind Swarm's back, or hide the one it gave."""
+"""Reports variables and devices that choose a card behind Swarm's back, or hide the one it gave."""
 
 import re
 from collections.abc import Iterator
@@ -27,6 +27,7 @@ _OTHER_GPU = re.compile(r"/dev/(dri|kfd)\b")
 
 
 def faulty_variables(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+    """Reports cards picked by slot or name, hidden GPUs, ignored `devices` and refused leases."""
     yield from _slots(service, kinds)
     yield from _pinned(service, kinds)
     yield from _hidden(service, kinds)
@@ -37,7 +38,7 @@ def faulty_variables(service: StackService, kinds: Kinds) -> Iterator[StackFindi
 def _removal(
     code: GpuCode, service: StackService, value: Value, message: str, fix: str, kinds: Kinds
 ) -> StackFinding:
-    """The cure is to remove something, and to reserve if the service does not."""
+    """Makes a warning whose fix is to remove something, and to reserve if the service does not."""
     if holds_gpu(service, kinds):
         return StackFinding(code, "warning", service.name, value.line, message, f"{fix}.")
     lines = advice.reserve(kinds.usual, cards_wanted(service))
@@ -58,7 +59,7 @@ def _slots(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
 
 def _pinned(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
     value = service.variable(VISIBLE)
-    is_told = any(ask.form == "named" for ask in service.asks)
+    is_told = any(request.form == "named" for request in service.asks)
     if not cards_named(value) or is_told or (is_monitor(service) and not service.asks):
         return
     if holds_gpu(service, kinds):
@@ -95,11 +96,18 @@ def _hidden(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
 
 
 def _own_count(service: StackService, kinds: Kinds) -> int | None:
-    """How many GPUs a task sees. None if the file does not tell."""
-    asks = [ask for ask in service.asks if kinds.may_be_gpu(ask.kind) and ask.keys != RUNTIME]
-    if asks:
-        by_kind = {ask.kind: ask.count or 0 for ask in sorted(asks, key=lambda ask: ask.count or 0)}
-        is_known = all((ask.count or 0) > 0 for ask in asks)
+    """Returns how many GPUs a task sees, or None if the file does not tell."""
+    requests = [
+        request
+        for request in service.asks
+        if kinds.may_be_gpu(request.kind) and request.keys != RUNTIME
+    ]
+    if requests:
+        by_kind = {
+            request.kind: request.count or 0
+            for request in sorted(requests, key=lambda request: request.count or 0)
+        }
+        is_known = all((request.count or 0) > 0 for request in requests)
         is_gpu = any(not kind or kinds.is_gpu(kind) for kind in by_kind)
         return sum(by_kind.values()) if is_known and is_gpu else None
     if re.fullmatch(r"[0-9]{1,3}", lease := service.variable(LEASE).text.strip()):
@@ -120,7 +128,7 @@ def _refused_lease(service: StackService, kinds: Kinds) -> Iterator[StackFinding
     lease = {name: value for name, value in service.variables.items() if name.startswith(LEASE)}
     # Swarm fills templates in on the node. A 1 passes wherever what they give might.
     environment = {name: _TEMPLATE.sub("1", value.text) for name, value in lease.items()}
-    if any(kinds.is_gpu(ask.kind) for ask in service.reservations):
+    if any(kinds.is_gpu(request.kind) for request in service.reservations):
         environment[assignment.variable_for(kinds.usual)] = "GPU-0"
     try:
         parse_request(environment)

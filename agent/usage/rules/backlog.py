@@ -1,4 +1,4 @@
-"""What waits to be written to the books. It is bounded, as a disk may stay full for weeks."""
+"""Queues records for the usage database, up to a limit, as a disk may stay full for weeks."""
 
 from typing import TypeVar
 
@@ -12,7 +12,10 @@ V = TypeVar("V")
 
 
 class WriteBacklog:
-    """A newer state of a record takes the place of the older. Past the limit, the oldest go."""
+    """Holds the records that wait to be written.
+
+    A newer state of a record takes the place of the older. Past the limit, the oldest go.
+    """
 
     def __init__(self) -> None:
         self.dropped = 0
@@ -23,9 +26,11 @@ class WriteBacklog:
         self._has_all_open = False
 
     def __len__(self) -> int:
+        """Counts the waiting records of all kinds."""
         return len(self._entries) + len(self._gpus) + len(self._holds) + len(self._stretches)
 
     def add(self, batch: Batch) -> None:
+        """Queues a batch, and counts in `dropped` the records that it pushes out."""
         self._put(self._entries, {entry: entry for entry in batch.entries})
         self._put(self._gpus, {gpu.uuid: gpu for gpu in batch.gpus})
         self._put(self._holds, {hold.id: hold for hold in batch.holds})
@@ -33,6 +38,7 @@ class WriteBacklog:
         self._has_all_open |= batch.has_all_open
 
     def as_batch(self) -> Batch:
+        """Returns all that waits as one batch, without emptying the backlog."""
         return Batch(
             entries=tuple(self._entries.values()),
             gpus=tuple(self._gpus.values()),

@@ -1,4 +1,4 @@
-"""What the books say of each event."""
+"""Turns the daemon's events into entries of the usage database."""
 
 from typing_extensions import assert_never
 
@@ -8,7 +8,7 @@ from agent.usage.records import HistoryEntry
 
 
 def entry_for(event: events.Event, at: float) -> HistoryEntry | None:
-    """None for one that `history` need not tell, or tells as a hold."""
+    """Returns the event's entry, or None if `history` leaves it out or shows it as a hold."""
     match event:
         case events.FindingChanged(name, finding):
             begins = finding.key if name == "finding_opened" else ""
@@ -59,10 +59,12 @@ def entry_for(event: events.Event, at: float) -> HistoryEntry | None:
 
 
 def cordon(gpu: str, reason: str, at: float) -> HistoryEntry:
+    """Returns the entry that begins a GPU's cordon, with the reason as its message."""
     return HistoryEntry(at, "cordon", reason, (gpu,), begins=f"cordon:{gpu}")
 
 
 def uncordon(gpu: str, at: float) -> HistoryEntry:
+    """Returns the entry that ends a GPU's cordon."""
     return HistoryEntry(at, "uncordon", gpus=(gpu,), ends=f"cordon:{gpu}")
 
 

@@ -1,4 +1,4 @@
-"""Which of the GPUs in the books an operator means."""
+"""Works out which of the GPUs in the usage database an operator means."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,11 @@ from agent.util.errors import AgentError
 
 
 def gpus_named(name: str, known: Sequence[KnownGpu]) -> list[str]:
-    """An index names each card that last had it, and a card its MIG instances too."""
+    """Returns the UUIDs that an index, or the start of a UUID, stands for.
+
+    An index names each card that last had it, and a card names its MIG instances too. Raises
+    AgentError if the name is unknown or ambiguous.
+    """
     typed = name.strip().lower()
     by_index = [gpu.uuid for gpu in known if typed in (gpu.number, gpu.number.partition(":")[0])]
     if by_index:
@@ -25,6 +29,9 @@ def gpus_named(name: str, known: Sequence[KnownGpu]) -> list[str]:
 
 
 def _starts_with(uuid: str, typed: str) -> bool:
-    """Its `GPU-` may be left out, where the rest is too long for an index."""
+    """Tells whether the UUID starts with the typed text.
+
+    Its `GPU-` may be left out, where the rest is too long for an index.
+    """
     whole = uuid.lower()
     return len(typed) > 4 and (whole.startswith(typed) or whole[4:].startswith(typed))

@@ -13,7 +13,10 @@ _LONGEST_SILENCE = 45.0  # processes that get no verdict for this long are not b
 
 
 def extended(last: Stretch | None, piece: Stretch) -> Stretch:
-    """`last` with the piece that follows it, or else that piece as a new stretch."""
+    """Returns `last` joined with the piece that follows it, or else that piece as a new stretch.
+
+    They join only for the same account, and if the result can be cut anywhere within TOLERANCE.
+    """
     if last is None or last.account != piece.account:
         return piece
     joined = replace(last, end=piece.end, seconds=last.seconds.plus(piece.seconds))
@@ -27,6 +30,8 @@ def _is_even(stretch: Stretch) -> bool:
 
 
 class Now(NamedTuple):
+    """Holds one moment by two clocks."""
+
     wall: float  # only ever a label, since it can step
     uptime: float  # monotonic, and the same for every process in one boot
 
@@ -39,6 +44,7 @@ class _Sum:
     counted_to: float = 0.0
 
     def add(self, span: float, end: float, not_before: float) -> float:
+        """Adds what is new of the span that ends at `end`, and returns those seconds."""
         start = max(self.counted_to, not_before, end - span - _JITTER)
         fresh = max(0.0, min(span, end - start))
         self.seconds += fresh
@@ -47,7 +53,11 @@ class _Sum:
 
 
 class HoldCounter:
-    """Its times are uptimes. `watched_since` is from when its GPU has been read without a break."""
+    """Counts the held, known, busy and idle seconds of one hold.
+
+    The times that its methods take are uptimes. `watched_since` is the time from which its GPU has
+    been read without a break.
+    """
 
     def __init__(self, hold: GpuHold, in_doubt: bool) -> None:
         self.gpu = hold.gpu
@@ -69,10 +79,11 @@ class HoldCounter:
 
     @property
     def seconds(self) -> Seconds:
+        """Returns the hold's time so far, including what earlier daemons counted."""
         return Seconds(self._held, self._known.seconds, self._busy.seconds)
 
     def confirm(self, now: Now) -> None:
-        """The same run of its container is still there, so it has held the GPU all the while."""
+        """Notes that the same run of its container is still there, so it held the GPU all along."""
         if self.is_confirmed:
             return
         is_first = not self._confirmed_at
@@ -82,11 +93,13 @@ class HoldCounter:
             self._totalled = self.seconds
 
     def hold_until(self, now: Now) -> None:
+        """Counts the time since the hold was last seen as held."""
         if now.uptime > self._seen.uptime:
             self._held += now.uptime - self._seen.uptime
             self._seen = now
 
     def set_processes(self, pids: Sequence[int], at: float) -> None:
+        """Notes which of the container's processes are on the GPU now."""
         # A job has begun, even where its work will not show.
         if pids and self._has_processes is False:
             self.idle, self.in_doubt = None, False
@@ -95,7 +108,10 @@ class HoldCounter:
         self.pids, self._has_processes = pids, bool(pids)
 
     def read(self, load: GpuLoad, at: float, watched_since: float) -> None:
-        """It worked if one of its processes did, and was idle only if all were."""
+        """Counts one reading of the GPU's load, and updates the peak memory.
+
+        The holder worked if one of its processes did, and was idle only if all were.
+        """
         if (memory := memory_on(load, self.pids)) is not None:
             self._peak = max(self._peak or 0, memory)
         verdicts = [load.processes.get(pid) for pid in self.pids]
@@ -107,27 +123,30 @@ class HoldCounter:
             self._rested(min(idle), at, watched_since)
 
     def worked(self, span: float, at: float, watched_since: float) -> None:
+        """Counts the `span` seconds up to `at` as busy, and resets the idle time."""
         not_before = max(watched_since, self._confirmed_at)
         self._known.add(span, at, not_before)
         self._busy.add(span, at, not_before)
         self.idle, self.in_doubt, self._judged_at = 0.0, False, at
 
     def rest_if_empty(self, at: float, watched_since: float) -> None:
-        """With no process on the GPU it needs no verdict."""
+        """Counts time with no process on the GPU as idle, which needs no verdict from NVML."""
         since = max(watched_since, self._emptied_at, self._confirmed_at)
         if self._has_processes is False and at > since:
             self._peak = self._peak or 0
             self._rested(at - since, at, since)
 
     def idle_as_of(self, at: float) -> float | None:
+        """Returns the seconds seen idle since its last work, or None without a recent verdict."""
         return self.idle if at - self._judged_at <= _LONGEST_SILENCE else None
 
     def take_untotalled(self) -> Seconds:
+        """Returns the time counted since the last call, for the meter's totals."""
         before, self._totalled = self._totalled, self.seconds
         return self._totalled.minus(before)
 
     def take_stretch(self, new_id: int) -> Stretch | None:
-        """The stretch that holds the time since the last call, if there was any."""
+        """Returns the stretch that holds the time since the last call, or None if none passed."""
         fresh, end = self.seconds.minus(self._booked), self._seen.wall
         if fresh.held <= 0:
             return None
@@ -136,6 +155,7 @@ class HoldCounter:
         return self._stretch
 
     def as_hold(self) -> GpuHold:
+        """Returns the hold's record with the counts as they are now."""
         return replace(
             self._hold,
             account=self.account,

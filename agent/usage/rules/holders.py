@@ -20,6 +20,7 @@ OPT_OUT_LABEL = "swarm-gpu-agent.idle"
 
 
 def account_of(container: Container, usage: Usage) -> Account:
+    """Returns the stack, service and owner to which the container's GPU time is charged."""
     labels = container.labels
     stack = next((labels[key] for key in STACK_LABELS if labels.get(key)), "")
     names = (stack, container.service, labels.get(usage.owner_label, ""))
@@ -27,13 +28,17 @@ def account_of(container: Container, usage: Usage) -> Account:
 
 
 def held_by(workload: Workload) -> tuple[str, ...] | None:
-    """None if that is not known. A monitor only looks on, and a dead container holds nothing."""
+    """Returns the GPUs that the workload holds, or None if that is not known.
+
+    A monitor only watches, and a dead container holds nothing.
+    """
     if workload.is_monitor or workload.container.state == "stopping":
         return ()
     return workload.assigned
 
 
 def pids_by_container(assessment: Assessment) -> dict[str, dict[str, list[int]]]:
+    """Groups the PIDs that use GPUs by container id, and then by GPU."""
     pids: dict[str, dict[str, list[int]]] = {}
     for use in assessment.snapshot.uses:
         pids.setdefault(use.container, {}).setdefault(use.gpu, []).append(use.pid)
@@ -41,6 +46,7 @@ def pids_by_container(assessment: Assessment) -> dict[str, dict[str, list[int]]]
 
 
 def memory_on(gpu: GpuLoad | None, pids: Iterable[int]) -> int | None:
+    """Sums the bytes that these processes use on one GPU. Returns None if any is unknown."""
     total = 0
     for pid in pids:
         process = gpu.processes.get(pid) if gpu else None
@@ -51,6 +57,7 @@ def memory_on(gpu: GpuLoad | None, pids: Iterable[int]) -> int | None:
 
 
 def memory_of(workload: Workload, pids: Pids, load: Load) -> int | None:
+    """Sums the bytes that a container uses on all GPUs. Returns None if any part is unknown."""
     if not workload.use_known:
         return None
     parts = [memory_on(load.get(gpu), on_it) for gpu, on_it in pids.items()]
@@ -58,7 +65,10 @@ def memory_of(workload: Workload, pids: Pids, load: Load) -> int | None:
 
 
 def least_idle(of_each_gpu: Collection[float | None]) -> float | None:
-    """Work on one GPU settles it. Otherwise all must be known."""
+    """Returns a holder's shortest idle time over its GPUs, or None if that is not known.
+
+    Work on one GPU settles it. Otherwise the times of all must be known.
+    """
     known = [seconds for seconds in of_each_gpu if seconds is not None]
     if known and (len(known) == len(of_each_gpu) or min(known) == 0):
         return min(known)
@@ -72,13 +82,16 @@ def glance(
     open_holds: Iterable[GpuHold] = (),
     uptime: float = 0.0,
 ) -> Activity:
-    """The activity that one look shows. Only a running daemon's `open_holds` tell of idleness."""
+    """Returns the activity that a single scan shows, without a meter.
+
+    Only a running daemon's `open_holds` tell of idleness.
+    """
     idle = {
         (hold.container, hold.started_at, hold.gpu): hold.idle_seconds
         for hold in open_holds
         if 0 <= uptime - hold.last_seen_uptime <= _FRESH
     }
-    if assessment.snapshot.pause is not None:  # then the daemon is not looking
+    if assessment.snapshot.pause is not None:  # then the daemon is not scanning
         idle = {}
     pids, holders = pids_by_container(assessment), {}
     for workload in assessment.workloads:
@@ -96,13 +109,14 @@ def glance(
 
 
 class Idleness(NamedTuple):
-    """As much of the meter as findings depend on. It changes seldom."""
+    """Holds as much of the meter's state as findings depend on. It seldom changes."""
 
     too_long: frozenset[tuple[str, str]] = frozenset()  # container id and GPU
     in_doubt: frozenset[str] = frozenset()  # containers not seen at work since the daemon began
 
 
 def findings(assessment: Assessment, idleness: Idleness, usage: Usage) -> Iterator[Finding]:
+    """Yields `idle-reservation` for each container with a GPU idle for `usage.idle_after`."""
     if usage.idle_after is None or not idleness.too_long:
         return
     for workload in filter(_may_alert, assessment.workloads):
@@ -128,13 +142,16 @@ def findings(assessment: Assessment, idleness: Idleness, usage: Usage) -> Iterat
 
 
 def undecided(assessment: Assessment, idleness: Idleness) -> frozenset[str]:
-    """The containers whose finding is not disproved, whether or not it can be raised now."""
+    """Returns the containers whose idle finding is not disproved, even if it cannot open now."""
     suspects = idleness.in_doubt.union(container for container, _ in idleness.too_long)
     workloads = filter(None, map(assessment.workload, suspects))
     return frozenset(workload.container.id for workload in workloads if _may_alert(workload))
 
 
 def _may_alert(workload: Workload) -> bool:
-    """As with the label for restarts, any value but a plain yes opts out."""
+    """Tells whether the workload may be reported as idle.
+
+    As with the label for restarts, any value but a plain yes opts out.
+    """
     label = workload.container.labels.get(OPT_OUT_LABEL, "true")
     return not workload.exempt and label.strip().lower() in ("true", "yes", "1")

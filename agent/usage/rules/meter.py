@@ -22,7 +22,7 @@ from agent.util.durations import parse_timestamp
 
 MAX_ACCOUNTS = 100
 OTHERS = Account("(other)", "(other)", "(other)")
-_SWEEP_GAP_PER_HOLD, _LONGEST_SWEEP_GAP = 0.05, 5.0
+_SWEEP_INTERVAL_PER_HOLD, _LONGEST_SWEEP_INTERVAL = 0.05, 5.0
 
 
 class _Key(NamedTuple):
@@ -32,20 +32,22 @@ class _Key(NamedTuple):
 
 
 class _Member(NamedTuple):
-    """A container that holds GPUs, or computes on one."""
+    """Describes a container that holds GPUs, or computes on one."""
 
     workload: Workload
     account: Account
     pids: holders.Pids
-    tallies: list[HoldCounter]
+    counters: list[HoldCounter]
 
 
 class Meter:
+    """Keeps a counter for each open hold, and derives `activity` and `idleness` from them."""
+
     def __init__(self, still_open: Iterable[GpuHold] = ()) -> None:
-        """`still_open` are the holds that an earlier daemon left in the books."""
+        """Takes over `still_open`, the holds that an earlier daemon left in the usage database."""
         self.activity = Activity()
         self.idleness = Idleness()
-        self._tallies = {
+        self._counters = {
             _Key(h.container, h.started_at, h.gpu): HoldCounter(h, in_doubt=True)
             for h in still_open
         }
@@ -54,9 +56,8 @@ class Meter:
         self._inherited: set[str] | None = None  # the containers that Docker first listed
         self._members: dict[str, _Member] = {}
         self._with_processes: list[HoldCounter] = []
-        self._alone: dict[
-            str, tuple[HoldCounter, float]
-        ] = {}  # by GPU: who has it alone, since when
+        # By GPU: the hold that has it alone, and since when.
+        self._alone: dict[str, tuple[HoldCounter, float]] = {}
         self._watched_since: dict[str, float] = {}  # by GPU
         self._load: Load = {}
         self._totals: dict[Account, GpuSeconds] = {}
@@ -68,9 +69,10 @@ class Meter:
     def advance(
         self, assessment: Assessment, load: Load | None, usage: Usage, now: Now, patience: float
     ) -> list[Event]:
-        """One turn of the loop. `load` is None unless NVML has just answered.
+        """Counts one turn of the daemon's loop, and returns an event for each hold begun or ended.
 
-        A silence longer than `patience`, of the loop or of NVML, is time that was not observed.
+        `load` is None unless NVML has just answered. A silence longer than `patience`, of the loop
+        or of NVML, is time that was not observed.
         """
         # After a stall, the assessment may still list containers that ended during it.
         if self._turned_at is not None and now.uptime - self._turned_at > patience:
@@ -95,12 +97,12 @@ class Meter:
         return events
 
     def checkpoint(self) -> Batch:
-        """Every open hold as of the last turn, with the time that it has added."""
+        """Returns every open hold as of the last turn, with the time that it has added."""
         if (now := self._sure_at) is None:
             return Batch()
         self._count()
-        stretches = [tally.take_stretch(self._new_id(now)) for tally in self._tallies.values()]
-        holds = tuple(tally.as_hold() for tally in self._tallies.values())
+        stretches = [counter.take_stretch(self._new_id(now)) for counter in self._counters.values()]
+        holds = tuple(counter.as_hold() for counter in self._counters.values())
         return Batch(holds=holds, stretches=tuple(filter(None, stretches)), has_all_open=True)
 
     def _follow(self, assessment: Assessment, now: Now) -> Iterator[Event]:
@@ -108,10 +110,10 @@ class Meter:
         snapshot, pids = assessment.snapshot, holders.pids_by_container(assessment)
         if self._inherited is None and snapshot.containers is not None:
             self._inherited = {container.id for container in snapshot.containers}
-        left, self._tallies, self._members = self._tallies, {}, {}
+        left, self._counters, self._members = self._counters, {}, {}
         begun = []
         for workload in assessment.workloads:
-            container, tallies = workload.container, []
+            container, counters = workload.container, []
             held = holders.held_by(workload) or ()
             if not held and not workload.seen_on:
                 continue
@@ -119,27 +121,30 @@ class Meter:
             its_pids = pids.get(container.id, {})
             for gpu in held:
                 key = _Key(container.id, container.started_at, gpu)
-                if (tally := left.pop(key, None)) is None:
-                    tally = self._begin(container, account, gpu, now)
-                    begun.append(GpuAssigned(tally.as_hold()))
-                tally.account = account
-                tally.confirm(now)
+                if (counter := left.pop(key, None)) is None:
+                    counter = self._begin(container, account, gpu, now)
+                    begun.append(GpuAssigned(counter.as_hold()))
+                counter.account = account
+                counter.confirm(now)
                 if gpu in snapshot.use_known:
-                    tally.set_processes(its_pids.get(gpu, ()), now.uptime)
-                self._tallies[key] = tally
-                tallies.append(tally)
-            self._members[container.id] = _Member(workload, account, its_pids, tallies)
-        for key, tally in left.items():
+                    counter.set_processes(its_pids.get(gpu, ()), now.uptime)
+                self._counters[key] = counter
+                counters.append(counter)
+            self._members[container.id] = _Member(workload, account, its_pids, counters)
+        for key, counter in left.items():
             if _may_go_on(key, assessment):
-                tally.is_confirmed, self._tallies[key] = False, tally
+                counter.is_confirmed, self._counters[key] = False, counter
             else:
-                last_stretch = tally.take_stretch(self._new_id(now))
-                yield GpuReleased(replace(tally.as_hold(), ended=True), last_stretch)
+                last_stretch = counter.take_stretch(self._new_id(now))
+                yield GpuReleased(replace(counter.as_hold(), ended=True), last_stretch)
         yield from begun
         self._index(assessment, now.uptime)
 
     def _begin(self, container: Container, account: Account, gpu: str, now: Now) -> HoldCounter:
-        """Its hours count from now: only the wall clock could tell how long ago it started."""
+        """Starts the counter of a new hold.
+
+        Its hours count from now: only the wall clock could tell how long ago it started.
+        """
         hold = GpuHold(
             id=self._new_id(now),
             gpu=gpu,
@@ -157,21 +162,21 @@ class Meter:
     def _index(self, assessment: Assessment, at: float) -> None:
         """Works out what each reading will need."""
         snapshot = assessment.snapshot
-        confirmed = [tally for tally in self._tallies.values() if tally.is_confirmed]
-        self._with_processes = [tally for tally in confirmed if tally.pids]
+        confirmed = [counter for counter in self._counters.values() if counter.is_confirmed]
+        self._with_processes = [counter for counter in confirmed if counter.pids]
         self._watched_since = {
             gpu: since for gpu, since in self._watched_since.items() if gpu in snapshot.use_known
         }
         present: dict[str, set[str]] = {}
-        for key in self._tallies:
+        for key in self._counters:
             present.setdefault(key.gpu, set()).add(key.container)
         for use in snapshot.uses:
             present.setdefault(use.gpu, set()).add(use.container)
         before, self._alone = self._alone, {}
-        for tally in confirmed:
-            if len(present[tally.gpu]) == 1:
-                who, since = before.get(tally.gpu, (tally, at))
-                self._alone[tally.gpu] = tally, since if who is tally else at
+        for counter in confirmed:
+            if len(present[counter.gpu]) == 1:
+                who, since = before.get(counter.gpu, (counter, at))
+                self._alone[counter.gpu] = counter, since if who is counter else at
 
     def _read(self, assessment: Assessment, load: Load, at: float) -> None:
         self._load, self._read_at = load, at
@@ -179,55 +184,55 @@ class Meter:
             self._watched_since.setdefault(gpu, at)
         watched = self._watched_since
         # The work of a process that came and went between two readings shows only on the GPU.
-        for gpu, (tally, since) in self._alone.items():
+        for gpu, (counter, since) in self._alone.items():
             if gpu in load and gpu in watched and load[gpu].worked and at - load[gpu].span >= since:
-                tally.worked(load[gpu].span, at, watched[gpu])
-        for tally in self._with_processes:
-            if tally.gpu in load and tally.gpu in watched:
-                tally.read(load[tally.gpu], at, watched[tally.gpu])
+                counter.worked(load[gpu].span, at, watched[gpu])
+        for counter in self._with_processes:
+            if counter.gpu in load and counter.gpu in watched:
+                counter.read(load[counter.gpu], at, watched[counter.gpu])
 
     def _count(self) -> None:
-        for tally in self._tallies.values():
-            if not tally.is_confirmed or self._sure_at is None:
+        for counter in self._counters.values():
+            if not counter.is_confirmed or self._sure_at is None:
                 continue
-            tally.hold_until(self._sure_at)
-            if tally.gpu in self._watched_since:
-                tally.rest_if_empty(self._read_at, self._watched_since[tally.gpu])
-            fresh, account = tally.take_untotalled(), tally.account
+            counter.hold_until(self._sure_at)
+            if counter.gpu in self._watched_since:
+                counter.rest_if_empty(self._read_at, self._watched_since[counter.gpu])
+            fresh, account = counter.take_untotalled(), counter.account
             if account not in self._totals and len(self._totals) >= MAX_ACCOUNTS:
                 account = OTHERS
             total = self._totals.get(account, GpuSeconds())
             self._totals[account] = GpuSeconds(total.held + fresh.held, total.busy + fresh.busy)
 
     def _sweep(self, now: Now) -> None:
-        failure = min(len(self._tallies) * _SWEEP_GAP_PER_HOLD, _LONGEST_SWEEP_GAP)
-        self._next_sweep = now.uptime + failure
+        interval = min(len(self._counters) * _SWEEP_INTERVAL_PER_HOLD, _LONGEST_SWEEP_INTERVAL)
+        self._next_sweep = now.uptime + interval
         self._count()
         by_id = {key: self._holder(member) for key, member in self._members.items()}
         self.activity = Activity(self._load, by_id, dict(self._totals))
         limit, idle, in_doubt = self._usage.idle_after, [], set()
-        for key, tally in self._tallies.items():
-            if limit is not None and (tally.idle or 0) >= limit:
+        for key, counter in self._counters.items():
+            if limit is not None and (counter.idle or 0) >= limit:
                 idle.append((key.container, key.gpu))
-                tally.in_doubt = False
-            elif limit is not None and tally.in_doubt:
+                counter.in_doubt = False
+            elif limit is not None and counter.in_doubt:
                 in_doubt.add(key.container)
         self.idleness = Idleness(frozenset(idle), frozenset(in_doubt))
 
     def _holder(self, member: _Member) -> Holder:
         idle = [
-            tally.idle_as_of(self._read_at) if tally.gpu in self._watched_since else None
-            for tally in member.tallies
+            counter.idle_as_of(self._read_at) if counter.gpu in self._watched_since else None
+            for counter in member.counters
         ]
         return Holder(
             member.account,
             holders.memory_of(member.workload, member.pids, self._load),
-            held_since=min((tally.start for tally in member.tallies), default=None),
+            held_since=min((counter.start for counter in member.counters), default=None),
             idle_seconds=holders.least_idle(idle),
         )
 
     def _new_id(self, now: Now) -> int:
-        """The microsecond, so that it differs from those of other daemons."""
+        """Returns an id made from the microsecond, so that no other daemon has the same."""
         self._last_id = max(self._last_id + 1, int(now.wall * 1e6))
         return self._last_id
 

@@ -1,4 +1,4 @@
-"""A moment in the past, as people type it. Without a zone it is in local time."""
+"""Parses a moment in the past, as people type it. Without a zone it is in local time."""
 
 import re
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
@@ -15,7 +15,7 @@ _CLOCK = (
 
 
 def parse_moment(text: str, now: float) -> float:
-    """Seconds since 1970. Raises ValueError, with the cause."""
+    """Returns the moment in seconds since 1970. Raises ValueError, with the cause."""
     typed = " ".join(text.lower().split())
     if re.fullmatch(r"[\d.]{1,7}", typed):
         raise ValueError(f"{text!r} could be a duration, an hour or a year; {_FORMS}")
@@ -74,7 +74,7 @@ def _zone(text: str | None) -> tzinfo | None:
 
 
 def _latest(clock: time, now: float) -> float:
-    """When a clock last showed this. Summer time skips some times, and repeats others."""
+    """Returns when a clock last showed this time. Summer time skips some, and repeats others."""
     today = datetime.fromtimestamp(now, clock.tzinfo).date()
     moments = (
         datetime.combine(today - timedelta(days=days), clock.replace(fold=fold)).timestamp()
