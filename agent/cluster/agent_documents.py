@@ -1,4 +1,4 @@
-"""What another agent's documents must look like before any of them is believed.
+"""Checks the shape of another agent's documents before any of them is believed.
 
 Keys that are not named here pass unchecked, since a later release may add some.
 """

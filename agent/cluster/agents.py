@@ -27,7 +27,11 @@ _MAX_NAME = 64
 
 
 def ask_agents(nodes: Iterable[SwarmNode], config: Config) -> dict[str, AgentAnswer]:
-    """An answer for each node, by id. Raises ConfigError for a bad token file, and nothing else."""
+    """Asks each node's agent for its status, and returns an answer for each node, by id.
+
+    Each agent gets 2 s, and all together get 4 s. Raises ConfigError for a bad token file, and
+    nothing else.
+    """
     answers = _ask(nodes, config, "/status", STATUS_PATIENCE)
     return {
         node_id: _with_gpus(cast(ServedStatus, answer.document)) if answer.state == "ok" else answer
@@ -41,7 +45,10 @@ def ask_usage(
     route: Literal["usage", "history"],
     query: Mapping[str, str],
 ) -> dict[str, AgentAnswer]:
-    """The same for `usage` or `history`. An answer's `document` is then that of the command."""
+    """Asks each node's agent for its `usage` or `history`, and returns the answers by node id.
+
+    An answer's `document` is that of the node's own command. It raises as `ask_agents` does.
+    """
     return _ask(nodes, config, f"/{route}?{urlencode(query)}", USAGE_PATIENCE)
 
 
@@ -83,7 +90,7 @@ def _none_asked(nodes: Iterable[SwarmNode], why: str) -> dict[str, AgentAnswer]:
 
 
 def _obstacle(node: SwarmNode) -> str:
-    """Why the token must not be sent there."""
+    """Says why the token must not be sent to the node, or returns an empty string."""
     if node.state == "down":  # its address may be another machine's by now
         return "Swarm says that the node is down."
     try:
@@ -94,7 +101,10 @@ def _obstacle(node: SwarmNode) -> str:
 
 
 def _check(node: SwarmNode, port: int, reply: Reply | Failure, route: str) -> AgentAnswer:
-    """No problem quotes an error that the other side sent, as that could echo the token."""
+    """Turns a reply into an answer, which is `ok` only for a valid document from that node.
+
+    No problem quotes an error that the other side sent, as that could echo the token.
+    """
     where = f"Port {port} of {node.address}"
     if isinstance(reply, Failure):
         return AgentAnswer("unreachable", f"{where} {reply.why}.")

@@ -1,4 +1,4 @@
-"""`cluster status` as JSON. Keys may be added here, never renamed or removed."""
+"""Builds the JSON of `cluster status`. Keys may be added here, never renamed or removed."""
 
 from typing import Any, get_args
 
@@ -9,7 +9,7 @@ from agent.model.documents import SCHEMA, timestamp
 
 
 def cluster_document(overview: Overview) -> dict[str, Any]:
-    """All that the screen is drawn from."""
+    """Returns what `cluster status --json` prints, which is all that the screen is drawn from."""
     return {
         "schema": SCHEMA,
         "verdict": overview.verdict,

@@ -1,4 +1,7 @@
-"""The one exchange that a worker's agent starts: it asks a manager's about the node's own tasks."""
+"""Asks and answers what Swarm would do if a task failed now, which is the task's fate.
+
+This is the one exchange that a worker's agent starts: it asks a manager's about its own tasks.
+"""
 
 import re
 import time
@@ -71,7 +74,7 @@ def answer(query: Mapping[str, str], config: Config) -> dict[str, Any]:
 
 
 def _look_up(node_id: str, ids: list[str], config: Config) -> dict[str, Fate]:
-    """It tells nothing of another node's tasks."""
+    """Reads the tasks' fates from this manager's dockerd, leaving out other nodes' tasks."""
     with docker_manager.manager(config.docker, local=True) as api:
         seen = swarm.read_tasks(api, node_id, ids)
     tasks = {task.id: task for task in seen.tasks}

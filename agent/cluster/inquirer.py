@@ -38,22 +38,26 @@ class Inquirer(Part):
         self._write_trouble = LogOnce("state_failed")
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> float:
+        """Asks again if that is due, or if the waiting or drifting tasks have changed.
+
+        Returns the seconds until it next checks the folder of waiting tasks.
+        """
         config, engine = state.scan.config, state.scan.snapshot.engine
         self._is_manager = self._is_manager if engine is None else engine.manager
-        line = files.stamp(config.paths.run / formats.WAITERS_FOLDER)
+        folder_stamp = files.stamp(config.paths.run / formats.WAITERS_FOLDER)
         drifting = _drifting_tasks(state.assessment, config)
-        if (line, drifting) != self._asked_for or time.monotonic() >= self._due_at:
-            self._asked_for = line, drifting
+        if (folder_stamp, drifting) != self._asked_for or time.monotonic() >= self._due_at:
+            self._asked_for = folder_stamp, drifting
             self._ask(drifting, config)
         return _POLL if config.gate.enabled else _ASK_EVERY
 
     def _ask(self, drifting: Sequence[str], config: Config) -> None:
         now = time.monotonic()
-        line = waiters.in_line(str(config.paths.run))
-        stopping = (task_id for waiter in line for task_id in waiter.stopping)
-        ids = dict.fromkeys((*(waiter.task_id for waiter in line), *stopping, *drifting))
+        queue = waiters.in_line(str(config.paths.run))
+        stopping = (task_id for waiter in queue for task_id in waiter.stopping)
+        ids = dict.fromkeys((*(waiter.task_id for waiter in queue), *stopping, *drifting))
         # Also with nothing to ask, as a folder's time of change can be too coarse to show one.
-        self._due_at = now + (_ASK_EVERY_IF_NONE_WAITS if ids and not line else _ASK_EVERY)
+        self._due_at = now + (_ASK_EVERY_IF_NONE_WAITS if ids and not queue else _ASK_EVERY)
         if not ids:
             return
         with self._trouble:
@@ -63,7 +67,7 @@ class Inquirer(Part):
             except AgentError as error:
                 earlier = {key: self._fates.of(key) for key in ids}
                 self._fates = Fates(earlier, now, self._fates.answered_at, error.cause)
-                if line or self._is_manager or config.cluster.token_file:  # else nothing is amiss
+                if queue or self._is_manager or config.cluster.token_file:  # else nothing is amiss
                     raise
         with self._write_trouble:
             gate.write_fates(config.paths.run, self._fates)

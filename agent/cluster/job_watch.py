@@ -1,4 +1,4 @@
-"""Looks, on the leading manager, for finished jobs that could get a task evicted."""
+"""Watches, on the leading manager, for finished jobs that could get a task evicted."""
 
 import contextlib
 import math
@@ -26,6 +26,7 @@ class JobWatch(Part):
         self._ended_at = -math.inf
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        """Renews the findings from the swarm, at most once in each `verify.resync`."""
         engine, config = state.scan.snapshot.engine, state.scan.config
         if engine is None or time.monotonic() - self._ended_at < max(
             config.verify.resync, _MIN_REST

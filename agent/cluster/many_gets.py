@@ -1,4 +1,4 @@
-"""One GET to many addresses at once, within a deadline that no answer can stretch.
+"""Sends one GET to many addresses at once, within a deadline that no answer can stretch.
 
 It is on bare sockets because requests has no such deadline, and needs a thread for each address.
 So there is also nothing here that could look up a name, follow a redirect or use a proxy.
@@ -20,18 +20,26 @@ _MAX_AT_ONCE = 1000
 
 
 class Reply(NamedTuple):
+    """Holds the status code and body of a complete HTTP response."""
+
     status: int
     body: bytes
 
 
 class Failure(NamedTuple):
+    """Says why an address gave no complete HTTP response."""
+
     why: str  # it completes "The address ...", and holds nothing that was sent or received
 
 
 def get_all(
     addresses: Collection[str], port: int, target: str, token: str, patience: float
 ) -> dict[str, Reply | Failure]:
-    """By IP address. Each has `patience` seconds from its turn, and all together twice that."""
+    """Sends the GET to each IP address, and returns the results by address.
+
+    Each has `patience` seconds from its turn, and all together twice that, since the limit on open
+    connections can make some wait for a turn.
+    """
     request = f"GET {target} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n".encode()
     return asyncio.run(_get_all(addresses, port, request, patience)) if addresses else {}
 
@@ -40,12 +48,12 @@ async def _get_all(
     addresses: Collection[str], port: int, request: bytes, patience: float
 ) -> dict[str, Reply | Failure]:
     open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    seats = asyncio.Semaphore(min(_MAX_AT_ONCE, open_files // 2))
+    connections = asyncio.Semaphore(min(_MAX_AT_ONCE, open_files // 2))
     too_late = Failure(f"did not answer within {format_duration(patience)}")
     results: dict[str, Reply | Failure] = dict.fromkeys(addresses, too_late)
 
     async def get(address: str) -> None:
-        async with seats:
+        async with connections:
             with contextlib.suppress(asyncio.TimeoutError):
                 results[address] = await asyncio.wait_for(_get(address, port, request), patience)
 
@@ -74,7 +82,7 @@ async def _get(address: str, port: int, request: bytes) -> Reply | Failure:
 
 
 class _Received(io.BytesIO):
-    """Stands where http.client expects a socket."""
+    """Stands in for the socket that http.client expects, with bytes already received."""
 
     def makefile(self, _mode: str) -> "_Received":
         return self

@@ -1,4 +1,4 @@
-"""What `cluster status` makes of Swarm's view and the agents' answers."""
+"""Defines what `cluster status` makes of Swarm's view and the agents' answers."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,11 +11,14 @@ from agent.model.assessment import Finding, GpuState, Verdict
 
 @dataclass(frozen=True)
 class GpuView:
-    seen: AgentGpu  # without an agent's word it has only its kind, and perhaps its UUID
+    """Holds one GPU as its agent reports it, with what only Swarm knows to be booked on it."""
+
+    seen: AgentGpu  # without an agent's answer it has only its kind, and perhaps its UUID
     booked: tuple[GpuHolder, ...] = ()  # Swarm's tasks on it that the agent has not seen
 
     @property
     def state(self) -> GpuState:
+        """Returns the reported state, but `held` for a free or unknown GPU that is booked."""
         if self.booked and self.seen.state in ("free", "unknown"):
             return "held"
         return self.seen.state
@@ -23,6 +26,8 @@ class GpuView:
 
 @dataclass(frozen=True)
 class NodeView:
+    """Holds one node's GPUs, with its agent's answer and Swarm's counts of them."""
+
     node: SwarmNode
     answer: AgentAnswer
     gpus: tuple[GpuView, ...]
@@ -31,14 +36,14 @@ class NodeView:
     withheld: int
 
     def can_book(self, gpu: GpuView) -> bool:
-        """Whether Swarm could give it to a task now."""
+        """Tells whether Swarm could give the GPU to a task now."""
         is_offered = bool(gpu.seen.kind) and not gpu.seen.for_lease
         return gpu.state == "free" and is_offered and self.node.takes_tasks
 
 
 @dataclass(frozen=True)
 class Total:
-    """The GPUs of one model."""
+    """Holds the counts of one model's GPUs over the whole swarm."""
 
     model: str  # empty where no agent has named it
     states: Counter[GpuState]
@@ -47,13 +52,15 @@ class Total:
 
 
 class NodeFinding(NamedTuple):
+    """Pairs a finding with the node that it is about."""
+
     hostname: str  # empty if it is about no one node
     finding: Finding
 
 
 @dataclass(frozen=True)
 class Waiting:
-    """A service with tasks that ask for GPUs and have no node yet, or wait at its gate."""
+    """Holds a service whose tasks ask for GPUs and have no node yet, or wait at a node's gate."""
 
     service: Service
     tasks: tuple[Task, ...]  # oldest first
@@ -62,6 +69,8 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Overview:
+    """Holds all that `cluster status` tells of the swarm at one moment."""
+
     verdict: Verdict
     totals: tuple[Total, ...]
     nodes: tuple[NodeView, ...]

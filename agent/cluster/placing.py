@@ -27,7 +27,10 @@ Planner = Callable[[Swarm], Sequence[MoveStep]]
 
 
 class Mover:
-    """`replan` makes the plan anew, which must come out the same just before the first change."""
+    """Carries out the steps of `cluster place --apply`, and passes each to `tell` as it starts.
+
+    `replan` makes the plan anew, which must come out the same just before the first change.
+    """
 
     def __init__(self, config: Config, replan: Planner, tell: Callable[[MoveStep], None]) -> None:
         self._settings = config.docker
@@ -38,7 +41,7 @@ class Mover:
         self._earlier_tasks: set[str] = set()
 
     def carry_out(self, steps: Sequence[MoveStep]) -> None:
-        """Raises AgentError unless the task runs on its new node."""
+        """Takes the steps and unpins. Raises AgentError unless the task runs on its new node."""
         with handling_interruptions(self._note_interruption), contextlib.ExitStack() as at_the_end:
             for step in steps:
                 if isinstance(step, Unpin):
@@ -119,7 +122,7 @@ class Mover:
         reraise=True,
     )
     def _write_until_clean(self, step: Unpin) -> None:
-        """Each write starts from the latest spec, and so keeps what others have changed."""
+        """Removes the pin. Each write starts from the latest spec, so others' changes stay."""
         with manager.manager(self._settings) as api:
             for _ in range(_UNPIN_WRITES):
                 spec = ServiceSpec(api, step.service.id)
@@ -134,5 +137,5 @@ class Mover:
             raise AgentError(f"Interrupted by {self._interrupted_by}.", fix)
 
     def _note_interruption(self, number: int, _frame: object) -> None:
-        """A signal ends the waiting, but never a write."""
+        """Records a signal, which ends the waiting but never a write."""
         self._interrupted_by = signal.Signals(number).name

@@ -1,4 +1,7 @@
-"""A swarm as a manager sees it, and what each node's agent adds. Times are seconds since 1970."""
+"""Defines a swarm as a manager sees it, and what each node's agent adds.
+
+Times are seconds since 1970.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,7 +25,7 @@ _WANTED = ("ready", "running", "complete")  # a job's tasks are desired to be co
 
 @dataclass(frozen=True)
 class Amount:
-    """So much of one kind of generic resource."""
+    """Holds a quantity of one kind of generic resource."""
 
     count: int = 0
     values: tuple[str, ...] = ()  # UUIDs or their replicas; none if the kind is a bare count
@@ -30,13 +33,15 @@ class Amount:
 
 @dataclass(frozen=True)
 class Platform:
+    """Holds the operating system and architecture of a node or an image."""
+
     os: str = ""
     architecture: str = ""
 
 
 @dataclass(frozen=True)
 class Needs:
-    """All that the scheduler asks of a node for one task."""
+    """Holds all that the scheduler asks of a node for one task."""
 
     resources: dict[str, int] = field(default_factory=dict)  # by kind; 0 takes all that are free
     named: tuple[str, ...] = ()  # KIND=value, which the API accepts and no node can satisfy
@@ -50,12 +55,16 @@ class Needs:
 
 @dataclass(frozen=True)
 class RestartPolicy:
+    """Holds when, and how many times, Swarm replaces a task that has ended."""
+
     condition: str = "any"  # or on-failure, none
     max_attempts: int = 0  # 0: no limit
 
 
 @dataclass(frozen=True)
 class SwarmNode:
+    """Holds a node as a manager describes it, with all that it offers, booked or not."""
+
     id: str
     hostname: str
     address: str = ""  # where other machines reach it; empty if the manager does not know
@@ -75,12 +84,13 @@ class SwarmNode:
 
     @property
     def takes_tasks(self) -> bool:
+        """Tells whether the node is ready and active, so that Swarm may place tasks on it."""
         return self.state == "ready" and self.availability == "active"
 
 
 @dataclass(frozen=True)
 class Membership:
-    """What any node knows of its place in a swarm."""
+    """Holds what any node, even a worker, knows of its place in a swarm."""
 
     node_id: str
     is_manager: bool
@@ -89,6 +99,8 @@ class Membership:
 
 @dataclass(frozen=True)
 class Service:
+    """Holds what a service's spec says about scheduling, and the state of its last update."""
+
     id: str
     name: str
     needs: Needs = Needs()
@@ -107,16 +119,22 @@ class Service:
 
     @property
     def stack(self) -> str:
+        """Returns the name of the service's stack, or an empty string if it is in none."""
         return self.labels.get(STACK_LABEL, "")
 
     @property
     def is_placeholder(self) -> bool:
-        """Its tasks run nothing, and keep Swarm from booking GPUs that are out of service."""
+        """Tells whether the service has a placeholder's label.
+
+        A placeholder's tasks run nothing, and keep Swarm from booking GPUs that are out of service.
+        """
         return WITHHELD_LABEL in self.labels
 
 
 @dataclass(frozen=True)
 class Task:
+    """Holds one Swarm task, with what it asks for and what it was assigned."""
+
     id: str
     service_id: str
     name: str  # as `docker service ps` shows it: train.2, or in the global modes train.NODE_ID
@@ -136,34 +154,39 @@ class Task:
 
     @property
     def holds(self) -> bool:
-        """Whether Swarm counts it against its node, which it does whatever the desired state."""
+        """Tells whether Swarm counts the task against its node, whatever its desired state."""
         return self.state in _HOLDING
 
     @property
     def is_wanted(self) -> bool:
+        """Tells whether Swarm means the task to run, rather than to be shut down or removed."""
         return self.desired_state in _WANTED
 
     @property
     def waits(self) -> bool:
-        """For the scheduler to find it room."""
+        """Tells whether the task waits for the scheduler to find it room."""
         return self.state in _BEFORE_ASSIGNMENT and self.is_wanted
 
 
 @dataclass(frozen=True)
 class Swarm:
+    """Holds one reading of a swarm's nodes, services and tasks, or of some of them."""
+
     nodes: tuple[SwarmNode, ...] = ()  # by hostname
     services: tuple[Service, ...] = ()  # by name
     tasks: tuple[Task, ...] = ()  # oldest first, with those that have ended
     taken_at: float = field(default=0.0, compare=False)
 
     def node(self, node_id: str) -> SwarmNode | None:
+        """Returns the node with this id, or None if this reading has none."""
         return self._nodes.get(node_id)
 
     def service(self, service_id: str) -> Service | None:
-        """None for that of a task which has outlived its service."""
+        """Returns the service with this id, or None, as when a task has outlived its service."""
         return self._services.get(service_id)
 
     def tasks_of(self, service: Service) -> list[Task]:
+        """Lists a service's tasks, oldest first, with those that have ended."""
         return self._tasks.get(service.id, [])
 
     @cached_property
@@ -184,7 +207,7 @@ class Swarm:
 
 @dataclass(frozen=True)
 class GpuHolder:
-    """A container that has a GPU, as its node's agent says."""
+    """Describes a container that has a GPU, by its node's agent or by Swarm's booking."""
 
     container: str  # its id
     name: str  # its task's, if it has one
@@ -198,6 +221,8 @@ class GpuHolder:
 
 @dataclass(frozen=True)
 class AgentGpu:
+    """Holds one GPU or MIG instance as its node's agent reports it."""
+
     uuid: str
     number: str  # 0 for a GPU, 0:1 for a MIG instance
     name: str = ""
@@ -212,7 +237,11 @@ class AgentGpu:
 
 @dataclass(frozen=True)
 class AgentAnswer:
-    """`none`: it was not asked, or no agent is there. Only `ok` says anything of the GPUs."""
+    """Holds what one node's agent answered, or why there is no answer.
+
+    Only the state `ok` says anything of the GPUs. The state `none` means that the agent was not
+    asked, or that no agent is there.
+    """
 
     state: AgentState = "none"
     problem: str = ""
@@ -226,17 +255,17 @@ class AgentAnswer:
 
     @property
     def findings(self) -> list[FindingJson]:
-        """The node's own findings."""
+        """Lists the node's own findings."""
         return self.status["findings"] if self.status else []
 
     @property
     def containers(self) -> list[ContainerJson]:
-        """The containers that the agent has seen."""
+        """Lists the containers that the agent has seen."""
         return self.status["containers"] if self.status else []
 
     @property
     def cordoned(self) -> list[str]:
-        """The UUIDs of its cordons, which it knows without NVML."""
+        """Lists the UUIDs of the node's cordoned GPUs, which its agent knows without NVML."""
         return [cordon["gpu"] for cordon in self.status["cordons"]] if self.status else []
 
 

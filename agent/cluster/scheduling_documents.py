@@ -1,4 +1,4 @@
-"""The JSON of `cluster why` and `cluster place`. Keys may be added, never renamed or removed."""
+"""Builds the JSON of `cluster why` and `place`. Keys may be added, never renamed or removed."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +13,7 @@ from agent.util.durations import format_duration
 def why_document(
     service: Service, swarm: Swarm, explanation: Explanation, waiting: Sequence[Task]
 ) -> dict[str, Any]:
+    """Returns what `cluster why --json` prints: the explanation, and the tasks that wait."""
     return {
         "schema": SCHEMA,
         "time": timestamp(swarm.taken_at),
@@ -25,6 +26,7 @@ def why_document(
 def place_document(
     ranking: Ranking, service: Service | None = None, steps: Sequence[MoveStep] = ()
 ) -> dict[str, Any]:
+    """Returns what `cluster place --json` prints: the ranked nodes, and any move or refusal."""
     refusals = [{"cause": s.cause, "fix": s.fix} for s in steps if isinstance(s, Refuse)]
     return {
         "schema": SCHEMA,
@@ -39,7 +41,7 @@ def place_document(
 
 
 def describe(step: MoveStep) -> str:
-    """What it does, to follow "Would". A dry run and a real one say the same of each."""
+    """Says what a step does, in words that follow "Would". Dry and real runs say the same."""
     if isinstance(step, Refuse):
         return f"refuse: {step.cause} {step.fix}"
     if isinstance(step, Pin):

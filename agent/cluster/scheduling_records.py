@@ -1,4 +1,4 @@
-"""Why a service waits, where it would fit, and the steps that send it there."""
+"""Defines why a service waits, where it would fit, and the steps that send it there."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -27,6 +27,8 @@ Reason = Literal[
 
 @dataclass(frozen=True)
 class Explanation:
+    """Holds one reason for which tasks wait, fail or run, with its message and next step."""
+
     reason: Reason | None  # None: the evidence does not tell, or not yet
     message: str
     fix: str = ""
@@ -34,7 +36,7 @@ class Explanation:
 
 @dataclass(frozen=True)
 class GpuQuery:
-    """The GPUs that someone looks for."""
+    """Describes the GPUs that someone wants on one node."""
 
     count: int
     min_memory: int = 0
@@ -44,14 +46,14 @@ class GpuQuery:
 
 @dataclass(frozen=True)
 class Place:
-    """A node with room, and the GPUs that a task would have there."""
+    """Holds a node with room, and the GPUs that a task would have there."""
 
     node: SwarmNode
     constraint: str  # that only this node meets
     kind: str
     left_free: int  # of that kind, once the task is there
     gpus: tuple[str, ...] | None  # UUIDs; None if only Swarm's count is known
-    numbers: tuple[str, ...] | None = None  # None: no agent vouches for these GPUs
+    numbers: tuple[str, ...] | None = None  # None: no agent has reported these GPUs
     model: str | None = None
     links: tuple[str, ...] | None = None  # each sort among them, best first: NV2, SYS
     score: int = 0  # of those links together
@@ -63,6 +65,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Ranking:
+    """Holds the places for `count` GPUs, or the reason why there is none."""
+
     count: int
     places: tuple[Place, ...]  # best first
     notes: tuple[str, ...] = ()
@@ -80,6 +84,8 @@ class Pin:
 
 @dataclass(frozen=True)
 class AwaitTask:
+    """Waits up to `timeout` seconds for the service's new task to run on the node."""
+
     service: Service
     node: SwarmNode
     timeout: float
@@ -87,7 +93,7 @@ class AwaitTask:
 
 @dataclass(frozen=True)
 class Unpin:
-    """Runs whatever becomes of the steps before it."""
+    """Takes the constraint off again, whatever becomes of the steps before it."""
 
     service: Service
     constraint: str

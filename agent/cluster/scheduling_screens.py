@@ -1,4 +1,4 @@
-"""What `cluster why` and `cluster place` print, drawn from their documents."""
+"""Prints the output of `cluster why` and `cluster place` from their documents."""
 
 from rich.table import Table
 
@@ -12,7 +12,7 @@ _MOST_ROWS = 10
 
 
 def print_why(why: Document) -> None:
-    """Plain lines, so that the commands in them can be copied whole."""
+    """Prints `cluster why` as plain lines, so that the commands in them can be copied whole."""
     heading = f"{why['service']}: {why['reason'] or 'unknown'}"
     if waiting := why["waiting"]:
         longest = parse_timestamp(why["time"]) - parse_timestamp(waiting[0]["since"])
@@ -23,6 +23,7 @@ def print_why(why: Document) -> None:
 
 
 def print_places(document: Document) -> None:
+    """Prints the best nodes and the flags that choose the first, or why no node has room."""
     nodes = document["nodes"]
     if why := document["why_none"]:
         verdict = "No node has room" if why["reason"] else "No node is known to have room"

@@ -1,4 +1,4 @@
-"""The screens of `cluster status`, `usage` and `history`. Each is drawn from its document alone."""
+"""Draws the screens of `cluster status`, `usage` and `history`, each from its document alone."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,6 +19,7 @@ _BRIEF_FINDINGS = 4
 
 
 def cluster_blocks(cluster: Document, width: int) -> Iterator[RenderableType]:
+    """Yields the blocks of the full `cluster status` screen, from top to bottom."""
     yield _headline(cluster)
     if cluster["totals"]:
         yield totals_table(cluster["totals"])
@@ -32,31 +33,40 @@ def cluster_blocks(cluster: Document, width: int) -> Iterator[RenderableType]:
 
 
 class LiveCluster(LiveScreen[Document]):
-    """Where the whole does not fit, a node gets one row, below what must not be cut off."""
+    """Draws `cluster status --watch`.
+
+    Where the full screen does not fit, each node gets one row, below what must not be cut off.
+    """
 
     def blocks(self, shown: Document, width: int, *, brief: bool) -> Iterator[RenderableType]:
+        """Yields the full screen's blocks, or if `brief` those with one row for each node."""
         return _brief_blocks(shown) if brief else cluster_blocks(shown, width)
 
 
 def print_usage(usage: dict[str, Any]) -> None:
-    rows = [row | {"index": _place(row, "name")} if "node" in row else row for row in usage["rows"]]
+    """Prints `cluster usage` as a node prints `usage`, but names each GPU as NODE/INDEX."""
+    rows = [
+        row | {"index": _gpu_location(row, "name")} if "node" in row else row
+        for row in usage["rows"]
+    ]
     tables.print_usage(usage | {"rows": rows})
 
 
 def print_history(history: dict[str, Any], now: float) -> None:
-    holds = [hold | {"index": _place(hold, "gpu")} for hold in history["holds"]]
+    """Prints `cluster history` as a node prints `history`, but names the node in each row."""
+    holds = [hold | {"index": _gpu_location(hold, "gpu")} for hold in history["holds"]]
     events = [
-        event | {"code": ": ".join(filter(None, (_scene(event), event["code"])))}
+        event | {"code": ": ".join(filter(None, (_event_location(event), event["code"])))}
         for event in history["events"]
     ]
     tables.print_history(history | {"holds": holds, "events": events}, now)
 
 
-def _place(row: Document, uuid_key: str) -> str:
+def _gpu_location(row: Document, uuid_key: str) -> str:
     return f"{row['node']}/{row['index'] or short_uuid(row[uuid_key])}"
 
 
-def _scene(event: Document) -> str:
+def _event_location(event: Document) -> str:
     return "/".join(filter(None, (event["node"], ",".join(filter(None, event["indexes"])))))
 
 
@@ -100,7 +110,7 @@ def _headline(cluster: Document) -> Text:
 
 
 def _findings(findings: Sequence[Document]) -> RenderableType:
-    """Findings that share a next step stand above it, and nodes share a message."""
+    """Lists findings above the next step that they share, with one row for equal messages."""
     groups: dict[str, dict[tuple[str, str], list[Document]]] = {}
     for finding in findings:
         same = groups.setdefault(finding["fix"], {})

@@ -10,16 +10,21 @@ from agent.util.errors import AgentError
 
 
 class ServiceGoneError(AgentError):
+    """Reports that a service was removed while a command was working on it."""
+
     def __init__(self) -> None:
         super().__init__("The service was removed meanwhile.", "See `docker service ls`.")
 
 
 class OutOfSequenceError(Exception):
-    """The service changed between reading and writing, so Swarm wrote nothing."""
+    """Reports that the service changed between reading and writing, so Swarm wrote nothing."""
 
 
 class ServiceSpec:
-    """One version of a spec. It holds the environment, so it shows only its constraints."""
+    """Reads one version of a service's spec, and writes it back with other constraints.
+
+    The spec holds the service's environment, so this class shows only its constraints.
+    """
 
     def __init__(self, api: docker.APIClient, service_id: str) -> None:
         self._api, self._id = api, service_id
@@ -31,7 +36,10 @@ class ServiceSpec:
         self.previous_constraints = _constraints(service.get("PreviousSpec") or {})
 
     def write(self, constraints: Sequence[str]) -> None:
-        """It always leaves a placement, if empty: taking one away crashes the leader's dockerd."""
+        """Replaces the constraints. Raises OutOfSequenceError if the service has changed since.
+
+        It always leaves a placement, even if empty: taking one away crashes the leader's dockerd.
+        """
         spec = copy.deepcopy(self._spec)
         template = spec["TaskTemplate"]
         template["Placement"] = template.get("Placement", {}) | {"Constraints": list(constraints)}
@@ -48,6 +56,7 @@ class ServiceSpec:
 
 
 def inspect(api: docker.APIClient, service_id: str) -> dict[str, Any]:
+    """Returns Docker's JSON for a service. Raises ServiceGoneError if there is none."""
     try:
         return dict(api.inspect_service(service_id))  # type: ignore[no-untyped-call]
     except docker.errors.NotFound:

@@ -12,18 +12,19 @@ from agent.host.docker.manager import manager
 
 
 def read_swarm(settings: schema.Docker) -> Swarm:
+    """Connects to a manager, and reads all the nodes, services and tasks."""
     with manager(settings) as api:
         return read_from(api)
 
 
 def read_from(api: docker.APIClient) -> Swarm:
-    """Three calls, whatever the swarm's size. Tasks come last, as they change fastest."""
+    """Reads the whole swarm in three calls. Tasks come last, as they change fastest."""
     nodes, services, tasks = api.nodes(), api.services(), api.tasks()  # type: ignore[no-untyped-call]
     return swarm_json.swarm(nodes, services, tasks, taken_at=time.time())
 
 
 def read_service(api: docker.APIClient, service_id: str) -> Swarm:
-    """One service and its tasks, without the nodes."""
+    """Reads one service and its tasks, without the nodes."""
     service = service_spec.inspect(api, service_id)
     tasks = api.tasks(filters={"service": service_id})  # type: ignore[no-untyped-call]
     return swarm_json.swarm((), [service], tasks, taken_at=time.time())
@@ -55,6 +56,6 @@ def has_jobs(api: docker.APIClient) -> bool:
 
 
 def read_membership(settings: schema.Docker) -> Membership:
-    """Asks this machine's dockerd, which need not be a manager."""
+    """Reads this node's place in the swarm from its own dockerd, which need not be a manager."""
     with manager(settings, local=True) as api:
         return swarm_json.membership(api.info())

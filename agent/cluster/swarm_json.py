@@ -1,4 +1,4 @@
-"""A manager's JSON, as records. Environments, commands and secrets stop here."""
+"""Turns a manager's JSON into records. Environments, commands and secrets stop here."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -33,6 +33,7 @@ _MODES: dict[str, Mode] = {
 def swarm(
     nodes: Iterable[Json], services: Sequence[Json], tasks: Iterable[Json], taken_at: float
 ) -> Swarm:
+    """Builds a `Swarm` from Docker's lists of nodes, services and tasks, and sorts each."""
     specs = {service["ID"]: service["Spec"] for service in services}
     records = (_task(task, specs.get(task.get("ServiceID"), {})) for task in tasks)
     return Swarm(
@@ -54,7 +55,7 @@ def membership(info: Json) -> Membership:
 
 
 def _at(document: Json, *keys: str) -> Json:
-    """Docker leaves out, or sends as null, whatever is empty."""
+    """Returns a nested object, or {}: Docker leaves out, or sends as null, whatever is empty."""
     for key in keys:
         document = document.get(key) or {}
     return document
@@ -143,7 +144,10 @@ def _restart_policy(template: Json) -> RestartPolicy:
 
 
 def _but_placement(template: Json) -> Json:
-    """Swarm keeps a task whose placement alone has changed, if its node still qualifies."""
+    """Returns a task template without its placement and runtime, for comparison.
+
+    Swarm keeps a task whose placement alone has changed, if its node still qualifies.
+    """
     return {key: value for key, value in template.items() if key not in ("Placement", "Runtime")}
 
 

@@ -1,4 +1,4 @@
-"""The tables of `cluster status`: by model, by GPU and by node."""
+"""Builds the tables of `cluster status`: by model, by GPU and by node."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _MOST_HOLDERS = 3
 
 
 def totals_table(totals: Sequence[Document]) -> LongTable:
-    """A state that no GPU is in gets no column."""
+    """Builds the table of GPU counts by model. A rare state that no GPU is in gets no column."""
     columns = {
         "GPUS": [total["gpus"] for total in totals],
         "FREE": [total["bookable"] for total in totals],
@@ -34,7 +34,7 @@ def totals_table(totals: Sequence[Document]) -> LongTable:
 
 
 def gpus_table(cluster: Document, width: int) -> LongTable:
-    """Each row names its node, so that grep finds a whole answer."""
+    """Builds the table of every GPU. Each row names its node, so that grep finds a whole answer."""
     now = parse_timestamp(cluster["time"])
     rows = [_row(node, gpu, now) for node in cluster["nodes"] for gpu in node["gpus"]]
     without = {"MODEL", "HELD"} if width < WIDTH else set()
@@ -48,15 +48,15 @@ def gpus_table(cluster: Document, width: int) -> LongTable:
 
 
 def nodes_table(cluster: Document) -> LongTable:
-    """For a screen that has no room for each GPU."""
+    """Builds a table with one row for each GPU node, for a screen with no room for each GPU."""
     rows = []
     for node in cluster["nodes"]:
         if gpus := node["gpus"]:
             states = Counter(_state(node, gpu) for gpu in gpus)
             holders = (h["service"] or h["name"] for gpu in gpus for h in gpu["holders"])
-            tally = ", ".join(f"{count} {state}" for state, count in states.most_common())
+            counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
             who = listing(dict.fromkeys(holders), _MOST_HOLDERS)
-            rows.append([node["hostname"], _model(gpus[0]["name"]), tally, who or "-"])
+            rows.append([node["hostname"], _model(gpus[0]["name"]), counts, who or "-"])
     return LongTable(["NODE", "MODEL", "GPUS", "WHO"], rows)
 
 
@@ -86,7 +86,10 @@ def _who(holder: Document) -> str:
 
 
 def _state(node: Document, gpu: Document) -> str:
-    """`free` is kept for what Swarm could book now. Any other vacant GPU says why it cannot."""
+    """Names a GPU's state for the screen.
+
+    `free` is kept for what Swarm could book now. Any other vacant GPU says why Swarm cannot.
+    """
     state = gpu["state"]
     if state == "unknown" and node["state"] == "down":
         return "down"

@@ -21,7 +21,7 @@ _LONGEST_REST = 5.0
 
 
 class Withholder(Part):
-    """Any node keeps the placeholders' image while it needs it. The leader keeps the services.
+    """Manages the placeholders' image on any node that needs it, and their services on the leader.
 
     What it remembers only spares calls and log lines: each round plans from what is there.
     """
@@ -39,24 +39,28 @@ class Withholder(Part):
         self._trouble = LogOnce("withholding_failed")
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        """Runs a round if one is due, or at once if this node has just come to need the image."""
         snapshot, config = state.scan.snapshot, state.scan.config
         if snapshot.engine is None:
             return
-        is_news = self._weigh_image(state.assessment, config)
+        is_news = self._update_image_need(state.assessment, config)
         rest = min(config.verify.resync, _LONGEST_REST)
         if not is_news and time.monotonic() - self._started_at < rest:
             return
         self._started_at = time.monotonic()
         if self._wanted_image or (self._wanted_image is False and self._may_have_image):
-            self._keep_image(config)
+            self._sync_image(config)
         may_act = snapshot.engine.manager and snapshot.pause is None
         if may_act and config.cluster.withhold:
             self._withhold(config)
         elif may_act and self._may_have_placeholders:
             self._clear_leftovers(config)
 
-    def _weigh_image(self, assessment: Assessment, config: Config) -> bool:
-        """Whether the image has just become wanted. It should be here before the leader acts."""
+    def _update_image_need(self, assessment: Assessment, config: Config) -> bool:
+        """Notes whether this node needs the image, and tells whether that need is new.
+
+        The image should be here before the leader acts.
+        """
         before = self._wanted_image
         if config.cluster.token_file is not None:
             self._wanted_image = withhold.wants_image(assessment)
@@ -64,7 +68,7 @@ class Withholder(Part):
             self._wanted_image = False
         return bool(self._wanted_image and not before)
 
-    def _keep_image(self, config: Config) -> None:
+    def _sync_image(self, config: Config) -> None:
         wanted = bool(self._wanted_image)
         with self._image_trouble, manager(config.docker, local=True) as api:
             is_present = placeholders.has_image(api)
@@ -89,7 +93,10 @@ class Withholder(Part):
                 withholding.carry_out(api, plan.steps, log_step)
 
     def _clear_leftovers(self, config: Config) -> None:
-        """A follower leaves them to the leader, and looks again until they are gone."""
+        """Removes the placeholders that are left after withholding was turned off.
+
+        A follower leaves them to the leader, and checks again until they are gone.
+        """
         self._obstacles = set()
         # A swarm that cannot be asked is no fault of a feature that is off.
         with contextlib.suppress(NoAnswerError):

@@ -22,6 +22,7 @@ from agent.util.log import log
 
 
 def plan(api: docker.APIClient, config: Config) -> Withholding:
+    """Reads the swarm, asks the agents, and plans a round of withholding. Call it on a manager."""
     swarm = placeholders.with_nodes(api, placeholders.read(api))
     answers = ask_agents(withhold.nodes_to_ask(swarm), config)
     swarm = placeholders.with_tasks_on(api, swarm, withhold.nodes_in_question(swarm, answers))
@@ -34,7 +35,7 @@ def carry_out(
     tell: Callable[[WithholdingStep], None],
     dry_run: bool = False,
 ) -> None:
-    """Tells of each step once it is taken, and stops at the first that fails."""
+    """Takes the steps in order, tells of each once it is taken, and stops at the first failure."""
     for step in steps:
         if not dry_run:
             _take(api, step)
@@ -56,7 +57,7 @@ def _take(api: docker.APIClient, step: WithholdingStep) -> None:
 
 
 def describe(step: WithholdingStep) -> str:
-    """What it does, to follow "Would"."""
+    """Says what a step does, in words that follow "Would"."""
     match step:
         case AddPlaceholder(name, hostname=node):
             return f"add the placeholder {name} on {node}"
@@ -71,6 +72,7 @@ def describe(step: WithholdingStep) -> str:
 
 
 def log_step(step: WithholdingStep) -> None:
+    """Logs a step that was taken. Only a new placeholder is a warning."""
     match step:
         case AddPlaceholder(name, hostname=node, kind=kind, reason=reason):
             log.warning("placeholder_added", service=name, node=node, kind=kind, reason=reason)
@@ -85,6 +87,7 @@ def log_step(step: WithholdingStep) -> None:
 
 
 def log_obstacle(obstacle: Obstacle) -> None:
+    """Logs an obstacle as the warning `withholding_hindered`."""
     log.warning(
         "withholding_hindered", node=obstacle.hostname, message=obstacle.message, fix=obstacle.fix
     )

@@ -1,4 +1,4 @@
-"""Placeholder services, which keep Swarm from booking GPUs that are out of service."""
+"""Defines the steps of withholding, which keeps Swarm from booking GPUs that are out of service."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ TRIES_LABEL = "swarm-gpu-agent.tries"
 
 @dataclass(frozen=True)
 class AddPlaceholder:
-    """Takes one of `kind` off a node's count."""
+    """Creates a placeholder service, which takes one of `kind` off a node's count."""
 
     name: str
     node_id: str
@@ -21,6 +21,8 @@ class AddPlaceholder:
 
 @dataclass(frozen=True)
 class RemovePlaceholder:
+    """Removes a placeholder service, which gives whatever it reserved back to Swarm."""
+
     name: str
     service_id: str
     hostname: str
@@ -34,6 +36,8 @@ class AddImage:
 
 @dataclass(frozen=True)
 class RemoveImage:
+    """Removes the placeholders' image from this node."""
+
     even_if_used: bool = False
 
 
@@ -42,7 +46,7 @@ WithholdingStep = AddPlaceholder | RemovePlaceholder | AddImage | RemoveImage
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Why a node's placeholders may not be what they should."""
+    """Says why a node's placeholders may not be what they should, and what to do about it."""
 
     hostname: str
     message: str = field(compare=False)  # its figures may change while it lasts
@@ -51,5 +55,7 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class Withholding:
+    """Holds a plan for the placeholders: the steps to take, and the obstacles to report."""
+
     steps: tuple[WithholdingStep, ...] = ()
     obstacles: tuple[Obstacle, ...] = ()

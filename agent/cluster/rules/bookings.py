@@ -1,4 +1,4 @@
-"""Swarm's own accounts, which it does not show: what each node offers, and who holds it."""
+"""Rebuilds Swarm's own accounts, which it hides: what each node offers, and who holds it."""
 
 import re
 from collections import Counter
@@ -14,7 +14,10 @@ _SOUNDS_LIKE_MEMORY = re.compile(r"mem|ram", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class KindPool:
-    """One kind on one node. Its figures count what Swarm does, so each replica is one."""
+    """Holds how much of one kind a node offers, and how much of that is taken.
+
+    Its figures count what Swarm does, so each replica is one.
+    """
 
     kind: str
     offered: int = 0
@@ -25,19 +28,22 @@ class KindPool:
 
     @property
     def free(self) -> int:
-        """Fewer than `free_values` after a double booking: each holder still counts."""
+        """Counts how many Swarm could still book.
+
+        That is fewer than `free_values` after a double booking, as each holder still counts.
+        """
         uncounted = max(0, self.offered - self.held - self.withheld)
         return min(uncounted, len(self.free_values)) if self.values else uncounted
 
     @property
     def gpus(self) -> tuple[str, ...]:
-        """The UUIDs behind the values, each once."""
+        """Lists the UUIDs behind the values, each once."""
         return tuple(dict.fromkeys(map(gpu_of, self.values)))
 
 
 @dataclass(frozen=True)
 class Bookings:
-    """What is booked on one node."""
+    """Holds what Swarm has booked on one node."""
 
     node: SwarmNode
     tasks: tuple[Task, ...]  # that hold their reservations, placeholders aside
@@ -45,18 +51,21 @@ class Bookings:
     pools: dict[str, KindPool]  # by kind
 
     def pool(self, kind: str) -> KindPool:
+        """Returns the node's pool of a kind, which is empty if the node does not offer it."""
         return self.pools.get(kind) or KindPool(kind)
 
     @property
     def free_nano_cpus(self) -> int:
+        """Returns the node's nano-CPUs, less what its tasks reserve."""
         return self.node.nano_cpus - sum(task.needs.nano_cpus for task in self.tasks)
 
     @property
     def free_memory_bytes(self) -> int:
+        """Returns the node's memory, less what its tasks reserve."""
         return self.node.memory_bytes - sum(task.needs.memory_bytes for task in self.tasks)
 
     def holders(self, kind: str) -> dict[str, list[Task]]:
-        """By value, placeholders aside. Two for one value are a double booking."""
+        """Lists the tasks that hold each value, placeholders aside. Two are a double booking."""
         holders: dict[str, list[Task]] = {}
         for task in self.tasks:
             for value in task.assigned.get(kind, Amount()).values:
@@ -64,7 +73,7 @@ class Bookings:
         return holders
 
     def without(self, task_ids: Collection[str]) -> "Bookings":
-        """As it would be if these tasks or placeholders were gone."""
+        """Returns the bookings as they would be if these tasks or placeholders were gone."""
         return _book(
             self.node,
             [task for task in self.tasks if task.id not in task_ids],
@@ -72,7 +81,7 @@ class Bookings:
         )
 
     def with_task(self, task: Task) -> "Bookings":
-        """As it would be if Swarm put this task here, which must fit."""
+        """Returns the bookings as they would be if Swarm put this task here. It must fit."""
         assigned = {}
         for kind, wanted in task.needs.resources.items():
             values = self.pool(kind).free_values[: wanted or None]
@@ -82,7 +91,7 @@ class Bookings:
 
 
 def bookings(swarm: Swarm) -> dict[str, Bookings]:
-    """By node id, in the swarm's order."""
+    """Works out each node's bookings from the tasks, by node id and in the swarm's order."""
     placeholder_services = {service.id for service in swarm.services if service.is_placeholder}
     tasks: dict[str, list[Task]] = {}
     placeholders: dict[str, list[Task]] = {}
@@ -97,7 +106,7 @@ def bookings(swarm: Swarm) -> dict[str, Bookings]:
 
 
 def gpu_kinds(swarm: Swarm, answers: Answers) -> set[str]:
-    """The kinds that are GPUs. A bare count shows it only by an agent's word, or by its name."""
+    """Returns the kinds that are GPUs. For a bare count, only an agent or its name shows that."""
     kinds = {gpu.kind for answer in answers.values() for gpu in answer.gpus if gpu.kind}
     for node in swarm.nodes:
         for kind, amount in node.resources.items():
@@ -107,6 +116,7 @@ def gpu_kinds(swarm: Swarm, answers: Answers) -> set[str]:
 
 
 def holds_gpus(kind: str, amount: Amount) -> bool:
+    """Guesses whether a kind is of GPUs, from its values or else from its name."""
     if any(names_device(value) or may_name_device(value) for value in amount.values):
         return True
     return bool(_SOUNDS_LIKE_GPUS.search(kind)) and not _SOUNDS_LIKE_MEMORY.search(kind)
@@ -130,7 +140,7 @@ def _pool(kind: str, offer: Amount, tasks: list[Task], placeholders: list[Task])
 
 
 def _total(amounts: list[Amount], offer: Amount) -> int:
-    """Swarm takes off a node only what matches its offer: a value it lists, or a count."""
+    """Counts what Swarm takes off a node: only what matches its offer, by value or as a count."""
     if not offer.values:
         return sum(amount.count for amount in amounts if not amount.values)
     times_held = Counter(value for amount in amounts for value in amount.values)

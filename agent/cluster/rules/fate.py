@@ -1,4 +1,4 @@
-"""What Swarm would do if a task failed now, by the rules of swarmkit's restart supervisor."""
+"""Predicts what Swarm would do if a task failed now, by swarmkit's restart supervisor's rules."""
 
 from agent.allocation.formats import Fate
 from agent.cluster.records import Swarm, Task

@@ -1,4 +1,4 @@
-"""What is wrong on a node: what its agent found, and what only a manager can see."""
+"""Lists what is wrong on a node: what its agent found, and what only a manager can see."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Final
@@ -18,16 +18,17 @@ NO_AGENT: Final = "no-agent"
 
 
 def node_findings(
-    view: NodeView, books: Bookings, kinds: Collection[str], port: int
+    view: NodeView, booked: Bookings, kinds: Collection[str], port: int
 ) -> Iterator[Finding]:
+    """Yields the agent's own findings, then `no-agent`, and each GPU that Swarm booked twice."""
     # The leader's agent also tells of finished jobs, which are the swarm's matter and not a node's.
     reported = view.answer.findings
     yield from (_from_agent(each) for each in reported if each["code"] != finished_jobs.CODE)
     yield from _no_agent(view, port)
     holders: dict[str, list[Task]] = {}  # one value can stand under two kinds
-    for kind in books.pools:
+    for kind in booked.pools:
         if kind in kinds:
-            for value, tasks in books.holders(kind).items():
+            for value, tasks in booked.holders(kind).items():
                 holders.setdefault(value, []).extend(tasks)
     for value, tasks in holders.items():
         different = list({task.id: task for task in tasks}.values())
@@ -71,12 +72,12 @@ def _double_booked(view: NodeView, value: str, tasks: Sequence[Task]) -> Iterato
     reported = view.answer.findings
     if any(each["code"] == "double-booked" and uuid in each["gpus"] for each in reported):
         return
-    booked = f"Swarm booked {_name(view, uuid)} for {listing(task.name for task in tasks)}"
+    cause = f"Swarm booked {_name(view, uuid)} for {listing(task.name for task in tasks)}"
     is_mended = _are_apart(view, tasks)
     if is_mended:
-        message = f"{booked}. The gate kept them apart, but a node update or election may stop one."
+        message = f"{cause}. The gate kept them apart, but a node update or election may stop one."
     else:
-        message = f"{booked}. A node update or election may stop either."
+        message = f"{cause}. A node update or election may stop either."
     newest = tasks[-1]
     service = newest.name.rpartition(".")[0]
     yield new_finding(
@@ -93,7 +94,7 @@ def _double_booked(view: NodeView, value: str, tasks: Sequence[Task]) -> Iterato
 
 
 def _are_apart(view: NodeView, tasks: Sequence[Task]) -> bool:
-    """Whether the agent has seen each of them, and no two on one GPU."""
+    """Tells whether the agent has seen each of the tasks, and no two on one GPU."""
     containers = view.answer.containers
     held: list[str] = []
     for task in tasks:

@@ -1,4 +1,4 @@
-"""Finished jobs that Swarm still counts against their nodes, and the tasks that they endanger.
+"""Finds finished jobs that Swarm still counts against their nodes, and the tasks they endanger.
 
 Before Docker 29.6, each node update or election has the leader add up a node's tasks, finished jobs
 among them, and reject one that does not fit. If that is the job's, the job runs again.
@@ -20,12 +20,14 @@ _EVICTED = "no longer meets constraints"  # Swarm's words, whatever it was that 
 
 
 class Risk(NamedTuple):
+    """Pairs a finished job with the tasks that Swarm counts against the same resources."""
+
     job: Service
     endangered: tuple[Task, ...]  # that have its room now; other finished tasks among them
 
 
 def counts_finished_jobs(nodes: Sequence[SwarmNode]) -> bool:
-    """Tells whether any manager has that fault, since any may come to lead."""
+    """Tells whether any manager's Docker still counts finished jobs, since any may come to lead."""
     versions = (re.match(r"(\d+)\.(\d+)", n.engine_version) for n in nodes if n.role == "manager")
     return any((int(each[1]), int(each[2])) < _FIXED_IN for each in versions if each)
 

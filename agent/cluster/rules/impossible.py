@@ -1,4 +1,4 @@
-"""Needs that no node could meet, even if it were active and empty."""
+"""Explains needs that no node could meet, even if it were active and empty."""
 
 import difflib
 import shlex
@@ -17,7 +17,10 @@ _KEYS = (
 
 
 def why_impossible(needs: Needs, nodes: Sequence[SwarmNode]) -> Explanation | None:
-    """It needs no service or task, so it also judges a stack that is not deployed."""
+    """Explains why no node could ever meet these needs, or returns None if one could.
+
+    It needs no service or task, so it also judges a stack that is not deployed.
+    """
     if problem := _unknown_kind(needs, nodes):
         return problem
     large = [node for node in nodes if fit.is_large_enough(needs, node)]
@@ -30,6 +33,7 @@ def why_impossible(needs: Needs, nodes: Sequence[SwarmNode]) -> Explanation | No
 
 
 def too_small_for_global(needs: Needs, node: SwarmNode) -> Explanation:
+    """Explains that a global service has a task for a node that offers too little."""
     return Explanation(
         "exceeds-node",
         f"A global service has a task for every node, and {node.hostname} does not offer "
@@ -39,12 +43,15 @@ def too_small_for_global(needs: Needs, node: SwarmNode) -> Explanation:
 
 
 def reservation(needs: Needs) -> str:
-    """As in: 4 NVIDIA-GPU and 80 VRAM."""
+    """Puts a task's generic resources into words, as in "4 NVIDIA-GPU and 80 VRAM"."""
     return listing(f"{count} {kind}" for kind, count in fit.least(needs).items())
 
 
 def kind_meant(unknown: str, nodes: Sequence[SwarmNode]) -> str:
-    """The kind that is spelt most like it, else the swarm's only kind of GPU, else nothing."""
+    """Guesses which kind an unknown one was meant to be.
+
+    Returns the kind spelt most like it, else the swarm's only kind of GPU, else an empty string.
+    """
     offered = {kind: amount for node in nodes for kind, amount in node.resources.items()}
     of_gpus = sorted(name for name, amount in offered.items() if holds_gpus(name, amount))
     return _closest(unknown, sorted(offered)) or (of_gpus[0] if len(of_gpus) == 1 else "")

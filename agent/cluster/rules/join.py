@@ -1,7 +1,7 @@
-"""One node's GPUs, from its agent's answer and Swarm's bookings.
+"""Describes one node's GPUs from its agent's answer and Swarm's bookings.
 
-Of a task that the agent has seen, its word counts, since the gate may have chosen another GPU.
-Swarm's word fills in the rest, and can only ever make a GPU held or unknown.
+For a task that the agent has seen, its answer counts, since the gate may have chosen another GPU.
+Swarm's bookings fill in the rest, and can only ever make a GPU held or unknown.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,17 +14,18 @@ from agent.cluster.rules.bookings import Bookings, KindPool
 _MAX_COUNTED = 256  # a count is whatever someone typed into daemon.json
 
 
-def join(swarm: Swarm, books: Bookings, answer: AgentAnswer, kinds: Collection[str]) -> NodeView:
-    pools = [pool for kind, pool in books.pools.items() if kind in kinds]
+def join(swarm: Swarm, bookings: Bookings, answer: AgentAnswer, kinds: Collection[str]) -> NodeView:
+    """Lists a node's GPUs, adding the GPUs and holders that only Swarm knows of."""
+    pools = [pool for kind, pool in bookings.pools.items() if kind in kinds]
     gpus = list(answer.gpus)
     for pool in pools:
         gpus += _unlisted(pool, gpus, answer.cordoned)
     booked: list[list[GpuHolder]] = [[] for _ in gpus]
-    for task in _unseen(books.tasks, answer):
+    for task in _unseen(bookings.tasks, answer):
         for place in _places(task, gpus, booked, kinds):
             booked[place].append(_holder(task, swarm))
     return NodeView(
-        books.node,
+        bookings.node,
         answer,
         tuple(GpuView(gpu, tuple(holders)) for gpu, holders in zip(gpus, booked, strict=True)),
         offered=sum(pool.offered for pool in pools),
@@ -34,12 +35,15 @@ def join(swarm: Swarm, books: Bookings, answer: AgentAnswer, kinds: Collection[s
 
 
 def is_container_of(task: Task, container_id: str, container_name: str) -> bool:
-    """A manager learns a container's id some time after its start."""
+    """Tells whether a container is the task's, by its id or by its name.
+
+    The name is needed because a manager learns a container's id some time after its start.
+    """
     return container_id == task.container_id or container_name.endswith(f".{task.id}")
 
 
 def _named_by(value: str, gpus: Sequence[AgentGpu]) -> list[int]:
-    """Places in `gpus`. WSL has one value for them all."""
+    """Lists the positions in `gpus` that a value names. WSL has one value for them all."""
     if gpu_of(value) == ALL:
         return list(range(len(gpus)))
     uuids = [gpu.uuid for gpu in gpus]
@@ -50,7 +54,7 @@ def _named_by(value: str, gpus: Sequence[AgentGpu]) -> list[int]:
 def _unlisted(
     pool: KindPool, listed: Sequence[AgentGpu], cordoned: Collection[str]
 ) -> list[AgentGpu]:
-    """What Swarm offers and no agent has told of."""
+    """Lists the GPUs that Swarm offers and no agent has reported."""
     if pool.values:
         uuids = [canonical(value) for value in pool.gpus if not _named_by(value, listed)]
     elif any(gpu.kind in (pool.kind, None) for gpu in listed):
@@ -66,7 +70,10 @@ def _unlisted(
 
 
 def _unseen(tasks: Iterable[Task], answer: AgentAnswer) -> Iterator[Task]:
-    """Those that pull their image or wait to restart; and all, where the agent is silent."""
+    """Yields the tasks with assigned resources for which the agent reports no GPUs.
+
+    They are pulling their image or waiting to restart, or else the agent gave no answer.
+    """
     containers = [
         (container["id"], container["name"])
         for container in answer.containers
@@ -82,7 +89,10 @@ def _unseen(tasks: Iterable[Task], answer: AgentAnswer) -> Iterator[Task]:
 def _places(
     task: Task, gpus: Sequence[AgentGpu], booked: Sequence[list[GpuHolder]], kinds: Collection[str]
 ) -> set[int]:
-    """A count names no GPU, so it is put down against the first that nobody has."""
+    """Returns the positions in `gpus` that Swarm booked for a task.
+
+    A count names no GPU, so it is put down against the first that nobody has.
+    """
     places: set[int] = set()
     for kind, amount in task.assigned.items():
         if kind not in kinds:

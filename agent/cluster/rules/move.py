@@ -1,4 +1,4 @@
-"""The plan that sends a service to the best node, and the way back to its own constraints."""
+"""Plans the move of a service to the best node, and the way back to its own constraints."""
 
 import shlex
 from collections.abc import Sequence
@@ -15,7 +15,10 @@ _HOLDS_EVERYWHERE = "Node.ID!=none"
 def plan_move(
     service: Service, swarm: Swarm, ranking: Ranking, *, interrupt: bool, timeout: float
 ) -> list[MoveStep]:
-    """No steps if it is on the best node already, or if no node has room."""
+    """Returns the steps that move a service to the ranking's best node, or one refusal.
+
+    There are no steps if it is on the best node already, or if no node has room.
+    """
     if refusal := _unmovable(service, swarm):
         return [refusal]
     if not ranking.places or ranking.places[0].is_current:
@@ -43,7 +46,7 @@ def plan_move(
 
 
 def is_same_move(now: Sequence[MoveStep], shown: Sequence[MoveStep]) -> bool:
-    """Whether a fresh plan pins to the same node, and stops no task that the shown one does not."""
+    """Tells whether a fresh plan pins to the same node and stops the same task as the shown one."""
 
     def pins(steps: Sequence[MoveStep]) -> list[tuple[str, str]]:
         return [(step.constraint, step.stops) for step in steps if isinstance(step, Pin)]
@@ -54,7 +57,7 @@ def is_same_move(now: Sequence[MoveStep], shown: Sequence[MoveStep]) -> bool:
 def next_constraints(
     step: Unpin, current: Sequence[str], previous: Sequence[str], task_waits: bool
 ) -> list[str] | None:
-    """What to write next in order to unpin. None once nothing of ours is left.
+    """Returns the constraints to write next to unpin, or None once nothing of ours is left.
 
     A rollback, by hand or by Swarm, restores the previous spec, so it takes a second write to
     be rid of the pin. But a write that changes nothing strands a waiting task. For one, the
@@ -69,11 +72,12 @@ def next_constraints(
 
 
 def removal_command(service: Service, constraint: str) -> str:
+    """Returns the command with which an operator takes a constraint off a service."""
     return f"docker service update --constraint-rm {shlex.quote(constraint)} {service.name}"
 
 
 def _may_be_running(task: Task) -> bool:
-    """One that is on its way up counts, as it may be running before an update reaches it."""
+    """Tells whether a task runs or is starting, and so may run before an update reaches it."""
     return task.holds and task.desired_state == "running"
 
 

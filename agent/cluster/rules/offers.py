@@ -1,4 +1,4 @@
-"""The GPUs that a task would get on one node, and how they are linked."""
+"""Predicts which GPUs a task would get on one node, and how they are linked."""
 
 import itertools
 from collections import Counter
@@ -21,7 +21,10 @@ _best_set = lru_cache(maxsize=256)(best_set)  # the nodes of a fleet are much al
 
 
 def with_gpus(place: Place, query: GpuQuery, pool: KindPool, answer: AgentAnswer) -> Place | None:
-    """None if the node's agent knows better than Swarm, and too few such GPUs are free."""
+    """Returns the place with the GPUs that a task would get there, by its agent's answer.
+
+    Returns None if the agent knows better than Swarm, and too few such GPUs are free.
+    """
     slots = Counter(map(gpu_of, pool.values))
     free = [
         at
@@ -45,7 +48,10 @@ def with_gpus(place: Place, query: GpuQuery, pool: KindPool, answer: AgentAnswer
 def described(
     place: Place, answer: AgentAnswer, chosen: Sequence[int], left: Sequence[int]
 ) -> Place:
-    """The GPUs go by their position in the answer."""
+    """Returns the place with the names, links and scores of the chosen GPUs filled in.
+
+    `chosen` and `left`, the GPUs that stay free, are positions in `answer.gpus`.
+    """
     gpus, scores = [answer.gpus[at] for at in chosen], answer.scores
     place = replace(
         place,
@@ -65,7 +71,7 @@ def described(
 
 
 def link_name(score: int) -> str:
-    """As `nvidia-smi topo -m` names it."""
+    """Names the link that has this score, as `nvidia-smi topo -m` does."""
     if score >= _ONE_NVLINK:
         return f"NV{score // _ONE_NVLINK}"
     return next((name for points, name in _PCIE.items() if score >= points), "SYS")
@@ -85,7 +91,7 @@ def _is_wanted(gpu: AgentGpu, query: GpuQuery) -> bool:
 
 
 def _choose(answer: AgentAnswer, free: Sequence[int], count: int) -> Sequence[int]:
-    """As the gate does: the least loaded first, and links decide the rest."""
+    """Chooses GPUs as the gate does: the least loaded first, and links decide the rest."""
     load = {at: len(answer.gpus[at].holders) for at in free}
     last = sorted(load.values())[count - 1]
     if not answer.scores:

@@ -1,4 +1,4 @@
-"""How much of what a node offers is out of service, by its agent's answer."""
+"""Works out from an agent's answer how much of what its node offers is out of service."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,10 @@ _OUT_OF_SERVICE = ("faulty", "cordoned")
 
 @dataclass(frozen=True)
 class Outage:
-    """Of one kind on one node. Its figures count what Swarm does, so each replica is one."""
+    """Holds the faulty and cordoned GPUs of one kind on one node.
+
+    Its figures count what Swarm does, so each replica is one.
+    """
 
     gpus: tuple[tuple[AgentGpu, int], ...] = ()  # each with its share of the offer
     size: int = 0
@@ -22,11 +25,16 @@ class Outage:
 
     @property
     def reason(self) -> str:
+        """Names each GPU and its state, as in "GPU 0 is faulty"."""
         return listing(f"GPU {gpu.number} is {gpu.state}" for gpu, _ in self.gpus)
 
 
 def why_unknown(answer: AgentAnswer) -> str:
-    """Empty if the answer shows, for each GPU that Swarm is offered, whether it is in service."""
+    """Says why the answer may not show every outage on its node.
+
+    Returns an empty string if it shows, for each GPU that Swarm is offered, whether it is in
+    service.
+    """
     if (status := answer.status) is None:
         return answer.problem or "Its agent was not asked."
     if status["paused"]:
@@ -94,7 +102,7 @@ def _by_value(values: Sequence[str], answer: AgentAnswer) -> list[tuple[AgentGpu
 
 
 def _unlisted_cordons(kind: str, node: SwarmNode, answer: AgentAnswer) -> list[AgentGpu]:
-    """The cordoned GPUs that NVML does not list, if they can belong to this count."""
+    """Lists the cordoned GPUs that NVML does not list, if they can belong to this count."""
     told = {gpu.kind for gpu in answer.gpus}
     kinds = [k for k, offer in node.resources.items() if k in told or holds_gpus(k, offer)]
     # With no list at all, nothing shows which of several counts is short.
@@ -121,7 +129,7 @@ def _by_count(
 
 
 def _profiles(gpus: Iterable[AgentGpu]) -> set[str]:
-    """As the gate's inventory tells them apart."""
+    """Returns the GPUs' MIG profiles, told apart as the gate's inventory does."""
 
     def profile(gpu: AgentGpu) -> str:
         if not assignment.names_mig_device(gpu.uuid):

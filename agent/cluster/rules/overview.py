@@ -1,4 +1,4 @@
-"""The whole swarm: its GPUs, what is wrong, and what waits."""
+"""Sums up the whole swarm: its GPUs, what is wrong, and what waits."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,13 +18,13 @@ MAX_TRIALS = 10_000  # of a waiting service against a node; a long queue must no
 
 
 def overview(swarm: Swarm, answers: Answers, port: int) -> Overview:
-    """`port` is where the agents were asked."""
+    """Builds all that `cluster status` shows. `port` is where the agents were asked."""
     kinds, booked = gpu_kinds(swarm, answers), bookings(swarm)
     nodes, findings = [], []
-    for node_id, books in booked.items():
-        view = join(swarm, books, answers.get(node_id, AgentAnswer()), kinds)
+    for node_id, node_bookings in booked.items():
+        view = join(swarm, node_bookings, answers.get(node_id, AgentAnswer()), kinds)
         nodes.append(view)
-        found = node_findings(view, books, kinds, port)
+        found = node_findings(view, node_bookings, kinds, port)
         findings += [NodeFinding(view.node.hostname, finding) for finding in found]
     waiting = tuple(_waiting(swarm, answers, booked))
     findings += _swarms_faults(waiting)
@@ -43,7 +43,7 @@ def overview(swarm: Swarm, answers: Answers, port: int) -> Overview:
 
 
 def _verdict(nodes: Sequence[NodeView], findings: Sequence[NodeFinding]) -> Verdict:
-    """A queue is no fault."""
+    """Judges the swarm by its findings and its silent agents. Waiting tasks alone are no fault."""
     codes = {each.finding.code for each in findings if each.finding.severity != "info"}
     if codes - {"evidence-missing", NO_AGENT}:
         return "drift"
@@ -63,7 +63,10 @@ def _totals(nodes: Sequence[NodeView]) -> Iterator[Total]:
 
 
 def _waiting(swarm: Swarm, answers: Answers, booked: Mapping[str, Bookings]) -> Iterator[Waiting]:
-    """Longest first. Any kind counts, since a task may have misspelt that of the GPUs."""
+    """Yields the services whose tasks wait, longest first.
+
+    Any kind counts, since a task may have misspelt that of the GPUs.
+    """
     queue = []
     for service in swarm.services:
         own = swarm.tasks_of(service)

@@ -18,7 +18,10 @@ _NAMED = 4  # nodes in one sentence
 
 
 def places_for(query: GpuQuery, swarm: Swarm, answers: Answers) -> Ranking:
-    """Each node once, with its best kind, as a task reserves GPUs of one kind."""
+    """Ranks the nodes that have room for the queried GPUs.
+
+    Each node appears once, with its best kind, as a task reserves GPUs of one kind.
+    """
     # Whoever asks for a GPU expects a whole one, unless they say how much of one will do.
     query = replace(query, whole=not (query.count == 1 and query.min_memory))
     booked = list(bookings(swarm).values())
@@ -33,7 +36,7 @@ def places_for(query: GpuQuery, swarm: Swarm, answers: Answers) -> Ranking:
 
 
 def places_for_service(service: Service, swarm: Swarm, answers: Answers) -> Ranking:
-    """For its only task, or, if it has several, for one more."""
+    """Ranks the nodes for a service's only task or, if it has several, for one more."""
     kind = _kind_of(service, swarm, answers)
     query, booked = GpuQuery(service.needs.resources[kind]), bookings(swarm)
     tasks = swarm.tasks_of(service)
@@ -53,7 +56,7 @@ def places_for_service(service: Service, swarm: Swarm, answers: Answers) -> Rank
 
 
 def _kinds_for(query: GpuQuery, swarm: Swarm, answers: Answers) -> list[str]:
-    """That of the largest node comes first."""
+    """Lists the kinds that could meet the query, that of the largest node first."""
     of_gpus, most = gpu_kinds(swarm, answers), Counter[str]()
     for node in swarm.nodes:
         for kind, amount in node.resources.items():
@@ -82,8 +85,8 @@ def _places(query: GpuQuery, kind: str, search: Search) -> Iterator[Place]:
         constraint = fit.naming(each.node, search.swarm.nodes)
         place = Place(each.node, constraint, kind, pool.free - query.count, first_free or None)
         if answer.state == "ok":
-            if vouched := offers.with_gpus(place, query, pool, answer):
-                yield vouched
+            if confirmed := offers.with_gpus(place, query, pool, answer):
+                yield confirmed
         elif not (query.min_memory or query.model):
             yield place
 
@@ -93,7 +96,10 @@ def _with_room(search: Search) -> list[Bookings]:
 
 
 def _current(task: Task, kind: str, booked: Bookings, search: Search) -> Place:
-    """With the GPUs that the task has, since no constraint makes it choose anew on its node."""
+    """Returns the place where the task is now, with the GPUs that it has.
+
+    No constraint makes it choose anew on its own node.
+    """
     said = tuple(dict.fromkeys(map(gpu_of, task.assigned.get(kind, Amount()).values)))
     constraint = fit.naming(booked.node, search.swarm.nodes)
     left_free = booked.pool(kind).free
@@ -112,11 +118,11 @@ def _current(task: Task, kind: str, booked: Bookings, search: Search) -> Place:
 
 
 def _rank(place: Place) -> tuple[object, ...]:
-    is_unvouched = place.numbers is None
+    is_unconfirmed = place.numbers is None
     # The tightest fit leaves the large sets, on other nodes, whole.
     packing = place.left_free, place.spoils
     stay = not place.is_current
-    return bool(place.doubt), is_unvouched, -place.score, *packing, stay, place.node.hostname
+    return bool(place.doubt), is_unconfirmed, -place.score, *packing, stay, place.node.hostname
 
 
 def _ranking(query: GpuQuery, places: Sequence[Place], searches: Sequence[Search]) -> Ranking:

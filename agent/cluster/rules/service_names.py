@@ -1,4 +1,4 @@
-"""Which service someone means."""
+"""Finds the service that a name on the command line means."""
 
 import difflib
 
@@ -8,7 +8,10 @@ from agent.util.errors import AgentError
 
 
 def service_named(name: str, swarm: Swarm) -> Service:
-    """By its name, or as Docker allows by the start of its id."""
+    """Finds a service by its name or, as Docker allows, by the start of its id.
+
+    Raises AgentError, with any similar names, unless exactly one matches.
+    """
     found = [service for service in swarm.services if service.name.lower() == name.lower()]
     found = found or [service for service in swarm.services if name and service.id.startswith(name)]
     if len(found) == 1:

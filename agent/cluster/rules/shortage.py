@@ -23,7 +23,7 @@ _MOST_MOVED = 3
 
 @dataclass(frozen=True)
 class Search:
-    """One task's search for a node."""
+    """Holds what one task needs, and the swarm in which to find it a node."""
 
     needs: Needs
     swarm: Swarm
@@ -33,7 +33,7 @@ class Search:
     only_node: str = ""  # the id of the node that a global service's task belongs to
 
     def candidates(self) -> list[Bookings]:
-        """The nodes that could take it one day."""
+        """Lists the bookings of the nodes that could take the task once active and empty."""
         return [
             each
             for each in self.booked
@@ -43,11 +43,15 @@ class Search:
         ]
 
     def has_room(self, booked: Bookings) -> bool:
+        """Tells whether enough is unreserved on a node for the task."""
         return fit.has_room(self.needs, booked, self.service_id)
 
 
 def why_no_room(search: Search) -> Explanation | None:
-    """None if a node has room. There must be candidates: see `why_impossible`."""
+    """Explains why no node has room for the task now, or returns None if one has.
+
+    The search must have candidates: call `why_impossible` first.
+    """
     candidates = search.candidates()
     active = [each for each in candidates if each.node.takes_tasks]
     if any(map(search.has_room, active)):
@@ -217,7 +221,10 @@ def moves_that_make_room(
     booked: Sequence[Bookings],
     swarm: Swarm,
 ) -> tuple[SwarmNode, list[Task]] | None:
-    """A candidate, and the fewest tasks to move off it, each of which has somewhere to go."""
+    """Finds a candidate node, and the fewest tasks to move off it to make room.
+
+    Each of those tasks has somewhere to go. Returns None if the small search finds no way.
+    """
 
     def shortfall(each: Bookings) -> int:
         return sum(max(0, n - each.pool(kind).free) for kind, n in fit.least(needs).items())
@@ -236,7 +243,10 @@ def moves_that_make_room(
 
 
 def _movable(booked: Bookings, needs: Needs, service_id: str, swarm: Swarm) -> list[list[Task]]:
-    """By service, as a constraint moves all of a service's tasks. An update would rerun a job."""
+    """Lists the tasks that could be moved off a node, grouped by service.
+
+    A constraint moves all of a service's tasks. Jobs are left out, as an update would rerun them.
+    """
     by_service: dict[str, list[Task]] = {}
     for task in booked.tasks:
         service = swarm.service(task.service_id)

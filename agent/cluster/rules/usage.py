@@ -1,4 +1,4 @@
-"""The nodes' `usage` and `history` documents, added up."""
+"""Adds up the nodes' `usage` and `history` documents."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ MAX_ROWS = 1000  # of holds, and of events, as on one node
 
 
 def coverage(swarm: Swarm, answers: Answers) -> Document:
-    """Whose books are counted. Only a node that offers GPUs is missed."""
+    """Tells which nodes' usage databases are counted. Only a node with GPUs on offer is missed."""
     kinds = gpu_kinds(swarm, {})
     nodes, missing = [], []
     for node in swarm.nodes:
@@ -23,7 +23,10 @@ def coverage(swarm: Swarm, answers: Answers) -> Document:
 
 
 def usage_rows(swarm: Swarm, answers: Answers, by: str) -> list[Document]:
-    """Most hours first. A GPU's row names its node, and a card that has moved has two."""
+    """Sums the nodes' usage rows by name, most hours first.
+
+    A GPU's row names its node, so a card that has moved has two rows.
+    """
     groups: dict[tuple[str, str], list[Document]] = {}
     for hostname, usage in _documents(swarm, answers):
         for row in usage["rows"]:
@@ -36,7 +39,7 @@ def usage_rows(swarm: Swarm, answers: Answers, by: str) -> list[Document]:
 
 
 def history_rows(swarm: Swarm, answers: Answers) -> Document:
-    """In order of time. Of too many, those that ended last are kept."""
+    """Merges the nodes' holds and events in order of time. Of too many, the last to end stay."""
     holds, events, is_cut = [], [], False
     for hostname, history in _documents(swarm, answers):
         holds += [hold | {"node": hostname} for hold in history["holds"]]

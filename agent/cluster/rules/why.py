@@ -1,4 +1,4 @@
-"""One reason for which a service's tasks wait or fail."""
+"""Finds the one reason for which a service's tasks wait or fail."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,10 @@ _ASK_AGAIN = "Ask again in a few seconds."
 def explain(
     service: Service, swarm: Swarm, answers: Answers, booked: Mapping[str, Bookings] | None = None
 ) -> Explanation:
-    """Whoever explains many services passes `bookings(swarm)`, to have it made only once."""
+    """Explains why a service's tasks wait or fail, or says that nothing waits.
+
+    To explain many services, pass `bookings(swarm)` as `booked`, so that it is made only once.
+    """
     if service.is_placeholder:
         message = "It is the agent's placeholder: its tasks run nothing, and withhold GPUs."
         return Explanation("running", message)
@@ -36,6 +39,7 @@ def explain(
     for task in {task.node_id: task for task in waiting}.values():
         if obstacle := _obstacle(service, task, replace(search, only_node=task.node_id)):
             return obstacle
+    # The wait behind `stranded` and `leaked` compares this machine's clock with the manager's.
     overdue = [task for task in waiting if swarm.taken_at - task.created_at >= SETTLES_IN]
     if overdue:
         return _despite_room(service, overdue[0], replace(search, only_node=overdue[0].node_id))
@@ -74,7 +78,10 @@ def _gpu_awaited(tasks: Sequence[Task], swarm: Swarm, answers: Answers) -> Expla
 def _may_be_at_the_gate(
     tasks: Sequence[Task], swarm: Swarm, answers: Answers
 ) -> Explanation | None:
-    """Swarm calls a task starting both there, and until its first health check passes."""
+    """Explains a task that is slow to start on a node whose agent gave no answer.
+
+    Swarm calls a task starting both at the gate, and until its first health check passes.
+    """
     for task in tasks:
         is_slow = task.state == "starting" and swarm.taken_at - task.state_since > _USUAL_START
         answer = answers.get(task.node_id, AgentAnswer())
@@ -166,13 +173,16 @@ def _despite_room(service: Service, task: Task, search: Search) -> Explanation:
 
 
 def _was_changed_since(service: Service, task: Task) -> bool:
-    """The API hides which version a task is of. A rollout also touches `updated_at` as it goes."""
+    """Estimates whether the service was updated after the task was created.
+
+    The API hides which version a task is of. A rollout also touches `updated_at` as it goes.
+    """
     changed_at = service.update_started_at or service.updated_at
     return service.was_updated and changed_at > task.created_at
 
 
 def _failures(service: Service, tasks: Sequence[Task]) -> list[Task]:
-    """The last task to end in each slot where that one failed and none runs now, oldest first."""
+    """Lists, oldest first, each slot's last task to end, if it failed and none runs there now."""
     running = {task.name for task in tasks if task.state == "running" and task.is_wanted}
     if service.mode == "replicated" and len(running) >= (service.replicas or 0):
         return []
@@ -189,7 +199,10 @@ def _failures(service: Service, tasks: Sequence[Task]) -> list[Task]:
 
 
 def _evicted(task: Task, service: Service, swarm: Swarm) -> Explanation | None:
-    """Swarm says the same of a task whose constraints no longer hold."""
+    """Explains a task that a finished job got evicted, if its node still meets its constraints.
+
+    Swarm gives the same error to a task whose constraints no longer hold.
+    """
     node = swarm.node(task.node_id)
     if node is None or not fit.is_allowed(service.needs, node):
         return None

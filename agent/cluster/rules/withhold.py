@@ -1,4 +1,4 @@
-"""The steps that give each node one placeholder for each value that is out of service."""
+"""Plans the steps that give each node one placeholder for each value that is out of service."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -37,20 +37,25 @@ _REMOVE_FINISHED_JOBS = "Remove the services of finished jobs, or run Docker 29.
 
 
 def own_placeholders(swarm: Swarm) -> list[Service]:
-    """The label alone does not make a service the agent's to remove."""
+    """Lists the services that have both a placeholder's label and its name.
+
+    The label alone does not make a service the agent's to remove.
+    """
     return [s for s in swarm.services if s.is_placeholder and s.name.startswith(NAME_PREFIX)]
 
 
 def node_id_of(placeholder: Service) -> str:
+    """Returns the id of the node that a placeholder is for, from its label."""
     return placeholder.labels[WITHHELD_LABEL]
 
 
 def nodes_to_ask(swarm: Swarm) -> list[SwarmNode]:
+    """Lists the nodes that offer any generic resource, since only their agents' answers matter."""
     return [node for node in swarm.nodes if node.resources]
 
 
 def nodes_in_question(swarm: Swarm, answers: Answers) -> list[str]:
-    """Those whose tasks `plan_withholding` needs. In a healthy swarm there are none."""
+    """Lists the ids of the nodes whose tasks `plan_withholding` needs. A healthy swarm has none."""
     with_placeholders = set(map(node_id_of, own_placeholders(swarm)))
 
     def is_in_question(node: SwarmNode) -> bool:
@@ -61,6 +66,7 @@ def nodes_in_question(swarm: Swarm, answers: Answers) -> list[str]:
 
 
 def plan_withholding(swarm: Swarm, answers: Answers) -> Withholding:
+    """Plans one round for the whole swarm: at most `MAX_STEPS` steps, and every obstacle."""
     plans = [Withholding(tuple(_orphans(swarm)))]
     kinds, placeholders = gpu_kinds(swarm, answers), own_placeholders(swarm)
     finished = finished_by_node(swarm)
@@ -81,11 +87,12 @@ def plan_withholding(swarm: Swarm, answers: Answers) -> Withholding:
 
 
 def plan_release(swarm: Swarm, services: Sequence[Service], reason: str) -> list[WithholdingStep]:
+    """Returns the steps that remove these placeholders, each with the same reason."""
     return [_removal(swarm, service, reason) for service in services]
 
 
 def wants_image(assessment: Assessment) -> bool | None:
-    """Whether a placeholder may come to this node. None if that is not known."""
+    """Tells whether a placeholder may come to this node, or returns None if that is not known."""
     snapshot = assessment.snapshot
     if snapshot.cordons or any(each.code == "gpu-fault" for each in assessment.findings):
         return True
@@ -93,13 +100,14 @@ def wants_image(assessment: Assessment) -> bool | None:
 
 
 def plan_image(wanted: bool, is_present: bool, is_used: bool) -> list[WithholdingStep]:
+    """Plans to add the placeholders' image if it is wanted, or else to remove it once unused."""
     if wanted:
         return [] if is_present else [AddImage()]
     return [RemoveImage()] if is_present and not is_used else []
 
 
 def _orphans(swarm: Swarm) -> Iterator[RemovePlaceholder]:
-    """For these, Swarm's own word is enough."""
+    """Yields the removal of each placeholder whose node or kind is gone, which needs no agent."""
     for service in own_placeholders(swarm):
         node = swarm.node(node_id_of(service))
         if node is None:
@@ -156,7 +164,10 @@ class _NodePlanner:
             yield Withholding((self._addition(name, kind, out),))
 
     def _wanted(self, kind: str, out: Outage) -> int:
-        """What a task holds is off the count already, so a placeholder would take a good GPU."""
+        """Counts the placeholders that the node should have for this kind.
+
+        What a task holds is off the count already, so a placeholder for it would take a good GPU.
+        """
         if out.futile:
             return 0
         containers = {task.container_id for task in self._booked.tasks if kind in task.assigned}
@@ -167,7 +178,10 @@ class _NodePlanner:
         return max(0, out.size - held)
 
     def _stand_back(self, kind: str, out: Outage) -> Withholding:
-        """Swarm adds placeholders to a node's finished jobs, and evicts what does not fit."""
+        """Removes a kind's placeholders from a node where finished jobs still count against it.
+
+        Swarm adds placeholders to a node's finished jobs, and evicts what does not fit.
+        """
         own = [each for each in self._placeholders if kind in each.needs.resources]
         steps = plan_release(self._swarm, own, "beside a finished job, it could get a task evicted")
         if not (own or out.size):
@@ -180,13 +194,20 @@ class _NodePlanner:
         return Withholding(tuple(steps), (Obstacle(hostname, message, _REMOVE_FINISHED_JOBS),))
 
     def _collides(self, service: Service, kind: str) -> bool:
-        """After an election Swarm can give it a task's UUID, and would later evict one of them."""
+        """Tells whether a placeholder has the same UUID as a task.
+
+        Swarm can assign that after an election, and would later evict one of them.
+        """
         own = (task for task in self._booked.placeholders if task.service_id == service.id)
         values = {value for task in own for value in task.assigned.get(kind, Amount()).values}
         return not values.isdisjoint(self._booked.holders(kind))
 
     def _give_way(self, service: Service, kind: str, out: Outage) -> Withholding:
-        """A new one gets the next value that Swarm takes for free. If none is, it is parked."""
+        """Replaces a placeholder that collides, or a parked one whose wait is over.
+
+        The new one gets the next value that Swarm takes for free. If that keeps colliding, the
+        placeholder is parked.
+        """
         tries, hostname = _tries(service), self._node.hostname
         obstacle = Obstacle(
             hostname,
@@ -202,7 +223,10 @@ class _NodePlanner:
         return Withholding((removal, addition), (obstacle,) if addition.is_parked else ())
 
     def _mend(self, service: Service, kind: str, out: Outage) -> Withholding:
-        """A task that ends during its restart delay is not replaced before that is over."""
+        """Makes a placeholder anew if its task has ended, waiting longer with each try.
+
+        Swarm does not replace a task that ends during its restart delay before that is over.
+        """
         ended = [
             task
             for task in self._swarm.tasks_of(service)
