@@ -27,7 +27,7 @@ _RETRY_AFTER = 300.0
 
 
 class Advertiser(Part):
-    """Keeps daemon.json and the gate right. It listens to the executor, to log its steps."""
+    """Keeps daemon.json and the gate up to date. It listens to the executor, to log its steps."""
 
     name = "advertiser"
     patience = 900.0  # a restart of dockerd and its rollback can take minutes each
@@ -41,6 +41,7 @@ class Advertiser(Part):
         self._suspension = LogOnce("setup_suspended")
 
     def configure(self, config: Config) -> None:
+        """Reconnects to the node with the new config, and forgets earlier attempts."""
         self._config = config
         self._connection.close()
         self._machine = self._connect(config, lambda: None)  # the scanner's is for its thread alone
@@ -51,6 +52,7 @@ class Advertiser(Part):
         self._trouble = LogOnce("advertise_failed")
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        """Syncs if the GPUs, dockerd or the node's idleness have changed, or a retry is due."""
         with self._suspension:
             if state.scan.awaits_reload:  # by the old config, it would undo a `sync` by the new
                 raise AgentError(
@@ -60,6 +62,7 @@ class Advertiser(Part):
             self._consider(state.assessment.snapshot, state.scan.reading, state.scan.daemon_json)
 
     def close(self, _events: Sequence[Event]) -> None:
+        """Closes this part's own connection to the node."""
         self._connection.close()
 
     def _consider(self, snapshot: Snapshot, reading: NvmlReading, file: bytes | None) -> None:
@@ -76,7 +79,7 @@ class Advertiser(Part):
             self._sync(snapshot, reading)
 
     def _may_drop(self, snapshot: Snapshot) -> bool:
-        """Whether Swarm may still be offered a GPU that the config keeps from it."""
+        """Tells whether Swarm may still be offered a GPU that the config keeps from it."""
         policy, engine = self._config.gpus, snapshot.engine
         entries = (*(snapshot.configured or ()), *(engine.resources if engine else ()))
         if offer.counts_in(entries, snapshot.counted):
@@ -97,11 +100,13 @@ class Advertiser(Part):
                     self._on_change()  # whether it worked, failed or was called off
 
     def starting(self, step: plan.Step) -> None:
+        """Logs and records a restart of dockerd, so that the same GPU list causes no second one."""
         if isinstance(step, plan.RestartDockerd):
             self._attempts = replace(self._attempts, restarted_for=self._target.wanted_resources)
             log.warning("docker_restarting", reason="the node is idle, and its GPUs have changed")
 
     def finished(self, step: plan.Step, _backup: Path | None) -> None:
+        """Logs a change to dockerd or its file, and counts writes to notice repeated reverts."""
         match step:
             case plan.WriteDaemonJson():
                 wrote = (self._target.wanted_resources, time.monotonic())
@@ -144,4 +149,5 @@ class Advertiser(Part):
                 assert_never(step)
 
     def warn(self, text: str) -> None:
+        """Logs a failure that does not end the plan."""
         log.warning("advertise_failed", message=text, fix="Run `swarm-gpu-agent doctor`.")

@@ -1,4 +1,4 @@
-"""`cordon` and `uncordon`. The gate reads their file itself, so they need no daemon."""
+"""Runs `cordon` and `uncordon`. The gate reads their file itself, so they need no daemon."""
 
 from agent.advertise.executor import Executor, Listener
 from agent.advertise.rules import cordoning
@@ -19,8 +19,8 @@ from agent.verify.assess import assess
 def cordon(
     machine: Machine, config: Config, listener: Listener, name: str, reason: str
 ) -> tuple[Cordon, list[str]]:
-    """Returns the cordon, and what the operator should know."""
-    seen = _look(machine, config)
+    """Cordons a GPU, and returns the cordon with notes for the operator."""
+    seen = _scan(machine, config)
     wanted, assessment = cordoning.cordon_for(name, reason, seen), assess(seen.snapshot, config)
     Executor(machine, config, listener).carry_out(
         cordoning.plan_gate(assessment, config, seen.published)
@@ -33,8 +33,8 @@ def cordon(
 
 
 def uncordon(machine: Machine, config: Config, listener: Listener, name: str) -> tuple[Cordon, ...]:
-    """Returns those that it lifted."""
-    seen = _look(machine, config)
+    """Lifts the cordons on a GPU and on its MIG instances, and returns them."""
+    seen = _scan(machine, config)
     lifted = cordoning.to_lift(name, seen)
     gpus = {each.gpu for each in lifted}
     Stores(config.paths).cordons.update(
@@ -54,7 +54,7 @@ def _record(entry: HistoryEntry, config: Config, listener: Listener) -> None:
         listener.warn(f"`history` will not show this{until}. {error.cause} {error.fix}")
 
 
-def _look(machine: Machine, config: Config) -> cordoning.GpuEvidence:
+def _scan(machine: Machine, config: Config) -> cordoning.GpuEvidence:
     observer = Observer(machine, config)
     snapshot = observer.scan_once()
     machine.nvml.close()

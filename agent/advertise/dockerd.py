@@ -1,4 +1,4 @@
-"""The steps that involve dockerd itself: its check of a file, a reload, a restart."""
+"""Carries out the steps that involve dockerd itself: its check of a file, a reload, a restart."""
 
 from collections.abc import Callable
 
@@ -14,13 +14,14 @@ _RELOAD_TIMEOUT = 15.0
 
 
 class NotIdleError(AgentError):
-    """A restart that was only for an idle node has been called off."""
+    """Signals that a restart was called off because the node is no longer idle."""
 
     def __init__(self) -> None:
         super().__init__("dockerd was not restarted, as the node is no longer idle.", "Try again.")
 
 
 def check_start(machine: Machine, step: CheckStart) -> None:
+    """Raises AgentError if dockerd would not start with the step's daemon.json."""
     if causes := obstacles_to_start(machine.dockerd, step.launch, step.file, step.engine):
         raise AgentError(
             f"dockerd would not start with {step.file.path}, so it was left as it is. "
@@ -30,6 +31,7 @@ def check_start(machine: Machine, step: CheckStart) -> None:
 
 
 def reload(machine: Machine, step: ReloadDockerd) -> None:
+    """Reloads dockerd, and waits until it reports the step's default runtime."""
     wanted = step.default_runtime
     machine.dockerd.reload(step.launch)
     attempts = tenacity.Retrying(
@@ -45,7 +47,11 @@ def reload(machine: Machine, step: ReloadDockerd) -> None:
 
 
 def restart(machine: Machine, step: RestartDockerd, last_check: Callable[[], None]) -> None:
-    """Whatever fails once dockerd is down, it is started again, and the error says how it is."""
+    """Restarts dockerd, and rolls daemon.json back if that fails.
+
+    `last_check` runs just before the restart, and may raise to call it off. Whatever fails once
+    dockerd is down, it is started again, and the error says whether it is running.
+    """
     has_begun = False
 
     def begin() -> None:
@@ -73,7 +79,7 @@ def restart(machine: Machine, step: RestartDockerd, last_check: Callable[[], Non
 
 
 def _roll_back(step: RestartDockerd) -> str:
-    """Says what became of the file."""
+    """Restores the previous daemon.json if it can, and says what became of the file."""
     path = step.file.path
     if step.rollback is None:
         return f"{path} was left as it is, since no sound backup holds its other settings"

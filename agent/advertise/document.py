@@ -1,4 +1,7 @@
-"""`sync --json` and `install --json`. Keys may be added here, never renamed or removed."""
+"""Builds the output of `sync --json` and `install --json`.
+
+Keys may be added here, never renamed or removed.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +11,7 @@ from agent.model.plan import RestartObstacle, SyncResult
 
 
 def install_document(changes: Sequence[str], outlook: SyncResult) -> dict[str, Any]:
+    """Returns the changes made, the GPU entries for Swarm, and what is still pending."""
     return {
         "schema": SCHEMA,
         "changes": list(changes),
@@ -21,6 +25,7 @@ def install_document(changes: Sequence[str], outlook: SyncResult) -> dict[str, A
 def sync_document(
     changes: Sequence[str], outlook: SyncResult, obstacles: Iterable[RestartObstacle]
 ) -> dict[str, Any]:
+    """Returns the document of `install`, plus the obstacles to a restart of dockerd."""
     in_the_way = [
         {"code": each.code, "names": list(each.names), "message": each.message, "fix": each.fix}
         for each in obstacles

@@ -23,15 +23,23 @@ from agent.util.errors import AgentError
 
 
 class Listener(Protocol):
-    """Hears of each step: an operator's terminal, or the daemon's log."""
+    """Reports each step, to an operator's terminal or to the daemon's log."""
 
-    def starting(self, step: plan.Step) -> None: ...
-    def finished(self, step: plan.Step, backup: Path | None) -> None: ...
-    def warn(self, text: str) -> None: ...
+    def starting(self, step: plan.Step) -> None:
+        """Reports a step that is about to be taken, or that a dry run would take."""
+
+    def finished(self, step: plan.Step, backup: Path | None) -> None:
+        """Reports a step that has been taken, with the backup that it made, if any."""
+
+    def warn(self, text: str) -> None:
+        """Reports a failure that does not end the plan."""
 
 
 class Executor:
-    """A dry run goes through the same steps and checks, and leaves out only the changes."""
+    """Applies a plan's steps to the node, and tells a listener of each.
+
+    A dry run goes through the same steps and checks, and leaves out only the changes.
+    """
 
     def __init__(
         self, machine: Machine, config: Config, listener: Listener, dry_run: bool = False
@@ -42,7 +50,11 @@ class Executor:
         self.dry_run = dry_run
 
     def carry_out(self, steps: Iterable[plan.Step]) -> None:
-        """Raises AgentError at the first step that fails."""
+        """Takes the steps in order, and raises AgentError at the first that fails.
+
+        From the start of a dockerd restart to the end of the plan, a command ignores SIGHUP, SIGINT
+        and SIGTERM, and also SIGQUIT and SIGTSTP.
+        """
         with contextlib.ExitStack() as until_the_end:
             for step in steps:
                 if isinstance(step, plan.Refuse):
@@ -77,14 +89,14 @@ class Executor:
         self._listener.finished(step, None)
 
     def _is_still_idle(self, step: plan.RestartDockerd) -> bool:
-        """The containers come last, as they are the quickest to change."""
+        """Checks again that the node is idle, the containers last, as they change the quickest."""
         docker, pause = self._machine.docker, Stores(self._config.paths).pause.read()
         was_promoted = docker.engine().manager and not step.is_manager
         waiting = waiters.in_line(str(self._config.paths.run))
         return not (pause.is_active(time.time()) or was_promoted or waiting or docker.states())
 
     def _take(self, step: plan.Step) -> Path | None:
-        """Returns the backup that it made, if any."""
+        """Takes one step, and returns the backup that it made, if any."""
         match step:
             case plan.WriteDaemonJson():
                 backup = _backup_path(step.before.path, step.backup)

@@ -21,7 +21,10 @@ from agent.util.errors import AgentError, DockerStoppedError, NoAnswerError
 
 
 def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlReading) -> Facts:
-    """Raises AgentError if dockerd's flags or file cannot be read."""
+    """Reads dockerd's settings, the gate's files and the stored state into a plan's facts.
+
+    Raises AgentError if dockerd's flags or file cannot be read.
+    """
     engine, stopped = None, False
     try:
         engine = machine.docker.engine()
@@ -35,7 +38,7 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
     with contextlib.suppress(NoAnswerError):  # a plan that needs to store it fails there
         written = Stores(config.paths).written.read()
     remembered = snapshot.gpus
-    with contextlib.suppress(NoAnswerError):  # the snapshot has a gap for that
+    with contextlib.suppress(NoAnswerError):  # the snapshot has a source failure for that
         remembered += Stores(config.paths).seen_gpus.read().gpus
     answered = {gpu.board for gpu in reading.gpus}
     silent = {gpu.uuid: gpu for gpu in remembered if gpu.board not in answered}
@@ -74,7 +77,7 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
 
 
 def _copy_at(path: Path) -> DaemonJson | None:
-    """A copy of daemon.json that is missing or damaged is none."""
+    """Reads a copy of daemon.json, or returns None if it is missing or damaged."""
     try:
         copy = daemon_json.read(path)
     except AgentError:

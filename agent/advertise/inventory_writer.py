@@ -20,6 +20,7 @@ class InventoryWriter(Part):
         self._trouble = LogOnce("setup_suspended")
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        """Brings the inventory up to date if the node may have changed or the last try failed."""
         if self._trouble.cause or state.may_differ_from(self._last):
             with self._trouble:
                 _write(state)

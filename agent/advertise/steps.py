@@ -1,4 +1,4 @@
-"""A plan's steps in words. A dry run and a real one say the same of each."""
+"""Puts a plan's steps into words. A dry run and a real one say the same of each."""
 
 from pathlib import Path
 
@@ -25,6 +25,7 @@ class StepPrinter:
         self.changes: list[str] = []
 
     def starting(self, step: plan.Step) -> None:
+        """Prints and records what the step does, with its diff if diffs are shown."""
         what, detail = describe(step)
         if not what:
             return
@@ -35,20 +36,26 @@ class StepPrinter:
                 self.tell(line)
 
     def finished(self, step: plan.Step, backup: Path | None) -> None:
+        """Prints where the backup is, or that dockerd is running again."""
         if backup is not None:
             self.tell(f"   The backup is {backup}.")
         if isinstance(step, plan.RestartDockerd):
             self.tell("   dockerd is running again.")
 
     def warn(self, text: str) -> None:
+        """Prints a note to stderr."""
         say(f"note: {text}", err=True)
 
     def tell(self, text: str) -> None:
+        """Prints a line to stdout, or to stderr if the printer was made with `to_stderr`."""
         say(text, err=self._to_stderr)
 
 
 def describe(step: plan.Step) -> tuple[str, str]:
-    """What it does, to follow "Would", and the detail. Nothing for the agent's own records."""
+    """Returns what a step does, worded to follow "Would", and the detail to append.
+
+    Both are empty for checks, refusals and writes of the agent's own records.
+    """
     match step:
         case plan.WriteGateWrapper(wrapper):
             return (

@@ -1,4 +1,4 @@
-"""`sync`: looks at the node, and brings it in line with its GPUs."""
+"""Does the I/O of `sync`, which scans the node and brings it in line with its GPUs."""
 
 import contextlib
 import signal
@@ -16,6 +16,7 @@ from agent.util.errors import AgentError, NoAnswerError
 
 
 def scan(machine: Machine, config: Config) -> Facts:
+    """Scans the node once, closes NVML, and returns the facts for a plan."""
     observer = Observer(machine, config)
     snapshot = observer.scan_once()
     machine.nvml.close()
@@ -23,7 +24,7 @@ def scan(machine: Machine, config: Config) -> Facts:
 
 
 def managers(facts: Facts, config: Config) -> Managers | None:
-    """None on a worker, and where they do not answer."""
+    """Counts the swarm's managers. Returns None on a worker, or if they do not answer."""
     engine = facts.snapshot.engine
     if engine is None or not engine.manager:
         return None
@@ -34,6 +35,7 @@ def managers(facts: Facts, config: Config) -> Managers | None:
 
 
 def carry_out(plan: Plan, executor: Executor, config: Config) -> None:
+    """Carries out the plan. Unless it is a dry run, the daemon then reloads, even on failure."""
     try:
         executor.carry_out(plan.steps)
     finally:

@@ -1,1 +1,8 @@
-"""Finds and repairs faults in the node's set-up: `doctor`."""
+"""Finds and repairs faults in the node's set-up.
+
+For `doctor`, open `rules/examine.py`, which finds the faults, and `rules/order.py`, which orders
+their fixes. `screen.py` and `document.py` show the result.
+For `doctor --fix`, open `repair.py` and `rules/repair.py`.
+For `doctor --try`, open `trial.py`, which runs containers, and `rules/trial.py`, which judges them.
+For the daemon's own checks of the set-up, open `monitor.py`.
+"""

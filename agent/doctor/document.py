@@ -1,4 +1,4 @@
-"""`doctor --json`. Keys may be added here, never renamed or removed."""
+"""Builds the output of `doctor --json`. Keys may be added here, never renamed or removed."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ _SCHEMA = 1
 
 
 def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
+    """Returns the verdict, the faults and the numbered steps, ready for JSON."""
     return {
         "schema": _SCHEMA,
         "verdict": diagnosis.verdict,
@@ -30,6 +31,7 @@ def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
 
 
 def fault_document(fault: Fault, diagnosis: Diagnosis) -> dict[str, Any]:
+    """Returns one fault, with its first location and the steps that fix it, ready for JSON."""
     steps = diagnosis.steps_for(fault)
     return {
         "code": fault.code,

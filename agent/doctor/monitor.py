@@ -1,4 +1,4 @@
-"""The daemon's own `doctor`: it notices when another tool rewrites a file, and what that broke."""
+"""Runs `doctor` in the daemon, to notice when another tool rewrites a file, and what that broke."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -19,13 +19,14 @@ class SetupMonitor(Part):
     name = "set-up monitor"
 
     def __init__(self, show: Callable[[Iterable[str]], None]) -> None:
-        """`show` gets the codes of the faults that stand."""
+        """Takes `show`, which is called with the codes of the open faults."""
         self._show = show
         self._faults: dict[str, Fault] = {}
         self._files: dict[str, object] = {}
         self._situation: object = None
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        """Reviews the set-up and shows its faults, unless the config awaits a reload."""
         if not state.scan.awaits_reload:  # the old config would find fault with a `sync` by the new
             self._review(state.scan)
             self._show(self._faults)

@@ -1,4 +1,4 @@
-"""What `doctor --try` asks of the node, and what comes of it."""
+"""Defines what `doctor --try` requests of the node, and what comes of it."""
 
 from dataclasses import dataclass
 
@@ -7,17 +7,20 @@ from agent.model.snapshot import Container, SourceFailure
 
 @dataclass(frozen=True)
 class TrialRequest:
-    """The variable by which a container asks for one GPU: Swarm's, or a lease's."""
+    """Holds the variable by which a container asks for one GPU: Swarm's, or a lease's."""
 
     variable: str
     value: str
 
     def __str__(self) -> str:
+        """Returns the request as an environment entry, `VARIABLE=value`."""
         return f"{self.variable}={self.value}"
 
 
 @dataclass(frozen=True)
 class NotStarted:
+    """Holds the error with which a trial container failed to start."""
+
     error: str  # as Docker gave it
 
 

@@ -1,4 +1,4 @@
-"""`doctor --fix`: the plan for the remedies that are safe now."""
+"""Plans `doctor --fix`, which applies the remedies that are safe now."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +12,7 @@ from agent.observe.setup_watch import SetupWatch
 
 
 def plan_repair(remedies: Sequence[Remedy], setup: SetupWatch, engine: Engine | None) -> list[Step]:
+    """Returns the steps that make the automatic edits: daemon.json's, then the toolkit's."""
     steps: list[Step] = []
     if setup.file and setup.launch:
         steps += repair.daemon_json_steps(remedies, setup.file, setup.launch, engine)

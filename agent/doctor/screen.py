@@ -1,4 +1,4 @@
-"""The `doctor` screen."""
+"""Draws the `doctor` screen."""
 
 from collections.abc import Collection, Iterator
 from typing import TextIO
@@ -18,6 +18,7 @@ _RESTART_NEEDS = {
 
 
 def print_diagnosis(diagnosis: Diagnosis, stream: TextIO | None = None) -> None:
+    """Prints the verdict, each fault, the numbered steps that fix them, and any notes."""
     show(_blocks(diagnosis), stream)
 
 

@@ -1,4 +1,4 @@
-"""`doctor --try`: starts a container for each way to ask for a GPU, looks, and removes it."""
+"""Runs `doctor --try`: starts, checks and removes a container for each way to request a GPU."""
 
 from dataclasses import replace
 
@@ -16,17 +16,18 @@ from agent.util.errors import NoAnswerError
 
 
 def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diagnosis:
+    """Runs the trial containers one at a time, and adds what they showed to the diagnosis."""
     kernel = LinuxKernel(config.paths.kernel_log)
     if blindness := kernel.blindness():
         return trial.with_failure(diagnosis, blindness)
     if obstacle := trial.obstacle(snapshot, config):
         return trial.with_obstacle(diagnosis, obstacle, snapshot)
     outcomes: dict[TrialRequest, TrialOutcome] = {}
-    for ask in trial.asks(snapshot, config):
+    for request in trial.asks(snapshot, config):
         # dockerd goes on with a request whose sender has left.
         with putting_off_interruptions():
             try:
-                outcomes[ask] = _try(ask, kernel, config)
+                outcomes[request] = _try(request, kernel, config)
             finally:
                 left_behind = _clear_away(config)
         if left_behind:
@@ -35,15 +36,15 @@ def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diag
     return trial.with_outcomes(diagnosis, outcomes, snapshot)
 
 
-def _try(ask: TrialRequest, kernel: Kernel, config: Config) -> TrialOutcome:
+def _try(request: TrialRequest, kernel: Kernel, config: Config) -> TrialOutcome:
     try:
-        started = trial_container.start(config.docker, ask)
-        return _looked_into(started, kernel) if isinstance(started, Container) else started
+        started = trial_container.start(config.docker, request)
+        return _with_access(started, kernel) if isinstance(started, Container) else started
     except NoAnswerError as error:
         return SourceFailure("docker", error.cause, error.fix)
 
 
-def _looked_into(container: Container, kernel: Kernel) -> Container | SourceFailure:
+def _with_access(container: Container, kernel: Kernel) -> Container | SourceFailure:
     access = kernel.check_access([container])[container.id]
     if access is None:
         raise trial_container.ended_early()
@@ -56,7 +57,7 @@ def _looked_into(container: Container, kernel: Kernel) -> Container | SourceFail
 
 
 def _clear_away(config: Config) -> str:
-    """What to tell the operator if that fails."""
+    """Removes the container and its image, and returns a note for the operator if that fails."""
     try:
         trial_container.clear_away(config.docker)
     except NoAnswerError as error:

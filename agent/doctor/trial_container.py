@@ -1,4 +1,4 @@
-"""The container and the image of `doctor --try`, from their making to their removal.
+"""Creates and removes the container and the image of `doctor --try`.
 
 Both bear the name of the process that made them, so that a trial can tell what a killed one has
 left from what another is still using.
@@ -29,10 +29,13 @@ _TIMEOUT = 60  # the toolkit is slow where the driver has to wake each GPU
 _OF_A_CUDA_IMAGE = ("NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility")
 
 
-def start(settings: schema.Docker, ask: TrialRequest) -> Container | NotStarted:
-    """Raises NoAnswerError if nothing was learned. Call `clear_away` however it ends."""
+def start(settings: schema.Docker, request: TrialRequest) -> Container | NotStarted:
+    """Starts a trial container with the request, and returns it, or why it did not start.
+
+    Raises NoAnswerError if nothing was learned. Call `clear_away` however it ends.
+    """
     with _api(settings) as api:
-        container_id = _create(api, ask)
+        container_id = _create(api, request)
         try:
             api.start(container_id)
         except docker.errors.APIError as error:
@@ -49,11 +52,14 @@ def start(settings: schema.Docker, ask: TrialRequest) -> Container | NotStarted:
         image=_NAME,
         pid=details["State"]["Pid"],
         runtime=details["HostConfig"]["Runtime"],
-        resources={ask.variable: ask.value} if ask.variable.startswith(VARIABLE_PREFIX) else {},
+        resources={request.variable: request.value}
+        if request.variable.startswith(VARIABLE_PREFIX)
+        else {},
     )
 
 
 def ended_early() -> NoAnswerError:
+    """Returns the error for a trial container that ended before its GPU access was checked."""
     return NoAnswerError(
         "The container ended before it was checked.",
         "Try again. If it lasts, see whether something on this node stops new containers.",
@@ -81,8 +87,8 @@ def _api(settings: schema.Docker) -> Iterator[docker.APIClient]:
         yield api
 
 
-def _create(api: docker.APIClient, ask: TrialRequest) -> str:
-    """Like a task, it names no runtime, no device and no privilege."""
+def _create(api: docker.APIClient, request: TrialRequest) -> str:
+    """Creates a container that, like a task, names no runtime, device or privilege."""
     image, owner = trial_image.build(), _owner(os.getpid())
     api.import_image_from_data(image.archive, _NAME, owner, [f"LABEL {trial.LABEL}={owner}"])
     created = api.create_container(
@@ -90,7 +96,7 @@ def _create(api: docker.APIClient, ask: TrialRequest) -> str:
         [trial.PROGRAM, str(_LIFETIME)],
         name=f"{_NAME}-{owner}",
         detach=True,
-        environment=[*_OF_A_CUDA_IMAGE, f"LD_LIBRARY_PATH={image.library_path}", str(ask)],
+        environment=[*_OF_A_CUDA_IMAGE, f"LD_LIBRARY_PATH={image.library_path}", str(request)],
         stop_signal="SIGKILL",  # as PID 1 it ignores any other, and would hold up dockerd's stop
         use_config_proxy=False,
         host_config=api.create_host_config(
@@ -111,7 +117,7 @@ def _remove_container(api: docker.APIClient, container_id: str) -> None:
 
 
 def _owner(pid: int) -> str:
-    """With its time of birth, as a PID is used again."""
+    """Names a process by its PID and its start time, as PIDs are reused."""
     return f"{pid}-{procfs.born(pid):.2f}"
 
 

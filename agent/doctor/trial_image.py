@@ -1,6 +1,6 @@
-"""The files of the trial's image: this host's `sleep`, and what it and the toolkit need.
+"""Builds the trial's image from this host's `sleep`, and what it and the toolkit need.
 
-They are copied rather than mounted, so that neither a user namespace, SELinux nor a confined
+The files are copied rather than mounted, so that neither a user namespace, SELinux nor a confined
 dockerd stands in the way. Being the host's own, they suit its processor.
 """
 
@@ -25,11 +25,14 @@ _LIBRARY = re.compile(r"(/\S+) \(0x")
 
 @dataclass(frozen=True)
 class Image:
+    """Holds the image's files as a tar archive, and the LD_LIBRARY_PATH to run it with."""
+
     archive: bytes
     library_path: str  # the image has no cache to find its libraries by
 
 
 def build() -> Image:
+    """Packs `sleep`, its libraries and ldconfig. Raises NoAnswerError if one cannot be read."""
     sleep = shutil.which("sleep") or "/bin/sleep"
     libraries = _LIBRARY.findall(commands.run("ldd", sleep).stdout)  # none, if it is static
     sources = {trial.PROGRAM: sleep} | {library: library for library in libraries}

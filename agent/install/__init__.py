@@ -1,1 +1,7 @@
-"""Sets the agent up on a node, and removes it: `install` and `uninstall`."""
+"""Sets the agent up on a node, and removes it.
+
+For `install`, open `install.py`, which reads the node, `rules/plan.py`, which makes the steps, and
+`rules/units.py`, which fits the systemd units to the node.
+For `uninstall`, open `uninstall.py` and `rules/removal.py`.
+Both change daemon.json and the gate with the rules and the executor of `agent.advertise`.
+"""

@@ -1,4 +1,4 @@
-"""`install`: sets up one node, or brings it in line with this release. It can be run again."""
+"""Runs `install`: sets up one node, or brings it in line with this release. It can be run again."""
 
 import sys
 from collections.abc import Iterator
@@ -22,8 +22,11 @@ from agent.observe.observer import Observer
 def installing(
     machine: Machine, config: Config, config_file: Path, executor: Executor, allow_reload: bool
 ) -> Iterator[None]:
-    """The block is for the first sync. The daemon starts however that ends, to report the cause."""
-    facts = _look(machine, config, config_file)
+    """Installs the config and the units, lets the block run the first sync, and starts the daemon.
+
+    The daemon starts however the block ends, so that it can report the cause of a failure.
+    """
+    facts = _gather_facts(machine, config, config_file)
     risk = None
     if facts.needs_reload and not allow_reload:
         snapshot = Observer(machine, config).scan_once()
@@ -37,7 +40,7 @@ def installing(
         executor.carry_out(after)
 
 
-def _look(machine: Machine, config: Config, config_file: Path) -> InstallFacts:
+def _gather_facts(machine: Machine, config: Config, config_file: Path) -> InstallFacts:
     site, pid = _site(machine, config, config_file), systemctl.main_pid(DAEMON_UNIT)
     return InstallFacts(
         site,

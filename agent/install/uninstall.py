@@ -1,4 +1,4 @@
-"""`uninstall`: takes the agent out of the node's start-up, and out of every container's way."""
+"""Runs `uninstall`: takes the agent out of the node's start-up and out of every container's way."""
 
 import contextlib
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from agent.util.errors import NoAnswerError
 
 
 def uninstall(machine: Machine, config: Config, executor: Executor) -> list[str]:
-    """Returns what the operator should know."""
+    """Removes the units, turns the gate off, and returns notes for the operator."""
     gate_steps, notes = _plan_for_gate(machine, _without_gate(config))
     # A refusal that leaves the gate on must leave its daemon too.
     executor.carry_out(step for step in gate_steps[:1] if isinstance(step, Refuse))
@@ -40,7 +40,10 @@ def uninstall(machine: Machine, config: Config, executor: Executor) -> list[str]
 def remove_placeholders(
     config: Config, tell: Callable[[WithholdingStep], None], dry_run: bool
 ) -> list[str]:
-    """For when the daemon is gone, which would bring them back. Returns notes, as `uninstall`."""
+    """Removes placeholders and their image, and returns notes for the operator.
+
+    Call it once the daemon is gone, which would bring them back.
+    """
     try:
         with manager(config.docker, local=True) as api:
             node_id, has_image = placeholders.own_node_id(api), placeholders.has_image(api)

@@ -1,1 +1,7 @@
-"""Replaces drifting tasks, and pauses the agent: `respond`, `pause` and `reset`."""
+"""Replaces drifting tasks, and lets an operator pause the agent or reset its state.
+
+For replacements, open `rules/policy.py`, which decides, and `responder.py`, which acts in the
+daemon. `rules/recheck.py` confirms a decision before the kill, `rules/replacement.py` says whether
+the task could start again, and `rules/ledger.py` follows what came of it.
+For `pause`, `resume` and `reset`, open `maintenance.py`.
+"""

@@ -1,4 +1,4 @@
-"""`pause`, `resume` and `reset`: they change the state files, and nudge the daemon."""
+"""Runs `pause`, `resume` and `reset`, which change the state files and nudge the daemon."""
 
 import time
 from dataclasses import replace
@@ -18,6 +18,7 @@ _CLOSE_TIMEOUT = 60.0
 
 
 def pause(config: Config, seconds: float | None) -> None:
+    """Pauses the agent for `seconds`, or until `resume`, and waits for its NVML process to end."""
     now = time.time()
     Stores(config.paths).pause.update(lambda _: Pause(now, now + seconds if seconds else None))
     nudge_daemon(config.paths.run)
@@ -29,7 +30,7 @@ def pause(config: Config, seconds: float | None) -> None:
 
 
 def resume(config: Config) -> bool:
-    """Whether it was paused."""
+    """Ends any pause, and tells whether the agent was paused."""
     store = Stores(config.paths).pause
     was_paused = store.read().is_active(time.time())
     store.update(lambda _: Pause())
@@ -38,7 +39,7 @@ def resume(config: Config) -> bool:
 
 
 def reset_breaker(config: Config) -> bool:
-    """Whether it was open."""
+    """Closes the breaker that stops replacements, and tells whether it was open."""
     store = Stores(config.paths).ledger
     was_open = store.read().breaker is not None
     store.update(lambda ledger: replace(ledger, breaker=None))
@@ -47,7 +48,7 @@ def reset_breaker(config: Config) -> bool:
 
 
 def reset_faults(machine: Machine, config: Config, name: str | None) -> list[Xid]:
-    """Returns those that it cleared."""
+    """Clears the Xid faults of the named GPU, or of every GPU, and returns them."""
     snapshot = Observer(machine, config).scan_once()
     faults = list(snapshot.xids)
     if name is not None:
@@ -62,7 +63,7 @@ def reset_faults(machine: Machine, config: Config, name: str | None) -> list[Xid
 
 
 def _bus_ids(name: str, snapshot: Snapshot) -> list[str | None]:
-    """`name` is an index or a UUID, or the bus id of a GPU that has neither."""
+    """Returns the bus ids for `name`: an index, a UUID, or the bus id of a GPU that has neither."""
     uuids = {each for gpu in snapshot.gpus for each in (gpu.uuid, gpu.board)}
     uuid = expand(name, uuids.union(xid.gpu for xid in snapshot.xids if xid.gpu))
     buses = [

@@ -51,10 +51,12 @@ class Responder(Part):
         self._state_trouble = LogOnce("restart_state_failed")
 
     def configure(self, config: Config) -> None:
+        """Takes up the config, and the ledger file in its state folder."""
         self._config = config
         self._store = Stores(config.paths).ledger
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        """Reviews earlier replacements, then requests a recheck or acts on a confirmed decision."""
         self._review(state.assessment)
         decision = self._choose(state.assessment, state.open_findings)
         due, age = (
@@ -74,7 +76,7 @@ class Responder(Part):
             self._act(decision, state.assessment)
 
     def _review(self, assessment: Assessment) -> None:
-        """Settles what earlier replacements came to."""
+        """Records what earlier replacements came to."""
         before, now = assessment.snapshot.ledger, time.time()
         if (
             before is None
@@ -96,7 +98,7 @@ class Responder(Part):
             self._scan_again()
 
     def _choose(self, assessment: Assessment, found: Mapping[str, OpenFinding]) -> Decision | None:
-        """The task to replace, if any. Each other decision is logged when its reason changes."""
+        """Returns any decision to replace a task, and logs each other one if its rule changed."""
         if self._config.respond.action == "alert":
             return None
         ledger, clock = assessment.snapshot.ledger, time.monotonic()
@@ -154,7 +156,7 @@ class Responder(Part):
 
 
 def _was_asked_about(decision: Decision, assessment: Assessment) -> bool:
-    """A manager gets the chance to say that Swarm would not replace the task."""
+    """Tells whether a manager has had the chance to say that Swarm would not replace the task."""
     workload = assessment.workload(decision.finding.container)
     task_id = workload.container.task_id if workload else ""
     return not task_id or task_id in assessment.snapshot.fates

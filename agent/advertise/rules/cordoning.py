@@ -1,4 +1,4 @@
-"""What `cordon` and `uncordon` change, and what the operator must know of it."""
+"""Decides what `cordon` and `uncordon` change, and what the operator must know of it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ _MAX_CORDONS = 256
 
 
 class GpuEvidence(NamedTuple):
-    """All that has ever told of a GPU here, since one that no longer answers must be found too."""
+    """Holds every record of this node's GPUs, so that one that no longer answers is found too."""
 
     snapshot: Snapshot
     remembered: Sequence[Gpu] = ()  # by the daemon
@@ -31,7 +31,10 @@ class GpuEvidence(NamedTuple):
 
 
 def cordon_for(name: str, reason: str, seen: GpuEvidence) -> Cordon:
-    """`name` is an index or a UUID. Raises AgentError unless it means exactly one GPU."""
+    """Returns a cordon for the GPU with the index or UUID `name`.
+
+    Raises AgentError unless the name means exactly one GPU, or if the reason is too long.
+    """
     if len(reason) > MAX_REASON:
         raise AgentError(f"The reason is longer than {MAX_REASON} characters.", "Shorten it.")
     snapshot = seen.snapshot
@@ -47,7 +50,10 @@ def cordon_for(name: str, reason: str, seen: GpuEvidence) -> Cordon:
 
 
 def with_cordon(stored: Cordons, cordon: Cordon) -> Cordons:
-    """A second cordon of one GPU can only change the reason."""
+    """Adds a cordon, as the last one. A second cordon of one GPU keeps the first one's time.
+
+    It keeps the first one's reason too, unless it gives another.
+    """
     others = tuple(each for each in stored.cordons if each.gpu != cordon.gpu)
     if len(others) >= _MAX_CORDONS:
         raise AgentError(f"There are {_MAX_CORDONS} cordons already.", "Lift those that are stale.")
@@ -57,7 +63,10 @@ def with_cordon(stored: Cordons, cordon: Cordon) -> Cordons:
 
 
 def to_lift(name: str, seen: GpuEvidence) -> tuple[Cordon, ...]:
-    """The cordons on that GPU and on its instances. Raises AgentError if its board has one."""
+    """Returns the cordons on a GPU and on its MIG instances.
+
+    Raises AgentError for an instance whose board is cordoned as a whole.
+    """
     cordons = seen.snapshot.cordons
     target = cordon_for(name, "", seen)
     for cordon in cordons:
@@ -68,7 +77,10 @@ def to_lift(name: str, seen: GpuEvidence) -> tuple[Cordon, ...]:
 
 
 def plan_gate(assessment: Assessment, config: Config, published: Inventory | None) -> list[Step]:
-    """The gate reads the cordons itself, but its inventory must tell it where they are."""
+    """Plans a write of the inventory, if that does not yet tell the gate where the cordons are.
+
+    The gate reads the cordons itself, so it needs nothing more.
+    """
     if not gate_is_on(assessment.snapshot) and published is None:
         return []
     state = str(config.paths.state)
@@ -79,6 +91,7 @@ def plan_gate(assessment: Assessment, config: Config, published: Inventory | Non
 
 
 def consequences(cordon: Cordon, assessment: Assessment, config: Config) -> Iterator[str]:
+    """Yields notes on what still runs on the GPU, and on what keeps new tasks off it."""
     snapshot = assessment.snapshot
     covered = {cordon.gpu, *(gpu.uuid for gpu in snapshot.gpus if gpu.board == cordon.gpu)}
     on_it = [w for w in assessment.workloads if covered & {*(w.assigned or ()), *w.seen_on}]
@@ -114,7 +127,7 @@ def _named(name: str, candidates: Sequence[Cordon]) -> Cordon | None:
 
 
 def _candidates(seen: GpuEvidence) -> Iterator[Cordon]:
-    """A cordon for each GPU that can be meant, the freshest evidence first."""
+    """Yields a cordon for each GPU that can be meant, the freshest evidence first."""
     snapshot = seen.snapshot
     yield from _listed(snapshot.gpus)
     for each in _earlier(seen):

@@ -1,4 +1,4 @@
-"""The gate's set-up: its keys in daemon.json, and the runtime behind it."""
+"""Decides the gate's set-up: its keys in daemon.json, and the runtime behind it."""
 
 import hashlib
 import json
@@ -18,20 +18,25 @@ from agent.util.errors import AgentError
 
 
 def default_runtime(settings: Settings) -> str:
+    """Returns the default runtime that daemon.json names, or runc if it names none."""
     return str(settings.get("default-runtime") or "runc")
 
 
 def runtimes(settings: Settings) -> dict[str, Any]:
+    """Returns the runtimes that daemon.json registers, by name."""
     return in_file(settings)
 
 
 def with_flags_runtimes(settings: Settings, flags: Flags) -> Settings:
-    """As the file must be before a reload, which forgets the runtimes that only flags register."""
+    """Adds the runtimes that only dockerd's flags register, as a reload would forget them."""
     return {**settings, "runtimes": registered(settings, flags)}
 
 
 def needs_gate(resources: Iterable[str], counted: Collection[str]) -> bool:
-    """Whether any entry is a replica, or a count under one of the gate's `counted` variables."""
+    """Tells whether any entry is a replica, or a count under one of the `counted` variables.
+
+    Counts that are not GPUs, such as VRAM=320, are not among those, and pass untouched.
+    """
     pairs = map(offer.split_entry, resources)
     return any(
         assignment.is_replica(value)
@@ -41,7 +46,10 @@ def needs_gate(resources: Iterable[str], counted: Collection[str]) -> bool:
 
 
 def keys(settings: Settings, config: Config, earlier_default: str | None) -> dict[str, Any]:
-    """Turned off, it stays registered: containers made under it still call it by name."""
+    """Returns the keys of daemon.json that turn the gate on or off, as the config says.
+
+    A gate that is turned off stays registered: containers made under it still call it by name.
+    """
     if config.gate.enabled:
         entry = {RUNTIME_NAME: {"path": str(config.gate.path)}}
         return {"runtimes": runtimes(settings) | entry, "default-runtime": RUNTIME_NAME}
@@ -54,7 +62,7 @@ def keys(settings: Settings, config: Config, earlier_default: str | None) -> dic
 
 
 def in_use(current: Settings, backup: Settings, engine: Engine | None) -> dict[str, Any]:
-    """The keys that a rollback must carry over, because containers already depend on them."""
+    """Returns the keys that a rollback must carry over, because containers depend on them."""
     if RUNTIME_NAME not in runtimes(current):
         return {}
     carried: dict[str, Any] = {"runtimes": runtimes(current)}
@@ -64,13 +72,14 @@ def in_use(current: Settings, backup: Settings, engine: Engine | None) -> dict[s
 
 
 def differ_only_in_agent_keys(one: Settings, other: Settings) -> bool:
+    """Tells whether two versions of daemon.json differ only in what the agent writes."""
     defaults = {default_runtime(one), default_runtime(other)}
     same_default = len(defaults) == 1 or RUNTIME_NAME in defaults
     return same_default and others_digest(one) == others_digest(other)
 
 
 def others_digest(settings: Settings) -> str:
-    """Stands for all that the agent never writes."""
+    """Returns a hash of the settings that the agent never writes."""
     rest = {k: v for k, v in settings.items() if k not in (offer.KEY, "default-runtime")}
     if labels.MARK in labels.in_file(settings):
         rest[labels.KEY] = labels.merged(labels.in_file(settings), ())
@@ -81,6 +90,11 @@ def others_digest(settings: Settings) -> str:
 
 
 def wrapper(settings: Settings, config: Config, earlier_default: str | None) -> GateWrapper:
+    """Returns the settings of the gate's wrapper script, such as the runtime that it calls next.
+
+    Raises AgentError if the gate would displace a default runtime other than runc or NVIDIA's,
+    unless gate.next_runtime is set.
+    """
     default = default_runtime(settings)
     replaced = earlier_default or "nvidia" if default == RUNTIME_NAME else default
     return GateWrapper(

@@ -1,4 +1,4 @@
-"""What an operator should know before the gate goes in or out."""
+"""Says what an operator should know before the gate is turned on or off."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,6 +18,7 @@ from agent.setup.runtimes import Settings
 def notes(
     snapshot: Snapshot, settings: Settings, changes: Settings, config: Config
 ) -> Iterator[str]:
+    """Yields warnings of what follows if `changes` turn the gate on or off."""
     before, after = default_runtime(settings), default_runtime({**settings, **changes})
     if (before, after) == ("runc", RUNTIME_NAME) and config.verify.unreserved != "deny":
         yield (
@@ -51,7 +52,7 @@ def _no_longer_cured(snapshot: Snapshot, runtime: str, config: Config) -> Iterat
 
 
 def _faults_under(runtime: str, snapshot: Snapshot, config: Config) -> tuple[Fault, ...]:
-    """Those that doctor would find, with this as the default runtime."""
+    """Returns the faults that doctor would find with this as the default runtime."""
     engine, setup = snapshot.engine, snapshot.dockerd
     if engine is not None:
         engine = replace(engine, default_runtime=runtime)

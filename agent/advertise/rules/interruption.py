@@ -1,4 +1,4 @@
-"""What a restart of dockerd would cost now. `sync`, `when-idle` and a rollout all go by this."""
+"""Says what a restart of dockerd would cost now, for `sync`, `when-idle` and a rollout alike."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,11 @@ NOT_IDLE: frozenset[RestartObstacleCode] = frozenset(
 def obstacles(
     snapshot: Snapshot, verify: Verify, managers: Managers | None
 ) -> list[RestartObstacle]:
-    """Empty if it is known to cost nothing. `managers` is None unless they have been counted."""
+    """Lists the reasons not to restart dockerd now.
+
+    The list is empty only if a restart is known to cost nothing. `managers` is None unless they
+    have been counted.
+    """
     found = list(_containers(snapshot, verify))
     if snapshot.pause is not None:
         fix = "Run `swarm-gpu-agent resume` once the maintenance is over."
@@ -52,7 +56,10 @@ def _containers(snapshot: Snapshot, verify: Verify) -> Iterator[RestartObstacle]
 
 
 def _may_compute(workload: Workload, snapshot: Snapshot) -> bool:
-    """None is unknown, and counts. An exporter only watches."""
+    """Tells whether a task may be doing GPU work.
+
+    Evidence that is None is unknown, and counts as work. An exporter only watches.
+    """
     if workload.is_monitor or no_gpu.has_none(snapshot):
         return False
     if workload.assigned != () or workload.used != ():

@@ -1,4 +1,4 @@
-"""What the gate may choose from."""
+"""Builds the inventory: the GPUs from which the gate may choose."""
 
 from collections import Counter
 
@@ -23,7 +23,10 @@ def due(
     wrapper_exists: bool,
     dockerd_is_down: bool = False,
 ) -> Inventory | None:
-    """The inventory to publish, if any. A good one is never replaced by one on less evidence."""
+    """Returns the inventory to publish, or None if there is nothing to write.
+
+    A good inventory is never replaced by one that rests on less evidence.
+    """
     snapshot = assessment.snapshot
     # Containers made under the gate go on using it after it is turned off.
     if not (config.gate.enabled or wrapper_exists) or not snapshot.gpus:
@@ -38,7 +41,7 @@ def due(
 
 
 def health_only(fresh: Inventory, published: Inventory) -> Inventory:
-    """The published one, with only what no config decides brought up to date."""
+    """Returns the published inventory, updated only in what no config decides: faults and use."""
     now = {card.uuid: card for card in fresh.cards}
 
     def updated(card: Card) -> Card:
@@ -49,7 +52,7 @@ def health_only(fresh: Inventory, published: Inventory) -> Inventory:
 
 
 def _with_faults(published: Inventory, assessment: Assessment, config: Config) -> Inventory:
-    """A fault or an occupant that is known counts, whatever else is not."""
+    """Adds the known faults and occupants to the published inventory, whatever else is unknown."""
     snapshot = assessment.snapshot
     faulty = faulty_gpus(snapshot)
     # Without Docker's list, every process would seem to have no reservation.
@@ -68,6 +71,7 @@ def _with_faults(published: Inventory, assessment: Assessment, config: Config) -
 def inventory(
     assessment: Assessment, config: Config, published: Inventory | None = None
 ) -> Inventory:
+    """Builds an inventory with a card for each device, and for each advertised GPU that is gone."""
     snapshot = assessment.snapshot
     upcoming = snapshot.configured or ()
     live = snapshot.engine.resources if snapshot.engine else upcoming
@@ -125,7 +129,10 @@ def inventory(
 
 
 def _unclaimed_uses(assessment: Assessment, config: Config) -> list[GpuUse]:
-    """The processes on a GPU that is not their container's. An unknown assignment is no proof."""
+    """Returns the processes on a GPU that is not their container's.
+
+    A container whose assignment is unknown is left out, as that proves nothing.
+    """
     workloads = assessment.workloads
     claimed = {(w.container.id, gpu) for w in workloads for gpu in w.assigned or ()}
     unknown = {w.container.id for w in workloads if w.assigned is None}

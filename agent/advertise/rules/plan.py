@@ -1,7 +1,8 @@
-"""The steps that bring the gate, daemon.json and the running dockerd in line with the GPUs.
+"""Plans the steps that bring the gate, daemon.json and the running dockerd in line with the GPUs.
 
-Their order is what keeps containers starting: the stub before the file that registers it, the
-inventory before the reload that puts the gate in, and dockerd's own check before any of its input.
+Their order is what keeps containers starting: the gate's wrapper script before the file that
+registers it, the inventory before the reload that puts the gate in, and dockerd's own check before
+any of its input.
 """
 
 import json
@@ -40,17 +41,20 @@ from agent.verify.assess import assess
 
 @dataclass(frozen=True)
 class Plan:
+    """Holds the steps of a sync, the target that they aim at, and the facts that they lead to."""
+
     steps: tuple[Step, ...]
     target: Target
     result: Facts  # the node, once the steps are taken
 
     @property
     def restart_pending(self) -> bool:
-        """Once the steps are taken."""
+        """Tells whether dockerd will still need a restart once the steps are taken."""
         return bool(pending.pending_restart(self.result.snapshot))
 
     @property
     def outlook(self) -> SyncResult:
+        """Returns where the steps leave the node: its GPU entries, and what is still pending."""
         goal, kind = self.target, self.result.snapshot.kind
         return SyncResult(
             tuple(offer.gpu_entries(goal.wanted_resources, kind, goal.counted)),
@@ -67,9 +71,10 @@ def plan_sync(
     in_the_way: Sequence[RestartObstacle] = (),
     only_if_idle: bool = False,
 ) -> Plan:
-    """For the `sync` command. `may_restart` is the operator's leave to stop every container.
+    """Plans the `sync` command.
 
-    `in_the_way` are the obstacles that this leave does not cover.
+    `may_restart` is the operator's permission to stop every container. `in_the_way` are the
+    obstacles that this permission does not cover.
     """
     goal = target(facts, config)
     if no_gpu.has_none(facts.snapshot):
@@ -118,7 +123,10 @@ def plan_sync(
 
 
 def wrapper_steps(facts: Facts, goal: Target, config: Config) -> Iterator[Step]:
-    """Turned off, the gate still serves the containers that were made under it."""
+    """Yields the step that updates the gate's wrapper script, or a refusal if none can be made.
+
+    A gate that is turned off still serves the containers that were made under it.
+    """
     enabled = config.gate.enabled
     if facts.wrapper_is_current or not (
         enabled or RUNTIME_NAME in gate.runtimes(goal.file.settings)
@@ -133,7 +141,10 @@ def wrapper_steps(facts: Facts, goal: Target, config: Config) -> Iterator[Step]:
 
 
 def wrapper_for(facts: Facts, config: Config) -> GateWrapper:
-    """Raises AgentError if the gate has no place on this node."""
+    """Returns the settings of this node's wrapper script.
+
+    Raises AgentError if the gate cannot be used on this node.
+    """
     if facts.keeper == "snap":
         cause = "The Docker snap is confined, and cannot run the gate."
         raise AgentError(cause, "Set gate.enabled to false, or install Docker from its packages.")
@@ -143,11 +154,12 @@ def wrapper_for(facts: Facts, config: Config) -> GateWrapper:
 
 
 def start_check(facts: Facts, only_warn: bool = False) -> CheckStart:
+    """Returns the step that checks that dockerd would start with the facts' daemon.json."""
     return CheckStart(facts.launch, facts.snapshot.engine, facts.file, only_warn)
 
 
 def with_last_check(steps: Iterable[Step]) -> Iterator[Step]:
-    """A restart that brings new labels has a file of its own for dockerd to check."""
+    """Yields the steps, with a check before a restart that brings new labels, and so a new file."""
     for step in steps:
         if isinstance(step, RestartDockerd) and step.relabels is not None:
             yield CheckStart(step.launch, None, step.file)
@@ -155,6 +167,7 @@ def with_last_check(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def write_steps(facts: Facts, goal: Target) -> Iterator[Step]:
+    """Yields the steps that record the earlier set-up and write daemon.json, if it is to change."""
     if goal.file is facts.file:
         return
     before, after = (
@@ -167,7 +180,10 @@ def write_steps(facts: Facts, goal: Target) -> Iterator[Step]:
 
 
 def reload_steps(facts: Facts, config: Config) -> Iterator[Step]:
-    """Puts the gate in or out, which restarts nothing."""
+    """Yields the reload that puts the gate in or takes it out, which restarts nothing.
+
+    It yields a refusal instead if the reload would also apply changed labels.
+    """
     engine, settings = facts.snapshot.engine, facts.file.settings
     if engine is None or not config.advertise.write or facts.keeper:
         return
@@ -186,7 +202,7 @@ def reload_steps(facts: Facts, config: Config) -> Iterator[Step]:
 
 
 def after_write(facts: Facts, goal: Target) -> Facts:
-    """The node as `write_steps` will leave it."""
+    """Returns the facts as `write_steps` will leave them."""
     facts = replace(facts, snapshot=replace(facts.snapshot, counted=goal.counted))
     if goal.file is facts.file:
         return replace(facts, written=with_running_settings(facts))
@@ -205,21 +221,24 @@ def after_write(facts: Facts, goal: Target) -> Facts:
 
 
 def with_running_settings(facts: Facts) -> Written:
-    """A file that is older than dockerd shows what it started with."""
+    """Returns the agent's record of its writes, with a digest of what dockerd started with.
+
+    Only a file that is older than dockerd shows that. Otherwise the record stays as it is.
+    """
     if not facts.file_is_in_force:
         return facts.written
     return replace(facts.written, others_digest=gate.others_digest(facts.file.settings))
 
 
 def _our_part(settings: Settings, goal: Target) -> dict[str, object]:
-    """Other keys and labels can hold secrets."""
+    """Returns only the agent's keys and labels, as the others can hold secrets."""
     part = {key: settings[key] for key in goal.keys if key in settings and key != labels.KEY}
     ours = labels.with_our_names(labels.in_file(settings))
     return part | {labels.KEY: ours} if ours else part
 
 
 def _written_with(facts: Facts, goal: Target) -> Written:
-    """What a write would otherwise make the node forget."""
+    """Returns the record of what a write would otherwise make the node forget."""
     written, default = with_running_settings(facts), gate.default_runtime(facts.file.settings)
     # To copy the flags' runtimes into the file brings in nothing that dockerd has not run with.
     if written.others_digest == gate.others_digest(facts.file.settings):
@@ -229,7 +248,7 @@ def _written_with(facts: Facts, goal: Target) -> Written:
 
 
 def _awaited_default(facts: Facts) -> str | None:
-    """NVIDIA's runtime, if the file makes it the default and dockerd has yet to load that."""
+    """Returns NVIDIA's runtime, if it is the default in the file but not yet in dockerd."""
     engine, setup = facts.snapshot.engine, facts.snapshot.dockerd
     wanted = gate.default_runtime(facts.file.settings)
     if engine is None or setup is None or engine.default_runtime in (wanted, RUNTIME_NAME):

@@ -1,4 +1,4 @@
-"""When dockerd may be restarted, and the file to go back to if it does not come up."""
+"""Decides when dockerd may be restarted, and the file to go back to if it does not come up."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,12 +16,15 @@ from agent.util.errors import AgentError
 
 
 def gpus_await_restart(facts: Facts) -> bool:
-    """Their entries, or the labels that describe them."""
+    """Tells whether the GPUs' entries, or the labels that describe them, await a restart."""
     return bool(pending.pending_gpus(facts.snapshot) or labels.pending(facts.snapshot))
 
 
 def has_grounds(facts: Facts, config: Config) -> bool:
-    """While no GPU answers, only the operator's wish to drop one is worth a restart."""
+    """Tells whether enough is known of the GPUs to justify a restart.
+
+    While no GPU answers, only the operator's wish to drop one is worth a restart.
+    """
     if facts.reading.gpus:
         return True
     snapshot, known = facts.snapshot, NvmlReading(facts.silent)
@@ -33,11 +36,12 @@ def has_grounds(facts: Facts, config: Config) -> bool:
 
 
 def labelled(facts: Facts) -> DaemonJson:
-    """The file that dockerd is restarted with."""
+    """Returns the file that dockerd is restarted with: daemon.json with the agent's labels."""
     return labels.written(facts.file, labels.to_write(facts.snapshot))
 
 
 def refusal_for(obstacles: Sequence[RestartObstacle]) -> Refuse | None:
+    """Returns one refusal that gives every obstacle's cost and fix, or None if there are none."""
     if not obstacles:
         return None
     costs = ", and ".join(obstacle.cost for obstacle in obstacles)
@@ -46,6 +50,7 @@ def refusal_for(obstacles: Sequence[RestartObstacle]) -> Refuse | None:
 
 
 def restart_or_refusal(facts: Facts, unit: str, only_if_idle: bool) -> RestartDockerd | Refuse:
+    """Returns the restart step, or a refusal if systemd cannot restart dockerd to any effect."""
     if not facts.launch.under_systemd:
         return Refuse(
             f"dockerd is not run by the systemd unit {unit}.",
@@ -65,7 +70,10 @@ def restart_or_refusal(facts: Facts, unit: str, only_if_idle: bool) -> RestartDo
 
 
 def keeps_backup(facts: Facts) -> bool:
-    """After two writes with no restart between, the older file is the one that has run."""
+    """Tells whether the next write must leave the present backup in place.
+
+    After two writes with no restart between, the older file is the one that has run.
+    """
     engine, backup = facts.snapshot.engine, _restorable_backup(facts)
     if engine is None or backup is None or engine.resources == facts.snapshot.configured:
         return False
@@ -79,7 +87,7 @@ def keeps_backup(facts: Facts) -> bool:
 
 
 def after_restart(facts: Facts) -> Facts:
-    """The node as a successful restart will leave it."""
+    """Returns the facts as a successful restart will leave them."""
     snapshot, setup, file = facts.snapshot, facts.snapshot.dockerd, labelled(facts)
     engine = replace(
         snapshot.engine or Engine(version=""),
@@ -117,7 +125,10 @@ def _rollback(facts: Facts) -> DaemonJson | None:
 
 
 def _restorable_backup(facts: Facts) -> DaemonJson | None:
-    """None if restoring it would also undo what people have changed, such as the data root."""
+    """Returns the backup, or an empty file, if it differs only in what the agent writes.
+
+    Restoring any other would also undo what people have changed, such as the data root.
+    """
     empty = parse(facts.file.path, b"{}\n")  # an empty file gets no backup of its own
     current = gate.with_flags_runtimes(facts.file.settings, facts.launch.flags)
     for backup in filter(None, (facts.backup, empty)):

@@ -1,4 +1,4 @@
-"""What daemon.json should hold, and how much of that is the agent's to write."""
+"""Decides what daemon.json should hold, and how much of that is the agent's to write."""
 
 import itertools
 from collections.abc import Iterator
@@ -24,6 +24,8 @@ _OLD_MANAGERS = (
 
 @dataclass(frozen=True)
 class Target:
+    """Holds the daemon.json that a sync aims at, and what is left for others to change."""
+
     keys: dict[str, Any]  # the agent's keys, as they should be
     file: DaemonJson  # as the agent will leave it
     resources: tuple[str, ...]  # that dockerd will then advertise from its next start
@@ -37,10 +39,15 @@ class Target:
 
     @property
     def wanted_resources(self) -> tuple[str, ...]:
+        """Returns the resource entries that dockerd should have, whoever is to write them."""
         return tuple(self.keys[offer.KEY])
 
 
 def target(facts: Facts, config: Config) -> Target:
+    """Works out the target for this node from its GPUs, its daemon.json and the config.
+
+    Raises AgentError if two kinds differ only in case.
+    """
     snapshot, before = facts.snapshot, facts.file
     configured = snapshot.configured or ()
     wanted = _wanted(facts, config)
@@ -98,7 +105,7 @@ def _knows_enough(facts: Facts, config: Config) -> bool:
 
 
 def counted_variables(facts: Facts, config: Config) -> tuple[str, ...]:
-    """Those that hold a number of GPUs, will once the file is written, or ever did.
+    """Returns the variables that hold a number of GPUs, will once the file is written, or did.
 
     A task that was assigned a count can reach the gate after the switch back to UUIDs.
     """

@@ -1,4 +1,4 @@
-"""The daemon's plan: the steps of `sync`, with the restraint that nobody being there calls for."""
+"""Plans the daemon's sync: the steps of `sync`, with more caution, as no operator is watching."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ ResourceEntries = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Attempts:
-    """What this daemon has tried since its config was loaded."""
+    """Holds what this daemon has tried since its config was loaded."""
 
     writes: tuple[tuple[ResourceEntries, float], ...] = ()  # the latest, each with its time
     gave_up: bool = False
@@ -27,6 +27,10 @@ class Attempts:
 
 
 def plan_unattended(facts: Facts, config: Config, attempts: Attempts, now: float) -> sync.Plan:
+    """Plans a sync that repeats no change that has failed, or that another tool keeps reverting.
+
+    It restarts dockerd only on an idle worker, and only if advertise.restart_docker is `when-idle`.
+    """
     goal = target(facts, config)
     written = sync.after_write(facts, goal)
     steps = list(sync.wrapper_steps(facts, goal, config))

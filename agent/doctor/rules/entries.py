@@ -1,4 +1,4 @@
-"""Which entries of a resource list are meant as GPUs, and what each of them names."""
+"""Decides which entries of a resource list are meant as GPUs, and what each of them names."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -19,6 +19,8 @@ _SHORTEST_BARE_UUID = 6
 
 
 class ResourceEntry(NamedTuple):
+    """Holds one `KIND=value` entry that is meant as a GPU, and how right its value is."""
+
     kind: str
     value: str
     form: EntryForm
@@ -27,10 +29,13 @@ class ResourceEntry(NamedTuple):
 
     @property
     def text(self) -> str:
+        """Returns the entry as dockerd's list spells it, `KIND=value`."""
         return f"{self.kind}={self.value}"
 
 
 class EntryReader:
+    """Picks the GPU entries out of resource lists, and traces each to a device of this node."""
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -38,7 +43,10 @@ class EntryReader:
         gated: bool,
         counted: Collection[str],
     ) -> None:
-        """`counted` are the variables of the kinds whose counts are the gate's."""
+        """Learns from `everything` which kinds are GPUs.
+
+        `counted` are the variables of the kinds whose counts are the gate's.
+        """
         self._snapshot, self._gated, self._counted = snapshot, gated, counted
         self._ids = [device.id for device in devices(snapshot.reading)]
         self._uuids = [gpu.uuid for gpu in snapshot.gpus if not gpu.mig_enabled]
@@ -51,6 +59,7 @@ class EntryReader:
             self._kinds = {kind for kind, _ in pairs if _LIKELY_KIND.match(kind.lower())}
 
     def read(self, values: Iterable[OptionValue]) -> list[ResourceEntry]:
+        """Returns the entries that are meant as GPUs. Others, such as VRAM=320, are left out."""
         pairs = ((*offer.split_entry(text), place) for text, place in values if "=" in text)
         return [
             ResourceEntry(kind, value, *self._trace(kind, value), place)
@@ -59,10 +68,11 @@ class EntryReader:
         ]
 
     def read_texts(self, texts: Iterable[str]) -> list[ResourceEntry]:
+        """Does as `read` does, for entries that have no location in a file."""
         return self.read(OptionValue(text, FileLocation("")) for text in texts)
 
     def identity(self, entry: ResourceEntry) -> str:
-        """Its value as it should be spelt. Replicas of one GPU differ in it."""
+        """Returns the entry's value as it should be spelt. Replicas of one GPU differ in it."""
         name = assignment.gpu_of(entry.value)
         whole = assignment.expand(name, self._uuids) or assignment.canonical(name)
         return whole + entry.value.removeprefix(name)
@@ -97,4 +107,5 @@ class EntryReader:
 
 
 def variables(entries: Iterable[ResourceEntry]) -> list[str]:
+    """Returns the environment variables that Swarm sets for these entries' kinds, each once."""
     return list(dict.fromkeys(assignment.variable_for(entry.kind) for entry in entries))

@@ -1,4 +1,4 @@
-"""A snapshot in, the faults of the node's set-up and the steps to mend them out."""
+"""Turns a snapshot into the faults of the node's set-up, and the steps to mend them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,10 +17,11 @@ from agent.verify.causes import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revok
 
 
 def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
+    """Diagnoses dockerd's and the toolkit's set-up. A fault that the gate cures is only noted."""
     if no_gpu.has_none(snapshot):  # then it needs no toolkit, and no runtime
         return Diagnosis(snapshot.node, (), (), (no_gpu.NOTE,))
     setup, gated = snapshot.dockerd, runtime.is_gated(snapshot.dockerd, snapshot.engine)
-    found = [*_blind_spots(snapshot), *_faults(snapshot, config, gated)]
+    found = [*_evidence_faults(snapshot), *_faults(snapshot, config, gated)]
     cured = [fault for fault in found if fault.code in CURED_BY_THE_GATE]
     notes = []
     if gated:
@@ -40,7 +41,9 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
     if setup is not None and setup.unit.has_failed and not is_explained:
         journal = f"`journalctl -u {setup.unit.name}`"
         fix = f"Run {order.start_command(setup)}. If it fails again, see {journal}."
-        found.append(_blind("dockerd has failed, and not for a reason that doctor knows.", fix))
+        found.append(
+            _evidence_missing("dockerd has failed, and not for a reason that doctor knows.", fix)
+        )
     faults = order.merged(found)
     has_tasks = any(map(snapshot.reservation_of, snapshot.containers or ()))
     steps = order.steps(faults, setup or DockerdSetup(), has_tasks)
@@ -78,7 +81,7 @@ def _faults(snapshot: Snapshot, config: Config, gated: bool) -> Iterator[Fault]:
 
 
 def _toolkit_wait(installed: Toolkit, resources: ResourceLists) -> str:
-    """Why it would break tasks to have the toolkit honour their assignments now."""
+    """Returns why it would break tasks to have the toolkit honour their assignments now, or ""."""
     specs = installed.cdi
     if specs is not None and (specs.names is None or cdi.unnamed(installed, resources.devices)):
         return "Not before a CDI spec names each GPU: until then, it would break tasks."
@@ -114,7 +117,10 @@ def _with_flags_runtimes(fault: Fault, setup: DockerdSetup) -> Fault:
 
 
 def _with_toolkit_step(fault: Fault, installed: Toolkit, resources: ResourceLists) -> Fault:
-    """A list that gains a kind would otherwise trade one fault for another."""
+    """Adds a step that tells the toolkit of any new kind's variable.
+
+    A list that gains a kind would otherwise trade one fault for another.
+    """
     variables = resources.mended_variables
     known = {*installed.swarm_resource, *resources.variables}
     if toolkit.rejected_setting(installed) or known.issuperset(variables):
@@ -136,13 +142,13 @@ def _restart_pending(snapshot: Snapshot, setup: DockerdSetup) -> Iterator[Fault]
         yield Fault("restart-pending", message, effect, places, (remedy,), "warning")
 
 
-def _blind_spots(snapshot: Snapshot) -> Iterator[Fault]:
+def _evidence_faults(snapshot: Snapshot) -> Iterator[Fault]:
     def because(source: Source, otherwise: str) -> Fault:
         failure = next((failure for failure in snapshot.gaps if failure.source == source), None)
         return (
-            _blind(failure.cause, failure.fix)
+            _evidence_missing(failure.cause, failure.fix)
             if failure
-            else _blind(otherwise, "Run doctor on the node.")
+            else _evidence_missing(otherwise, "Run doctor on the node.")
         )
 
     setup, installed = snapshot.dockerd, snapshot.toolkit
@@ -157,18 +163,22 @@ def _blind_spots(snapshot: Snapshot) -> Iterator[Fault]:
     elif snapshot.engine is None and not setup.stopped:
         yield because("docker", "Docker did not answer.")
     if installed is None:
-        yield _blind("The toolkit's config.toml cannot be read.", "Check it, and run as root.")
+        yield _evidence_missing(
+            "The toolkit's config.toml cannot be read.", "Check it, and run as root."
+        )
     elif installed.hides_toolkit:
         cause = f"{installed.lost_at} wraps the toolkit in a way that hides which config it reads."
-        yield _blind(cause, "Go by `swarm-gpu-agent doctor --try`, which needs no config.")
+        yield _evidence_missing(
+            cause, "Go by `swarm-gpu-agent doctor --try`, which needs no config."
+        )
     elif installed.installed and installed.version is None:
         fix = f"Check `{installed.program} --version`."
-        yield _blind("The toolkit does not tell its version.", fix)
+        yield _evidence_missing("The toolkit does not tell its version.", fix)
     elif installed.cdi is not None and installed.cdi.names is None:
         cause = f"The CDI spec {installed.cdi.file} cannot be read."
-        yield _blind(cause, "Check that it is a file of at most 1 MiB, and run as root.")
+        yield _evidence_missing(cause, "Check that it is a file of at most 1 MiB, and run as root.")
 
 
-def _blind(cause: str, fix: str) -> Fault:
+def _evidence_missing(cause: str, fix: str) -> Fault:
     effect, remedy = "What depends on that was not checked.", Remedy("check-evidence", fix)
     return Fault("evidence-missing", cause, effect, (), (remedy,), "warning")

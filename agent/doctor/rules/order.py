@@ -16,7 +16,7 @@ _FOR_NEW_CONTAINERS = ("edit-toolkit", "upgrade-toolkit", "grant-access", "sync"
 
 
 def merged(faults: Iterable[Fault]) -> list[Fault]:
-    """One for each code, in the order to fix them."""
+    """Merges the faults into one for each code, in the order to fix them."""
     by_code: dict[str, list[Fault]] = {}
     for fault in faults:
         by_code.setdefault(fault.code, []).append(fault)
@@ -24,11 +24,15 @@ def merged(faults: Iterable[Fault]) -> list[Fault]:
 
 
 def stops_dockerd(fault: Fault) -> bool:
+    """Tells whether the fault keeps dockerd from starting, on any node or only in a swarm."""
     return fault.stops_dockerd or fault.code in _FATAL_IN_A_SWARM
 
 
 def held_back(faults: list[Fault]) -> list[Fault]:
-    """`--fix` writes no daemon.json that dockerd would not start with, nor what depends on it."""
+    """Leaves the automatic remedies to a person if dockerd would still not start after them.
+
+    `--fix` writes no daemon.json that dockerd would not start with, nor what depends on it.
+    """
     fatal = filter(stops_dockerd, faults)
     needs_a_person = any(not remedy.is_automatic for fault in fatal for remedy in fault.remedies)
     ready = {r.kind for fault in faults for r in fault.remedies if r.is_automatic}
@@ -43,6 +47,7 @@ def held_back(faults: list[Fault]) -> list[Fault]:
 
 
 def steps(faults: Sequence[Fault], setup: DockerdSetup, has_tasks: bool) -> tuple[Remedy, ...]:
+    """Returns the distinct remedies in a safe order, with the steps that make them take effect."""
     remedies = _distinct(remedy for fault in faults for remedy in fault.remedies)
     kinds = {remedy.kind for remedy in remedies}
     planned = [remedy for remedy in remedies if remedy.kind != "apply"]
@@ -58,12 +63,16 @@ def steps(faults: Sequence[Fault], setup: DockerdSetup, has_tasks: bool) -> tupl
 
 
 def start_command(setup: DockerdSetup) -> str:
+    """Returns the commands, in backticks, that start dockerd's unit even if it has failed."""
     unit = setup.unit.name.removesuffix(".service")
     return f"`systemctl reset-failed {unit}; systemctl start {unit}`"
 
 
 def _sync_would_restart(faults: Sequence[Fault], setup: DockerdSetup) -> bool:
-    """It checks the file first, and rolls back. But it restarts only for `restart-pending`."""
+    """Tells whether `sync --restart-docker` would make the restart that the remedies need.
+
+    That command checks the file first, and rolls back. But it restarts only for `restart-pending`.
+    """
     if setup.keeper or offer.FLAG in setup.flags:
         return False
     return all(

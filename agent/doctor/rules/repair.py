@@ -1,4 +1,4 @@
-"""The steps of `doctor --fix`: the remedies that are safe now, as new files."""
+"""Turns the remedies that are safe now into the file writes of `doctor --fix`."""
 
 import copy
 import json
@@ -21,6 +21,7 @@ from agent.util.errors import AgentError
 def daemon_json_steps(
     remedies: Sequence[Remedy], file: DaemonJson, launch: Launch, engine: Engine | None
 ) -> Iterator[Step]:
+    """Yields dockerd's check of the edited daemon.json and then its write, if anything changes."""
     settings = copy.deepcopy(file.settings)
     for remedy in remedies:
         if remedy.is_automatic and remedy.kind == "edit-daemon-json":
@@ -36,7 +37,10 @@ def daemon_json_steps(
 
 
 def toolkit_steps(remedies: Sequence[Remedy], path: Path, raw: bytes) -> Iterator[Step]:
-    """They come after daemon.json's, as some are safe only once that is written."""
+    """Yields the write of the toolkit's edited config.toml, if anything changes.
+
+    It must follow daemon.json's steps, as some edits are safe only once that is written.
+    """
     ready = (r for r in remedies if r.is_automatic and r.kind != "edit-daemon-json")
     edits = [edit for remedy in ready for edit in remedy.edits]
     if edits and (after := _edited_toml(raw, edits)) != raw:
@@ -45,7 +49,7 @@ def toolkit_steps(remedies: Sequence[Remedy], path: Path, raw: bytes) -> Iterato
 
 
 def _edited_toml(raw: bytes, edits: Sequence[Edit]) -> bytes:
-    """Comments, order and line endings stay."""
+    """Applies the edits to a TOML file, and keeps its comments, order and line endings."""
     text = decode_text(raw)
     document = tomlkit.parse(text.replace("\r\n", "\n"))
     expected = document.unwrap()

@@ -1,4 +1,4 @@
-"""Whether dockerd tells Swarm of each GPU once, by its full UUID."""
+"""Checks that dockerd tells Swarm of each GPU once, by its full UUID."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -35,6 +35,7 @@ _BAD_FORMS = (
 
 
 def faults(resources: ResourceLists) -> Iterator[Fault]:
+    """Yields a fault for entries that are unparsable, wrong, repeated, missing or miscounted."""
     unparsable = list(_unparsable(resources))
     yield from unparsable
     for values in resources.lists:

@@ -1,4 +1,4 @@
-"""dockerd's lists of GPUs as doctor reads them, and what would put them right."""
+"""Reads dockerd's lists of GPUs for doctor, and works out what would put them right."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ MOST_SPELT_OUT = 4
 
 
 class ResourceLists:
-    """The lists in dockerd's flags and file, and any that a slip keeps dockerd from reading."""
+    """Holds the lists in dockerd's flags and file, and any under a misspelt or misplaced key."""
 
     def __init__(
         self, snapshot: Snapshot, setup: DockerdSetup, config: Config, gated: bool
@@ -49,19 +49,19 @@ class ResourceLists:
 
     @cached_property
     def mended_variables(self) -> list[str]:
-        """Those that Swarm sets once the list is right."""
+        """Returns the variables that Swarm sets once the list is right."""
         return entries.variables(self.reader.read_texts(self.mended))
 
     @cached_property
     def devices(self) -> list[str]:
-        """Those of this node that Swarm hands out now, or will once the list is right."""
+        """Returns this node's devices that Swarm hands out now, or will once the list is right."""
         live = self.snapshot.engine.resources if self.snapshot.engine else ()
         named = [e.device for e in self.reader.read_texts((*live, *self.mended)) if e.device]
         return [*named, *self.offered] if self._has_counts else named
 
     @cached_property
     def wait(self) -> str:
-        """Why it would break tasks to have the toolkit honour their assignments now."""
+        """Returns why tasks would break if the toolkit honoured their assignments now, or ""."""
         engine, setup = self.snapshot.engine, self.setup
         if setup.unparsable or setup.unit.is_edited or not (engine or setup.stopped):
             return "Not before dockerd is known to advertise full UUIDs: tasks could fail to start."
@@ -76,6 +76,7 @@ class ResourceLists:
 
     @cached_property
     def remedy(self) -> Remedy:
+        """Returns the step that puts the list right, or what must happen before it can be."""
         setup = self.setup
         if not self.snapshot.gpus_complete:
             text = "Put the GPU list right; run doctor again for that once NVML lists every GPU."
@@ -120,6 +121,7 @@ class ResourceLists:
         return Remedy("edit-daemon-json", text, tuple(edits), "restart", by_hand=by_hand)
 
     def stray_remedies(self) -> Iterator[Remedy]:
+        """Yields a remedy for each list under a misspelt or misplaced key."""
         for stray in self._strays:
             values = options.file_values(self.setup, stray.key, stray.value)
             if not (self.in_file or self.in_flags):
@@ -131,12 +133,13 @@ class ResourceLists:
                 yield Remedy("edit-daemon-json", text, (Edit(stray.path),), by_hand=has_more)
 
     def takeover_remedies(self) -> Iterator[Remedy]:
-        """For the flags' entries, when those flags are removed."""
+        """Yields the remedy that moves the flags' entries to the file, for when the flags go."""
         if self.in_flags and list(self.mended) != [value.text for value in self.in_file]:
             yield self.remedy
 
     @property
     def is_list_of_strings(self) -> bool:
+        """Tells whether the file's resource list is absent or is a list of strings."""
         listed = self.setup.settings.get(offer.KEY)
         return listed is None or (
             isinstance(listed, list) and all(isinstance(i, str) for i in listed)
@@ -144,15 +147,17 @@ class ResourceLists:
 
     @cached_property
     def offered(self) -> tuple[str, ...]:
+        """Returns the ids of the devices that the config offers to Swarm."""
         return offer.offered(self.snapshot.reading, self.config)
 
     @property
     def mended(self) -> tuple[str, ...]:
+        """Returns the whole list as it should be, including entries that are not GPUs."""
         return self._wanted.resources
 
     @cached_property
     def _wanted(self) -> offer.Advertisement:
-        """`sync` looks after its own kinds; this clears the others of wrong GPUs, too."""
+        """Works out the right list as `sync` does, but clears other kinds of wrong GPUs too."""
         kept: dict[object, str] = {}
         for value in self.base:
             found = self.reader.read([value])
@@ -180,7 +185,10 @@ class ResourceLists:
         return not {entry.device for entry in self.entries}.issuperset(self.offered)
 
     def one_kind_each(self) -> Iterator[Remedy]:
-        """A service may reserve either kind, so it is for a person to take a GPU from one."""
+        """Yields the remedies for a GPU that is listed under more than one kind.
+
+        A service may reserve either kind, so it is for a person to take the GPU from one.
+        """
         first: dict[str, str] = {}
         mended = self.reader.read_texts(self.mended)
         extra = [e for e in mended if first.setdefault(self.reader.identity(e), e.kind) != e.kind]

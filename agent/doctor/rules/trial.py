@@ -33,7 +33,7 @@ _UNEXPLAINED = (
 
 
 def obstacle(snapshot: Snapshot, config: Config) -> SourceFailure | None:
-    """Why no container can be tried, if that is so."""
+    """Returns why no container can be tried, or None if one can."""
     if snapshot.engine is None:
         silent = SourceFailure("docker", "Docker did not answer.", "Start it.")
         return next((failure for failure in snapshot.gaps if failure.source == "docker"), silent)
@@ -44,14 +44,19 @@ def obstacle(snapshot: Snapshot, config: Config) -> SourceFailure | None:
 
 
 def asks(snapshot: Snapshot, config: Config) -> list[TrialRequest]:
+    """Returns the requests to try: one for each sort of advertised entry, and one for a lease.
+
+    Within a sort, it prefers a GPU that is neither faulty nor cordoned, and then one that is free.
+    The lease is tried only if the gate is on and has a GPU to lease.
+    """
     live = snapshot.engine.resources if snapshot.engine else ()
     present = devices(snapshot.reading)
     ids = [device.id for device in present]
     unfit = {*faulty_gpus(snapshot), *cordoned_gpus(snapshot)}
     held = {gpu for each in workloads(snapshot, config.verify) for gpu in each.assigned or ()}
 
-    def rank(ask: TrialRequest) -> tuple[bool, bool]:
-        device = named_by(ask.value, ids)
+    def rank(request: TrialRequest) -> tuple[bool, bool]:
+        device = named_by(request.value, ids)
         return device in unfit, device in held
 
     # The toolkit treats each differently: a GPU, a MIG instance, and a value that names neither.
@@ -62,10 +67,10 @@ def asks(snapshot: Snapshot, config: Config) -> list[TrialRequest]:
         kind, value = offer.split_entry(entry)
         sort = (kind, assignment.names_mig_device(value), named_by(value, ids) is None)
         # Of a count, Swarm tells a task only how many it has reserved.
-        ask = TrialRequest(
+        request = TrialRequest(
             assignment.variable_for(kind), "1" if assignment.is_count(value) else value
         )
-        alike.setdefault(sort, []).append(ask)
+        alike.setdefault(sort, []).append(request)
     found = [min(group, key=rank) for group in alike.values()][:_MOST_FROM_SWARM]
 
     advertised = offer.gpus_in(live, ids)
@@ -78,19 +83,23 @@ def asks(snapshot: Snapshot, config: Config) -> list[TrialRequest]:
 def with_outcomes(
     diagnosis: Diagnosis, outcomes: Mapping[TrialRequest, TrialOutcome], snapshot: Snapshot
 ) -> Diagnosis:
-    """`diagnosis` is that of the files, in which a failure's cause and fix are looked for."""
+    """Adds each trial's outcome to the diagnosis, as a note or as a fault.
+
+    `diagnosis` is that of the files, in which a failure's cause and fix are looked for.
+    """
     judged = diagnosis
-    for ask, outcome in outcomes.items():
+    for request, outcome in outcomes.items():
         if isinstance(outcome, SourceFailure):
             judged = with_failure(judged, outcome)
         elif isinstance(outcome, NotStarted):
-            judged = _with_error(judged, ask, outcome.error, diagnosis)
+            judged = _with_error(judged, request, outcome.error, diagnosis)
         else:
-            judged = _with_reach(judged, ask, outcome, snapshot, diagnosis)
+            judged = _with_reach(judged, request, outcome, snapshot, diagnosis)
     return judged
 
 
 def with_failure(diagnosis: Diagnosis, failure: SourceFailure) -> Diagnosis:
+    """Adds a warning that a trial could not be made."""
     message = f"The trial could not be made. {failure.cause}"
     effect, remedy = "What a task would get was not checked.", Remedy("check-evidence", failure.fix)
     fault = Fault("evidence-missing", message, effect, (), (remedy,), "warning")
@@ -98,24 +107,29 @@ def with_failure(diagnosis: Diagnosis, failure: SourceFailure) -> Diagnosis:
 
 
 def with_obstacle(diagnosis: Diagnosis, obstacle: SourceFailure, snapshot: Snapshot) -> Diagnosis:
-    """For a node with nothing to ask for. If Docker did not answer, that is not known."""
+    """Adds why no trial was made, and marks the node as having nothing to try.
+
+    If Docker did not answer, that is not known, so the mark is left out.
+    """
     judged = with_failure(diagnosis, obstacle)
     return judged if snapshot.engine is None else replace(judged, trial="nothing-to-try")
 
 
-def _with_error(judged: Diagnosis, ask: TrialRequest, error: str, of_files: Diagnosis) -> Diagnosis:
+def _with_error(
+    judged: Diagnosis, request: TrialRequest, error: str, of_files: Diagnosis
+) -> Diagnosis:
     words, cause = starts.runtimes_words(error), starts.cause_of(error)
     if cause.code == "command-missing":  # which says nothing of a task, with its own image
         return with_failure(
             judged, SourceFailure("docker", f"This host's `sleep` did not run: {words}.", _BY_HAND)
         )
-    message = f"A container with {ask} did not start: {words}."
+    message = f"A container with {request} did not start: {words}."
     return _with_fault(judged, _failure(message, "Tasks fail in the same way.", cause, of_files))
 
 
 def _with_reach(
     judged: Diagnosis,
-    ask: TrialRequest,
+    request: TrialRequest,
     container: Container,
     snapshot: Snapshot,
     of_files: Diagnosis,
@@ -129,7 +143,7 @@ def _with_reach(
     def name(gpus: tuple[str, ...]) -> str:
         return name_gpus(gpus, snapshot.gpus) if gpus else "no GPU"
 
-    who = f"A container with {ask}, under the runtime {container.runtime},"
+    who = f"A container with {request}, under the runtime {container.runtime},"
     if given and snapshot.wsl and reached:
         return _passed(judged, f"{who} reached the one device that WSL has for all GPUs.")
     if given and set(given) == set(reached):
@@ -168,13 +182,13 @@ def _passed(diagnosis: Diagnosis, words: str) -> Diagnosis:
 
 
 def _with_result(diagnosis: Diagnosis, result: TrialResult) -> Diagnosis:
-    """Of several trials, the worst counts."""
+    """Records a trial's result. Of several trials, the worst counts."""
     worst = max(diagnosis.trial or result, result, key=get_args(TrialResult).index)
     return replace(diagnosis, trial=worst)
 
 
 def _with_fault(diagnosis: Diagnosis, fault: Fault) -> Diagnosis:
-    """Its new steps go last, which keeps the others in their safe order."""
+    """Adds a fault. Its new steps go last, which keeps the others in their safe order."""
     faults = {each.code: each for each in diagnosis.faults}
     alike = [faults[fault.code]] if fault.code in faults else []
     (faults[fault.code],) = order.merged([*alike, fault])

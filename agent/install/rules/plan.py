@@ -1,4 +1,4 @@
-"""The steps of `install`, besides those of its `sync`."""
+"""Plans the steps of `install`, besides those of its `sync`."""
 
 import re
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ from agent.model.setup import DAEMON_UNIT, UNITS_FOLDER
 
 @dataclass(frozen=True)
 class Unit:
+    """Holds one of the agent's systemd units, as it should be and as it is."""
+
     name: str
     wanted: str  # its text, for this node and this release
     installed: units.Installed
@@ -26,6 +28,8 @@ class Unit:
 
 @dataclass(frozen=True)
 class InstallFacts:
+    """Holds all that the plan for `install` is made from."""
+
     site: units.Site
     units: tuple[Unit, ...]
     missing_config: Path | None
@@ -35,11 +39,12 @@ class InstallFacts:
 
     @property
     def needs_reload(self) -> bool:
+        """Tells whether systemd needs a daemon-reload to take up any of the units."""
         return any(units.needs_reload(unit.installed, unit.wanted) for unit in self.units)
 
 
 def plan_install(facts: InstallFacts, reload_risk: str | None) -> tuple[list[Step], list[Step]]:
-    """The steps before the first sync, and those after it. A refusal stands alone."""
+    """Returns the steps before the first sync, and those after it. A refusal is the only step."""
     if refusal := _refusal(facts, reload_risk):
         return [refusal], []
     before: list[Step] = []
@@ -60,7 +65,7 @@ def plan_install(facts: InstallFacts, reload_risk: str | None) -> tuple[list[Ste
 
 
 def starter_config(example: str) -> str:
-    """The example with every value commented out, so that later defaults still apply."""
+    """Returns the example with every value commented out, so that later defaults still apply."""
     return re.sub(r"(?m)^( *)(\w+: +[^ #\n])", r"\1# \2", example)
 
 

@@ -1,4 +1,4 @@
-"""The steps of `uninstall`."""
+"""Plans the steps of `uninstall`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -24,13 +24,18 @@ from agent.util.errors import AgentError
 
 
 def plan_unit_removal(present: Sequence[str]) -> list[Step]:
+    """Returns a step that stops and removes each unit, in the order given."""
     return [ControlUnit("remove", unit) for unit in present]
 
 
 def plan_placeholder_removal(
     swarm: Swarm, own_node_id: str, has_image: bool
 ) -> tuple[list[WithholdingStep], list[str]]:
-    """Those that nobody would ever give back. A worker sees no swarm, and has no `own_node_id`."""
+    """Plans the removal of the placeholders that no agent would release, and returns notes too.
+
+    The leader removes all of them. Any other manager removes only its own node's. A worker sees no
+    swarm, and has no `own_node_id`.
+    """
     present, own_node = withhold.own_placeholders(swarm), swarm.node(own_node_id)
     leads = own_node is not None and own_node.leader
     going = [each for each in present if leads or withhold.node_id_of(each) == own_node_id]
@@ -54,7 +59,10 @@ def plan_placeholder_removal(
 
 
 def retired_wrapper(facts: Facts, config: Config) -> RetireGateWrapper:
-    """What is left of the gate: containers that were made under it still call it."""
+    """Returns the step that replaces the gate with a script that only passes calls on.
+
+    A script must stay, as containers that were made under the gate still call it.
+    """
     entry = gate.runtimes(facts.file.settings).get(RUNTIME_NAME)
     registered = entry.get("path") if isinstance(entry, dict) else None
     try:
@@ -68,7 +76,10 @@ def retired_wrapper(facts: Facts, config: Config) -> RetireGateWrapper:
 def plan_gate_removal(
     facts: Facts, config: Config, is_retired: bool
 ) -> tuple[list[Step], list[str]]:
-    """Its steps, and what the operator should know. `config` has the gate off."""
+    """Returns the steps that turn the gate off, and notes for the operator.
+
+    `config` must have the gate off. The plan is a refusal while replicas or counts are advertised.
+    """
     engine = facts.snapshot.engine
     live = engine.resources if engine else ()
     if gate.needs_gate(
@@ -84,7 +95,7 @@ def plan_gate_removal(
     goal, wrapper = target(facts, config), retired_wrapper(facts, config)
     written = sync.after_write(facts, goal)
     changes = [*sync.write_steps(facts, goal), *sync.reload_steps(written, config)]
-    # The stub goes first: after that, containers work whatever becomes of the rest.
+    # The wrapper script goes first: after that, containers work whatever becomes of the rest.
     steps: list[Step] = [] if is_retired else [wrapper]
     if changes:
         steps += [sync.start_check(written), *changes]

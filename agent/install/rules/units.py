@@ -1,4 +1,4 @@
-"""The systemd units as one node needs them, and whether systemd must reload to learn of them."""
+"""Fits the systemd units to one node, and says whether systemd must reload to learn of them."""
 
 import hashlib
 import re
@@ -23,7 +23,7 @@ _HIDDEN = ("/tmp", "/var/tmp")
 
 @dataclass(frozen=True)
 class Site:
-    """All that the units need to know of a node."""
+    """Holds all that the units need to know of a node."""
 
     command: str
     config_file: str | None = None
@@ -34,13 +34,14 @@ class Site:
 
 @dataclass(frozen=True)
 class Installed:
-    """A unit as it is now."""
+    """Holds a unit as it is now, on disk and in systemd's memory."""
 
     text: str | None = None  # None: there is no file
     loaded_digest: str | None = None  # None: systemd does not have it in memory
 
 
 def render(shipped: str, site: Site) -> str:
+    """Returns a shipped unit with this node's paths, and with a digest of its settings."""
     words = [site.command, *(("--config", site.config_file) if site.config_file else ())]
     text = shipped.replace(USUAL_COMMAND, " ".join(map(_quoted, words)))
     text = text.replace("Before=docker.service", f"Before={_quoted(site.docker_unit)}")
@@ -52,26 +53,29 @@ def render(shipped: str, site: Site) -> str:
 
 
 def closed_folders(site: Site) -> list[str]:
-    """Those that the agent writes in, and the shipped units would make read-only."""
+    """Returns the folders that the agent writes in, and the shipped units would make read-only."""
     return sorted(
         {f for f in site.writes if _is_under(f, _READ_ONLY) and not _is_under(f, _WRITABLE)}
     )
 
 
 def digest(text: str) -> str:
-    """Of the settings alone, so that a new comment costs no reload."""
+    """Returns a hash of a unit's settings alone, so that a new comment costs no reload."""
     ignored = ("#", f"Environment={UNIT_DIGEST}=")
     settings = [line for line in text.splitlines() if line and not line.startswith(ignored)]
     return hashlib.sha256("\n".join(settings).encode()).hexdigest()[:12]
 
 
 def was_edited(text: str) -> bool:
-    """Whether it holds settings that `install` did not write."""
+    """Tells whether a unit holds settings that `install` did not write."""
     return f"{UNIT_DIGEST}={digest(text)}\n" not in text
 
 
 def needs_reload(installed: Installed, wanted: str) -> bool:
-    """systemd reads a unit that is new to it by itself, and any other only at a reload."""
+    """Tells whether systemd needs a daemon-reload to take up the wanted unit.
+
+    systemd reads a unit that is new to it by itself, and any other only at a reload.
+    """
     if installed.loaded_digest is None:
         return False
     on_disk = digest(wanted if installed.text is None else installed.text)
@@ -81,7 +85,7 @@ def needs_reload(installed: Installed, wanted: str) -> bool:
 def reload_risk(
     snapshot: Snapshot, outside_spec: Mapping[str, Sequence[Node] | None]
 ) -> str | None:
-    """What a daemon-reload would put at risk now. None if it is known to be safe.
+    """Returns what a daemon-reload would put at risk now, or None if it is known to be safe.
 
     systemd then applies the device rules that it knows, which are those of each container's spec.
     `outside_spec` has the GPU nodes that these leave out, by container id; None is unknown.

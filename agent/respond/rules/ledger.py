@@ -1,4 +1,4 @@
-"""The record of restarts: what each one came to, and the breaker that a repeat opens."""
+"""Keeps the record of restarts: what each one came to, and the breaker that a repeat opens."""
 
 from dataclasses import replace
 
@@ -15,13 +15,17 @@ _KEPT_FOR_DISPLAY = 10
 def record(
     ledger: Ledger, container: Container, code: str, now: float, outcome: Outcome = "pending"
 ) -> Ledger:
+    """Returns the ledger with a replacement of this container added."""
     service, task = container.service, container.title
     action = Replacement(now, service, task, container.id, container.pid, code, outcome)
     return replace(ledger, actions=(*ledger.actions, action))
 
 
 def record_failure(ledger: Ledger) -> Ledger:
-    """It still counts against the budget, or a refusing dockerd would be asked without end."""
+    """Marks the pending replacement as failed.
+
+    It still counts against the budget, or a refusing dockerd would be asked without end.
+    """
     actions = (
         replace(a, outcome="failed") if a.outcome == "pending" else a for a in ledger.actions
     )
@@ -29,6 +33,11 @@ def record_failure(ledger: Ledger) -> Ledger:
 
 
 def review(ledger: Ledger, assessment: Assessment, settings: Respond, now: float) -> Ledger:
+    """Settles pending replacements, drops old ones, and opens or closes the breaker.
+
+    The breaker opens when a replacement drifts too. It closes when dockerd's default runtime or the
+    toolkit's set-up changes.
+    """
     breaker, setup = ledger.breaker, _setup(assessment.snapshot)
     if breaker is not None and None not in (setup, breaker.setup) and setup != breaker.setup:
         breaker = None

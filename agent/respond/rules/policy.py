@@ -1,7 +1,7 @@
-"""The restart policy. A wrong kill costs days of training, so every doubt is a reason to hold.
+"""Decides which task to replace. A wrong kill costs days of training, so every doubt is a veto.
 
-Whatever the snapshots, it never picks a victim, a task that computes on all its GPUs, or one
-whose evidence is missing; it picks one task at a time; and it stays within the budgets.
+Whatever the snapshots, it never picks a victim, a task that computes on all its GPUs, or one whose
+evidence is missing; it picks one task at a time; and it stays within the budgets.
 """
 
 import math
@@ -30,7 +30,11 @@ def decide(
     config: Config,
     now: float,
 ) -> tuple[Decision, ...]:
-    """One decision for each container with a finding that the config responds to."""
+    """Returns one decision for each container with a finding that the config responds to.
+
+    A finding must outlast the grace, which restarts when the veto `victim`, `computing` or `exec`
+    stops applying.
+    """
     decisions: dict[str, Decision] = {}
     longest_first = sorted(cases, key=lambda case: 1 if case.lasted is None else -case.lasted)
     for case in longest_first:
@@ -62,17 +66,17 @@ def _decide(
     finding, grace = case.finding, format_duration(settings.grace)
     if case.lasted is not None and case.lasted < settings.grace:
         return Decision(finding, "wait", "grace", f"It has not yet lasted {grace}.")
-    for hold in _protections(case, workload, assessment, settings):
-        return Decision(finding, "hold", *hold)
-    for hold in _node_faults(workload, assessment):
-        return Decision(finding, "hold", *hold, until_fixed=True)
-    for hold in _no_way_back(workload, assessment, config):
-        return Decision(finding, "hold", *hold)
+    for veto in _protections(case, workload, assessment, settings):
+        return Decision(finding, "hold", *veto)
+    for veto in _node_faults(workload, assessment):
+        return Decision(finding, "hold", *veto, until_fixed=True)
+    for veto in _start_obstacles(workload, assessment, config):
+        return Decision(finding, "hold", *veto)
     if case.unprotected_for < settings.grace:
         reason = f"Within the last {grace} it was a victim, or at work on its own GPUs."
         return Decision(finding, "wait", "grace", reason)
-    for hold in _limits(workload, assessment, ledger, settings, now):
-        return Decision(finding, "hold", *hold)
+    for veto in _limits(workload, assessment, ledger, settings, now):
+        return Decision(finding, "hold", *veto)
     if busy or (ledger and any(action.outcome == "pending" for action in ledger.actions)):
         return Decision(finding, "wait", "one-at-a-time", "Another replacement comes first.")
     reason = f"It has lasted {grace}, and nothing known would make a replacement drift."
@@ -82,7 +86,7 @@ def _decide(
 def _protections(
     case: Case, workload: Workload, assessment: Assessment, settings: Respond
 ) -> Iterator[Veto]:
-    """Reasons that lie with the container itself."""
+    """Yields the vetoes that lie with the container itself."""
     container, snapshot = workload.container, assessment.snapshot
     if workload.exempt:
         yield Veto("exempt", "It is exempt.")
@@ -128,7 +132,7 @@ def _not_replaced(fate: Fate) -> Iterator[Veto]:
 
 
 def _node_faults(workload: Workload, assessment: Assessment) -> Iterator[Veto]:
-    """Reasons why a replacement would be no better."""
+    """Yields the reasons why a replacement would be no better."""
     if cause := node_cause(workload.container, assessment.snapshot):
         yield Veto(cause.code, "A replacement would drift the same way.", cause.fix)
     if next_runtime(workload.container, assessment.snapshot) == RUNTIME_NAME:
@@ -147,8 +151,8 @@ def _node_faults(workload: Workload, assessment: Assessment) -> Iterator[Veto]:
             yield Veto(finding.code, "A replacement could get the same faulty GPU.", finding.fix)
 
 
-def _no_way_back(workload: Workload, assessment: Assessment, config: Config) -> Iterator[Veto]:
-    """Reasons why a replacement would not start at all."""
+def _start_obstacles(workload: Workload, assessment: Assessment, config: Config) -> Iterator[Veto]:
+    """Yields the reasons why a replacement would not start at all."""
     if finding := replacement.failing_starts(workload, assessment):
         yield Veto(finding.code, f"A replacement might not start. {finding.message}", finding.fix)
     is_gated = next_runtime(workload.container, assessment.snapshot) == RUNTIME_NAME
@@ -160,7 +164,7 @@ def _no_way_back(workload: Workload, assessment: Assessment, config: Config) -> 
 def _limits(
     workload: Workload, assessment: Assessment, ledger: Ledger | None, settings: Respond, now: float
 ) -> Iterator[Veto]:
-    """Bounds on the harm that a cause nobody knows can do."""
+    """Yields the breaker's and the budgets' vetoes, which bound the harm of an unknown cause."""
     state_failures = [failure for failure in assessment.snapshot.gaps if failure.source == "state"]
     if ledger is None or state_failures:
         fix = " ".join(f"{failure.cause} {failure.fix}" for failure in state_failures)
@@ -183,7 +187,7 @@ def _limits(
 
 
 def preview(assessment: Assessment, config: Config) -> tuple[Decision, ...]:
-    """What `restart` would decide if today's findings outlasted the grace, and any pause."""
+    """Returns what `restart` would decide if today's findings outlasted the grace and any pause."""
     cases = (Case(finding, math.inf) for finding in assessment.findings)
     snapshot = replace(assessment.snapshot, pause=None)
     return decide(

@@ -1,8 +1,8 @@
-"""The second look before a kill: only evidence gathered after the decision may confirm it.
+"""Tracks the recheck before a kill: only evidence gathered after the decision may confirm it.
 
     none --a task is due--> asked --NVML answers--> answered --it is still due--> kill
 
-Whenever that task is no longer the one that is due, the look is over.
+Whenever that task is no longer the one that is due, the recheck is over.
 """
 
 from dataclasses import dataclass, replace
@@ -13,19 +13,27 @@ Move = Literal["wait", "ask-nvml", "act"]
 
 @dataclass(frozen=True)
 class Recheck:
+    """Holds how far a recheck has got, and which container it is for."""
+
     stage: Literal["none", "asked", "answered"] = "none"
     container: str = ""
 
 
-def after_answer(look: Recheck) -> Recheck:
-    """At `answered`, the containers are to be read again before the node is judged."""
-    return replace(look, stage="answered") if look.stage == "asked" else look
+def after_answer(recheck: Recheck) -> Recheck:
+    """Moves a recheck from `asked` to `answered`, and leaves any other as it is.
+
+    At `answered`, the containers are to be read again before the node is judged.
+    """
+    return replace(recheck, stage="answered") if recheck.stage == "asked" else recheck
 
 
-def advance(look: Recheck, due: str | None, may_ask: bool) -> tuple[Recheck, Move]:
-    """`due` is the container that the policy would replace now. `may_ask` paces any retries."""
-    if due is not None and due == look.container:
-        return (Recheck(), "act") if look.stage == "answered" else (look, "wait")
+def advance(recheck: Recheck, due: str | None, may_ask: bool) -> tuple[Recheck, Move]:
+    """Returns the recheck's next state, and what the responder is to do.
+
+    `due` is the container that the policy would replace now. `may_ask` paces any retries.
+    """
+    if due is not None and due == recheck.container:
+        return (Recheck(), "act") if recheck.stage == "answered" else (recheck, "wait")
     if due is not None and may_ask:
         return Recheck("asked", due), "ask-nvml"
     return Recheck(), "wait"

@@ -1,4 +1,4 @@
-"""Whether a task that is killed could start again."""
+"""Predicts whether a task that is killed could start again."""
 
 from dataclasses import replace
 
@@ -15,7 +15,10 @@ from agent.verify import starts
 
 
 def gates_objection(workload: Workload, assessment: Assessment, config: Config) -> str:
-    """Asks the gate's own allocator, as if the task were gone. Empty if it would get sound GPUs."""
+    """Returns why the gate would give a replacement no sound GPUs, or "" if it would give some.
+
+    It asks the gate's own allocator, as if the task were gone.
+    """
     snapshot, container = assessment.snapshot, workload.container
     # Its own processes end with it, and only a task is kept off a GPU that others use.
     uses = tuple(
@@ -39,7 +42,10 @@ def gates_objection(workload: Workload, assessment: Assessment, config: Config) 
 
 
 def failing_starts(workload: Workload, assessment: Assessment) -> Finding | None:
-    """Of its own service, or for a cause that meets every GPU container."""
+    """Returns a `start-failing` finding that would hit a replacement too, if there is one.
+
+    That is one of the task's own service, or one whose cause stops every GPU container.
+    """
     service = workload.container.service
     for finding in assessment.findings:
         if finding.code != "start-failing":
@@ -62,7 +68,7 @@ def _request_of(container: Container, snapshot: Snapshot, cards: Inventory) -> R
 
 
 def _claim_of(container: Container, snapshot: Snapshot) -> Claim | None:
-    """As the gate sees it: one without a claim holds what Swarm said."""
+    """Returns a container's claim as the gate sees it: without one, it holds what Swarm said."""
     if container.claim is not None:
         return container.claim
     reservation = parse_reservation(container.resources, variable_for(snapshot.kind))
