@@ -1,4 +1,4 @@
-"""Which devices stand behind each count that dockerd advertises, since a count names none."""
+"""Works out which devices stand behind each count that dockerd advertises; a count names none."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -14,7 +14,7 @@ from agent.model.snapshot import Snapshot
 
 
 class Share(NamedTuple):
-    """A device's part in the counts."""
+    """Holds a device's part in the counts: the variables that count it, and how many times."""
 
     variables: tuple[str, ...] = ()  # two, while a change of its kind awaits a restart
     slots: int = 0
@@ -23,7 +23,7 @@ class Share(NamedTuple):
 def counted_variables(
     snapshot: Snapshot, config: Config, published: Inventory | None
 ) -> tuple[str, ...]:
-    """Those that hold a number of GPUs, now or from dockerd's next start.
+    """Returns Swarm's variables that hold a number of GPUs, now or from dockerd's next start.
 
     A count stays the gate's for as long as dockerd advertises it, whatever the config says by then.
     """
@@ -36,7 +36,7 @@ def counted_variables(
 
 
 def shares(snapshot: Snapshot, config: Config, published: Inventory | None) -> dict[str, Share]:
-    """By device id, for those that the gate may pick for a count."""
+    """Returns the share of each device that the gate may pick for a count, by device id."""
     counted = counted_variables(snapshot, config, published)
     live, upcoming = _lists(snapshot)
     now = _members(live, upcoming, counted, snapshot, config)
@@ -55,7 +55,7 @@ def shares(snapshot: Snapshot, config: Config, published: Inventory | None) -> d
 
 
 def live_kinds(snapshot: Snapshot, config: Config) -> dict[str, str]:
-    """By device id, the kind under which the running dockerd counts it."""
+    """Returns, by device id, the kind under which the running dockerd counts each device."""
     live, upcoming = _lists(snapshot)
     kinds = {assignment.variable_for(kind): kind for kind, _ in map(offer.split_entry, live)}
     members = _members(live, upcoming, counted_variables(snapshot, config, None), snapshot, config)
@@ -82,7 +82,7 @@ def _members(
     snapshot: Snapshot,
     config: Config,
 ) -> Mapping[str, str]:
-    """The variable of each device that one list counts. The other list may tell its kind."""
+    """Returns the variable of each device that one list counts. The other may tell its kind."""
     present = devices(snapshot.reading)
     ids = [device.id for device in present]
     amounts = _amounts(resources, counted)

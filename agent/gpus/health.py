@@ -16,7 +16,10 @@ _LOST_FIX = "Drain the node and reboot it. If the GPU is lost again, check its p
 def remember(
     kept: KeptXids, logged: Iterable[Xid], boot_id: str, codes: Collection[int]
 ) -> KeptXids:
-    """Keeps the latest record of each hardware Xid on each GPU, until it is cleared."""
+    """Keeps the latest record of each hardware Xid on each GPU, until it is cleared.
+
+    Those that say Nonfatal, as Xids 144 to 150 can, do not count. A reboot forgets them all.
+    """
     if kept.boot_id != boot_id:
         kept = KeptXids(boot_id)
     latest = {
@@ -30,13 +33,22 @@ def remember(
 
 
 def clear(kept: KeptXids, xids: Sequence[Xid]) -> KeptXids:
+    """Drops these Xids and all earlier ones on their GPUs, so the log cannot bring them back."""
     cleared = kept.cleared | {x.bus_id: x.sequence for x in sorted(xids, key=_sequence)}
     left = tuple(xid for xid in kept.xids if xid.sequence > cleared.get(xid.bus_id, -1))
     return replace(kept, xids=left, cleared=cleared)
 
 
+def _sequence(xid: Xid) -> int:
+    return xid.sequence
+
+
 def faults(kept: KeptXids, gpus: Sequence[Gpu], known: KnownCards) -> Iterator[Xid]:
-    """Those that stand now. `gpus` are the ones that NVML last listed in this boot."""
+    """Yields the Xids and failed probes that count as faults now.
+
+    Xid 154 counts for as long as its recovery action is not None. `gpus` are the ones that NVML
+    last listed in this boot.
+    """
     for xid in kept.xids:
         if xid.code == FAILED_PROBE:
             was_there = known.uuids.get(xid.bus_id, "")
@@ -49,18 +61,29 @@ def faults(kept: KeptXids, gpus: Sequence[Gpu], known: KnownCards) -> Iterator[X
 
 
 def with_cards(known: KnownCards, gpus: Sequence[Gpu]) -> KnownCards:
-    """A card that is gone stays known, until another takes its slot or it turns up elsewhere."""
+    """Returns the known cards, updated with the bus id that each of these GPUs has now.
+
+    A card that is gone stays known, until another takes its slot or it turns up elsewhere.
+    """
     present = {gpu.bus_id: gpu.board for gpu in gpus if gpu.bus_id}
     gone = {bus: uuid for bus, uuid in known.uuids.items() if uuid not in present.values()}
     return KnownCards(gone | present)
 
 
-def _sequence(xid: Xid) -> int:
-    return xid.sequence
+def faulty_gpus(snapshot: Snapshot) -> list[str]:
+    """Returns the UUIDs of the listed GPUs that are lost, or have a hardware Xid."""
+    return [gpu.uuid for gpu in snapshot.gpus if gpu.index in snapshot.lost or _xids(gpu, snapshot)]
+
+
+def _xids(gpu: Gpu, snapshot: Snapshot) -> list[Xid]:
+    return [xid for xid in snapshot.xids if xid.bus_id == gpu.bus_id]
 
 
 def in_force(stored: Cordons, gpus: Sequence[Gpu]) -> Cordons:
-    """A cordon follows its card. It ends once another card has the slot, but not by mere loss."""
+    """Returns the stored cordons that still apply, each with its card's present bus id.
+
+    A cordon follows its card. It ends once another card has the slot, but not by mere loss.
+    """
     slots = {gpu.board: gpu.bus_id or "" for gpu in gpus}
     kept = []
     for cordon in stored.cordons:
@@ -72,18 +95,14 @@ def in_force(stored: Cordons, gpus: Sequence[Gpu]) -> Cordons:
 
 
 def cordon_on(gpu: Gpu, snapshot: Snapshot) -> Cordon | None:
-    """Its own, or its board's."""
+    """Returns the cordon on a GPU, or on the card that it is part of, if there is one."""
     return next((each for each in snapshot.cordons if each.gpu in (gpu.uuid, gpu.board)), None)
 
 
 def cordoned_gpus(snapshot: Snapshot) -> list[str]:
-    """With those that NVML does not list."""
+    """Returns the UUIDs of all cordoned GPUs, including those that NVML does not list."""
     covered = (gpu.uuid for gpu in snapshot.gpus if cordon_on(gpu, snapshot))
     return list(dict.fromkeys((*covered, *(cordon.gpu for cordon in snapshot.cordons))))
-
-
-def faulty_gpus(snapshot: Snapshot) -> list[str]:
-    return [gpu.uuid for gpu in snapshot.gpus if gpu.index in snapshot.lost or _xids(gpu, snapshot)]
 
 
 def lost_and_cordoned(snapshot: Snapshot) -> list[int]:
@@ -104,11 +123,12 @@ def knows_every_gpu(snapshot: Snapshot) -> bool:
     failures = [failure for failure in snapshot.gaps if failure.source == "nvml"]
     given_up = lost_and_cordoned(snapshot)
     return snapshot.gpus_complete or (
-        bool(failures) and all(g.is_only_about(given_up) for g in failures)
+        bool(failures) and all(failure.is_only_about(given_up) for failure in failures)
     )
 
 
 def findings(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
+    """Yields a `gpu-fault` for each faulty card. Once that is cordoned, its severity is `info`."""
     for fault in _faults(snapshot, workloads):
         if is_acknowledged(fault, snapshot):
             fault = replace(fault, severity="info", message=f"{fault.message} It is cordoned.")
@@ -116,7 +136,7 @@ def findings(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Find
 
 
 def is_acknowledged(fault: Finding, snapshot: Snapshot) -> bool:
-    """Whether the operator has cordoned all that a `gpu-fault` is about."""
+    """Tells whether the operator has cordoned all that a `gpu-fault` is about."""
     if fault.gpus:
         return set(fault.gpus).issubset(cordoned_gpus(snapshot))
     listed = {gpu.board for gpu in snapshot.gpus}
@@ -186,7 +206,3 @@ def _fault(subject: str, name: str, lost: bool, xids: list[Xid], on_it: list[Wor
 
 def _name_xid(xid: Xid) -> str:
     return f"{xid.code} ({xid.detail})" if xid.detail else str(xid.code)
-
-
-def _xids(gpu: Gpu, snapshot: Snapshot) -> list[Xid]:
-    return [xid for xid in snapshot.xids if xid.bus_id == gpu.bus_id]

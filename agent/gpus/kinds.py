@@ -20,16 +20,20 @@ _NEARLY = 0.9  # a card has 92 to 100% of as many GiB as its name has GB
 
 
 def kind_of(gpu: Gpu, default_kind: str, config: Config) -> str:
+    """Returns a GPU's kind by the config: its rule's, else the one for MIG, else the default."""
     return kind_by_rule(gpu, config) or (gpu.mig and config.mig.resource_kind) or default_kind
 
 
 def kind_by_rule(gpu: Gpu, config: Config) -> str | None:
-    """That of the first rule that matches."""
+    """Returns the kind of the first rule in `gpus.kinds` that matches, if any does."""
     return next((kind for kind, rule in config.gpus.kinds.items() if matches(gpu, rule)), None)
 
 
 def matches(gpu: Gpu, rule: KindRule) -> bool:
-    """Whoever names a model expects a whole GPU, unless they say how much of one will do."""
+    """Tells whether a GPU meets every condition of a rule.
+
+    Whoever names a model expects a whole GPU, unless they say how much of one will do.
+    """
     if gpu.mig and rule.mig_profile is None and rule.min_memory is None:
         return False
     if rule.model is not None and not is_model(model_of(gpu), rule.model):
@@ -42,12 +46,15 @@ def matches(gpu: Gpu, rule: KindRule) -> bool:
 
 
 def model_of(gpu: Gpu) -> str:
-    """For a MIG instance, that of its GPU."""
+    """Returns a GPU's model name, which for a MIG instance is that of its card."""
     return gpu.name.partition(" MIG ")[0]
 
 
 def is_model(name: str, pattern: str) -> bool:
-    """In any case, with or without the brand. Plain text is whole words, so L4 is no L40S."""
+    """Tells whether a model name matches a pattern, in any case, with or without the brand.
+
+    A pattern that is not a glob matches whole words, so L4 does not match an L40S.
+    """
     name, pattern = _plain(name), _plain(pattern)
     if not name:
         return False
@@ -71,7 +78,7 @@ def _unbranded(text: str) -> str:
 
 @dataclass
 class KindListing:
-    """What one kind lists."""
+    """Holds what dockerd's resources list under one kind."""
 
     devices: list[Device] = field(default_factory=list)
     stale: list[str] = field(default_factory=list)  # values that name no device here
@@ -80,7 +87,7 @@ class KindListing:
 def by_kind(
     pairs: Iterable[tuple[str, str]], present: Mapping[str, Device]
 ) -> dict[str, KindListing]:
-    """The kinds that name GPUs."""
+    """Groups advertised kinds and values by kind, leaving out the kinds that name no GPU."""
     found: dict[str, KindListing] = {}
     for kind, value in pairs:
         if device := named_by(value, list(present)):
@@ -93,9 +100,9 @@ def by_kind(
 def kind_to_join(
     gpu: Gpu, listed: Mapping[str, KindListing], default: str, catch_all: str | None
 ) -> str | None:
-    """For a card that no kind lists. None where that would be a guess.
+    """Picks the kind for a card that no kind lists, or None where that would be a guess.
 
-    `catch_all` is the kind for whatever has no like, if the node has one.
+    `catch_all` is the kind for a card that is like no other, if the node has such a kind.
     """
     # A card that the default kind lists tells nothing of a second kind that lists it too.
     shared = listed.get(default, KindListing()).devices
@@ -116,21 +123,147 @@ def kind_to_join(
 
 
 def is_named_for(kind: str, gpu: Gpu) -> bool:
-    """As H100, gpu-h100 and NVIDIA_H100 are for an H100, but not for a slice of one."""
+    """Tells whether a kind is named after this GPU's model.
+
+    H100, gpu-h100 and NVIDIA_H100 are all named for an H100, but not for a MIG instance of one.
+    """
     model = re.sub(r"(?i)nvidia(\.com)?|gpus?|[-_./]", " ", kind)
-    names_model = (
-        re.search(r"[a-z]\d|\d{4}", model, re.IGNORECASE) is not None
-    )  # unlike GPU0 or 80GB
+    # GPU0 and 80GB name no model.
+    names_model = re.search(r"[a-z]\d|\d{4}", model, re.IGNORECASE) is not None
     return names_model and gpu.mig is None and is_model(gpu.name, model)
 
 
 def _is_like(gpu: Gpu, device: Device) -> bool:
-    """An instance's name includes its profile."""
+    """Tells whether the two are of one model. A MIG instance's name includes its profile."""
     other = device.gpus[0]
     return gpu.name == other.name and bool(gpu.mig) == bool(other.mig)
 
 
+class Sorting:
+    """Decides which kind each offered device belongs to, respecting kinds listed by hand.
+
+    `pairs` are the kinds and values that are advertised, and `kind` is the node's default.
+    """
+
+    def __init__(
+        self,
+        pairs: Sequence[tuple[str, str]],
+        kind: str,
+        reading: NvmlReading,
+        config: Config,
+        offered: Sequence[str],
+    ) -> None:
+        self._offered = offered
+        self.default_kind, self._reading, self._config = kind, reading, config
+        self._present = {device.id: device for device in devices(reading)}
+        self.listed = by_kind(pairs, self._present)
+        self._ruled = {*config.gpus.kinds, config.mig.resource_kind} - {kind}
+        self._unruled = {k: each for k, each in self.listed.items() if k not in self._ruled}
+        mig_kind = config.mig.resource_kind or kind
+        self.own_kinds = tuple(dict.fromkeys((kind, mig_kind, *config.gpus.kinds)))
+
+    def members(self, kind: str) -> list[str]:
+        """Returns the ids of the offered devices that are sorted into this kind."""
+        return [device for device, found in self._kinds_by_device.items() if kind in found]
+
+    @property
+    def has_hand_kinds(self) -> bool:
+        """Tells whether any device stays under a kind that only a person has listed."""
+        return bool(self._hand_kinds)
+
+    @property
+    def _hand_kinds(self) -> list[str]:
+        return [kind for kind in self.listed if kind not in self.own_kinds and self.members(kind)]
+
+    @cached_property
+    def _kinds_by_device(self) -> dict[str, list[str]]:
+        # An incomplete reading drops nothing, so what is there must not be added a second time.
+        movable = (d for d in self._offered if self._reading.complete or not self._listing(d))
+        return {device: self._kinds_for(device) for device in movable}
+
+    def _kinds_for(self, device_id: str) -> list[str]:
+        """Returns a device's kinds: none if it takes a guess, several only if so listed by hand."""
+        gpu = self._present[device_id].gpus[0]
+        if ruled := kind_by_rule(gpu, self._config):
+            return [ruled]
+        own = kind_of(gpu, self.default_kind, self._config)
+        now = self._listing(device_id)
+        if by_hand := [kind for kind in now if kind not in self.own_kinds]:
+            return by_hand if len(by_hand) == len(now) else [own, *by_hand]
+        if own in now or own != self.default_kind:
+            return [own]
+        joined = kind_to_join(gpu, self._unruled, own, self._catch_all)
+        return [joined] if joined else []
+
+    def _listing(self, device_id: str) -> list[str]:
+        """Returns the kinds that list the device now."""
+        device = self._present[device_id]
+        return [kind for kind, each in self.listed.items() if device in each.devices]
+
+    def is_by_hand(self, kind: str) -> bool:
+        """Tells whether only the list itself shows what this kind is for."""
+        return kind in self._unruled and kind != self._catch_all
+
+    @cached_property
+    def _catch_all(self) -> str | None:
+        """Returns the kind for a card that is like no other, if there is one.
+
+        That is the default kind, unless it is merely the largest of those that a person made.
+        """
+        kind = self.default_kind
+        if self._config.resource_kind or GENERIC_KIND.fullmatch(kind) or kind not in self._unruled:
+            return kind
+        members = self._unruled[kind].devices
+        is_for_a_model = any(is_named_for(kind, d.gpus[0]) for d in members)
+        others = [each for other, each in self._unruled.items() if other != kind]
+        is_one_of_several = any(not _is_for_instances(each) for each in others)
+        if is_for_a_model or is_one_of_several:
+            return next(filter(GENERIC_KIND.fullmatch, self._unruled), None)
+        return kind
+
+    def notes(self) -> Iterator[str]:
+        """Yields notes on kinds kept despite `resource_kind`, and GPUs just short of a rule."""
+        for kind in self._hand_kinds if self._config.resource_kind else ():
+            yield (
+                f"The kind {kind} keeps {name_gpus(self.members(kind), self._reading.gpus)}, as "
+                "two kinds would book a GPU twice. A rule in gpus.kinds would move it."
+            )
+        for device in self._offered:
+            yield from self._near_misses(self._present[device])
+
+    def undecided(self) -> Iterator[str]:
+        """Yields a message if any device is left out because its kind is ambiguous."""
+        if unsorted := [device for device, found in self._kinds_by_device.items() if not found]:
+            models = listing(dict.fromkeys(self._present[each].gpus[0].name for each in unsorted))
+            yield (
+                f"Swarm is not offered {name_gpus(unsorted, self._reading.gpus)} ({models}), as "
+                f"the kinds listed by hand ({listing(self._unruled)}) leave its kind ambiguous. "
+                f"Add a rule to gpus.kinds, or an entry such as KIND={unsorted[0]}."
+            )
+
+    def _near_misses(self, device: Device) -> Iterator[str]:
+        gpu = device.gpus[0]
+        for kind, rule in self._config.gpus.kinds.items():
+            if matches(gpu, rule):
+                return
+            if not (rule.min_memory and gpu.memory_bytes):
+                continue
+            if matches(gpu, rule.model_copy(update={"min_memory": rule.min_memory * _NEARLY})):
+                yield (
+                    f"GPU {gpu.number} has {gpu.memory_bytes / 2**30:.1f}GiB, just short of the "
+                    f"min_memory of {kind}. To include it, write {gpu.memory_bytes // 10**9}GB "
+                    "or less."
+                )
+
+
+def _is_for_instances(listed: KindListing) -> bool:
+    values = (*(device.id for device in listed.devices), *listed.stale)
+    return all(map(assignment.names_mig_device, values))
+
+
 class Values(NamedTuple):
+    """Holds the values that one kind should list, and what a person has yet to decide about it."""
+
     fresh: Sequence[str]
     kept: Sequence[str] = ()  # of those that it has now, the ones that stay as they are spelt
     undecided: str = ""
@@ -138,7 +271,9 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True)
 class Chooser:
-    sorting: "Sorting"
+    """Chooses the values that each kind lists, once `Sorting` has given it its devices."""
+
+    sorting: Sorting
     reading: NvmlReading
     silent: Sequence[Gpu]
     config: Config
@@ -146,7 +281,10 @@ class Chooser:
     as_counts: bool
 
     def values(self, kind: str, now: list[str], members: list[str], is_counted: bool) -> Values:
-        """`now` is what it lists, and `is_counted` whether that is a count of the gate's."""
+        """Returns what a kind should list for its `members`: their ids, replicas or a count.
+
+        `now` is what it lists at present, and `is_counted` whether that is a count of the gate's.
+        """
         if is_counted and (self._awaits_instances or not self.reading.complete):
             return self._count_so_far(kind, now)
         is_own = is_counted or kind in self.sorting.own_kinds
@@ -175,18 +313,21 @@ class Chooser:
 
     @property
     def _awaits_instances(self) -> bool:
-        """A reboot takes MIG instances away, and whatever makes them may not have run yet."""
+        """Tells whether MIG instances may still be to come at this boot.
+
+        A reboot takes them away, and whatever makes them may not have run yet.
+        """
         return self.booting and any(gpu.mig_enabled for gpu in self.reading.gpus)
 
     def _named(self, ids: Sequence[str]) -> list[str]:
-        """A device's replicas stand apart, so that tasks spread."""
+        """Returns a value for each replica. A device's replicas stand apart, so tasks spread."""
         replicas = self.config.gpus.replicas
         if replicas == 1:
             return list(ids)
         return [assignment.replica_value(each, n) for n in range(replicas) for each in ids]
 
     def _as_listed(self, members: Sequence[str], now: Sequence[str]) -> list[str]:
-        """For a kind that is listed by hand, whose replicas are a person's too."""
+        """Returns the values of a kind listed by hand, with the replicas that a person gave it."""
         replicas: dict[str | None, list[str]] = {}
         for value in now:
             suffix = value.removeprefix(assignment.gpu_of(value))
@@ -194,7 +335,10 @@ class Chooser:
         return [device + suffix for device in members for suffix in replicas.get(device, [""])]
 
     def _count_so_far(self, kind: str, now: Sequence[str]) -> Values:
-        """While GPUs may be missing, a count falls only by those that are known to be withheld."""
+        """Returns a kind's count while GPUs may be missing.
+
+        It falls only by those that are known to be excluded or for lease.
+        """
         policy, default = self.config.gpus, self.sorting.default_kind
 
         def size(some: Iterable[Device]) -> int:
@@ -214,115 +358,3 @@ def _last_of_its_kind(kind: str, stale: Sequence[str]) -> str:
         f"The kind {kind} lists only {listing(stale, most=2)}, which this node does not have. It "
         "stays, as a service may reserve it. To drop it, remove it or add it to gpus.exclude."
     )
-
-
-class Sorting:
-    """`pairs` are the kinds and values that are advertised, and `kind` is the node's default."""
-
-    def __init__(
-        self,
-        pairs: Sequence[tuple[str, str]],
-        kind: str,
-        reading: NvmlReading,
-        config: Config,
-        offered: Sequence[str],
-    ) -> None:
-        self._offered = offered
-        self.default_kind, self._reading, self._config = kind, reading, config
-        self._present = {device.id: device for device in devices(reading)}
-        self.listed = by_kind(pairs, self._present)
-        self._ruled = {*config.gpus.kinds, config.mig.resource_kind} - {kind}
-        self._unruled = {k: each for k, each in self.listed.items() if k not in self._ruled}
-        mig_kind = config.mig.resource_kind or kind
-        self.own_kinds = tuple(dict.fromkeys((kind, mig_kind, *config.gpus.kinds)))
-
-    def members(self, kind: str) -> list[str]:
-        return [device for device, found in self._kinds_by_device.items() if kind in found]
-
-    @property
-    def has_hand_kinds(self) -> bool:
-        return bool(self._hand_kinds)
-
-    @property
-    def _hand_kinds(self) -> list[str]:
-        return [kind for kind in self.listed if kind not in self.own_kinds and self.members(kind)]
-
-    @cached_property
-    def _kinds_by_device(self) -> dict[str, list[str]]:
-        # An incomplete reading drops nothing, so what is there must not be added a second time.
-        movable = (d for d in self._offered if self._reading.complete or not self._listing(d))
-        return {device: self._kinds_for(device) for device in movable}
-
-    def _kinds_for(self, device_id: str) -> list[str]:
-        """Empty if that would be a guess, and several only where a person has listed it so."""
-        gpu = self._present[device_id].gpus[0]
-        if ruled := kind_by_rule(gpu, self._config):
-            return [ruled]
-        own = kind_of(gpu, self.default_kind, self._config)
-        now = self._listing(device_id)
-        if by_hand := [kind for kind in now if kind not in self.own_kinds]:
-            return by_hand if len(by_hand) == len(now) else [own, *by_hand]
-        if own in now or own != self.default_kind:
-            return [own]
-        joined = kind_to_join(gpu, self._unruled, own, self._catch_all)
-        return [joined] if joined else []
-
-    def _listing(self, device_id: str) -> list[str]:
-        """The kinds that list it now."""
-        device = self._present[device_id]
-        return [kind for kind, each in self.listed.items() if device in each.devices]
-
-    def is_by_hand(self, kind: str) -> bool:
-        """Whether only the list itself tells what this kind is for."""
-        return kind in self._unruled and kind != self._catch_all
-
-    @cached_property
-    def _catch_all(self) -> str | None:
-        """The default kind, unless it is merely the largest of those that a person made."""
-        kind = self.default_kind
-        if self._config.resource_kind or GENERIC_KIND.fullmatch(kind) or kind not in self._unruled:
-            return kind
-        members = self._unruled[kind].devices
-        is_for_a_model = any(is_named_for(kind, d.gpus[0]) for d in members)
-        others = [each for other, each in self._unruled.items() if other != kind]
-        is_one_of_several = any(not _is_for_instances(each) for each in others)
-        if is_for_a_model or is_one_of_several:
-            return next(filter(GENERIC_KIND.fullmatch, self._unruled), None)
-        return kind
-
-    def notes(self) -> Iterator[str]:
-        for kind in self._hand_kinds if self._config.resource_kind else ():
-            yield (
-                f"The kind {kind} keeps {name_gpus(self.members(kind), self._reading.gpus)}, as "
-                "two kinds would book a GPU twice. A rule in gpus.kinds would move it."
-            )
-        for device in self._offered:
-            yield from self._near_misses(self._present[device])
-
-    def undecided(self) -> Iterator[str]:
-        if unsorted := [device for device, found in self._kinds_by_device.items() if not found]:
-            models = listing(dict.fromkeys(self._present[each].gpus[0].name for each in unsorted))
-            yield (
-                f"Swarm is not offered {name_gpus(unsorted, self._reading.gpus)} ({models}), as "
-                f"the kinds listed by hand ({listing(self._unruled)}) leave its kind ambiguous. "
-                f"Add a rule to gpus.kinds, or an entry such as KIND={unsorted[0]}."
-            )
-
-    def _near_misses(self, device: Device) -> Iterator[str]:
-        gpu = device.gpus[0]
-        for kind, rule in self._config.gpus.kinds.items():
-            if matches(gpu, rule):
-                return
-            if not (rule.min_memory and gpu.memory_bytes):
-                continue
-            if matches(gpu, rule.model_copy(update={"min_memory": rule.min_memory * _NEARLY})):
-                yield (
-                    f"GPU {gpu.number} has {gpu.memory_bytes / 2**30:.1f}GiB, just short of the "
-                    f"min_memory of {kind}. To include it, write {gpu.memory_bytes // 10**9}GB "
-                    "or less."
-                )
-
-
-def _is_for_instances(listed: KindListing) -> bool:
-    values = (*(device.id for device in listed.devices), *listed.stale)
-    return all(map(assignment.names_mig_device, values))

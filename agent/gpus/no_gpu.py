@@ -1,4 +1,4 @@
-"""A node that is in the cluster only to manage it, as opposed to one whose driver is broken."""
+"""Tells a node that is in the cluster only to manage it from one whose driver is broken."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,11 @@ NOTE = "This node has no GPU, so there is nothing to advertise or verify here."
 def may_have_none(
     reading: NvmlReading, config: Config, advertised: Sequence[str] | None, kind: str
 ) -> bool:
-    """By all but its hardware and its past. `advertised` is now or at dockerd's next start."""
+    """Tells whether the config, NVML and dockerd all fit a manager that has no GPU.
+
+    dockerd must advertise none: `advertised` is its list now and at its next start, or None if
+    unknown. The caller must also check that the node has no NVIDIA device, and remembers no GPU.
+    """
     is_in_cluster = config.cluster.withhold or config.cluster.token_file is not None
     if not is_in_cluster or reading.gpus or reading.lost or reading.driver_mismatch:
         return False
@@ -20,5 +24,8 @@ def may_have_none(
 
 
 def has_none(snapshot: Snapshot) -> bool:
-    """NVML's own empty list never counts as complete."""
+    """Tells whether the scan found that this node has no GPU.
+
+    NVML's own empty list never counts as complete, so only the observer's finding makes this true.
+    """
     return snapshot.gpus_complete and not snapshot.gpus

@@ -1,4 +1,4 @@
-"""What `node-generic-resources` should hold."""
+"""Works out what dockerd's `node-generic-resources` should hold, and reads such lists."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -27,12 +27,15 @@ _NO_COUNTS_BY_HAND = (
 
 @dataclass(frozen=True)
 class Advertisement:
+    """Holds the `KIND=value` entries that dockerd should advertise, and remarks on them."""
+
     resources: tuple[str, ...]
     notes: tuple[str, ...] = ()
     undecided: tuple[str, ...] = ()  # what is still wrong, as only a person can settle it
 
 
 def in_file(settings: Mapping[str, Any], path: str) -> tuple[str, ...]:
+    """Returns the entries in daemon.json. Raises AgentError unless they are a list of strings."""
     entries = settings.get(KEY)
     if entries is None:
         return ()
@@ -45,18 +48,24 @@ def in_file(settings: Mapping[str, Any], path: str) -> tuple[str, ...]:
 
 
 def configured(launch: Launch, settings: Mapping[str, Any]) -> tuple[str, ...]:
-    """What dockerd will advertise after its next start."""
+    """Returns what dockerd will advertise after its next start."""
     return launch.next_flags.get(FLAG) or in_file(settings, launch.config_file)
 
 
 def ignored_in_file(settings: Mapping[str, Any]) -> tuple[str, ...]:
-    """Entries under the singular key. dockerd skips them, but they show which kind was meant."""
+    """Returns the entries under the singular key.
+
+    dockerd skips them, but they show which kind was meant.
+    """
     entries = settings.get(FLAG)
     return tuple(map(str, entries)) if isinstance(entries, list) else ()
 
 
 def gpu_kind(*lists: Iterable[str]) -> str | None:
-    """The kind that the first list with any GPUs uses for them. MIG may have one of its own."""
+    """Returns the kind that the first list with any GPUs uses for them.
+
+    MIG instances may have a kind of their own.
+    """
     for resources in lists:
         pairs = _pairs(resources)
         named = Counter(kind for kind, value in pairs if assignment.names_gpu(value))
@@ -67,7 +76,10 @@ def gpu_kind(*lists: Iterable[str]) -> str | None:
 
 
 def gpu_entries(resources: Iterable[str], kind: str, counted: Collection[str] = ()) -> list[str]:
-    """`counted` are the variables of the kinds whose counts are the gate's, here as below."""
+    """Returns the entries that stand for GPUs, leaving out other generic resources.
+
+    `counted` are the variables of the kinds whose counts are the gate's, here as below.
+    """
     return [
         f"{k}={value}"
         for k, value in _pairs(resources)
@@ -76,7 +88,7 @@ def gpu_entries(resources: Iterable[str], kind: str, counted: Collection[str] = 
 
 
 def counts_in(resources: Iterable[str], counted: Collection[str]) -> list[str]:
-    """The entries that are counts of the gate's."""
+    """Returns the entries that are counts of the gate's."""
     return [
         f"{kind}={value}"
         for kind, value in _pairs(resources)
@@ -85,12 +97,12 @@ def counts_in(resources: Iterable[str], counted: Collection[str]) -> list[str]:
 
 
 def gpus_in(resources: Iterable[str], uuids: Sequence[str]) -> list[str]:
-    """The GPU behind each entry that names one."""
+    """Returns the GPU behind each entry that names one."""
     return [uuid for _, value in _pairs(resources) if (uuid := named_by(value, uuids))]
 
 
 def kinds_by_gpu(resources: Iterable[str], uuids: Sequence[str]) -> dict[str, str]:
-    """Also for a full UUID that is not among `uuids`."""
+    """Returns the kind of each listed GPU by its UUID, even a full one that is not in `uuids`."""
     found = {}
     for kind, value in _pairs(resources):
         uuid = named_by(value, uuids) or assignment.canonical(assignment.gpu_of(value))
@@ -102,14 +114,14 @@ def kinds_by_gpu(resources: Iterable[str], uuids: Sequence[str]) -> dict[str, st
 def difference(
     before: Iterable[str], after: Iterable[str], kind: str, counted: Collection[str] = ()
 ) -> str:
-    """How the GPU entries differ, order aside. Empty if they do not."""
+    """Says how the GPU entries differ, order aside. The text is empty if they do not."""
     old, new = (Counter(gpu_entries(each, kind, counted)) for each in (before, after))
     changes = (("adds", new - old), ("drops", old - new))
     return "; ".join(f"{verb} {listing(entries, most=4)}" for verb, entries in changes if entries)
 
 
 def offered(reading: NvmlReading, config: Config) -> tuple[str, ...]:
-    """The ids of the devices that Swarm should be offered, without replica numbers.
+    """Returns the ids of the devices that Swarm should be offered, without replica numbers.
 
     Swarm takes the first N free, so linked GPUs stand together.
     """
@@ -129,10 +141,11 @@ def wanted(
     silent: Sequence[Gpu] = (),
     counted: Collection[str] = (),
 ) -> Advertisement:
-    """What is no GPU stays as it is, and so does the order of everything that stays.
+    """Returns what dockerd should advertise in place of `current`.
 
-    `booting`: dockerd has yet to start, so it will run with this list until its next restart.
-    `silent`: the GPUs that do not answer, but are remembered.
+    Entries that are not GPUs stay as they are, and so does the order of everything that stays.
+    `booting` means that dockerd has yet to start, so it will run with this list until its next
+    restart. `silent` are the GPUs that do not answer, but are remembered.
     """
     known = replace(reading, gpus=(*reading.gpus, *silent))
     free, ids = offered(reading, config), [device.id for device in devices(reading)]
@@ -164,7 +177,7 @@ def wanted(
 
 
 def kinds_of(device: str, resources: Iterable[str], ids: Sequence[str]) -> list[str]:
-    """Those under which a device is listed."""
+    """Returns the kinds under which a device is listed."""
     return list(
         dict.fromkeys(k for k, value in _pairs(resources) if named_by(value, ids) == device)
     )
@@ -187,7 +200,7 @@ def _settled(
     ids: Sequence[str],
     kept: Collection[str],
 ) -> tuple[str, ...]:
-    """The list with `values` under this kind, besides those of its values that are `kept`."""
+    """Returns the list with `values` under this kind, besides those of its own that are `kept`."""
     missing = dict.fromkeys(values)
     resources = []
     end_of_kind = None
@@ -210,7 +223,7 @@ def _settled(
 
 
 def _notes(reading: NvmlReading, config: Config) -> Iterator[str]:
-    """Why any GPU is left out unasked."""
+    """Yields why any GPU is left out although the config did not ask for that."""
     for gpu in reading.gpus:
         if gpu.mig_enabled and gpu.uuid not in config.gpus.exclude:
             yield f"GPU {gpu.index} is in MIG mode and has no instances, so it can run nothing."
@@ -229,7 +242,7 @@ def _twice(resources: Sequence[str], reading: NvmlReading) -> Iterator[str]:
 
 
 def split_entry(entry: str) -> tuple[str, str]:
-    """Its kind and its value."""
+    """Splits a `KIND=value` entry into its kind and its value."""
     kind, _, value = entry.partition("=")
     return kind.strip(), value.strip()
 

@@ -1,4 +1,4 @@
-"""How well GPUs are linked, and assignments that could be linked better."""
+"""Scores how well GPUs are linked, and finds assignments that could be linked better."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -15,6 +15,7 @@ _best_set = lru_cache(maxsize=64)(best_set)
 
 @lru_cache(maxsize=4)
 def scores(gpus: tuple[Gpu, ...]) -> tuple[tuple[int, ...], ...]:
+    """Returns a symmetric matrix of how well each pair of GPUs is linked. Higher is better."""
     return tuple(tuple(0 if a is b else _score(a, b) for b in gpus) for a in gpus)
 
 
@@ -30,6 +31,7 @@ def _score(one: Gpu, other: Gpu) -> int:
 def poor_placements(
     snapshot: Snapshot, workloads: Sequence[Workload], advertised: Sequence[str]
 ) -> Iterator[Finding]:
+    """Yields `poor-placement` for each container that free GPUs would give a better-linked set."""
     whole = tuple(gpu for gpu in snapshot.gpus if not (gpu.mig or gpu.mig_enabled))
     uuids = [gpu.uuid for gpu in whole]
     taken = {gpu for w in workloads for gpu in w.assigned or ()}.union(faulty_gpus(snapshot))

@@ -1,4 +1,4 @@
-"""The node's live containers and what each can reach, kept current between full listings."""
+"""Tracks the node's live containers and what each can reach, also between full listings."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -15,11 +15,16 @@ _BYSTANDERS_EVERY = 4  # listings
 
 
 def _is_bystander(container: Container) -> bool:
-    """With no GPU and no promise of one, its reach cannot drift, so it is looked at less often."""
+    """Tells whether it has no GPU and no promise of one.
+
+    Its reach cannot drift then, so it is checked less often.
+    """
     return container.access == Access() and not (container.resources or container.claim)
 
 
 class Containers:
+    """Keeps the live containers in `by_id`, each with its claim and its access to GPUs."""
+
     def __init__(self, machine: Machine, after_update: Callable[[], None]) -> None:
         self._machine = machine
         self._after_update = after_update
@@ -33,12 +38,13 @@ class Containers:
 
     @property
     def failures(self) -> list[SourceFailure]:
+        """Returns the current failures to read Docker, the kernel, or one container."""
         of_containers = (*self._access_failures.values(), *self._claim_failures.values())
         failures = (self._docker_failure, self._machine.kernel.blindness(), *of_containers)
         return list(dict.fromkeys(filter(None, failures)))
 
     def relist(self) -> None:
-        """Events are hints; only this is the truth."""
+        """Lists all containers anew and checks their access, as Docker's events are only hints."""
         docker = self._machine.docker
         try:
             self.engine = docker.engine(last=self.engine)
@@ -59,6 +65,10 @@ class Containers:
         self._after_update()
 
     def look_up(self, container_ids: Iterable[str]) -> None:
+        """Inspects these containers and checks their access, without calling `after_update`.
+
+        If Docker did not answer last time, it lists all containers instead.
+        """
         if self.engine is None:
             self.relist()
             return
@@ -71,7 +81,10 @@ class Containers:
         self._check_access(changed)
 
     def notice_exits(self) -> None:
-        """Docker reports an exit late, and by then the GPU may have a new holder."""
+        """Marks as stopping each holder of a GPU whose process has ended.
+
+        Docker reports an exit late, and by then the GPU may have a new holder.
+        """
         for container in self.by_id.values():
             holds_gpus = container.resources or container.claim
             if holds_gpus and not self._machine.kernel.is_alive(container.pid):

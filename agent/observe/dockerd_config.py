@@ -1,4 +1,4 @@
-"""dockerd's flags and file, read together, and the resource kind that follows from them."""
+"""Reads dockerd's flags and file together, and finds the resource kind that follows from them."""
 
 import contextlib
 from dataclasses import dataclass
@@ -18,19 +18,25 @@ from agent.util.errors import NoAnswerError
 
 @dataclass(frozen=True)
 class DockerdConfig:
+    """Holds dockerd's flags and daemon.json, unredacted, and the resources that they list."""
+
     launch: Launch
     file: DaemonJson
     resources: tuple[str, ...]  # for dockerd's next start
 
     @classmethod
     def read(cls, machine: Machine) -> "DockerdConfig":
+        """Finds how dockerd is started, and reads the daemon.json that this names."""
         launch = machine.dockerd.launch()
         file = daemon_json.read(Path(launch.config_file))
         return cls(launch, file, offer.configured(launch, file.settings))
 
 
 def resource_kind(config: Config, dockerd: DockerdConfig | None, engine: Engine | None) -> str:
-    """That of the GPUs which no rule takes."""
+    """Returns the kind of the GPUs that no rule in `gpus.kinds` takes.
+
+    The config's comes first, then the one in dockerd's lists, the stored one, and the default.
+    """
     if config.resource_kind:
         return config.resource_kind
     remembered = None

@@ -11,7 +11,10 @@ _QUIET_AFTER = 30.0
 
 
 def merged(from_docker: Sequence[FailedStart], refusals: Iterable[Refusal]) -> list[FailedStart]:
-    """Each try once, oldest first. Docker has a container's last; the gate, all that it refused."""
+    """Returns each failed try once, oldest first.
+
+    Docker has only a container's last try, while the gate has all that it refused.
+    """
     failures = [
         FailedStart(r.container, r.name or r.container[:12], r.service, r.at, r.error)
         for r in refusals
@@ -31,7 +34,10 @@ def merged(from_docker: Sequence[FailedStart], refusals: Iterable[Refusal]) -> l
 def current(
     failures: Iterable[FailedStart], in_docker: Collection[str], now: float, resync: float
 ) -> tuple[FailedStart, ...]:
-    """Those that are recent, or that another try follows. `in_docker` are container ids."""
+    """Returns the failures that are recent, or that another try follows.
+
+    `in_docker` are the ids of the failed containers that Docker still has.
+    """
     window = max(_QUIET_AFTER, 2 * resync)  # so that the daemon sees each at least once
     return tuple(
         failure
@@ -43,4 +49,5 @@ def current(
 
 
 def is_refusal(failure: FailedStart) -> bool:
+    """Tells whether the error came from the gate."""
     return f"{RUNTIME_NAME}: " in failure.error

@@ -1,8 +1,8 @@
-"""Whether NVML's PIDs are the agent's own, where it runs in a PID namespace, as under LXC.
+"""Checks whether NVML's PIDs are those of the agent's own PID namespace.
 
-Newer drivers give the caller's PIDs, and older ones the outer host's. Nothing says which, and
-an outer PID may by chance be that of some other process here. So one PID that cannot be right
-discredits the lists of all GPUs.
+In a system container such as LXC, newer drivers give the caller's PIDs, and older ones the outer
+host's. Nothing says which, and an outer PID may by chance be that of some other process here. So
+one PID that cannot be right discredits the lists of all GPUs.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -20,6 +20,8 @@ _FIX = (
 
 
 class Evidence(NamedTuple):
+    """Holds what NVML's PIDs are checked against."""
+
     uses: Sequence[GpuUse]  # as they would be if the PIDs were right
     gpus: Sequence[Gpu]
     containers: Mapping[str, Container]
@@ -28,7 +30,10 @@ class Evidence(NamedTuple):
 
 
 def doubt(earlier: SourceFailure | None, evidence: Evidence) -> SourceFailure | None:
-    """Why the PIDs cannot be trusted. Once raised, it stands until a container bears them out."""
+    """Returns why the PIDs cannot be trusted, or None if they can.
+
+    An `earlier` doubt stays until a PID is found in a container that has its GPU's device nodes.
+    """
     if evidence.hidden:
         return _failure(f"NVML lists PID {listing(sorted(evidence.hidden))}, which does not exist")
     needed = {gpu.uuid: gpu.nodes for gpu in evidence.gpus}

@@ -18,7 +18,10 @@ class _User(NamedTuple):
 
 
 class GpuUsers:
-    """`trace` does the work, and leaves its result in `uses`, `fully_traced` and `gap`."""
+    """Works out which process, in which container, uses each GPU.
+
+    `trace` does the work, and leaves its result in `uses`, `fully_traced` and `failure`.
+    """
 
     def __init__(self, kernel: Kernel, containers: Containers) -> None:
         self._kernel = kernel
@@ -38,9 +41,11 @@ class GpuUsers:
 
     @property
     def needs_second_reading(self) -> bool:
+        """Tells whether a PID has just gone missing, or is younger than the reading."""
         return self._missing != self._hidden or bool(self._newborn)
 
     def take_reading(self, reading: NvmlReading) -> None:
+        """Takes in NVML's new lists, and notes which PIDs are missing. Call `trace` next."""
         before = self._stamps
         stamps = {pid: self._kernel.stamp(pid) for pids in reading.pids.values() for pid in pids}
         self._reading, self._stamps, self._newborn = reading, stamps, set()
@@ -52,13 +57,16 @@ class GpuUsers:
         self._never_seen = {pid for pid in missing if before.get(pid) is None}
 
     def forget_changed(self) -> None:
-        """A process can take another name, or be moved, and nothing tells of it."""
+        """Forgets the processes that were renamed or moved, as no event tells of that."""
         is_unchanged = self._kernel.is_unchanged
         self._users = {pid: user for pid, user in self._users.items() if is_unchanged(user.process)}
         self._other_engines.clear()
 
     def trace(self) -> None:
-        """Reads /proc only for a process that is new, or has no container. It may ask Docker."""
+        """Finds the container of each listed PID, and may ask Docker to do so.
+
+        It reads /proc only for a process that is new, or has no container.
+        """
         users, live = self._users, self._containers.by_id
         for pid, stamp in self._stamps.items():
             if stamp is None or (pid in users and users[pid].container in live):
@@ -76,7 +84,7 @@ class GpuUsers:
             self._withhold_foreign_pids()
 
     def _identify(self, pid: int) -> _User | None:
-        """None for a process that has ended since NVML listed it."""
+        """Returns a PID's process and container, or None if it has ended since NVML listed it."""
         process = self._kernel.process(pid)
         if process is None:
             return None
@@ -96,7 +104,7 @@ class GpuUsers:
         return _User(process)
 
     def _owner(self, process: Process) -> str:
-        """The outermost container that this engine knows, as Docker can run inside Docker."""
+        """Returns the outermost container that this engine knows, as Docker can run in Docker."""
         return next((key for key in process.container_ids if key in self._containers.by_id), "")
 
     def _uses(self) -> Iterator[GpuUse]:

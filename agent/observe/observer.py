@@ -18,6 +18,8 @@ from agent.util.errors import NoAnswerError
 
 
 class Observer:
+    """Reads the node's sources, each when it is told to, and builds snapshots from the answers."""
+
     def __init__(self, machine: Machine, config: Config, config_problem: str = "") -> None:
         self._machine = machine
         self.config = config
@@ -35,10 +37,11 @@ class Observer:
 
     @property
     def daemon_json(self) -> bytes | None:
-        """Kept out of the snapshot, as it can hold secrets."""
+        """Returns daemon.json's bytes, which stay out of the snapshot as they can hold secrets."""
         return self.setup.config.file.raw if self.setup.config else None
 
     def scan_once(self) -> Snapshot:
+        """Reads every source, waits for NVML, and returns the snapshot."""
         self._machine.nvml.request()  # NVML starts up while Docker is being read
         self.resync()
         self.collect_nvml(wait=math.inf)
@@ -48,6 +51,7 @@ class Observer:
         return self.snapshot()
 
     def resync(self) -> None:
+        """Lists the containers in full, and reads the set-up and the failed starts again."""
         self.containers.relist()
         self._users.forget_changed()
         self._trace()
@@ -55,7 +59,10 @@ class Observer:
         self.stored.refresh(self._machine.docker, self.config, self.setup.kind)
 
     def collect_nvml(self, wait: float = 0.0) -> bool:
-        """Whether the open request was answered, or has now timed out."""
+        """Takes in NVML's answer to the open request, waiting up to `wait` seconds for it.
+
+        Returns whether the request was answered, or has now timed out.
+        """
         reading = self._machine.nvml.take(wait)
         if reading is None:
             return False
@@ -76,6 +83,10 @@ class Observer:
         return True
 
     def _has_no_gpu(self, reading: NvmlReading) -> bool:
+        """Tells whether the node is there only to manage the cluster.
+
+        It must also have no NVIDIA device, remember no GPU, and have dockerd advertise none.
+        """
         engine, advertised = self.containers.engine, None
         if self.setup.config is not None:
             advertised = (*self.setup.config.resources, *(engine.resources if engine else ()))
@@ -87,7 +98,7 @@ class Observer:
         return False
 
     def forget_nvml(self) -> None:
-        """Once NVML is closed for a pause, its last answer says nothing of the present."""
+        """Drops NVML's last answer, which goes stale once NVML is closed for a pause."""
         self.reading = NvmlReading()
         self._users.take_reading(self.reading)
         self._users.trace()
@@ -98,7 +109,7 @@ class Observer:
         self.containers.notice_exits()
 
     def snapshot(self) -> Snapshot:
-        """What has been observed so far. It asks neither Docker nor NVML."""
+        """Returns what has been observed so far. It asks neither Docker nor NVML."""
         engine, setup = self.containers.engine, self.setup
         failures = (
             *self.containers.failures,
@@ -129,7 +140,10 @@ class Observer:
         return self.stored.complete(snapshot)
 
     def _newer_than_gpus(self) -> tuple[str, ...]:
-        """MIG instances come and go while NVML is closed. Whole GPUs do not."""
+        """Returns the containers that are newer than NVML's last answer, on a node with MIG.
+
+        MIG instances come and go while NVML is closed. Whole GPUs do not.
+        """
         if not any(gpu.mig or gpu.mig_enabled for gpu in self._gpus):
             return ()
         return tuple(key for key in self.containers.by_id if key not in self._as_old_as_gpus)

@@ -44,7 +44,10 @@ class Scan:
 def load_or_scan(
     source: Path | None, config: Config, *, thorough: bool = False
 ) -> tuple[Snapshot, Config]:
-    """A snapshot is judged by its own node's config, so that it reads the same everywhere."""
+    """Returns the snapshot saved in `source`, or else a scan of this node, and its config.
+
+    A snapshot is judged by its own node's config, so that it reads the same everywhere.
+    """
     if source is not None:
         snapshot, its_config = snapshot_file.read(source)
         return snapshot, its_config or config
@@ -54,6 +57,7 @@ def load_or_scan(
 
 
 def thorough_scan(observer: Observer) -> Snapshot:
+    """Scans the node, and adds the slow checks of dockerd's set-up that `doctor` needs."""
     snapshot = observer.scan_once()
     observer.setup.consult(observer.config)
     return replace(snapshot, dockerd=observer.setup.dockerd)

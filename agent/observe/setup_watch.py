@@ -1,4 +1,4 @@
-"""The part of a snapshot that comes from dockerd's config and the toolkit's."""
+"""Reads the part of a snapshot that comes from dockerd's config and the toolkit's."""
 
 import contextlib
 from dataclasses import replace
@@ -22,6 +22,8 @@ from agent.util.errors import AgentError
 
 
 class SetupWatch:
+    """Keeps the latest reading of dockerd's and the toolkit's settings, and the resource kind."""
+
     def __init__(self, machine: Machine, config: Config) -> None:
         self._machine = machine
         self._situation: object = None
@@ -35,6 +37,7 @@ class SetupWatch:
         self.failures: list[SourceFailure] = []
 
     def read(self, config: Config, engine: Engine | None) -> None:
+        """Reads the settings anew. What cannot be read of dockerd's is noted in `failures`."""
         self.failures = []
         self.file = self.config = self.dockerd = None
         gate_is_gone = not config.gate.path.exists()
@@ -54,7 +57,7 @@ class SetupWatch:
             )
 
     def consult(self, config: Config) -> None:
-        """Adds what systemd and dockerd have to say of it, which is too slow for every look."""
+        """Adds what systemd and dockerd say of the set-up, which is too slow for every scan."""
         if self.dockerd is None:
             return
         with contextlib.suppress(AgentError):
@@ -75,7 +78,10 @@ class SetupWatch:
             )
 
     def _current_launch(self, engine: Engine | None) -> Launch:
-        """Asking systemd is costly, so its answer stands while dockerd and its files stay alike."""
+        """Returns how dockerd is started.
+
+        Asking systemd is costly, so its answer is reused until dockerd or its files change.
+        """
 
         def situation(launch: Launch) -> object:
             return engine, [files.stamp(Path(source)) for source in launch.sources]
@@ -119,6 +125,6 @@ class SetupWatch:
 def _with_release(
     setup: DockerdSetup, file: DaemonJson, launch: Launch, release: int | None
 ) -> DockerdSetup:
-    """With what depends on Docker's version, and on values that stay out of a snapshot."""
+    """Adds what depends on Docker's version, and on values that stay out of a snapshot."""
     late = blockers.late_objections(file.settings, launch.next_flags, release)
     return replace(setup, release=release, late_objections=tuple(late))

@@ -1,4 +1,4 @@
-"""The part of a snapshot that tells of the past: stored state, the kernel log, failed starts."""
+"""Reads what a snapshot tells of the past: stored state, the kernel log and failed starts."""
 
 import time
 from collections.abc import Iterable
@@ -27,6 +27,8 @@ _WORTH_A_FINDING = 60.0
 
 
 class StoredState:
+    """Adds stored state to snapshots. A file that cannot be read becomes a source failure."""
+
     def __init__(self, stores: Stores, kernel: Kernel) -> None:
         self._stores = stores
         self._kernel = kernel
@@ -40,6 +42,7 @@ class StoredState:
 
     @property
     def failures(self) -> list[SourceFailure]:
+        """Returns a failure for each source that could not be read at the last try."""
         return list(self._failures.values())
 
     def refresh(self, docker: Docker, config: Config, kind: str) -> None:
@@ -60,7 +63,7 @@ class StoredState:
         )
 
     def complete(self, snapshot: Snapshot) -> Snapshot:
-        """The snapshot, with what is known of the past."""
+        """Returns the snapshot with the stored state, the Xids and the gate's line added."""
         pause, ledger = self.pause(), self.ledger()
         self.kept_xids = kept = self._xids()
         known, cordoned = self.cards(), self._read(self._stores.cordons) or Cordons()
@@ -84,16 +87,20 @@ class StoredState:
         )
 
     def pause(self) -> Pause | None:
+        """Returns the pause that is in force now, if any."""
         pause = self._read(self._stores.pause)
         return pause.within(LONGEST) if pause is not None and pause.is_active(time.time()) else None
 
     def ledger(self) -> Ledger | None:
+        """Returns the record of replaced containers, or None if its file cannot be read."""
         return self._read(self._stores.ledger)
 
     def gpus(self) -> tuple[Gpu, ...]:
+        """Returns the GPUs that were stored as last seen, since a lost one tells no UUID."""
         return (self._read(self._stores.seen_gpus) or SeenGpus()).gpus
 
     def cards(self) -> KnownCards:
+        """Returns which card was last seen at each bus id."""
         return self._read(self._stores.cards) or KnownCards()
 
     def _xids(self) -> KeptXids:

@@ -1,4 +1,4 @@
-"""Whether dockerd would start with a given daemon.json, by our rules and by its own word."""
+"""Tells whether dockerd would start with a given daemon.json, by our rules and by asking it."""
 
 from agent.host.machine import Dockerd
 from agent.model.daemon_json import DaemonJson
@@ -10,7 +10,7 @@ from agent.setup import blockers, redact
 def obstacles_to_start(
     dockerd: Dockerd, launch: Launch, file: DaemonJson, engine: Engine | None
 ) -> list[str]:
-    """Each is a cause and its fix. There are none if it would start."""
+    """Returns why dockerd would not start, each as a cause and its fix. Empty means it would."""
     data_root = file.settings.get("data-root") or launch.flags.get("data-root", ("",))[-1]
     if engine is not None:
         in_swarm = engine.in_swarm
@@ -27,7 +27,10 @@ def obstacles_to_start(
 def objection(
     dockerd: Dockerd, launch: Launch, file: DaemonJson, release: int | None
 ) -> str | None:
-    """dockerd is shown the file's text, so this adds what the text does not show."""
+    """Returns what dockerd has against the file, if anything.
+
+    dockerd is shown only the file's text, so this adds what the text does not show.
+    """
     if not file.path.exists() and not file.raw:
         if "config-file" in launch.flags:
             return "the file that --config-file names does not exist"

@@ -1,4 +1,4 @@
-"""Why dockerd would not start with a given daemon.json, where asking it does not tell.
+"""Finds why dockerd would not start with a given daemon.json, where asking it does not tell.
 
 It is asked too, as it knows its own keys and values best. But it checks some of them only later in
 its start, and its words name no fix.
@@ -40,7 +40,7 @@ _LOG_LEVELS = ("", "trace", "debug", "info", "warn", "warning", "error", "fatal"
 def blockers(
     settings: Settings, launch: Launch, *, in_swarm: bool, known_flags: frozenset[str]
 ) -> list[str]:
-    """Each is a cause and its fix."""
+    """Returns why dockerd would not start with these settings, each as a cause and its fix."""
     flags, release = launch.flags, release_of(known_flags)
     resources = offer.in_file(settings, launch.config_file)
     found = [
@@ -59,7 +59,10 @@ def blockers(
 
 
 def release_of(known_flags: frozenset[str]) -> int | None:
-    """Docker's major version, as far as these rules tell versions apart: 20, 23, or 24 and on."""
+    """Infers Docker's major version from the flags that its dockerd knows.
+
+    These rules tell apart only 20, 23, and 24, which stands for all later ones too.
+    """
     if not known_flags:
         return None
     if "validate" not in known_flags:
@@ -68,11 +71,12 @@ def release_of(known_flags: frozenset[str]) -> int | None:
 
 
 def is_on(flags: Flags, flag: str) -> bool:
+    """Tells whether dockerd gets a boolean flag, and its last value is true."""
     return _is_true((flags.get(flag) or ("false",))[-1])
 
 
 def conflicts(settings: Settings, flags: Flags) -> Iterator[tuple[str, str]]:
-    """Each flag that is in the file too, and its key there."""
+    """Yields each flag that dockerd refuses for being in the file too, and its key there."""
     for flag in filter(flags.get, flags):
         for key in sorted({flag, KEY_FOR_FLAG.get(flag, flag)}.intersection(settings)):
             if key != offer.FLAG and flag != runtimes.FLAG:
@@ -80,7 +84,7 @@ def conflicts(settings: Settings, flags: Flags) -> Iterator[tuple[str, str]]:
 
 
 def unfit(settings: Settings, flags: Flags) -> Iterator[tuple[str, str]]:
-    """Each option that Swarm mode refuses, and how to name its setting."""
+    """Yields each option that Swarm mode refuses, and how to name its setting."""
     if _is_true(_option(settings, flags, LIVE_RESTORE, False)):
         yield LIVE_RESTORE, LIVE_RESTORE
     if (
@@ -95,7 +99,7 @@ def unfit(settings: Settings, flags: Flags) -> Iterator[tuple[str, str]]:
 
 
 def late_objections(settings: Settings, flags: Flags, release: int | None) -> Iterator[str]:
-    """What dockerd finds only once it is past the point at which it can be asked."""
+    """Yields the mistakes that dockerd finds only past the point at which it can be asked."""
     yield from runtimes.bad_entries(settings, release)
     driver = cgroup_driver(settings, flags)
     if driver not in (None, "", "systemd", "cgroupfs"):
@@ -111,7 +115,7 @@ def late_objections(settings: Settings, flags: Flags, release: int | None) -> It
 
 
 def cgroup_driver(settings: Settings, flags: Flags) -> str | None:
-    """None if it is left to the default."""
+    """Returns the cgroup driver that the file or a flag sets, or None if neither does."""
     listed = settings.get("exec-opts")
     chosen = (*(listed if isinstance(listed, list) else ()), *flags.get("exec-opt", ()))
     drivers = [str(each).partition("=")[2].strip() for each in chosen if names_cgroup_driver(each)]
@@ -119,17 +123,18 @@ def cgroup_driver(settings: Settings, flags: Flags) -> str | None:
 
 
 def names_cgroup_driver(option: object) -> bool:
+    """Tells whether an entry of `exec-opts` sets `native.cgroupdriver`."""
     return str(option).replace(" ", "").lower().startswith("native.cgroupdriver=")
 
 
 def unknown_keys(settings: Settings, objection: str) -> tuple[str, ...]:
-    """Those that dockerd names in its objection."""
+    """Returns the keys of the file that dockerd's objection names as unknown."""
     named = re.search(r"don't match any configuration option: (.*)", objection)
     return tuple(key for key in named[1].split(", ") if key in settings) if named else ()
 
 
 def bad_resources(resources: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """The position of each entry that dockerd rejects, and why."""
+    """Yields the position of each generic resource that dockerd rejects, and why."""
     pairs = [tuple(map(str.strip, entry.split("="))) for entry in resources]
     per_kind = Counter(pair[0] for pair in pairs if len(pair) == 2)
     for position, pair in enumerate(pairs):
@@ -148,7 +153,7 @@ def _option(settings: Settings, flags: Flags, key: str, default: Any = "") -> An
 
 
 def _is_true(value: Any) -> bool:
-    """A flag that stands alone has an empty value, and is on."""
+    """Reads a boolean option. A flag that stands alone has an empty value, and is on."""
     return str(value).lower() not in ("false", "f", "0")
 
 

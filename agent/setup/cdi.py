@@ -1,4 +1,7 @@
-"""In cdi mode the toolkit gives out only what a spec names, and many specs name GPUs by index."""
+"""Checks that the CDI specs name the devices that Swarm hands out.
+
+In cdi mode the toolkit gives out only what a spec names, and many specs name GPUs by index.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,13 +13,14 @@ _LOSES_INDEXES = "Containers that ask for a GPU by its index must then use its U
 
 
 def unnamed(toolkit: Toolkit, devices: Iterable[str]) -> list[str]:
-    """Those of the devices that the toolkit is known not to find."""
+    """Returns those of the devices that the toolkit is known not to find in a CDI spec."""
     if toolkit.cdi is None or toolkit.cdi.names is None:
         return []
     return [device for device in dict.fromkeys(devices) if device not in toolkit.cdi.names]
 
 
 def faults(toolkit: Toolkit, devices: Iterable[str]) -> Iterator[Fault]:
+    """Yields `cdi-name-missing` if any of the devices is in no CDI spec."""
     if toolkit.cdi is not None and (missing := unnamed(toolkit, devices)):
         yield Fault(
             "cdi-name-missing",

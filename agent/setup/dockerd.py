@@ -1,4 +1,4 @@
-"""Faults that keep dockerd from starting, from joining a swarm, or from reading a setting."""
+"""Finds faults that keep dockerd from starting, from joining a swarm, or from reading a setting."""
 
 import re
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ _FLAG_FOR_KEY = {key: flag for flag, key in blockers.KEY_FOR_FLAG.items()}
 
 
 def faults(setup: DockerdSetup) -> Iterator[Fault]:
+    """Yields the faults in dockerd's file, flags and unit that show without asking dockerd."""
     if file := setup.unparsable:
         text = f"Correct {file.place}, then run doctor again, as it cannot see past this."
         remedy = Remedy("repair-file", text, needs="restart")
@@ -37,7 +38,7 @@ def faults(setup: DockerdSetup) -> Iterator[Fault]:
 
 
 def objection(setup: DockerdSetup) -> Fault:
-    """For what only dockerd itself finds."""
+    """Turns what only dockerd itself found into a fault, of the flag it names or else the file."""
     for flag in filter(setup.flags.get, setup.flags):
         if f"--{flag}" in re.findall(r"--[\w-]+", setup.objection):
             place = options.flag_values(setup, flag)[0].place
@@ -49,6 +50,7 @@ def objection(setup: DockerdSetup) -> Fault:
 
 
 def edit_flags(change: str, place: FileLocation) -> Remedy:
+    """Returns the remedy of changing dockerd's flags in the file that sets them."""
     return Remedy("edit-flags", f"{change} in {place.file}.", needs="restart")
 
 
@@ -113,6 +115,7 @@ def _takeover(setup: DockerdSetup, key: str) -> Iterator[Remedy]:
 
 
 def set_key(setup: DockerdSetup, path: tuple[str, ...], value: str | bool) -> Remedy:
+    """Returns the remedy of setting one key in daemon.json, and then reloading dockerd."""
     text = f"Set {'.'.join(path)} to {options.spelt(value)} in {setup.file}."
     return Remedy("edit-daemon-json", text, (Edit(path, value),), "reload")
 

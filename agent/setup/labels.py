@@ -1,4 +1,4 @@
-"""The engine labels that describe a node's GPUs, for use in placement constraints.
+"""Works out the engine labels that describe a node's GPUs, for use in placement constraints.
 
 A changed label can evict tasks, and any reload of dockerd applies the file's. So they tell only of
 hardware, and go into the file only while dockerd is down or about to be.
@@ -24,7 +24,10 @@ _MEMORY_STEPS = (8, 12, 16, 20, 24, 32, 40, 48, 64, 80, 94, 96, 141, 180, 192, 2
 
 
 def describing(gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
-    """A constraint knows only `==`, so each threshold is a label of its own."""
+    """Returns the labels for these GPUs' models, memory and NVLink groups.
+
+    A constraint knows only `==`, so each threshold is a label of its own.
+    """
     models = sorted({_slug(model_of(gpu)) for gpu in gpus} - {""})
     found = [MARK, *(f"gpu.model.{model}=true" for model in models)]
     if len(models) == 1:
@@ -37,7 +40,10 @@ def describing(gpus: tuple[Gpu, ...]) -> tuple[str, ...]:
 
 
 def wanted(snapshot: Snapshot, enabled: bool) -> tuple[str, ...] | None:
-    """None: they stay as they are, since a fault may hide a GPU or a link."""
+    """Returns the labels that the agent should have on this node.
+
+    None means that they stay as they are, since a fault may hide a GPU or a link.
+    """
     if not enabled:
         return ()
     if not snapshot.gpus_complete or snapshot.xids:
@@ -46,13 +52,13 @@ def wanted(snapshot: Snapshot, enabled: bool) -> tuple[str, ...] | None:
 
 
 def to_write(snapshot: Snapshot) -> tuple[str, ...] | None:
-    """None also where they are not the agent's to write."""
+    """Returns what `wanted` does, or None where the labels are not the agent's to write."""
     enabled = snapshot.dockerd.wants_labels if snapshot.dockerd else None
     return None if enabled is None else wanted(snapshot, enabled)
 
 
 def pending(snapshot: Snapshot) -> str:
-    """What a restart by the agent would change. It completes "it ..."."""
+    """Says how a restart by the agent would change the labels, in words that follow "it"."""
     ours = to_write(snapshot)
     if ours is None or snapshot.engine is None:
         return ""
@@ -60,6 +66,7 @@ def pending(snapshot: Snapshot) -> str:
 
 
 def difference(before: Iterable[str], after: Iterable[str]) -> str:
+    """Says which labels are added and which dropped. The text is empty if none are."""
     old, new = dict.fromkeys(before), dict.fromkeys(after)
     changes = (
         ("adds", [label for label in new if label not in old]),
@@ -73,7 +80,7 @@ def difference(before: Iterable[str], after: Iterable[str]) -> str:
 
 
 def merged(labels: Sequence[str], ours: Sequence[str]) -> list[str]:
-    """With `ours` in place of the agent's earlier ones."""
+    """Returns the labels with `ours` in place of the agent's earlier ones."""
     if not ours and MARK not in labels:
         return list(labels)
     if ours and _about("gpu.model", labels) == _about("gpu.model", ours):
@@ -85,16 +92,21 @@ def merged(labels: Sequence[str], ours: Sequence[str]) -> list[str]:
 
 
 def with_our_names(labels: Iterable[str]) -> tuple[str, ...]:
+    """Returns the labels that have names which the agent uses, whoever wrote them."""
     return tuple(label for label in labels if _OUR_NAME.match(label))
 
 
 def in_file(settings: Mapping[str, Any]) -> list[str]:
+    """Returns the labels in daemon.json, or none if that key is not a list."""
     listed = settings.get(KEY)
     return list(map(str, listed)) if isinstance(listed, list) else []
 
 
 def written(file: DaemonJson, ours: Sequence[str] | None) -> DaemonJson:
-    """The file with these as the agent's labels. A malformed key is left for dockerd to name."""
+    """Returns the file with `ours` as the agent's labels.
+
+    A malformed key is left for dockerd to name.
+    """
     before = in_file(file.settings)
     if ours is None or (file.settings.get(KEY) or []) != before:
         return file
@@ -113,13 +125,13 @@ def _is_whole(gpu: Gpu) -> bool:
 
 
 def _slug(model: str) -> str:
-    """In the characters that a constraint's key may have."""
+    """Spells a model in the characters that a constraint's key may have."""
     return "-".join(re.findall(r"[a-z0-9]+", model.lower())).removeprefix("nvidia-")
 
 
 @lru_cache(maxsize=4)
 def _group_sizes(gpus: tuple[Gpu, ...]) -> tuple[int, ...]:
-    """Each N for which some N GPUs all have NVLink to one another."""
+    """Returns each N for which some N GPUs all have NVLink to one another."""
     linked = set(_linked_pairs(gpus))
     sizes = []
     for size in range(2, len(gpus) + 1):

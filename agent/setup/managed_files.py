@@ -1,4 +1,4 @@
-"""The steps for a file that is not the agent's to edit, put so that they work there."""
+"""Rewords the steps for a file that is not the agent's to edit, so that they work there."""
 
 from dataclasses import replace
 
@@ -9,7 +9,11 @@ from agent.model.setup import DockerdSetup, Toolkit, how_to_edit
 def as_it_works_here(
     remedy: Remedy, setup: DockerdSetup | None, toolkit: Toolkit | None, may_write: bool
 ) -> Remedy:
-    """`may_write` is the config's leave to write daemon.json."""
+    """Fits a remedy to what manages its file, such as a snap or NixOS.
+
+    An edit that the agent may not make becomes a step by hand. `may_write` is whether the config
+    lets it write daemon.json.
+    """
     if remedy.kind == "edit-daemon-json":
         if setup is not None and setup.keeper:
             return _by_hand(remedy, how_to_edit(setup.file, setup.keeper))

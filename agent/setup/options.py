@@ -1,4 +1,4 @@
-"""dockerd's options, each of which can come from its file or from a flag."""
+"""Looks up dockerd's options, each of which can come from its file or from a flag."""
 
 import difflib
 from collections.abc import Iterator, Mapping
@@ -22,12 +22,14 @@ OFTEN_NESTED = (offer.KEY, offer.FLAG, DEFAULT_RUNTIME)
 
 
 class OptionValue(NamedTuple):
+    """Holds one value of an option, and where it is set."""
+
     text: str
     place: FileLocation
 
 
 class Stray(NamedTuple):
-    """A key that is not plain, or not placed, as dockerd expects."""
+    """Holds a key of daemon.json that is not spelt, or not placed, as dockerd expects."""
 
     path: tuple[str, ...]
     meant: str
@@ -35,13 +37,13 @@ class Stray(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Among the file's `lines`."""
+        """Returns the name under which `DockerdSetup.lines` has this key."""
         return self.path[0] if len(self.path) == 1 else f"{self.path[0]}.{self.path[-1]}"
 
 
 @lru_cache(maxsize=256)
 def meant_key(key: str) -> str | None:
-    """The key that this one is, or is a slip for. None if it is nothing that doctor knows."""
+    """Returns the key that this one is, or is a slip for; or None if doctor knows no such key."""
     plain = key.strip("- ").lower().replace("_", "-")
     if plain == "host-gateway-ip":  # a key in its own right, before Docker 28
         return None
@@ -51,6 +53,7 @@ def meant_key(key: str) -> str | None:
 
 
 def strays(settings: Mapping[str, Any], at: tuple[str, ...] = ()) -> Iterator[Stray]:
+    """Yields the misspelt keys at the top level, and the GPU keys nested inside another key."""
     for key, value in settings.items():
         meant = meant_key(key) if not at or key in OFTEN_NESTED else None
         if meant is not None and (at or key != meant):
@@ -60,12 +63,14 @@ def strays(settings: Mapping[str, Any], at: tuple[str, ...] = ()) -> Iterator[St
 
 
 def place_of(setup: DockerdSetup, key: str, item: int | None = None) -> FileLocation:
+    """Returns where daemon.json has a key, or one item of its list."""
     lines = setup.lines.get(key, ())
     position = 0 if item is None or item + 1 >= len(lines) else item + 1
     return FileLocation(setup.file, lines[position] if lines else None)
 
 
 def flag_values(setup: DockerdSetup, flag: str) -> list[OptionValue]:
+    """Returns each value that dockerd gets for a flag, with the place that sets it."""
     places = dict(enumerate(setup.flag_places.get(flag, ())))
     return [
         OptionValue(text, places.get(number, FileLocation("dockerd's command line")))
@@ -74,7 +79,7 @@ def flag_values(setup: DockerdSetup, flag: str) -> list[OptionValue]:
 
 
 def file_values(setup: DockerdSetup, key: str, value: Any) -> list[OptionValue]:
-    """As much of a list of strings as can be made out, whatever is there."""
+    """Makes out as much of a list of strings as it can, whatever type the key's value has."""
     if isinstance(value, dict):
         value = [
             f"{k}={v}"
@@ -90,11 +95,12 @@ def file_values(setup: DockerdSetup, key: str, value: Any) -> list[OptionValue]:
 
 
 def spelt(value: str | bool) -> str:
-    """As JSON and TOML both write it."""
+    """Spells a value as JSON and TOML both write it."""
     return f'"{value}"' if isinstance(value, str) else str(value).lower()
 
 
 def default_runtime(setup: DockerdSetup) -> OptionValue:
+    """Returns the default runtime for dockerd's next start: a flag's, the file's, or runc."""
     in_file = file_values(setup, DEFAULT_RUNTIME, setup.settings.get(DEFAULT_RUNTIME) or None)
     return [
         OptionValue("runc", FileLocation(setup.file)),
@@ -104,11 +110,11 @@ def default_runtime(setup: DockerdSetup) -> OptionValue:
 
 
 def runtime_programs(setup: DockerdSetup) -> dict[str, str]:
-    """By the name that each runtime is registered under."""
+    """Returns each runtime's program, by the name that the runtime is registered under."""
     registered = runtimes.registered(setup.settings, setup.flags)
     return {name: runtimes.program_of(entry, setup.release) for name, entry in registered.items()}
 
 
 def cgroup_driver(setup: DockerdSetup) -> str | None:
-    """None if it is left to the default."""
+    """Returns the cgroup driver for dockerd's next start, or None if it is left to the default."""
     return blockers.cgroup_driver(setup.settings, setup.flags)

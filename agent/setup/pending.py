@@ -1,4 +1,4 @@
-"""Whether dockerd awaits a restart. `status`, `doctor`, `sync` and the daemon all ask here."""
+"""Tells whether dockerd awaits a restart. `status`, `doctor`, `sync` and the daemon ask here."""
 
 from agent.gpus import offer
 from agent.model.snapshot import Snapshot
@@ -9,9 +9,9 @@ RELOAD_THE_UNIT = "`systemctl daemon-reload`, which can take the GPUs from runni
 
 
 def pending_restart(snapshot: Snapshot) -> str:
-    """How dockerd's settings on disk differ from those in force, in what only a restart applies.
+    """Says how dockerd's settings on disk differ from those in force, in what needs a restart.
 
-    It completes "it ...", and is empty if they do not differ, or if either is unknown.
+    The text completes "it ...", and is empty if they do not differ, or if either is unknown.
     """
     engine, setup = snapshot.engine, snapshot.dockerd
     if engine is None or snapshot.configured is None:
@@ -30,6 +30,7 @@ def pending_restart(snapshot: Snapshot) -> str:
 
 
 def pending_gpus(snapshot: Snapshot) -> str:
+    """Says which GPU entries a restart of dockerd would add or drop. The text is empty if none."""
     if snapshot.engine is None or snapshot.configured is None:
         return ""
     live = snapshot.engine.resources
@@ -37,4 +38,5 @@ def pending_gpus(snapshot: Snapshot) -> str:
 
 
 def awaits_unit_reload(snapshot: Snapshot) -> bool:
+    """Tells whether dockerd's unit has other flags on disk than systemd has loaded."""
     return snapshot.dockerd is not None and snapshot.dockerd.unit.is_edited

@@ -1,4 +1,4 @@
-"""What may leave the node in a snapshot."""
+"""Strips dockerd's settings down to what may leave the node in a snapshot."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,11 +16,12 @@ _LEFT_OUT = "..."
 
 
 def settings(daemon_json: Mapping[str, Any]) -> dict[str, Any]:
-    """Every top-level key, but only the values that bear on GPUs."""
+    """Returns every top-level key, but only the values that bear on GPUs."""
     return dict.fromkeys(daemon_json) | gpu_settings(daemon_json)
 
 
 def gpu_settings(daemon_json: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the parts of daemon.json that bear on GPUs or Swarm, misspelt or misplaced too."""
     kept: dict[str, Any] = {}
     for key, value in daemon_json.items():
         meant = options.meant_key(key)
@@ -42,6 +43,8 @@ def gpu_settings(daemon_json: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flags(given: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """Returns every flag, with the values blanked that bear on neither GPUs nor Swarm."""
+
     def shown(flag: str, value: str) -> str:
         if flag in _OPEN_FLAGS or blockers.names_cgroup_driver(value):
             return value
@@ -51,7 +54,10 @@ def flags(given: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
 
 
 def without_values(message: str, *sources: Mapping[str, Any]) -> str:
-    """dockerd quotes the value that it objects to, or a part of it."""
+    """Removes URLs and the values in `sources` from a message of dockerd's.
+
+    dockerd quotes the value that it objects to, or a part of it.
+    """
     message = re.sub(r"\S*(://|@)\S*", _LEFT_OUT, message)
     for value in sorted(_strings(sources), key=len, reverse=True):
         message = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", _LEFT_OUT, message)

@@ -1,4 +1,7 @@
-"""Whether tasks go through NVIDIA's runtime. A service cannot choose one, so it must be default."""
+"""Checks that tasks go through NVIDIA's runtime.
+
+A service cannot choose a runtime, so it must be dockerd's default.
+"""
 
 import json
 from collections.abc import Iterator
@@ -21,7 +24,10 @@ _NOT_NVIDIA_RUNTIMES = ("", "runc", "crun", "nvidia-ctk", "nvidia-container-tool
 
 
 def is_gated(setup: DockerdSetup | None, engine: Engine | None) -> bool:
-    """Both now and after dockerd's next start, as far as each is known."""
+    """Tells whether the gate is the default runtime both now and after dockerd's next start.
+
+    Where only one of the two is known, that one decides.
+    """
     defaults = {engine.default_runtime} if engine else set()
     if setup is not None and not setup.unparsable:
         defaults.add(options.default_runtime(setup).text)
@@ -29,7 +35,10 @@ def is_gated(setup: DockerdSetup | None, engine: Engine | None) -> bool:
 
 
 def nvidia_runtimes(setup: DockerdSetup, toolkit: Toolkit | None = None) -> dict[str, str]:
-    """Their programs by name, the default first. One named nvidia may be a site's own wrapper."""
+    """Returns the programs of the runtimes that lead to NVIDIA's, by name, the default first.
+
+    One that is named nvidia may be a site's own wrapper.
+    """
     answers_as_nvidia = toolkit.program if toolkit and toolkit.answers else None
 
     def is_nvidia(name: str, program: str) -> bool:
@@ -48,7 +57,10 @@ def nvidia_runtimes(setup: DockerdSetup, toolkit: Toolkit | None = None) -> dict
 
 
 def programs_to_follow(setup: DockerdSetup | None) -> list[str]:
-    """Where the toolkit may be: behind the default runtime, or else the one that should be that."""
+    """Returns the programs behind which the toolkit may be.
+
+    The default runtime's comes first, and then that of the one which should be the default.
+    """
     if setup is None:
         return [NVIDIA_RUNTIME]
     default = options.runtime_programs(setup).get(options.default_runtime(setup).text)
@@ -59,6 +71,7 @@ def programs_to_follow(setup: DockerdSetup | None) -> list[str]:
 
 
 def faults(setup: DockerdSetup, engine: Engine | None, toolkit: Toolkit | None) -> Iterator[Fault]:
+    """Yields what keeps NVIDIA's runtime, or the gate, from being a default runtime that works."""
     default, nvidia = options.default_runtime(setup), nvidia_runtimes(setup, toolkit)
     is_absent = toolkit is not None and not toolkit.installed
     starts = not runtimes.bad_default(setup.settings, setup.flags, setup.release)
@@ -104,7 +117,10 @@ def faults(setup: DockerdSetup, engine: Engine | None, toolkit: Toolkit | None) 
 
 
 def copy_from_flags(setup: DockerdSetup) -> Iterator[Remedy]:
-    """Goes before a reload, which forgets the flags' runtimes, or rejects a default among them."""
+    """Yields the remedy that copies into daemon.json the runtimes which only flags register.
+
+    It goes before a reload, which forgets those runtimes, or rejects a default among them.
+    """
     if lacking := runtimes.only_in_flags(setup.settings, setup.flags):
         entries = listing(f"{json.dumps(name)}: {json.dumps(e)}" for name, e in lacking.items())
         text = f'Add {entries} to "runtimes" in {setup.file}, as a reload drops --add-runtime.'
@@ -138,4 +154,5 @@ def _wait_for(toolkit: Toolkit | None) -> str:
 
 
 def gate_is_on(snapshot: Snapshot) -> bool:
+    """Tells whether the gate is the default runtime of the dockerd that runs now."""
     return snapshot.engine is not None and snapshot.engine.default_runtime == RUNTIME_NAME

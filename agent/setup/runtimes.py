@@ -1,4 +1,4 @@
-"""dockerd's runtimes, which its file and its `--add-runtime` flags may both register."""
+"""Interprets dockerd's runtimes, which its file and its `--add-runtime` flags may both register."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,28 +13,29 @@ _EXCLUSIVE = (("path", "runtimeType"), ("path", "options"), ("runtimeType", "run
 
 
 def in_file(settings: Settings) -> dict[str, Any]:
+    """Returns the runtimes in daemon.json by name, or none if that key is malformed."""
     listed = settings.get("runtimes")
     return listed if isinstance(listed, dict) else {}
 
 
 def in_flags(flags: Flags) -> dict[str, Any]:
-    """As the file would have them."""
+    """Returns the runtimes that flags register, in the form that the file would have."""
     pairs = (text.partition("=") for text in flags.get(FLAG, ()))
     return {name.strip().lower(): {"path": path.strip()} for name, _, path in pairs}
 
 
 def only_in_flags(settings: Settings, flags: Flags) -> dict[str, Any]:
-    """A reload replaces dockerd's runtimes by the file's, and so loses these."""
+    """Returns the runtimes that a reload loses, as it replaces dockerd's by the file's."""
     return {name: e for name, e in in_flags(flags).items() if name not in in_file(settings)}
 
 
 def registered(settings: Settings, flags: Flags) -> dict[str, Any]:
-    """Where both have a name, the file's entry wins."""
+    """Returns the runtimes of the file and the flags. Where both have a name, the file wins."""
     return in_file(settings) | only_in_flags(settings, flags)
 
 
 def program_of(entry: Any, release: int | None = None) -> str:
-    """Empty for a containerd shim that names none."""
+    """Returns the program that a runtime's entry names, which is empty for a shim with none."""
     if not isinstance(entry, dict):
         return ""
     options = None if _reads_only_path(release) else entry.get("options")
@@ -43,7 +44,7 @@ def program_of(entry: Any, release: int | None = None) -> str:
 
 
 def bad_default(settings: Settings, flags: Flags, release: int | None) -> str:
-    """Why dockerd would not find its default runtime. Empty if it would."""
+    """Says why dockerd would not find its default runtime. The text is empty if it would."""
     in_settings = str(settings.get("default-runtime") or "")
     default = in_settings or flags.get("default-runtime", ("",))[-1]
     is_old = release is not None and release < 23
@@ -59,7 +60,7 @@ def bad_default(settings: Settings, flags: Flags, release: int | None) -> str:
 
 
 def bad_entries(settings: Settings, release: int | None) -> Iterator[str]:
-    """What dockerd would have against the file's runtimes."""
+    """Yields what dockerd would have against the file's runtimes."""
     for name, entry in in_file(settings).items():
         if name == "runc":
             yield "The runtime name 'runc' is reserved"
@@ -74,5 +75,5 @@ def bad_entries(settings: Settings, release: int | None) -> Iterator[str]:
 
 
 def _reads_only_path(release: int | None) -> bool:
-    """Before 24, dockerd reads only `path` and `runtimeArgs`, and checks neither."""
+    """Tells whether dockerd is before 24, and so reads only `path` and `runtimeArgs`, unchecked."""
     return release is not None and release < 24

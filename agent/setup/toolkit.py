@@ -1,4 +1,4 @@
-"""Whether the NVIDIA Container Toolkit gives each task the GPUs that Swarm assigned to it."""
+"""Checks that the NVIDIA Container Toolkit gives each task the GPUs that Swarm assigned to it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ _EVERY_GPU = "A task from a CUDA image gets every GPU, so replicas pile up on th
 
 
 def in_force(snapshot: Snapshot) -> Toolkit | None:
-    """The node's toolkit, with the mode that `auto` means on Tegra. None if it is not known."""
+    """Returns the node's toolkit, with the mode that `auto` means on Tegra; or None if unknown."""
     toolkit, names = snapshot.toolkit, [gpu.name for gpu in snapshot.gpus]
     if toolkit is None or toolkit.lost_at:
         return None
@@ -38,8 +38,9 @@ def in_force(snapshot: Snapshot) -> Toolkit | None:
 def faults(
     toolkit: Toolkit, variables: Sequence[str], upcoming: Sequence[str] = (), wait: str = ""
 ) -> Iterator[Fault]:
-    """`variables` are those that Swarm sets, and `upcoming` those it will once dockerd is mended.
+    """Yields the faults of the toolkit's version and settings that break Swarm's assignment.
 
+    `variables` are those that Swarm sets, and `upcoming` those it will once dockerd is mended.
     `wait` says why honouring them now would break tasks.
     """
     if bad := rejected_setting(toolkit):
@@ -76,6 +77,7 @@ def faults(
 
 
 def rejected_setting(toolkit: Toolkit) -> Unparsable | None:
+    """Returns why the toolkit rejects its config, be it the syntax or the mode; or None."""
     modes = ["auto", "legacy", "cdi", "csv"]
     if not _is_before_1_18(toolkit):
         modes.append("jit-cdi")
@@ -86,16 +88,23 @@ def rejected_setting(toolkit: Toolkit) -> Unparsable | None:
 
 
 def uses_legacy_hook(toolkit: Toolkit) -> bool | None:
+    """Tells whether the toolkit runs in legacy mode, which is what `auto` means before 1.18.
+
+    Returns None if that depends on a version which is unknown.
+    """
     return _is_before_1_18(toolkit) if toolkit.mode == "auto" else toolkit.mode == "legacy"
 
 
 def ignores_swarm(toolkit: Toolkit) -> bool:
-    """In csv mode, which is for a board with one GPU, there is no assignment to get wrong."""
+    """Tells whether the toolkit, in its version and mode, ignores Swarm's assignment.
+
+    In csv mode, which is for a board with one GPU, there is no assignment to get wrong.
+    """
     return _needs_legacy_mode(toolkit) and toolkit.mode != "csv" and not uses_legacy_hook(toolkit)
 
 
 def reload_hazard(toolkit: Toolkit, gated: bool) -> Fault:
-    """For a node in legacy mode with the systemd cgroup driver."""
+    """Returns the warning for a node in legacy mode with the systemd cgroup driver."""
     cdi_works = bool(toolkit.version) and not _needs_legacy_mode(toolkit)
     cdi_works |= gated and (toolkit.version or "").startswith("1.18.")
     remedies = []
@@ -121,6 +130,7 @@ def reload_hazard(toolkit: Toolkit, gated: bool) -> Fault:
 
 
 def name_variables(toolkit: Toolkit, variables: Sequence[str], wait: str) -> Remedy:
+    """Returns the remedy that sets `swarm-resource` to these variables, at the top level."""
     value = ",".join(variables)
     text = f'Set {SWARM_RESOURCE} = "{value}" at the top of {toolkit.config_file}'
     strays = [Edit((*table.split("."), SWARM_RESOURCE)) for table in toolkit.misplaced]

@@ -1,4 +1,4 @@
-"""The next step for a container that has drifted, fitted to what it is and to its node."""
+"""Words the next step for a container that has drifted, fitted to what it is and to its node."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +15,7 @@ _LET_IT_FINISH = "is already shutting down, so let it finish."
 
 
 def replace_step(workload: Workload) -> str:
+    """Returns a sentence on how to replace the container, or to let it finish shutting down."""
     container = workload.container
     if container.told_to_stop:
         return f"It {_LET_IT_FINISH}"
@@ -28,6 +29,7 @@ def replace_step(workload: Workload) -> str:
 
 
 def for_double_booking(latest: Workload, earlier: Sequence[Workload], snapshot: Snapshot) -> str:
+    """Returns the next step for `latest`, which was assigned a GPU that `earlier` already hold."""
     staying = [each for each in (*earlier, latest) if not each.container.told_to_stop]
     if len(staying) < 2:
         leaving = next(each for each in (*earlier, latest) if each.container.told_to_stop)
@@ -43,7 +45,10 @@ def for_double_booking(latest: Workload, earlier: Sequence[Workload], snapshot: 
 
 
 def for_unreserved_use(owner: Workload | None, gpu: str, snapshot: Snapshot, config: Config) -> str:
-    """`owner` is None for a host process."""
+    """Returns the next step for a use of a GPU that was not reserved.
+
+    `owner` is None for a host process.
+    """
     if owner is None:
         return "Stop it, set its GPU aside with gpus.exclude, or list it under verify.exempt."
     if owner.container.told_to_stop:

@@ -1,4 +1,4 @@
-"""Each container's three answers: which GPUs it was assigned, can reach, and uses."""
+"""Works out each container's three answers: which GPUs it was assigned, can reach, and uses."""
 
 import functools
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from agent.verify.exempt import is_exempt_container, is_exempt_process
 
 
 def workloads(snapshot: Snapshot, verify: Verify) -> tuple[Workload, ...]:
+    """Returns the three answers for each container in the snapshot."""
     uses = by_container(snapshot.uses)
     return tuple(
         _workload(container, uses.get(container.id, ()), snapshot, verify)
@@ -23,7 +24,7 @@ def workloads(snapshot: Snapshot, verify: Verify) -> tuple[Workload, ...]:
 def accountable_uses(
     snapshot: Snapshot, judged: tuple[Workload, ...], verify: Verify
 ) -> tuple[GpuUse, ...]:
-    """The uses that no exemption covers."""
+    """Returns the GPU uses that no exemption covers, leaving out those of stopping containers."""
     owners = {workload.container.id: workload for workload in judged}
 
     @functools.cache  # a job's processes mostly have one name
@@ -66,7 +67,10 @@ def _workload(
 def _assigned(
     values: Sequence[str], snapshot: Snapshot, complete: bool
 ) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
-    """Its GPUs, None unless every value can be traced to one; and the values that are wrong."""
+    """Returns the GPUs that the values name, and the values that are wrong.
+
+    The GPUs are None unless every value can be traced to one.
+    """
     present = [gpu.uuid for gpu in snapshot.gpus if not gpu.mig_enabled]
     gpus: list[str | None] = []
     invalid = []

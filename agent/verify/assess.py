@@ -1,4 +1,4 @@
-"""A snapshot in, the node's findings and verdict out."""
+"""Judges a snapshot, and gives the node's findings and verdict."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +18,7 @@ USE_NOT_OBSERVABLE = "On WSL, use is not observable, so only assignment and reac
 
 
 def assess(snapshot: Snapshot, config: Config) -> Assessment:
+    """Runs every rule on the snapshot, and returns the findings, worst first, with the verdict."""
     workloads = answers.workloads(snapshot, config.verify)
     drift = Drift(snapshot, workloads, config)
     findings = _worst_first(
@@ -44,7 +45,7 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
 
 
 def with_findings(assessment: Assessment, more: Iterable[Finding]) -> Assessment:
-    """Adds those that no snapshot can show, as they take a daemon's watching."""
+    """Adds findings that no snapshot can show, as only a running daemon can notice them."""
     findings = _worst_first((*assessment.findings, *more))
     return replace(assessment, findings=findings, verdict=verdict(findings))
 
@@ -54,6 +55,10 @@ def _worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def verdict(findings: Sequence[Finding]) -> Verdict:
+    """Sums findings up as `ok`, `drift`, or `unknown` if evidence is missing and nothing else.
+
+    Findings of severity `info` do not count.
+    """
     codes = {finding.code for finding in findings if finding.severity != "info"}
     if codes - {"evidence-missing"}:
         return "drift"
@@ -138,7 +143,7 @@ def _blind_spots(workload: Workload, snapshot: Snapshot) -> Iterator[SourceFailu
 
 
 def _was_not_asked(workload: Workload, snapshot: Snapshot) -> bool:
-    """Whether its cgroup was left alone, and no gap says so already."""
+    """Tells whether its cgroup was not probed, and no source failure says so already."""
     container, access = workload.container, workload.container.access
     if access is None or access.allowed is not None or not workload.assigned:
         return False
@@ -148,7 +153,10 @@ def _was_not_asked(workload: Workload, snapshot: Snapshot) -> bool:
 
 
 def _has_its_nodes(workload: Workload, snapshot: Snapshot) -> bool:
-    """Those can be seen without asking. Where they are the right ones, nothing is amiss."""
+    """Tells whether the device nodes in its /dev are those assigned.
+
+    They can be seen without probing its cgroup. Where they are the right ones, nothing is amiss.
+    """
     access = workload.container.access
     visible = set(snapshot.gpus_behind(access.visible if access else ()))
     return bool(visible) if snapshot.wsl else visible == set(workload.assigned or ())

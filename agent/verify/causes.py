@@ -1,4 +1,4 @@
-"""Which of doctor's faults explains a container's drift, and would meet its replacement too."""
+"""Finds which of doctor's faults explains a container's drift, and would hit its replacement."""
 
 from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
@@ -23,13 +23,16 @@ _ASK_DOCTOR = "`swarm-gpu-agent doctor` lists the steps in a safe order."
 
 
 def next_runtime(container: Container, snapshot: Snapshot) -> str:
-    """A task's replacement gets today's default; a restarted container keeps its own."""
+    """Returns the runtime that the container's replacement would run under.
+
+    A task's replacement gets today's default; a restarted container keeps its own.
+    """
     engine = snapshot.engine
     return engine.default_runtime if container.service and engine else container.runtime
 
 
 def node_cause(container: Container, snapshot: Snapshot) -> Cause | None:
-    """The first fault that its replacement would meet; None if none is known."""
+    """Returns the first fault that the container's replacement would meet, or None if unknown."""
     runtime, installed = next_runtime(container, snapshot), toolkit.in_force(snapshot)
     if _bypasses_toolkit(runtime, snapshot):
         setup = snapshot.dockerd
@@ -57,7 +60,7 @@ def node_cause(container: Container, snapshot: Snapshot) -> Cause | None:
 
 
 def double_booking_cause(gpu: str, snapshot: Snapshot) -> Cause | None:
-    """For a GPU that two tasks were assigned. None unless dockerd advertises it under two kinds."""
+    """Explains why two tasks were assigned one GPU, if dockerd advertises it under two kinds."""
     ids = [device.id for device in devices(snapshot.reading)]
     live = snapshot.engine.resources if snapshot.engine else ()
     kinds = offer.kinds_of(named_by(gpu, ids) or gpu, live, ids)
@@ -72,7 +75,7 @@ def double_booking_cause(gpu: str, snapshot: Snapshot) -> Cause | None:
 
 
 def assignment_cause(value: str, snapshot: Snapshot) -> Cause:
-    """For a value in an assignment that the toolkit cannot honour."""
+    """Explains a value in an assignment that the toolkit cannot honour."""
     is_short = assignment.expand(value, [gpu.uuid for gpu in snapshot.gpus]) is not None
     code = "count-not-uuid" if assignment.is_count(value) else "stale-uuid"
     fix = "Run `swarm-gpu-agent sync`, drain the node and restart dockerd; then replace the task."
@@ -80,7 +83,7 @@ def assignment_cause(value: str, snapshot: Snapshot) -> Cause:
 
 
 def revocation_cause(snapshot: Snapshot) -> Cause:
-    """For a container whose device cgroup no longer allows its GPU."""
+    """Explains why a container's device cgroup no longer allows its GPU."""
     if snapshot.toolkit is not None and reload_revokes_access(snapshot):
         fault = toolkit.reload_hazard(snapshot.toolkit, gate_is_on(snapshot))
         steps = _steps(fault, snapshot)
@@ -90,7 +93,10 @@ def revocation_cause(snapshot: Snapshot) -> Cause:
 
 
 def reload_revokes_access(snapshot: Snapshot) -> bool | None:
-    """Whether `systemctl daemon-reload` takes the GPUs from running containers. None if unknown."""
+    """Tells whether `systemctl daemon-reload` takes the GPUs from running containers.
+
+    Returns None if that is unknown.
+    """
     installed, setup, engine = toolkit.in_force(snapshot), snapshot.dockerd, snapshot.engine
     if installed is not None and not installed.installed and installed.mode != "legacy":
         return False
@@ -106,7 +112,7 @@ def reload_revokes_access(snapshot: Snapshot) -> bool | None:
 
 
 def _bypasses_toolkit(runtime: str, snapshot: Snapshot) -> bool:
-    """Whether it is known not to lead to NVIDIA's runtime."""
+    """Tells whether the runtime is known not to lead to NVIDIA's."""
     setup = snapshot.dockerd
     if runtime == "runc" or "." in runtime:  # a dotted name is a containerd shim
         return setup is None or runtime not in nvidia_runtimes(setup, snapshot.toolkit)

@@ -21,33 +21,8 @@ _END_THE_EXEC = (
 )
 
 
-def intruded_upon(holders: Sequence[Workload], users: Set[str]) -> Iterator[Workload]:
-    """The holders that did not ask to share with one of the users, who are given by id."""
-    by_id = {holder.container.id: holder for holder in holders}
-    unwelcome: dict[Terms, set[str]] = {}
-    for holder in holders:
-        if holder.terms not in unwelcome:
-            others = (u for u in users if u not in by_id or not by_id[u].shares_with(holder))
-            unwelcome[holder.terms] = set(islice(others, 2))  # one of them may be itself
-        if unwelcome[holder.terms] - {holder.container.id}:
-            yield holder
-
-
-def latest_clash(holders: Sequence[Workload]) -> tuple[list[Workload], Workload] | None:
-    """Of holders in order of their start: the last to intrude, after those that it intrudes on."""
-    last = None
-    one_of_each: dict[Terms, Workload] = {}
-    for position, holder in enumerate(holders):
-        if not all(holder.shares_with(earlier) for earlier in one_of_each.values()):
-            last = position
-        one_of_each[holder.terms] = holder
-    if last is None:
-        return None
-    return [each for each in holders[:last] if not each.shares_with(holders[last])], holders[last]
-
-
 class Drift:
-    """The findings about containers and processes in one snapshot."""
+    """Finds the drift of the containers and processes in one snapshot, and its victims."""
 
     def __init__(self, snapshot: Snapshot, workloads: tuple[Workload, ...], config: Config) -> None:
         self._snapshot = snapshot
@@ -65,6 +40,7 @@ class Drift:
         }
 
     def findings(self) -> Iterator[Finding]:
+        """Yields the drift of live containers and host processes, then each double booking."""
         if self._snapshot.containers is None:  # then nobody's assignment is known
             return
         for workload in self._live:
@@ -86,7 +62,10 @@ class Drift:
         yield from self._double_booked()
 
     def _victims(self) -> Iterator[str]:
-        """Each uses only its own GPUs, its execs aside, while someone else uses one of them."""
+        """Yields the ids of the containers whose GPU someone else uses.
+
+        To be a victim, a container must use only its own GPUs, its execs aside.
+        """
         users: dict[str, set[str]] = {gpu: set() for gpu in self._holders}
         for container_id, uses in self._uses.items():
             for gpu in users.keys() & {use.gpu for use in uses}:
@@ -238,6 +217,38 @@ class Drift:
 
     def _name(self, uuids: Iterable[str]) -> str:
         return name_gpus(uuids, self._snapshot.gpus)
+
+
+def intruded_upon(holders: Sequence[Workload], users: Set[str]) -> Iterator[Workload]:
+    """Yields the holders of a GPU that did not ask to share it with one of its users.
+
+    `users` are container ids.
+    """
+    by_id = {holder.container.id: holder for holder in holders}
+    unwelcome: dict[Terms, set[str]] = {}
+    for holder in holders:
+        if holder.terms not in unwelcome:
+            others = (u for u in users if u not in by_id or not by_id[u].shares_with(holder))
+            unwelcome[holder.terms] = set(islice(others, 2))  # one of them may be itself
+        if unwelcome[holder.terms] - {holder.container.id}:
+            yield holder
+
+
+def latest_clash(holders: Sequence[Workload]) -> tuple[list[Workload], Workload] | None:
+    """Finds the last holder of a GPU that intrudes on an earlier one.
+
+    `holders` are in order of their start. Returns those that it intrudes on, and then the intruder;
+    or None if all have asked to share.
+    """
+    last = None
+    one_of_each: dict[Terms, Workload] = {}
+    for position, holder in enumerate(holders):
+        if not all(holder.shares_with(earlier) for earlier in one_of_each.values()):
+            last = position
+        one_of_each[holder.terms] = holder
+    if last is None:
+        return None
+    return [each for each in holders[:last] if not each.shares_with(holders[last])], holders[last]
 
 
 def _gpus_of(uses: list[GpuUse]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Who is left out of verification."""
+"""Decides which containers and processes are left out of verification."""
 
 from fnmatch import fnmatchcase
 
@@ -17,6 +17,7 @@ _KERNEL_NAME_LENGTH = 15
 
 
 def is_exempt_container(container: Container, verify: Verify, *, has_assignment: bool) -> bool:
+    """Tells whether `verify.exempt` covers a container, or it is DCGM with no GPU assigned."""
     if not has_assignment and any(_is_image(container.image, p) for p in _HOUSEKEEPING_IMAGES):
         return True
     return any(
@@ -28,6 +29,11 @@ def is_exempt_container(container: Container, verify: Verify, *, has_assignment:
 
 
 def is_exempt_process(name: str, verify: Verify, *, has_assignment: bool) -> bool:
+    """Tells whether a process is exempt by its name, which the kernel may have cut short.
+
+    Besides those in `verify.exempt`, the MPS server always is. Display servers and DCGM are where
+    nothing was assigned.
+    """
     patterns = [_MPS_SERVER, *(rule.process for rule in verify.exempt if rule.process)]
     if not has_assignment:
         patterns += _HOUSEKEEPING_PROCESSES
@@ -36,7 +42,7 @@ def is_exempt_process(name: str, verify: Verify, *, has_assignment: bool) -> boo
 
 
 def matching_labels(container: Container, pattern: str) -> dict[str, str]:
-    """The pattern is `key` or `key=value`."""
+    """Returns the container's labels that match a glob, which is `key` or `key=value`."""
     return {
         key: value
         for key, value in container.labels.items()
@@ -45,7 +51,7 @@ def matching_labels(container: Container, pattern: str) -> dict[str, str]:
 
 
 def _is_image(image: str, pattern: str) -> bool:
-    """With or without its tag, and without the digest that Swarm appends."""
+    """Matches an image with or without its tag, and without the digest that Swarm appends."""
     tagged = image.partition("@")[0]
     folder, slash, name = tagged.rpartition("/")
     untagged = folder + slash + name.partition(":")[0]

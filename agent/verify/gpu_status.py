@@ -1,4 +1,4 @@
-"""Each GPU's state. It is free only on evidence that nobody has it."""
+"""Works out each GPU's status. A GPU is free only on evidence that nobody has it."""
 
 from agent.config.schema import Config
 from agent.gpus import counts, offer
@@ -10,7 +10,7 @@ from agent.verify.answers import accountable_uses
 
 
 def gpu_statuses(assessment: Assessment, config: Config) -> dict[str, GpuStatus]:
-    """By UUID."""
+    """Returns, by UUID, each GPU's state, its advertised kind and whether it is for lease."""
     snapshot = assessment.snapshot
     present = devices(snapshot.reading)
     # In order of precedence. A GPU that is in none is free.
@@ -36,7 +36,7 @@ def gpu_statuses(assessment: Assessment, config: Config) -> dict[str, GpuStatus]
 
 
 def _excluded(assessment: Assessment, config: Config) -> set[str]:
-    """By the config, or by being in MIG mode with no instance to compute on."""
+    """Returns the GPUs that the config excludes, or that are in MIG mode with no instance."""
     snapshot = assessment.snapshot
     allowed = (d for d in devices(snapshot.reading) if not d.is_excluded(config.gpus))
     return {gpu.uuid for gpu in snapshot.gpus} - {gpu.uuid for d in allowed for gpu in d.gpus}

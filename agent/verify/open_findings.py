@@ -1,4 +1,4 @@
-"""Findings over time: which have opened, and which have really ended."""
+"""Follows findings over time: which have opened, and which have really ended."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,11 +12,14 @@ from agent.verify.protection import Case, is_protected
 
 @dataclass(frozen=True)
 class OpenFinding:
+    """Holds a finding that has not ended, and the times from which its grace period runs."""
+
     finding: Finding
     confirmed_since: float | None  # None while the evidence for it is missing
     unprotected_since: float | None = None  # None while its container is a victim, or at work
 
     def as_case(self, now: float) -> Case:
+        """Returns the finding with its times turned into durations, for the restart policy."""
         lasted = None if self.confirmed_since is None else now - self.confirmed_since
         since = now if self.unprotected_since is None else self.unprotected_since
         return Case(self.finding, lasted, now - since)
@@ -24,6 +27,8 @@ class OpenFinding:
 
 @dataclass(frozen=True)
 class FindingChanges:
+    """Holds the findings that are open after a scan, by key, and what that scan changed."""
+
     open: dict[str, OpenFinding]
     opened: tuple[Finding, ...]
     regraded: tuple[Finding, ...]  # still open, with another severity
@@ -33,6 +38,10 @@ class FindingChanges:
 def advance(
     before: Mapping[str, OpenFinding], assessment: Assessment, now: float
 ) -> FindingChanges:
+    """Updates the open findings with a new assessment.
+
+    One that is no longer raised stays open, unconfirmed, until there is evidence that it ended.
+    """
     after = {}
     opened, regraded, resolved = [], [], []
     for finding in assessment.findings:
@@ -64,12 +73,13 @@ def _confirm(
 
 
 def has_ended(finding: Finding, assessment: Assessment) -> bool:
-    """For a finding that the rules no longer raise: was it disproved, or did they go blind?"""
+    """Tells whether a finding that is no longer raised was disproved, or only lacks evidence."""
     snapshot = assessment.snapshot
     kind = kind_of(finding)
     if kind is None or not kind.can_hide:  # nothing here raises a later release's code
         return True
-    if finding.code == "evidence-missing":  # a new daemon has no gap until NVML's first timeout
+    if finding.code == "evidence-missing":
+        # A new daemon has no source failure until NVML's first timeout.
         # A pause excuses NVML's silence, but does not mend a driver.
         is_excused = snapshot.pause is not None and finding.cause != DRIVER_MISMATCH.code
         return finding.subject != "nvml" or knows_every_gpu(snapshot) or is_excused

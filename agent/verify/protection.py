@@ -11,6 +11,8 @@ _MPS_SERVER = "nvidia-cuda-mps"
 
 
 class Veto(NamedTuple):
+    """Holds a reason not to replace a container, and the name of the rule that gives it."""
+
     rule: str
     reason: str
     fix: str = ""
@@ -18,13 +20,18 @@ class Veto(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
+    """Holds a finding and how long it has lasted, for the restart policy to decide on."""
+
     finding: Finding
     lasted: float | None  # seconds for which it has been confirmed; None if it is not now
     unprotected_for: float = math.inf  # seconds since it was last a victim, or at work
 
 
 def is_protected(workload: Workload, assessment: Assessment) -> bool:
-    """A job can let go of its GPU for a moment, so the grace starts again when this ends."""
+    """Tells whether a container is a victim, or may be at work.
+
+    A job can let go of its GPU for a moment, so the grace period starts again when this ends.
+    """
     return any(_work_in_progress(workload, assessment))
 
 

@@ -1,4 +1,4 @@
-"""GPU containers that do not start: which failures still count, and what to do about them."""
+"""Judges GPU containers that do not start: which failures still count, and what to do."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -61,6 +61,7 @@ NODE_WIDE = ("gate-broken", "driver-mismatch", "driver-missing", "toolkit-missin
 
 
 def findings(snapshot: Snapshot) -> Iterator[Finding]:
+    """Yields `start-failing` for each service or container that fails repeatedly or unwatched."""
     for owner, failures in _by_owner(snapshot).items():
         if _is_a_loop(failures):
             last, cause = failures[-1], cause_of(failures[-1].error)
@@ -82,14 +83,17 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def notes(snapshot: Snapshot) -> Iterator[str]:
-    """Whoever typed the command has seen the error, so these are no findings."""
+    """Yields a note for each of the last three containers that failed to start by hand.
+
+    Whoever typed the command has seen the error, so these are not findings.
+    """
     alone = [f[-1] for f in _by_owner(snapshot).values() if not _is_a_loop(f)]
     for failure in alone[-3:]:
         yield f"{failure.name} did not start: {runtimes_words(failure.error)}."
 
 
 def stops_every_gpu_container(finding: Finding, snapshot: Snapshot) -> bool:
-    """Whether its cause is the node's, and no GPU container has started since."""
+    """Tells whether a failed start has a node-wide cause, and no GPU container started since."""
     if finding.cause not in NODE_WIDE:
         return False
     failed_at = _by_owner(snapshot)[finding.subject][-1].at
@@ -98,6 +102,7 @@ def stops_every_gpu_container(finding: Finding, snapshot: Snapshot) -> bool:
 
 
 def cause_of(error: str) -> Cause:
+    """Returns the cause that a runtime's error points to. Its code is empty if none is known."""
     for pattern, code, fix in _CAUSES:
         if re.search(pattern, error):
             return Cause(code, fix)
@@ -105,13 +110,13 @@ def cause_of(error: str) -> Cause:
 
 
 def runtimes_words(error: str) -> str:
-    """Without what dockerd, containerd and its shim have each put around them."""
+    """Strips an error of what dockerd, containerd and its shim have each put around it."""
     words = error.rpartition("OCI runtime create failed: ")[2]
     return " ".join(words.removesuffix(": unknown").split()).rstrip(".")
 
 
 def _by_owner(snapshot: Snapshot) -> dict[str, list[FailedStart]]:
-    """By service or name, but for those that have started since."""
+    """Groups failed starts by service or container name, without those that have started since."""
     started = {
         container.title: parse_timestamp(container.started_at)
         for container in snapshot.containers or ()
@@ -125,6 +130,6 @@ def _by_owner(snapshot: Snapshot) -> dict[str, list[FailedStart]]:
 
 
 def _is_a_loop(failures: Sequence[FailedStart]) -> bool:
-    """Or anything else that nobody is watching."""
+    """Tells whether the failures repeat, or are of something that nobody is watching."""
     last = failures[-1]
     return bool(last.service) or last.retried or len(failures) >= _TRIES_OF_A_LOOP

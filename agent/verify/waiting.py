@@ -1,4 +1,4 @@
-"""Tasks that wait at the gate: what `status` says of them, and when that becomes a finding."""
+"""Raises a finding for each task that has waited too long at the gate."""
 
 from collections.abc import Iterator
 
