@@ -21,7 +21,7 @@ class NodeState:
     activity: Activity = field(default_factory=Activity)
 
     def may_differ_from(self, earlier: "NodeState | None") -> bool:
-        """Tells whether the node has changed since, or all of it has been read again."""
+        """Tells whether the node has changed since `earlier`, or has been read again in full."""
         if earlier is None or earlier.assessment is not self.assessment:
             return True
         return earlier.scan.listed_at != self.scan.listed_at

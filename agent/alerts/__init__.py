@@ -1,1 +1,8 @@
-"""Announces findings to webhooks and Alertmanager."""
+"""Announces findings to webhooks and Alertmanager.
+
+Start with `notifier.py`, the daemon's part, which joins the rest.
+- What is announced, and when: `rules/alerting.py`, on the records in `records.py`.
+- What a message says: `webhook.py` and `alertmanager.py`.
+- Posting and retries: `delivery.py`.
+- Unsent messages over a reload or restart: `outbox.py` and `rules/backlogs.py`.
+"""

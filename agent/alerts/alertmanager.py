@@ -1,4 +1,4 @@
-"""The body for Alertmanager's API v2: every open alert, and those that lately ended."""
+"""Builds the body for Alertmanager's API v2."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ _VALID_FOR = 300.0
 
 
 def message(state: AlertState, node: str, now: float) -> list[dict[str, Any]]:
+    """Returns every open alert, and a resolve for each that ended in the last 5 minutes."""
     firing = [_alert(alert, node, now + _VALID_FOR) for alert in state.open]
     ended = (_alert(alert, node, alert.cleared_at or now) for alert in state.ended)
     # An old resolve must not end the same alert's next round.

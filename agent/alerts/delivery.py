@@ -28,12 +28,12 @@ _MAX_RETRY_AFTER = 180.0
 _JITTER = 0.25
 _CHECK = "Check the receiver, and its entry under alerts in the config."
 
-# Counts by (receiver, "sent" | "failed" | "dropped"). It outlives the couriers, over reloads.
+# Counts by (receiver, "sent" | "failed" | "dropped"). It outlives the senders, over reloads.
 DeliveryCounts = Counter[tuple[str, str]]
 
 
 class _PassingError(AgentError):
-    """Worth another try."""
+    """Marks a failure that is worth another try."""
 
     def __init__(self, cause: str, fix: str, asked_wait: float = 0.0) -> None:
         super().__init__(cause, fix)
@@ -41,22 +41,25 @@ class _PassingError(AgentError):
 
 
 class Sender:
+    """Queues one receiver's messages and posts them in order, retrying with backoff."""
+
     def __init__(
         self,
         name: str,
         receiver: Receiver,
-        tally: DeliveryCounts,
+        counts: DeliveryCounts,
         path: str = "",
         latest_only: bool = False,
         on_done: Callable[[], None] = lambda: None,
     ) -> None:
-        """With `latest_only`, each message holds the whole state and outdates those before it.
+        """Starts the sender's thread.
 
-        `on_done` is called on the courier's thread, after a message was accepted or given up on.
+        With `latest_only`, each message holds the whole state and outdates those before it.
+        `on_done` is called on that thread, after a message was accepted or given up on.
         """
         self.name = name
         self._receiver = receiver
-        self._tally = tally
+        self._counts = counts
         self._path = path
         self._latest_only = latest_only
         self._on_done = on_done
@@ -73,37 +76,42 @@ class Sender:
         self._thread.start()
 
     def reconfigure(self, name: str, receiver: Receiver) -> None:
-        """Its messages stay. New settings may be the cure, so they get a fresh start."""
+        """Takes up new settings, and keeps the messages.
+
+        The new settings may be the cure, so the retries start afresh.
+        """
         with self._changed:
             if receiver != self._receiver:
                 self._failed_attempts, self._not_before = 0, 0.0
             self.name, self._receiver = name, receiver
-            self._tally.update({(name, outcome): 0 for outcome in ("sent", "failed", "dropped")})
+            self._counts.update({(name, outcome): 0 for outcome in ("sent", "failed", "dropped")})
             self._changed.notify()
 
     def send(self, message: object) -> None:
+        """Queues a message without waiting. A full queue drops its oldest."""
         with self._changed:
             if len(self._queue) == _QUEUE_LENGTH:  # the oldest gives way
-                self._tally[self.name, "dropped"] += 1
+                self._counts[self.name, "dropped"] += 1
             self._queue.append(message)
             self._changed.notify()
 
     def unsent(self) -> list[object]:
-        """Oldest first."""
+        """Returns the messages still to deliver, oldest first, with the one that is being tried."""
         with self._changed:
             return [m for m in (self._in_hand, *self._queue) if m is not None]
 
     def close(self) -> None:
-        """What is queued still goes out, until `halt`."""
+        """Has the thread end once the queue is empty. What is queued goes out until `halt`."""
         with self._changed:
             self._closing = True
             self._changed.notify()
 
     def join(self, timeout: float) -> None:
+        """Waits up to `timeout` seconds for the thread to end."""
         self._thread.join(timeout)
 
     def halt(self) -> None:
-        """No further attempt begins."""
+        """Lets no further attempt begin. One that is under way is not interrupted."""
         with self._changed:
             self._halted = True
             self._changed.notify()
@@ -116,7 +124,7 @@ class Sender:
                 self._on_done()
 
     def _next_due(self) -> object | None:
-        """Waits for a message, and for its time. None once there will be no more."""
+        """Waits for a message, and for its time. Returns None once there will be no more."""
         with self._changed:
             while not self._halted:
                 if self._queue and (self._in_hand is None or self._latest_only):
@@ -132,7 +140,7 @@ class Sender:
             return None
 
     def _attempt(self, message: object) -> bool:
-        """Whether the message is done with."""
+        """Posts the message once, and tells whether it was accepted or given up on."""
         try:
             _post(message, self._receiver, self._path)
         except AgentError as error:
@@ -140,21 +148,24 @@ class Sender:
                 log.error("delivery_failed", receiver=self.name, message=error.cause, fix=error.fix)
             self._failing = True
             return self._give_up_or_wait(error)
-        self._tally[self.name, "sent"] += 1
+        self._counts[self.name, "sent"] += 1
         if self._failing:
             log.info("delivery_recovered", receiver=self.name)
         self._failing = False
         return True
 
     def _give_up_or_wait(self, error: AgentError) -> bool:
-        """Whether it gave up. A wait that the receiver asked for holds the next message too."""
+        """Counts a failure, sets the next attempt's time, and tells whether it gave up.
+
+        A wait that the receiver asked for holds back the next message too.
+        """
         with self._changed:
-            self._tally[self.name, "failed"] += 1
+            self._counts[self.name, "failed"] += 1
             self._failed_attempts += 1
             wait = error.asked_wait if isinstance(error, _PassingError) else 0.0
             gives_up = not isinstance(error, _PassingError) or self._failed_attempts >= _ATTEMPTS
             if gives_up:
-                self._tally[self.name, "dropped"] += 1
+                self._counts[self.name, "dropped"] += 1
             else:
                 wait = max(wait, self._receiver.retry_after * 2 ** (self._failed_attempts - 1))
             self._not_before = time.monotonic() + with_jitter(wait)
@@ -162,11 +173,12 @@ class Sender:
 
 
 def with_jitter(seconds: float) -> float:
+    """Lengthens a wait by up to a quarter, at random."""
     return seconds * random.uniform(1, 1 + _JITTER)
 
 
 def asked_wait(retry_after: str, now: float) -> float:
-    """The seconds that a Retry-After header asks for, capped; 0 if it makes no sense."""
+    """Returns the seconds that a Retry-After header asks for, capped, or 0 if it makes no sense."""
     try:
         if retry_after.strip().isdecimal():
             seconds = float(retry_after)
@@ -202,7 +214,10 @@ def _post(message: object, receiver: Receiver, path: str) -> None:
 
 
 def address(receiver: Receiver) -> tuple[str, dict[str, str]]:
-    """Its URL and headers. Files are read for each message, so a rotated secret just works."""
+    """Returns a receiver's URL and headers.
+
+    Their files are read for each message, so a rotated secret needs no reload.
+    """
     url = _read_secret(receiver.url_file).strip() if receiver.url_file else receiver.url or ""
     if not url.startswith(("http://", "https://")):
         raise AgentError(f"{receiver.url_file} does not hold a URL.", "Put only the URL in it.")

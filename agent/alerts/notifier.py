@@ -38,13 +38,13 @@ class Notifier(Part):
     stop_timeout = _FLUSH_TIMEOUT + 4
     states_kept = 64  # drift is announced however briefly it lasted
 
-    def __init__(self, paths: Paths, tally: DeliveryCounts) -> None:
+    def __init__(self, paths: Paths, counts: DeliveryCounts) -> None:
         self._store, unsent = open_stores(paths)
-        self._tally = tally
+        self._counts = counts
         self._settings = Alerts()
         self._state: AlertState | None = None
         self._node = ""
-        self._outbox = Outbox(unsent, tally)
+        self._outbox = Outbox(unsent, counts)
         self._alertmanagers: list[Sender] = []
         self._refreshed = AlertState()
         self._refreshed_at = -math.inf
@@ -56,23 +56,28 @@ class Notifier(Part):
             unsent.correct_mode()
 
     def configure(self, config: Config) -> None:
+        """Gives each receiver a sender. A changed list of Alertmanagers gets new ones."""
         settings = config.alerts
         self._outbox.configure(settings.webhooks)
         if settings.alertmanagers != self._settings.alertmanagers:
             for sender in self._alertmanagers:
                 sender.halt()
             self._alertmanagers = [
-                Sender(r.name or f"alertmanager-{number}", r, self._tally, alertmanager.PATH, True)
+                Sender(r.name or f"alertmanager-{number}", r, self._counts, alertmanager.PATH, True)
                 for number, r in enumerate(settings.alertmanagers)
             ]
             self._refreshed_at = -math.inf
         self._settings = settings
 
     def update(self, state: NodeState, events: Sequence[Event]) -> None:
+        """Sends what is due for the node's findings, and for the replacements in `events`."""
         self.follow(state.assessment, _replacements(events))
 
     def follow(self, assessment: Assessment, replaced: tuple[Decision, ...]) -> None:
-        """Sends whatever is due. Of findings it keeps its own account, which outlasts a restart."""
+        """Sends whatever is due. Of findings it keeps its own account, which outlasts a restart.
+
+        Posts to one Alertmanager are at least 2 s apart, and are repeated every 30 s.
+        """
         if not self._senders:
             return
         now, self._node = time.time(), assessment.snapshot.node
@@ -89,6 +94,7 @@ class Notifier(Part):
             self._refresh(state)
 
     def close(self, events: Sequence[Event] = ()) -> None:
+        """Gives the queues 1 s in all to empty, and saves the webhooks' unsent messages."""
         if self._senders and (replaced := _replacements(events)):
             self._announce(Notice(replaced=replaced), time.time())
         if self._state is not None and self._state != self._refreshed:

@@ -1,4 +1,4 @@
-"""The webhooks' couriers, and a copy on disk of what they have yet to deliver.
+"""Keeps the webhooks' senders, and a copy on disk of what they have yet to deliver.
 
 The copy is only for the next start. Delivery goes on from memory, whatever becomes of the disk.
 """
@@ -22,17 +22,22 @@ _MAX_BYTES = 2 * 2**20
 
 
 class Outbox:
-    def __init__(self, store: Store[Unsent], tally: DeliveryCounts) -> None:
+    """Runs a sender for each webhook, and writes each message to disk before it is sent."""
+
+    def __init__(self, store: Store[Unsent], counts: DeliveryCounts) -> None:
         self.senders: list[Sender] = []
         self._store = store
-        self._tally = tally
+        self._counts = counts
         self._webhooks: Sequence[Webhook] = ()
         self._on_disk = Unsent()
-        self._lock = threading.RLock()  # the couriers save too
+        self._lock = threading.RLock()  # the senders save too
         self._trouble = LogOnce("alert_state_failed")
 
     def configure(self, webhooks: Sequence[Webhook]) -> None:
-        """A webhook that stays keeps its messages, from before a reload or a restart."""
+        """Matches the senders to the webhooks.
+
+        A webhook that stays keeps its messages, from before a reload or a restart.
+        """
         with self._lock:
             running = self.senders
             old = self._backlogs() if running else self._load()
@@ -45,7 +50,7 @@ class Outbox:
                     sender = running[origin]
                     sender.reconfigure(name, webhook)
                 else:
-                    sender = Sender(name, webhook, self._tally, on_done=self.save)
+                    sender = Sender(name, webhook, self._counts, on_done=self.save)
                     for body in () if origin is None else old[origin].bodies:
                         sender.send(body)
                 self.senders.append(sender)
@@ -71,11 +76,12 @@ class Outbox:
                     sender.send(body)
 
     def save(self) -> None:
+        """Writes the unsent messages to disk, if they have changed."""
         with self._lock:
             self._write(self._backlogs())
 
     def kept(self, name: str) -> int:
-        """How many of a webhook's messages the next start will find."""
+        """Counts those of a webhook's messages that the next start will find."""
         return sum(len(each.bodies) for each in self._on_disk.webhooks if each.name == name)
 
     def _backlogs(self) -> list[Backlog]:
@@ -100,7 +106,7 @@ class Outbox:
 
     def _drop(self, backlog: Backlog) -> None:
         count = len(backlog.bodies)
-        self._tally[backlog.name, "dropped"] += count
+        self._counts[backlog.name, "dropped"] += count
         log.warning(
             "delivery_abandoned",
             receiver=backlog.name,
@@ -118,7 +124,7 @@ def _empty_backlog(number: int, webhook: Webhook) -> Backlog:
 
 
 def _newest(backlog: Backlog, room: int) -> Backlog:
-    """With as many of its latest messages as fit in that many bytes."""
+    """Returns the backlog with as many of its latest messages as fit in `room` bytes."""
     bodies = []
     for body in reversed(backlog.bodies):
         room -= len(json.dumps(body))

@@ -1,4 +1,4 @@
-"""Findings as receivers hear of them."""
+"""Defines alerts, incidents and unsent messages: findings as receivers hear of them."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ _FIRST_CODES = (
 
 @dataclass(frozen=True)
 class Alert:
+    """Follows one finding, from when it opens until its end has been announced."""
+
     finding: Finding
     group: str  # alerts with one cause share it
     opened_at: float
@@ -22,12 +24,13 @@ class Alert:
 
     @property
     def latest(self) -> Finding:
+        """Returns the successor's finding if there is one, and else the alert's own."""
         return self.successor or self.finding
 
 
 @dataclass(frozen=True)
 class Incident:
-    """A group of alerts as chat knows it, from its first message until its last alert ends."""
+    """Holds a group of alerts as chat knows it, from its first message until all have ended."""
 
     group: str
     told: tuple[Finding, ...]  # gravest first
@@ -35,6 +38,8 @@ class Incident:
 
 @dataclass(frozen=True)
 class AlertState:
+    """Holds the open and lately ended alerts, and the incidents. It is stored in alerts.json."""
+
     open: tuple[Alert, ...] = ()
     ended: tuple[Alert, ...] = ()
     incidents: tuple[Incident, ...] = ()
@@ -44,7 +49,10 @@ class AlertState:
 
 
 def to_stored(state: AlertState) -> AlertState:
-    """The first release calls the file damaged if `open` or `ended` has a code that it lacks."""
+    """Moves alerts with newer codes to `newer_open` and `newer_ended`, for the disk.
+
+    The first release calls the file damaged if `open` or `ended` has a code that it lacks.
+    """
     return AlertState(
         open=tuple(a for a in state.open if a.finding.code in _FIRST_CODES),
         ended=tuple(a for a in state.ended if a.finding.code in _FIRST_CODES),
@@ -55,6 +63,7 @@ def to_stored(state: AlertState) -> AlertState:
 
 
 def from_stored(stored: AlertState) -> AlertState:
+    """Undoes `to_stored`, so that `open` and `ended` hold all the alerts."""
     return AlertState(
         stored.open + stored.newer_open, stored.ended + stored.newer_ended, stored.incidents
     )
@@ -62,7 +71,7 @@ def from_stored(stored: AlertState) -> AlertState:
 
 @dataclass(frozen=True)
 class Backlog:
-    """The messages that one webhook has yet to accept."""
+    """Holds the messages that one webhook has yet to accept."""
 
     name: str
     format: str
@@ -72,12 +81,14 @@ class Backlog:
 
 @dataclass(frozen=True)
 class Unsent:
+    """Holds the webhooks' backlogs. It is stored in outbox.json."""
+
     webhooks: tuple[Backlog, ...] = ()
 
 
 @dataclass(frozen=True)
 class Notice:
-    """One message's worth of changes."""
+    """Holds one message's worth of changes."""
 
     opened: tuple[Finding, ...] = ()
     resolved: tuple[Finding, ...] = ()

@@ -1,4 +1,4 @@
-"""Webhook bodies: JSON for programs, and text for Slack-compatible chats."""
+"""Builds webhook bodies: JSON for programs, and text for Slack-compatible chats."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ _MAX_FIXES = 3
 
 
 def json_message(notice: Notice, node: str, now: float) -> dict[str, Any] | None:
+    """Returns a body with an event for each change, or None if there is none."""
     events = [
         *({"event": "finding_opened", **finding_document(f)} for f in notice.opened),
         *({"event": "task_replaced", **decision_document(d)} for d in notice.replaced),
@@ -28,6 +29,7 @@ def json_message(notice: Notice, node: str, now: float) -> dict[str, Any] | None
 
 
 def chat_message(notice: Notice, node: str, _now: float) -> dict[str, Any] | None:
+    """Returns a chat message with at most 3 next steps, or None if people need hear nothing."""
     lines = list(_chat_lines(notice, f"`{_inert(node)}`"))
     return {"text": "\n".join(lines)} if lines else None
 
@@ -50,7 +52,7 @@ def _chat_lines(notice: Notice, node: str) -> Iterator[str]:
 
 
 def _block(findings: Sequence[Finding]) -> str:
-    """In a code block, no chat turns a name into a mention, a link or markup."""
+    """Lists findings in a code block, where no chat turns a name into a mention, link or markup."""
     lines = [_inert(f"{finding.code}: {finding.message}") for finding in findings[:_MAX_LINES]]
     if len(findings) > _MAX_LINES:
         lines.append(f"and {len(findings) - _MAX_LINES} more")

@@ -1,4 +1,4 @@
-"""The options of the `cluster` commands. The config file's path is the context's object."""
+"""Defines the options of the `cluster` commands. The context's object is the config's path."""
 
 import sys
 from pathlib import Path

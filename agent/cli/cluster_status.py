@@ -1,4 +1,4 @@
-"""`cluster status`, once or live."""
+"""Runs `cluster status`, once or live."""
 
 import gc
 import json
@@ -22,8 +22,9 @@ _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 
 
 def show_cluster(given: Path | None, *, as_json: bool) -> Exit:
+    """Prints the swarm's GPUs once, and returns the exit code for the verdict."""
     gc.disable()  # it would scan a large swarm over and over, in a process that is about to end
-    cluster = _look(load_cluster_config(given))
+    cluster = _scan(load_cluster_config(given))
     if as_json:
         print(json.dumps(cluster, indent=2))
     else:
@@ -35,21 +36,25 @@ def show_cluster(given: Path | None, *, as_json: bool) -> Exit:
 
 
 def watch_cluster(given: Path | None) -> None:
+    """Keeps the swarm's screen live, reading the swarm again for each frame."""
     from agent.cli.live import Frame, keep_live
     from agent.cluster.screen import LiveCluster
 
-    def looks(config: Config) -> Iterator[Frame[dict[str, Any]]]:
+    def frames(config: Config) -> Iterator[Frame[dict[str, Any]]]:
         while True:
             try:
-                yield Frame(_look(config), time.strftime("as of %H:%M:%S"))
+                yield Frame(_scan(config), time.strftime("as of %H:%M:%S"))
             except AgentError as error:
                 yield Frame(error, "trying again")
 
-    keep_live(looks(load_cluster_config(given)), LiveCluster())
+    keep_live(frames(load_cluster_config(given)), LiveCluster())
 
 
-def _look(config: Config) -> dict[str, Any]:
-    """Room may have come free this instant, so Swarm is blamed only after a second look."""
+def _scan(config: Config) -> dict[str, Any]:
+    """Reads the swarm and its agents, and returns the `cluster status` document.
+
+    Room may have come free this instant, so Swarm is blamed only after a second reading.
+    """
     seen = _overview(config)
     if any(each.explanation.reason in ("stranded", "leaked") for each in seen.waiting):
         time.sleep(_SCHEDULER_PAUSE)

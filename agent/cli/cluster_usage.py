@@ -1,4 +1,4 @@
-"""`cluster history` and `cluster usage`. A sum that lacks a node says so, and exits 3."""
+"""Runs `cluster history` and `cluster usage`. A sum that lacks a node says so, and exits 3."""
 
 import json
 import time
@@ -24,6 +24,7 @@ _DAY = 86400.0
 def show_history(
     given: Path | None, *, since: float | None, at: float | None, gpu: str | None, as_json: bool
 ) -> Exit:
+    """Prints the merged history of all nodes, by default for the last 24 hours."""
     now = time.time()
     if at is not None:
         start, query = at, {"at": _exactly(at)}
@@ -47,6 +48,7 @@ def show_history(
 def show_usage(
     given: Path | None, *, since: float | None, by: str, as_json: bool, as_csv: bool
 ) -> Exit:
+    """Prints GPU-hours summed over all nodes, as a table, JSON or CSV."""
     query = {"by": by} if since is None else {"by": by, "since": _exactly(since)}
     swarm, answers = _ask(given, "usage", query)
     usage = {
@@ -66,7 +68,7 @@ def show_usage(
 
 
 def _exactly(moment: float) -> str:
-    """The same moment for every node, whatever its time zone."""
+    """Writes a moment so that it is the same for every node, whatever its time zone."""
     return f"@{moment:.3f}"
 
 
@@ -86,7 +88,10 @@ def _ask(
 
 
 def _name_the_missing(document: Mapping[str, Any]) -> Exit:
-    """On stderr, so that it is also seen where the sums go into a file."""
+    """Names the nodes that were not counted, and returns the exit code.
+
+    It writes to stderr, so that the names are also seen where the sums go into a file.
+    """
     for node in document["nodes"]:
         if node["agent"] != "ok" and node["hostname"] in document["missing"]:
             say(f"Not counted: {node['hostname']}. {node['problem']}", err=True)

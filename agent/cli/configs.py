@@ -1,4 +1,4 @@
-"""Which config a command works from, when the file may be broken or closed to its user."""
+"""Chooses the config that a command works from, when the file may be broken or unreadable."""
 
 import os
 from pathlib import Path

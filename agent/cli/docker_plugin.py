@@ -1,4 +1,4 @@
-"""`docker gpu`: the `cluster` and `stack` commands as a plugin of the Docker CLI.
+"""Offers the `cluster` and `stack` commands as `docker gpu`, a plugin of the Docker CLI.
 
 docker runs it with its own whole command line, as in `docker-gpu --context prod gpu ls`.
 """
@@ -49,6 +49,7 @@ def docker(folder: str | None, context: str | None, host: str | None, **tls: obj
 
 @docker.command("docker-cli-plugin-metadata", hidden=True)
 def metadata() -> None:
+    """Prints the JSON by which the Docker CLI recognises a plugin."""
     document = {
         "SchemaVersion": "0.1.0",
         "Vendor": "swarm-gpu-agent",
@@ -73,6 +74,7 @@ def metadata() -> None:
 )
 @click.pass_context
 def gpu(context: click.Context, config_file: Path | None) -> None:
+    """Passes the config file's path on to the subcommands."""
     context.obj = config_file
 
 
@@ -84,4 +86,5 @@ def show_help(words: tuple[str, ...]) -> None:
 
 
 def main() -> None:
+    """Runs `docker-gpu`. Installed files name this function, so it must not move."""
     run_program(docker, "docker")

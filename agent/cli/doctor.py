@@ -1,4 +1,4 @@
-"""`doctor`: what is wrong with the node's set-up, and the fixes in a safe order."""
+"""Runs `doctor`: shows what is wrong with the node's set-up, and the fixes in a safe order."""
 
 import contextlib
 import json
@@ -31,6 +31,7 @@ def run_doctor(
     trial: bool = False,
     source: Path | None = None,
 ) -> Exit:
+    """Prints the diagnosis, after any repair or trial, and returns the verdict's exit code."""
     if fix:
         _fix(config, dry_run, to_stderr=as_json)
     snapshot, config = load_or_scan(source, config, thorough=True)

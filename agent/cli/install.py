@@ -1,4 +1,4 @@
-"""`install`: its steps, then doctor's verdict or the JSON."""
+"""Runs `install`: prints its steps, and then doctor's verdict or the JSON."""
 
 import contextlib
 import json
@@ -28,6 +28,10 @@ from agent.util.say import say
 def run_install(
     config: Config, given: Path | None, *, dry_run: bool, as_json: bool, allow_reload: bool
 ) -> None:
+    """Installs the units and makes the first sync.
+
+    If that sync fails, its error is raised only after the installation and doctor's verdict.
+    """
     require_systemd_and_root("install")
     config_file = find_config(given) or DEFAULT_PATH
     printer = StepPrinter(dry_run, to_stderr=as_json)
@@ -51,7 +55,7 @@ def run_install(
 def _first_sync(
     facts: Facts, config: Config, given: Path | None, executor: Executor, printer: StepPrinter
 ) -> Plan | None:
-    """None on a node with no GPU, whose dockerd is left as it is."""
+    """Syncs and returns the plan, or None on a node with no GPU, whose dockerd is left as it is."""
     plan = plan_sync(facts, config)
     if no_gpu.has_none(facts.snapshot):
         sync.carry_out(replace(plan, steps=()), executor, config)  # the daemon still reloads

@@ -1,4 +1,4 @@
-"""Keeps a screen live. Looks are taken on another thread, so that a slow one blocks no key."""
+"""Keeps a screen live. Frames are made on another thread, so that a slow scan blocks no key."""
 
 import contextlib
 import queue
@@ -22,15 +22,20 @@ _KEY_WAIT = 0.1
 
 @dataclass(frozen=True)
 class Frame(Generic[Shown]):
+    """Holds one scan's document or error, and the footer's words on where it came from."""
+
     result: Shown | AgentError
     source: str
 
 
-def keep_live(looks: Iterator[Frame[Shown]], screen: LiveScreen[Shown]) -> None:
-    """Until q or Ctrl-C. An error in the first look is raised, and any later one is shown."""
+def keep_live(frames: Iterator[Frame[Shown]], screen: LiveScreen[Shown]) -> None:
+    """Draws each frame, until q or Ctrl-C.
+
+    An error in the first frame is raised, and any later one is shown.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     taken: queue.Queue[Frame[Shown] | Exception] = queue.Queue(maxsize=1)
-    threading.Thread(target=_keep_looking, args=(looks, taken), daemon=True).start()
+    threading.Thread(target=_keep_scanning, args=(frames, taken), daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
         first = _unwrap(taken.get())
         if isinstance(first.result, AgentError):
@@ -56,18 +61,18 @@ def _show(screen: LiveScreen[Shown], taken: queue.Queue[Frame[Shown] | Exception
             return
 
 
-def _unwrap(look: Frame[Shown] | Exception) -> Frame[Shown]:
-    if isinstance(look, Exception):
-        raise look
-    return look
+def _unwrap(frame: Frame[Shown] | Exception) -> Frame[Shown]:
+    if isinstance(frame, Exception):
+        raise frame
+    return frame
 
 
-def _keep_looking(
-    looks: Iterator[Frame[Shown]], taken: queue.Queue[Frame[Shown] | Exception]
+def _keep_scanning(
+    frames: Iterator[Frame[Shown]], taken: queue.Queue[Frame[Shown] | Exception]
 ) -> None:
     try:
-        for look in looks:
-            taken.put(look)
+        for frame in frames:
+            taken.put(frame)
             time.sleep(_INTERVAL)
     except Exception as bug:  # noqa: BLE001 - to be raised once the terminal is restored
         taken.put(bug)

@@ -1,4 +1,4 @@
-"""The command line: options, and the way from an error to an exit code."""
+"""Defines the command line's options, and turns an error into a message and an exit code."""
 
 import functools
 import sys
@@ -34,7 +34,7 @@ def _load_exactly(config_file: Path | None) -> "Config":
 
 
 def _load_unless_saved(config_file: Path | None, source: Path | None) -> "Config":
-    """A snapshot brings its own config, so this machine's must not stand in the way."""
+    """Loads the config, unless a snapshot brings its own, which this machine's must not block."""
     from agent.config.schema import Config
 
     return Config() if source and not config_file else _load_exactly(config_file)
@@ -333,10 +333,12 @@ def demo() -> None:
 
 
 def main() -> None:
+    """Runs `swarm-gpu-agent`. Installed files name this function, so it must not move."""
     run_program(cli, "swarm-gpu-agent")
 
 
 def run_program(group: click.Group, name: str) -> None:
+    """Runs a command group. An AgentError goes to stderr with its fix, and sets the exit code."""
     try:
         group(prog_name=name)
     except AgentError as error:

@@ -1,4 +1,4 @@
-"""Prints what `cordon`, `uncordon`, `pause`, `resume` and `reset` have done."""
+"""Runs `pause`, `resume`, `reset`, `cordon` and `uncordon`, and prints what they have done."""
 
 import contextlib
 from typing import Any
@@ -19,6 +19,7 @@ from agent.util.say import say
 
 
 def pause(config: Config, seconds: float | None) -> None:
+    """Pauses the daemon for that many seconds or, given None, until `resume`."""
     maintenance.pause(config, seconds)
     end = f"for {format_duration(seconds)}" if seconds else "until `swarm-gpu-agent resume`"
     click.echo(f"Paused {end}: nothing is restarted, and NVML is closed.")
@@ -26,21 +27,13 @@ def pause(config: Config, seconds: float | None) -> None:
 
 
 def resume(config: Config) -> None:
+    """Ends a pause, or says that there was none."""
     click.echo("Resumed." if maintenance.resume(config) else "The agent was not paused.")
     warn_if_unsaved(Stores(config.paths).pause)
 
 
-def warn_if_unsaved(store: Store[Any]) -> None:
-    """Tells the operator of a change that a reboot would undo."""
-    if store.is_unsaved:
-        say(
-            f"note: Cannot write {store.path}, so this holds only until a reboot. Make room on its "
-            "disk; the daemon then saves it, or you can run this again.",
-            err=True,
-        )
-
-
 def reset_breaker(config: Config) -> None:
+    """Closes the restart breaker, and leaves the restart budgets as they are."""
     if maintenance.reset_breaker(config):
         click.echo("Closed the breaker; the budgets stand.")
     else:
@@ -48,6 +41,7 @@ def reset_breaker(config: Config) -> None:
 
 
 def reset_faults(config: Config, name: str | None) -> None:
+    """Clears the Xids of the named GPU, or of all GPUs, and lists them."""
     with contextlib.closing(this_machine(config)) as machine:
         xids = maintenance.reset_faults(machine, config, name)
     cleared = listing(dict.fromkeys(map(_name, xids)))
@@ -60,6 +54,7 @@ def _name(xid: Xid) -> str:
 
 
 def cordon(config: Config, name: str, reason: str) -> None:
+    """Cordons the GPU with that index or UUID, and prints any notes on the effect."""
     with contextlib.closing(this_machine(config)) as machine:
         placed, notes = actions.cordon(machine, config, StepPrinter(dry_run=False), name, reason)
     say(f"Cordoned {placed.title}.")
@@ -69,8 +64,19 @@ def cordon(config: Config, name: str, reason: str) -> None:
 
 
 def uncordon(config: Config, name: str) -> None:
+    """Lifts the named GPU's cordons, or says that it had none."""
     with contextlib.closing(this_machine(config)) as machine:
         lifted = actions.uncordon(machine, config, StepPrinter(dry_run=False), name)
     titles = listing(cordon.title for cordon in lifted)
     say(f"Uncordoned {titles}." if lifted else "That GPU was not cordoned.")
     warn_if_unsaved(Stores(config.paths).cordons)
+
+
+def warn_if_unsaved(store: Store[Any]) -> None:
+    """Tells the operator of a change that a reboot would undo."""
+    if store.is_unsaved:
+        say(
+            f"note: Cannot write {store.path}, so this holds only until a reboot. Make room on its "
+            "disk; the daemon then saves it, or you can run this again.",
+            err=True,
+        )

@@ -1,4 +1,4 @@
-"""Options that a node's commands share with their `cluster` twins, and the checks on them."""
+"""Defines and checks the options that a node's commands share with their `cluster` twins."""
 
 import time
 
@@ -28,6 +28,7 @@ usage_by = click.option(
 
 
 def check_watch(wants_json: bool) -> None:
+    """Raises a usage error if `--watch` comes with `--json`, or without a terminal."""
     from agent.host.linux.terminal import can_redraw
 
     if wants_json:
@@ -39,10 +40,12 @@ def check_watch(wants_json: bool) -> None:
 
 
 def check_one_period(since: float | None, at: float | None) -> None:
+    """Raises a usage error if both `--since` and `--at` are given."""
     if since is not None and at is not None:
         raise click.UsageError("--at asks about one moment, so it cannot go with --since.")
 
 
 def check_one_format(wants_json: bool, wants_csv: bool) -> None:
+    """Raises a usage error if both `--json` and `--csv` are given."""
     if wants_json and wants_csv:
         raise click.UsageError("Choose --json or --csv, not both.")

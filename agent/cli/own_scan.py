@@ -1,4 +1,4 @@
-"""The looks that `status` and `snapshot` take for themselves, with no daemon."""
+"""Makes the scans that `status` and `snapshot` do for themselves, with no daemon."""
 
 import contextlib
 import time
@@ -23,6 +23,7 @@ from agent.verify.assess import assess
 
 
 def live_status(given: Path | None) -> Status:
+    """Scans the node once, and returns its `status` document."""
     config, problem = WatchedConfig(given).in_force()
     with contextlib.closing(this_machine(config)) as machine:
         observer = Observer(machine, config, problem)
@@ -30,23 +31,29 @@ def live_status(given: Path | None) -> Status:
 
 
 def saved_status(source: Path, config: Config) -> Status:
+    """Judges a saved snapshot, and returns its `status` document."""
     snapshot, config = load_or_scan(source, config)
     return describe(assess(snapshot, config), None, config)
 
 
 def print_snapshot(config: Config) -> None:
+    """Prints a thorough scan as JSON, without the labels and variables that no rule reads."""
     snapshot, _ = load_or_scan(None, config, thorough=True)
     print(snapshot_file.dumps(redacted(snapshot, config), config))
 
 
 class OwnScans:
-    """One after another, for `--watch`. They share an NVML client, which bounds stuck calls."""
+    """Scans again and again, for `--watch`.
+
+    The scans share an NVML client, which bounds the number of stuck calls.
+    """
 
     def __init__(self, given: Path | None) -> None:
         self._config = WatchedConfig(given)
         self._machine: tuple[Config, Machine] | None = None
 
     def next(self) -> Status:
+        """Scans with the config now in force. While the agent is paused, NVML stays closed."""
         config, problem = self._config.in_force()
         if self._machine is None or self._machine[0] != config:
             self.close()
@@ -60,6 +67,7 @@ class OwnScans:
         return _describe_scan(observer.snapshot(), observer)
 
     def close(self) -> None:
+        """Closes the NVML and Docker clients. The next scan opens new ones."""
         if self._machine is not None:
             self._machine[1].close()
         self._machine = None
@@ -73,7 +81,10 @@ def _describe_scan(snapshot: Snapshot, observer: Observer) -> Status:
 
 
 def _open_holds(config: Config) -> tuple[GpuHold, ...]:
-    """Without the books, idleness is unknown. Their faults are the daemon's to report."""
+    """Reads the open holds from the usage database, without which idleness is unknown.
+
+    If it cannot be read there are none, since its faults are the daemon's to report.
+    """
     try:
         return read.open_holds(path_of(config.paths))
     except AgentError:

@@ -1,4 +1,4 @@
-"""`cluster place`."""
+"""Runs `cluster place`, which ranks nodes and can move a service to the best one."""
 
 import json
 from typing import Any
@@ -19,6 +19,7 @@ from agent.util.say import say
 
 
 def show_places(config: Config, query: GpuQuery, *, as_json: bool) -> Exit:
+    """Prints the nodes that fit a request for GPUs, best first."""
     swarm = read_swarm(config.docker)
     ranking = places_for(query, swarm, ask_agents(swarm.nodes, config))
     _print(place_document(ranking), as_json)
@@ -28,6 +29,7 @@ def show_places(config: Config, query: GpuQuery, *, as_json: bool) -> Exit:
 def place_service(
     config: Config, name: str, *, apply: bool, interrupt: bool, timeout: float, as_json: bool
 ) -> Exit:
+    """Ranks the nodes for a service and, with `apply`, moves it to the best one."""
     swarm = read_swarm(config.docker)
     service = service_named(name, swarm)
     answers = ask_agents(swarm.nodes, config)

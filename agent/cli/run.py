@@ -1,4 +1,4 @@
-"""`run`: the daemon as a process, with its signals, its lock and its socket."""
+"""Runs the daemon as a process, with its signals, its lock and its status socket."""
 
 import contextlib
 import ctypes
@@ -17,7 +17,7 @@ _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
 def _keep_the_heap_small() -> None:
-    """Left alone, glibc keeps the largest message's worth of memory for each thread, for good."""
+    """Stops glibc from keeping the largest message's worth of memory for each thread, for good."""
     with contextlib.suppress(AttributeError):  # another C library
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)
@@ -25,7 +25,7 @@ def _keep_the_heap_small() -> None:
 
 
 def _do_without_extras() -> None:
-    """structlog and requests load these whenever they can: megabytes of no use to the daemon."""
+    """Blocks the optional imports of structlog and requests: megabytes of no use to the daemon."""
     for name in ("rich", "charset_normalizer", "chardet"):
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     # requests then takes an answer that names no encoding for UTF-8.
@@ -33,6 +33,7 @@ def _do_without_extras() -> None:
 
 
 def run_daemon(config_file: Path | None) -> Exit:
+    """Runs the daemon until SIGTERM or SIGINT. A failure is logged, and sets the exit code."""
     # Until the daemon is listening, a reload would kill it.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     _do_without_extras()
@@ -64,7 +65,7 @@ def run_daemon(config_file: Path | None) -> Exit:
         for number in wakes:
             signal.signal(number, lambda got, _: daemon.inbox.post(wakes[signal.Signals(got)]))
         with sole_daemon(config.paths.run), contextlib.ExitStack() as server:
-            with LogOnce("status_failed"):  # `status` can look for itself
+            with LogOnce("status_failed"):  # `status` can scan for itself
                 path = path_for(find_config(config_file))
                 server.enter_context(StatusServer(daemon.scanner.status.submit).open_at(path))
                 link_for_gate(path, config.paths.run)

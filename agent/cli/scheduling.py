@@ -1,4 +1,4 @@
-"""The options of `cluster why` and `cluster place`."""
+"""Defines the options of `cluster why` and `cluster place`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The options of `stack check`. The config file's path is the context's object."""
+"""Defines the options of `stack check`. The context's object is the config's path."""
 
 import sys
 from pathlib import Path

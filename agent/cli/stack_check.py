@@ -1,4 +1,4 @@
-"""`stack check`."""
+"""Runs `stack check`, against the swarm if a manager is in reach."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from agent.util.errors import Exit, NoAnswerError
 def run_check(
     config: Config, names: Sequence[str], *, name: str | None, offline: bool, as_json: bool
 ) -> Exit:
+    """Checks the stack files in `names` and prints the findings. `name` is the stack's name."""
     files = [load_file(source, os.environ) for source in read_stack_files(names)]
     stack = load_stack(files, read_env_files(env_file_names(files), names[0]), os.environ)
     swarm = NoManager("--offline was given.") if offline else _swarm(config)

@@ -1,6 +1,6 @@
-"""`status`: the daemon's document if it gives one, else that of a look of its own.
+"""Runs `status`: shows the daemon's document if it gives one, and else scans the node itself.
 
-A look of its own needs pydantic and the Docker SDK, whose import takes longer than the daemon's
+A scan of its own needs pydantic and the Docker SDK, whose import takes longer than the daemon's
 whole answer. So they are imported only then.
 """
 
@@ -24,10 +24,14 @@ _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 def show_status(
     given: Path | None, load: Callable[[], "Config"], *, as_json: bool, source: Path | None
 ) -> Exit:
+    """Prints the status of the node, or of the snapshot in `source`, and returns the exit code.
+
+    `load` gives the config for that snapshot, and is not called otherwise.
+    """
     question = None if source else Question(path_for(find_config(given)))
     show = _print_json
     if not as_json:
-        from agent.status.screen import draw_status as show  # while the daemon looks
+        from agent.status.screen import draw_status as show  # while the daemon scans
 
     status = _from_daemon(question) if question else None
     if status is None:

@@ -1,4 +1,4 @@
-"""`sync`: advertise the GPUs, and say what was done and what is left to do."""
+"""Runs `sync`: advertises the GPUs, and says what was done and what is left to do."""
 
 import contextlib
 import json
@@ -37,6 +37,7 @@ def run_sync(
     keep_quorum: bool = False,
     as_json: bool = False,
 ) -> Exit:
+    """Plans and carries out a sync. It exits 1 if a change is left to whoever owns the GPU list."""
     printer = StepPrinter(dry_run, to_stderr=as_json)
     heeded = set(interruption.NOT_IDLE if if_idle else ())
     if keep_quorum:
@@ -71,6 +72,7 @@ def _announce(
 
 
 def print_keys(config: Config) -> None:
+    """Prints the daemon.json keys that this node should have, and changes nothing."""
     with contextlib.closing(this_machine(config)) as machine:
         facts = sync.scan(machine, config)
     goal = target(facts, config)
@@ -87,7 +89,10 @@ def print_keys(config: Config) -> None:
 def tell_what_is_left(
     facts: Facts, plan: Plan, printer: StepPrinter, config_file: Path | None
 ) -> None:
-    """Raises NoAnswerError if NVML's list lacks a GPU that Swarm may have."""
+    """Says what the operator has yet to do after a sync, or that all is up to date.
+
+    Raises NoAnswerError if NVML's list lacks a GPU that Swarm may have.
+    """
     goal, tell, command = plan.target, printer.tell, _command(config_file)
     writes = goal.file is not facts.file
     if writes and plan.result.snapshot.engine is None:
@@ -106,7 +111,7 @@ def tell_what_is_left(
     if goal.is_undecided:
         tell("The list is not right yet: the notes above say what is for you to decide.")
     elif not (writes or goal.left_to_owner):
-        tell(f"Up to date: {_tally(plan)}, set by {goal.owner or facts.file.path}.")
+        tell(f"Up to date: {_advertised_counts(plan)}, set by {goal.owner or facts.file.path}.")
     if change := pending.pending_restart(plan.result.snapshot):
         tell(f"restart-pending: dockerd's config {change}, which only a restart applies.")
         tell("A restart stops every container, so drain the node first.")
@@ -116,14 +121,14 @@ def tell_what_is_left(
 
 
 def _command(config_file: Path | None) -> str:
-    """As it must be typed to work from this same config."""
+    """Returns the command as it must be typed to work from this same config."""
     path = find_config(config_file)
     if path == find_config(None):
         return "swarm-gpu-agent"
     return f"swarm-gpu-agent --config {shlex.quote(str(path))}"
 
 
-def _tally(plan: Plan) -> str:
+def _advertised_counts(plan: Plan) -> str:
     kind = plan.result.snapshot.kind
     entries = gpu_entries(plan.target.wanted_resources, kind, plan.target.counted)
     if counts_in(entries, plan.target.counted):

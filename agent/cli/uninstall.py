@@ -1,4 +1,4 @@
-"""`uninstall`: its steps, and what it leaves behind."""
+"""Runs `uninstall`: prints its steps, and what it leaves behind."""
 
 import contextlib
 
@@ -14,6 +14,7 @@ from agent.util.say import say
 
 
 def run_uninstall(config: Config, *, dry_run: bool) -> None:
+    """Uninstalls the agent from this node, and then removes its placeholders from the swarm."""
     require_systemd_and_root("uninstall")
     printer = StepPrinter(dry_run)
 

@@ -1,4 +1,4 @@
-"""`history` and `usage`. They read the books, and need no GPU, Docker or daemon."""
+"""Runs `history` and `usage`. They read the usage database, and need no GPU, Docker or daemon."""
 
 import json
 import time
@@ -18,6 +18,7 @@ _TABLE_ROWS = 250
 def show_history(
     config: Config, *, since: float | None, at: float | None, gpu: str | None, as_json: bool
 ) -> None:
+    """Prints this node's holds and events, by default for the last 24 hours."""
     path, now = path_of(config.paths), time.time()
     gpus = None if gpu is None else gpus_named(gpu, read.known_gpus(path))
     limit = read.MAX_ROWS if as_json else _TABLE_ROWS
@@ -37,6 +38,7 @@ def show_history(
 def show_usage(
     config: Config, *, since: float | None, by: Grouping, as_json: bool, as_csv: bool
 ) -> None:
+    """Prints this node's GPU-hours as a table, JSON or CSV."""
     document = usage_document(read.usage(path_of(config.paths), since, by))
     if as_json:
         print(json.dumps(document, indent=2))

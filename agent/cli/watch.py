@@ -1,4 +1,4 @@
-"""`status --watch`: the daemon's looks while it gives them, and else its own."""
+"""Runs `status --watch`, on the daemon's scans while it gives them, and else on its own."""
 
 from __future__ import annotations
 
@@ -18,16 +18,17 @@ if TYPE_CHECKING:
 
 
 def watch_status(given: Path | None) -> None:
-    keep_live(_looks(given), LiveStatus())
+    """Keeps the `status` screen live, asking the daemon first for each frame."""
+    keep_live(_frames(given), LiveStatus())
 
 
-def _looks(given: Path | None) -> Iterator[Frame[Status]]:
+def _frames(given: Path | None) -> Iterator[Frame[Status]]:
     own, socket = OwnScans(given), path_for(find_config(given))
     while True:
-        yield _look(socket, own)
+        yield _frame(socket, own)
 
 
-def _look(socket: Path, own: OwnScans) -> Frame[Status]:
+def _frame(socket: Path, own: OwnScans) -> Frame[Status]:
     try:
         if (status := Question(socket).answer()) is not None:
             own.close()

@@ -1,4 +1,4 @@
-"""`cluster why`."""
+"""Runs `cluster why`, which explains why a service's tasks wait or fail."""
 
 import json
 import time
@@ -19,6 +19,7 @@ _BETWEEN_READS = 1.2  # longer than the scheduler puts off a pass
 
 
 def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
+    """Prints the explanation for one service. It exits 0 only if nothing waits."""
     service, swarm, explanation = _settled(config, name)
     nodes = _nodes_to_ask(service, swarm, explanation)
     answers = ask_agents(nodes, config) if nodes else {}
@@ -35,7 +36,7 @@ def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
 
 
 def _nodes_to_ask(service: Service, swarm: Swarm, explanation: Explanation) -> list[SwarmNode]:
-    """Those whose agents can add to Swarm's word."""
+    """Returns the nodes whose agents can add to what Swarm says."""
     if explanation.reason in ("all-busy", "withheld"):
         return list(swarm.nodes)
     starting = _starting_on(service, swarm)
@@ -47,16 +48,19 @@ def _starting_on(service: Service, swarm: Swarm) -> set[str]:
 
 
 def _settled(config: Config, name: str) -> tuple[Service, Swarm, Explanation]:
-    """Room may have come free this instant, so Swarm is blamed only by two looks in a row."""
+    """Reads the swarm until its explanation is steady, or the tries run out.
+
+    Room may have come free this instant, so Swarm is blamed only by two readings in a row.
+    """
     earlier = None
-    for look in range(_READS):
-        if look:
+    for attempt in range(_READS):
+        if attempt:
             time.sleep(_BETWEEN_READS)
         swarm = read_swarm(config.docker)
         service = service_named(name, swarm)
         explanation = explain(service, swarm, {})
         reason = explanation.reason
-        if reason is None and _starting_on(service, swarm):  # another look would not tell
+        if reason is None and _starting_on(service, swarm):  # another reading would not tell
             break
         if reason is not None and (reason == earlier or reason not in ("stranded", "leaked")):
             break

@@ -22,10 +22,12 @@ class EventLog(Part):
     name = "event log"
 
     def update(self, _state: NodeState, news: Sequence[events.Event]) -> None:
+        """Writes a log line for each event, except those that only `history` tells of."""
         for event in news:
             _tell(event)
 
     def close(self, news: Sequence[events.Event]) -> None:
+        """Logs the events that came after the last update."""
         for event in news:
             _tell(event)
 

@@ -42,7 +42,7 @@ class Loop:
     """Owns the node's state. `judge`, `emit`, `wake` and `stop` are for other threads."""
 
     def __init__(self, blank: Scan, accountant: Accountant) -> None:
-        """`blank` stands in until a scan has been judged."""
+        """Starts from `blank`, which stands in until a scan has been judged."""
         self.state = NodeState(blank, Assessment(blank.snapshot, (), (), frozenset(), "unknown"))
         self._accountant = accountant
         self._messages: queue.SimpleQueue[_Message] = queue.SimpleQueue()
@@ -54,7 +54,7 @@ class Loop:
         self._announced_config = blank.config
 
     def judge(self, scan: Scan) -> NodeState | None:
-        """Has a scan judged and published, and waits for that. None if the rules failed."""
+        """Waits for a scan to be judged, and returns the new state, or None if the rules failed."""
         result: Future[NodeState | None] = Future()
         self._messages.put((scan, result))
         return result.result()

@@ -46,7 +46,7 @@ class Daemon:
         connect: Connect,
         remember: Callable[[Config], None] = lambda _: None,
     ) -> None:
-        """`remember` is called with each config that is put to use."""
+        """Builds the scanner, loop and parts. `remember` gets each config that is put to use."""
         self.inbox = inbox = Inbox()
         self._config = config
         self._metrics, self._routes = metrics, routes = Metrics(), Routes()
@@ -78,7 +78,7 @@ class Daemon:
 
     @property
     def state(self) -> NodeState | None:
-        """The node as it was last judged, or None before the first scan."""
+        """Returns the node as it was last judged, or None before the first scan."""
         state = self._loop.state
         return state if state.scan.at else None
 

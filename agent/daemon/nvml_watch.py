@@ -1,4 +1,4 @@
-"""When the daemon has NVML open. An open client blocks GPU resets and driver upgrades."""
+"""Decides when the daemon has NVML open. An open client blocks GPU resets and driver upgrades."""
 
 import time
 from collections.abc import Callable
@@ -16,6 +16,8 @@ _MIN_AGE, _MAX_AGE = 30.0, 300.0
 
 
 class NvmlWatch:
+    """Paces the scanner's NVML readings, and keeps NVML open only while GPUs may be in use."""
+
     def __init__(self, nvml: Nvml, marker: NvmlMarker, is_paused: Callable[[], bool]) -> None:
         self._nvml = nvml
         self._marker = marker
@@ -28,9 +30,11 @@ class NvmlWatch:
 
     @property
     def pace(self) -> Wake:
+        """Returns the timer on which NVML is read: the tick while in use, else the idle poll."""
         return Wake.TICK if self._in_use else Wake.IDLE_POLL
 
     def ask_if_due(self, reading: NvmlReading, reasons: set[WakeReason]) -> bool:
+        """Requests a reading if its timer is among `reasons`, and tells whether it was."""
         # A failure costs a process, so it is retried slowly.
         due = self.pace if reading.gpus else Wake.RESYNC
         if due not in reasons:
@@ -42,9 +46,11 @@ class NvmlWatch:
         return True
 
     def renew_soon(self) -> None:
+        """Brings forward the change to a new NVML process, to when this one is 30 s old."""
         self._renew_at = min(self._renew_at, self._renewed_at + _MIN_AGE)
 
     def open_or_close(self, assessment: Assessment, reading: NvmlReading) -> None:
+        """Closes NVML for a pause, releases it on an idle node, and reads it as work begins."""
         wsl = assessment.snapshot.wsl
         if wsl and not self._told_of_wsl:
             self._told_of_wsl = True
@@ -64,13 +70,17 @@ class NvmlWatch:
             self._nvml.release()
 
     def request(self) -> None:
+        """Asks NVML for a reading without waiting for it, unless the agent is paused."""
         # In this order, `pause` either waits for the marker or has already been seen.
         self._marker.hold()
         if not self._is_paused():
             self._nvml.request()
 
     def request_from_new_process(self) -> None:
-        """An open client keeps its old library, and so cannot see a driver mismatch."""
+        """Replaces the NVML process, and asks the new one for a reading.
+
+        An open client keeps its old library, and so cannot see a driver mismatch.
+        """
         self._renewed_at = time.monotonic()
         self._renew_at = self._renewed_at + _MAX_AGE
         self._nvml.close()
@@ -78,8 +88,11 @@ class NvmlWatch:
 
 
 def _may_compute(workload: Workload) -> bool:
-    """Access that was revoked, or cannot be checked, may still be in use."""
+    """Tells whether a container may be computing on a GPU.
+
+    Access that was revoked, or cannot be checked, may still be in use.
+    """
     access = workload.container.access
     has_nodes = workload.assigned != () if access is None else bool(access.visible)
-    only_looks = workload.exempt or workload.is_monitor
-    return has_nodes and not only_looks and workload.container.state != "stopping"
+    only_monitors = workload.exempt or workload.is_monitor
+    return has_nodes and not only_monitors and workload.container.state != "stopping"

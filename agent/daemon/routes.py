@@ -1,6 +1,7 @@
-"""The node's documents over HTTP, for whoever has the cluster's token.
+"""Serves the node's documents over HTTP, to whoever has the cluster's token.
 
-Requests are answered on the server's threads, from what the loop last published and from the books.
+Requests are answered on the server's threads, from what the loop last published and from the usage
+database.
 """
 
 import hmac
@@ -34,7 +35,7 @@ from agent.util.log import LogOnce
 
 Query = Mapping[str, str]
 
-MAX_QUERIES = 2  # of the books, at once
+MAX_QUERIES = 2  # of the usage database, at once
 MAX_INQUIRIES = 4  # about tasks, at once
 _PARAMETERS = {
     "/status": (),
@@ -45,7 +46,7 @@ _PARAMETERS = {
 _DAY = 86400.0
 
 
-class _Look(NamedTuple):
+class _Published(NamedTuple):
     assessment: Assessment
     activity: Activity
     at: float  # by the monotonic clock
@@ -58,26 +59,30 @@ class _HttpError(Exception):
 
 
 class Routes:
+    """Answers `/status`, `/usage`, `/history` and other nodes' inquiries about tasks."""
+
     def __init__(self) -> None:
         self._config = Config()
-        self._look: _Look | None = None
+        self._look: _Published | None = None
         self._token_log = LogOnce("token_refused")
-        self._seats = threading.BoundedSemaphore(MAX_QUERIES)
-        self._inquiry_seats = threading.BoundedSemaphore(MAX_INQUIRIES)
+        self._slots = threading.BoundedSemaphore(MAX_QUERIES)
+        self._inquiry_slots = threading.BoundedSemaphore(MAX_INQUIRIES)
 
     def configure(self, config: Config) -> None:
+        """Takes up a config, and checks its token file."""
         self._config = config
         self._token()  # so that a bad file is logged now, and not at the first request
 
     def publish(self, assessment: Assessment, activity: Activity, at: float | None = None) -> None:
         """Takes the latest scan, whose age counts from `at` on the monotonic clock, or from now."""
-        self._look = _Look(assessment, activity, at or time.monotonic())
+        self._look = _Published(assessment, activity, at or time.monotonic())
 
     def serves(self, path: str) -> bool:
+        """Tells whether the path is one of these routes. Without a token file, none is served."""
         return self._config.cluster.token_file is not None and path in _PARAMETERS
 
     def answer(self, request: dict[str, Any], start_response: Any) -> Iterable[bytes]:
-        """A WSGI application, for the paths that it `serves`."""
+        """Answers a request with JSON, as a WSGI application for the paths that it `serves`."""
         try:
             status, document = HTTPStatus.OK, self._document(request)
         except _HttpError as error:
@@ -112,36 +117,39 @@ class Routes:
         if not set(query).issubset(_PARAMETERS[path]):
             known = ", ".join(_PARAMETERS[path]) or "none"
             raise _HttpError(HTTPStatus.BAD_REQUEST, f"The parameters of {path} are: {known}.")
-        if (look := self._look) is None:
+        if (latest := self._look) is None:
             raise _HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "The agent is starting.")
         if path == "/status":
-            return _status(look, self._config)
+            return _status(latest, self._config)
         if path == fates.PATH:
-            document = self._slowly(_tasks, query, self._inquiry_seats)
+            document = self._slowly(_tasks, query, self._inquiry_slots)
         else:
-            document = self._slowly(_usage if path == "/usage" else _history, query, self._seats)
-        return document | {"node": look.assessment.snapshot.node}
+            document = self._slowly(_usage if path == "/usage" else _history, query, self._slots)
+        return document | {"node": latest.assessment.snapshot.node}
 
     def _slowly(
-        self, ask: Callable[[Query, Config], Document], query: Query, seats: threading.Semaphore
+        self, ask: Callable[[Query, Config], Document], query: Query, slots: threading.Semaphore
     ) -> Document:
-        """A query can take seconds. One that waited for a seat would keep a thread from scrapes."""
-        if not seats.acquire(blocking=False):
+        """Runs a query, which can take seconds, in a free slot, or else refuses it.
+
+        One that waited for a slot would keep a thread from scrapes.
+        """
+        if not slots.acquire(blocking=False):
             raise _HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "Other queries are under way.")
         try:
             return ask(query, self._config)
         except AgentError as error:
             raise _HttpError(HTTPStatus.INTERNAL_SERVER_ERROR, str(error)) from None
         finally:
-            seats.release()
+            slots.release()
 
 
-def _status(look: _Look, config: Config) -> ServedStatus:
-    age = time.monotonic() - look.at
+def _status(latest: _Published, config: Config) -> ServedStatus:
+    age = time.monotonic() - latest.at
     # An assessment is kept for as long as the node stays the same, with the time of its start.
-    snapshot = replace(look.assessment.snapshot, taken_at=time.time() - age)
+    snapshot = replace(latest.assessment.snapshot, taken_at=time.time() - age)
     return {
-        **describe(replace(look.assessment, snapshot=snapshot), look.activity, config),
+        **describe(replace(latest.assessment, snapshot=snapshot), latest.activity, config),
         "age_seconds": round(age, 3),
         "interval_seconds": config.verify.interval,
         "replicas": config.gpus.replicas,
@@ -184,7 +192,7 @@ def _history(query: Query, config: Config) -> Document:
 
 
 def _moment(query: Query, name: str) -> float | None:
-    """`@` and seconds since 1970 may lie ahead, as the asker's clock may."""
+    """Parses a time. One given as `@` and Unix seconds may lie ahead, as the asker's clock may."""
     if name not in query:
         return None
     if re.fullmatch(r"@[0-9]{1,10}(\.[0-9]+)?", query[name]):

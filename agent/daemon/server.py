@@ -1,4 +1,4 @@
-"""The daemon's read-only HTTP port. Any local user can reach it, so all of it is bounded."""
+"""Serves the daemon's read-only HTTP port. Any local user can reach it, so all of it is bounded."""
 
 import contextlib
 import logging
@@ -51,15 +51,18 @@ class HttpServer(Part):
         self._trouble = LogOnce("metrics_failed")
 
     def configure(self, config: Config) -> None:
+        """Passes the config to the routes, and moves the listener if its address has changed."""
         self._routes.configure(config)
         self._address = config.metrics.listen
         self._listen()
 
     def update(self, _state: NodeState, _events: Sequence[Event]) -> float | None:
+        """Tries to listen if it does not yet, and asks to be called again until it does."""
         self._listen()
         return None if self._listening_on == self._address else _LISTEN_AGAIN_AFTER
 
     def close(self, _events: Sequence[Event]) -> None:
+        """Closes the port, and stops the server's threads."""
         self._listener.close()
 
     def _listen(self) -> None:
@@ -75,6 +78,7 @@ class HttpServer(Part):
 
 @contextlib.contextmanager
 def serving(metrics: Metrics, listen: str, routes: Routes) -> Iterator[None]:
+    """Serves the routes, and metrics on every other path, for the length of the block."""
     registry = CollectorRegistry()
     registry.register(metrics)
     ProcessCollector(registry=registry)
@@ -159,7 +163,10 @@ def _running(application: Application, listener: socket.socket) -> Iterator[None
 
 
 def _hang_up_on_idlers(oldest_first: Iterable[HTTPChannel]) -> None:
-    """Left alone, waitress stops accepting once it is full, and idlers would keep a scrape out."""
+    """Closes the connections that have waited too long on their client, or are too many.
+
+    Left alone, waitress stops accepting once it is full, and idlers would keep a scrape out.
+    """
     waiting = [connection for connection in oldest_first if not connection.requests]
     surplus, now = len(waiting) - _MAX_WAITING, time.time()
     for place, connection in enumerate(waiting):

@@ -32,10 +32,12 @@ class StateSaver(Part):
         self._saves = [(save, LogOnce("state_failed")) for save in saves]
 
     def configure(self, config: Config) -> None:
+        """Keeps the config as the last good one."""
         with LogOnce("state_failed"):
             self._remember(config)
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+        """Brings each file up to date, if the node has changed or been read again in full."""
         if state.may_differ_from(self._last):
             for save, trouble in self._saves:
                 with trouble:

@@ -1,4 +1,8 @@
-"""Makes the scan that `status` asks for, in which all evidence is newer than the question."""
+"""Makes the scan that `status` asks for, in which all evidence is newer than the question.
+
+It differs from the command's own scan in two ways. It remembers what a paused container could
+reach, and it sees an upgraded driver only once the daemon renews its NVML client.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -13,7 +17,7 @@ from agent.status.server import ScanRequest
 
 
 class StatusScan:
-    """Spreads that scan over turns of the scanner, which so never waits for NVML for a client."""
+    """Spreads that scan over the scanner's turns, so that no client makes it wait for NVML."""
 
     def __init__(
         self, machine: Machine, observer: Observer, nvml: NvmlWatch, wake: Callable[[], None]
@@ -22,9 +26,8 @@ class StatusScan:
         self._observer = observer
         self._nvml = nvml
         self._wake = wake
-        self._waiting: deque[ScanRequest] = deque(
-            maxlen=1
-        )  # the server has given up on earlier ones
+        # Only the latest is kept, as the status server has given up on earlier ones.
+        self._waiting: deque[ScanRequest] = deque(maxlen=1)
         self._request: ScanRequest | None = None
         self._readings = 0  # since that request was taken up
 

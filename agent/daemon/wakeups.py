@@ -19,6 +19,8 @@ _PAUSE_AFTER_GAP, _PAUSE_AFTER_BUG = 0.2, 10.0
 
 
 class Wake(enum.Enum):
+    """Names the reasons to wake the scanner, other than a container's change."""
+
     TICK = enum.auto()
     RESYNC = enum.auto()
     IDLE_POLL = enum.auto()
@@ -33,7 +35,10 @@ WakeReason = Wake | str
 
 
 class Inbox:
-    """Takes no lock, so a signal handler may post. Repeats merge, which bounds it."""
+    """Collects the reasons to wake the scanner.
+
+    It takes no lock, so a signal handler may post. Repeats merge, which bounds it.
+    """
 
     def __init__(self) -> None:
         self._pending: set[WakeReason] = set()
@@ -41,12 +46,14 @@ class Inbox:
         os.set_blocking(self._write_end, False)
 
     def post(self, reason: WakeReason) -> None:
+        """Adds a reason, and wakes the scanner. Too many container ids become one full listing."""
         overflows = isinstance(reason, str) and len(self._pending) >= _MAX_PENDING
         self._pending.add(Wake.RESYNC if overflows else reason)
         with contextlib.suppress(BlockingIOError):
             os.write(self._write_end, b".")
 
     def wait(self, timeout: float) -> set[WakeReason]:
+        """Waits up to `timeout` seconds for a post, and takes all the pending reasons."""
         if select.select([self._read_end], [], [], timeout)[0]:
             os.read(self._read_end, 65536)
         return {self._pending.pop() for _ in range(len(self._pending))}
@@ -60,11 +67,11 @@ class Timers:
         self._due_at = {wake: time.monotonic() + period for wake, period in periods.items()}
 
     def rest(self) -> float:
-        """Returns the seconds until the next is due."""
+        """Returns the seconds until the next timer is due."""
         return max(0.0, min(self._due_at.values()) - time.monotonic())
 
     def due(self) -> set[Wake]:
-        """Returns those that are due, each once however many of its periods have passed."""
+        """Returns the timers that are due, each once however many of its periods have passed."""
         now = time.monotonic()
         due = {wake for wake, at in self._due_at.items() if at <= now}
         for wake in due:

@@ -45,7 +45,10 @@ class Worker:
         self._ring()
 
     def catch_up(self, state: NodeState, timeout: float) -> None:
-        """Waits until the part has dealt with that state or a later one. The loop must not."""
+        """Waits until the part has dealt with that state or a later one, or for `timeout`.
+
+        The loop must not call it, as the loop never waits for a part.
+        """
         with self._progress:
             self._progress.wait_for(
                 lambda: self._finished is not None and self._finished.scan.at >= state.scan.at,
@@ -58,7 +61,7 @@ class Worker:
         self._ring()
 
     def join(self) -> None:
-        """Waits for that, for as long as the part is worth."""
+        """Waits for the part to close, for at most its `stop_timeout`."""
         self._thread.join(self.part.stop_timeout)
 
     def _ring(self) -> None:

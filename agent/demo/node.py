@@ -1,4 +1,4 @@
-"""A simulated node: two GPUs, a Docker engine, a toolkit and jobs, all in memory."""
+"""Simulates a node in memory: two GPUs, a Docker engine, a toolkit and jobs."""
 
 import hashlib
 import itertools
@@ -54,6 +54,7 @@ class SimulatedNode:
         self.kernel = SimulatedKernel(lambda: self._containers)
 
     def connect(self, _config: Config, on_nvml_reply: Callable[[], None]) -> Machine:
+        """Returns a `Machine` for this node, in the place of `this_machine`."""
         nvml = _Nvml(self, on_nvml_reply)
         return Machine(
             nvml,
@@ -66,7 +67,10 @@ class SimulatedNode:
         )
 
     def start_task(self, task: str, gpu: str, owner: str = "") -> None:
-        """Toolkit 1.18 gives a CUDA image every GPU, unless the gate has named some."""
+        """Starts a task to which Swarm has assigned that GPU.
+
+        Toolkit 1.18 gives a CUDA image every GPU, unless the gate has named some.
+        """
         runtime = self._engine.default_runtime
         claim = self._pass_gate(gpu) if runtime == RUNTIME_NAME else None
         ignored = self.toolkit.version == "1.18.1" and claim is None
@@ -91,12 +95,13 @@ class SimulatedNode:
         self._events.put(container.id)
 
     def remove_tasks(self) -> None:
+        """Ends every container, and sends a Docker event for each."""
         ended, self._containers = self._containers, {}
         for container_id in ended:
             self._events.put(container_id)
 
     def _pass_gate(self, gpu: str) -> Claim:
-        """The gate's real choice, from the inventory that the daemon wrote."""
+        """Makes the gate's real choice, from the inventory that the daemon wrote."""
         assert self._wrapper is not None
         inventory = load_inventory(Path(self._wrapper.inventory).read_bytes())
         holders = {key: c.claim for key, c in self._containers.items() if c.claim}
@@ -110,11 +115,12 @@ class SimulatedNode:
         self._wrapper = wrapper
 
     def pids_on(self, gpu: Gpu) -> tuple[int, ...]:
-        """A job computes on the first GPU that it can reach, as CUDA does."""
+        """Returns the PIDs on a GPU. A job uses the first GPU that it can reach, as CUDA does."""
         containers = self._containers.values()
         return tuple(c.pid for c in containers if c.access and c.access.visible[0] == gpu.minor)
 
     def load_on(self, pids: Sequence[int], span: float) -> GpuLoad:
+        """Returns the load that these jobs put on a GPU over `span` seconds."""
         sleepers = {c.pid for c in self._containers.values() if c.task in self.asleep}
         jobs = {pid: ProcessLoad(_JOB_MEMORY, pid not in sleepers, span) for pid in pids}
         worked = any(job.worked for job in jobs.values())
@@ -124,22 +130,27 @@ class SimulatedNode:
     # Docker
 
     def engine(self, last: Engine | None = None) -> Engine:
+        """Returns the engine as the last reload or restart left it."""
         return self._engine
 
     def states(self) -> dict[str, str]:
+        """Lists every container as running."""
         return dict.fromkeys(self._containers, "running")
 
     def inspect(self, container_ids: Sequence[str]) -> dict[str, Container]:
+        """Returns those of the containers that still exist, by id."""
         return {key: c for key, c in self._containers.items() if key in container_ids}
 
     def failed_starts(self, variables: Sequence[str]) -> list[FailedStart]:
+        """Returns the failed starts that have been put in `failures`."""
         return list(self.failures)
 
     def events(self) -> Iterator[str]:
+        """Yields the id of each container that starts or ends, and blocks in between."""
         return iter(self._events.get, "")
 
     def kill(self, container_id: str) -> None:
-        """Swarm then starts the task again, with the same GPU."""
+        """Ends a container, and starts its task again with the same GPU, as Swarm would."""
         old = self._containers[container_id]
         self._containers = {key: c for key, c in self._containers.items() if c is not old}
         self._events.put(container_id)
@@ -148,27 +159,33 @@ class SimulatedNode:
     restart_container = kill
 
     def close(self) -> None:
-        """There is no connection to close."""
+        """Does nothing, as there is no connection to close."""
 
     # dockerd
 
     def launch(self) -> Launch:
+        """Describes a dockerd with no flags, which reads the scratch daemon.json."""
         return Launch("dockerd", str(self.daemon_json), {}, True, self._started_at)
 
     def known_flags(self, launch: Launch) -> frozenset[str]:
+        """Returns no flags, as there is no dockerd program to ask."""
         return frozenset()
 
     def objection(self, launch: Launch, text: str) -> str | None:
+        """Accepts every draft of daemon.json."""
         return None
 
     def joined_swarm(self, data_root: str) -> bool:
+        """Says that the node is in a swarm, as it always is."""
         return True
 
     def reload(self, launch: Launch) -> None:
+        """Takes up the default runtime from daemon.json."""
         default = gate.default_runtime(daemon_json.read(self.daemon_json).settings)
         self._engine = replace(self._engine, default_runtime=default)
 
     def restart(self, launch: Launch, last_check: Callable[[], None]) -> None:
+        """Takes up the advertised GPUs from daemon.json, unless `last_check` raises."""
         last_check()
         resources = offer.configured(launch, daemon_json.read(self.daemon_json).settings)
         self._engine = replace(self._engine, resources=resources)
@@ -184,6 +201,7 @@ class _Nvml:
         self._read_at = time.monotonic()
 
     def request(self) -> None:
+        """Reads the simulated GPUs, and reports the reply at once."""
         pids = {gpu.uuid: self._node.pids_on(gpu) for gpu in GPUS}
         before, self._read_at = self._read_at, time.monotonic()
         load = {
@@ -193,10 +211,11 @@ class _Nvml:
         self._on_reply()
 
     def take(self, wait: float = 0.0) -> NvmlReading | None:
+        """Returns the latest reading, only once."""
         reading, self._reading = self._reading, None
         return reading
 
     def release(self) -> None:
-        """A simulated driver blocks nothing."""
+        """Does nothing, as a simulated driver blocks nothing."""
 
     close = release

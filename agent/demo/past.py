@@ -1,4 +1,4 @@
-"""A day in the books, so that `usage` has hours to add up. The real meter counts them."""
+"""Puts an earlier day in the usage database, so that `usage` has hours to add up."""
 
 import time
 from dataclasses import replace
@@ -20,6 +20,7 @@ _JOBS = (("train", "ada", 23), ("notebook", "bob", 2))
 
 
 def record_a_day(config: Config) -> None:
+    """Has the real meter count 24 hours of two jobs, and stores them as ended holds."""
     assessment, meter = assess(_snapshot(), config), Meter()
     start = time.time() - _HOURS * _HOUR
     for hour in range(_HOURS + 1):
@@ -35,7 +36,7 @@ def record_a_day(config: Config) -> None:
 
 
 def _snapshot() -> Snapshot:
-    """Each job is one process, whose PID is its GPU's index."""
+    """Builds a node with a job on each GPU. A job is one process, whose PID is its GPU's index."""
     containers, uses = [], []
     for gpu, (service, owner, _) in zip(GPUS, _JOBS, strict=True):
         resources = {variable_for(DEFAULT_KIND): gpu.uuid}

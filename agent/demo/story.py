@@ -1,4 +1,4 @@
-"""The demo's story. It changes the simulated node; all else is the real daemon's doing."""
+"""Tells the demo's story. It changes the simulated node; all else is the real daemon's doing."""
 
 import contextlib
 import io
@@ -32,6 +32,7 @@ from agent.util.screen import WIDTH
 
 
 def tell() -> None:
+    """Plays the demo's numbered steps, with the daemon's files in a temporary folder."""
     click.echo("SIMULATED: the agent's real loop and rules, on a node with no real GPU or Docker.")
     with tempfile.TemporaryDirectory() as scratch:
         node = SimulatedNode(Path(scratch))
@@ -97,6 +98,7 @@ class _Stage:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
+        """Runs the daemon on a thread for the length of the block."""
         thread = threading.Thread(target=self._daemon.run)
         thread.start()
         try:
@@ -106,6 +108,7 @@ class _Stage:
             thread.join()
 
     def wait_for(self, condition: Callable[[Assessment], bool]) -> Assessment:
+        """Returns the first assessment seen to meet the condition, and prints the log so far."""
         attempts = tenacity.Retrying(
             retry=tenacity.retry_if_result(lambda now: not (now and condition(now.assessment))),
             wait=tenacity.wait_fixed(0.05),
@@ -121,18 +124,22 @@ class _Stage:
         return state.assessment
 
     def turn_gate_on(self) -> None:
+        """Enables the gate in the config, and has the daemon reload."""
         self._settings["gate"]["enabled"] = True
         self._daemon.inbox.post(Wake.RELOAD)
 
     def has_logged(self, event: str) -> bool:
+        """Tells whether the daemon has logged that event since it started."""
         return f'"event": "{event}"' in self._log.getvalue()
 
     def show(self, seen: Assessment) -> None:
+        """Prints the `status` screen for an assessment."""
         click.echo("\n$ swarm-gpu-agent status")
         state = self._daemon.state
         draw_status(describe(as_of_now(seen), state.activity if state else None, self._config()))
 
     def show_usage(self) -> None:
+        """Prints the `usage` table, by owner."""
         click.echo("\n$ swarm-gpu-agent usage --by owner")
         print_usage(usage_document(read.usage(path_of(self._config().paths), None, "owner")))
 

@@ -1,4 +1,4 @@
-"""A simulated swarm under the real rules of `cluster status` and `cluster why`."""
+"""Simulates a swarm under the real rules of `cluster status` and `cluster why`."""
 
 import contextlib
 import io
@@ -41,6 +41,7 @@ _WAITING = Service("finetune", "finetune", Needs({DEFAULT_KIND: 4}))
 
 
 def show_swarm() -> None:
+    """Prints both screens for two nodes, neither of which has room for a task of four GPUs."""
     now = time.time()
     swarm = _swarm(now)
     seen = overview(swarm, {node.id: _answer(node, now) for node in swarm.nodes}, port=0)

@@ -1,4 +1,4 @@
-"""The node's `status` document, for the daemon and for the command alike."""
+"""Gathers what goes into the `status` document, for the daemon and for the command alike."""
 
 import time
 from collections.abc import Iterable
@@ -19,7 +19,10 @@ from agent.verify.gpu_status import gpu_statuses
 
 
 def describe(assessment: Assessment, activity: Activity | None, config: Config) -> Status:
-    """`activity` is None for a saved snapshot, which has neither load nor most labels."""
+    """Returns the `status` document, with GPU statuses, set-up faults and restart decisions.
+
+    `activity` is None for a saved snapshot, which has neither load nor most labels.
+    """
     explained = {finding.cause for finding in assessment.findings}
     faults = examine(assessment.snapshot, config).beyond_findings
     if codes := [fault.code for fault in faults if fault.code not in explained]:
@@ -37,12 +40,15 @@ def describe(assessment: Assessment, activity: Activity | None, config: Config) 
 
 
 def as_of_now(assessment: Assessment) -> Assessment:
-    """The daemon keeps an assessment, and its time, for as long as the node stays the same."""
+    """Returns the assessment with the present as its time.
+
+    The daemon keeps an assessment, and its time, for as long as the node stays the same.
+    """
     return replace(assessment, snapshot=replace(assessment.snapshot, taken_at=time.time()))
 
 
 def _link_scores(gpus: Iterable[Gpu]) -> dict[str, dict[str, int]]:
-    """Between whole GPUs: a MIG instance has no links."""
+    """Scores the links between whole GPUs, by both UUIDs. A MIG instance has no links."""
     whole = tuple(gpu for gpu in gpus if not (gpu.mig or gpu.mig_enabled))
     return {
         gpu.uuid: {peer.uuid: n for peer, n in zip(whole, row, strict=True) if peer is not gpu}

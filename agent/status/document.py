@@ -29,7 +29,7 @@ from agent.status.remarks import remarks_on
 
 @dataclass(frozen=True)
 class Details:
-    """What `status` tells beyond an assessment. Whatever is missing here is unknown."""
+    """Holds what `status` tells beyond an assessment. Whatever is missing here is unknown."""
 
     gpu_statuses: Mapping[str, GpuStatus] = field(default_factory=dict)  # by UUID
     link_scores: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by both UUIDs
@@ -40,7 +40,7 @@ class Details:
 def status_document(
     assessment: Assessment, decisions: Sequence[Decision] = (), details: Details | None = None
 ) -> Status:
-    """All that the `status` screen is drawn from."""
+    """Returns the document, which holds all that the `status` screen is drawn from."""
     snapshot, details = assessment.snapshot, details or Details()
     ledger = snapshot.ledger
     return {

@@ -1,4 +1,4 @@
-"""One frame of `status --watch`: the `status` screen with trends, cut to fit the terminal."""
+"""Draws one frame of `status --watch`: the `status` screen with trends, cut to fit the terminal."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class LiveScreen(Generic[Shown]):
         raise NotImplementedError
 
     def lines(self, console: Console, age: float) -> list[str]:
-        """At most as many as the console is high. `age` is that of the latest look."""
+        """Returns a frame no higher than the console. `age` is the latest scan's, in seconds."""
         room = max(1, console.height - 1)
         body = self._body(console, brief=False)
         if len(body) > room:
@@ -50,6 +50,7 @@ class LiveScreen(Generic[Shown]):
 
     @staticmethod
     def staleness(age: float) -> str:
+        """Returns the footer's warning for a scan of that age, or "" while it is fresh."""
         return f"STALE: no answer for {duration(age)}" if age >= _STALE_AFTER else ""
 
     def _body(self, console: Console, *, brief: bool) -> list[str]:
@@ -77,6 +78,7 @@ class LiveStatus(LiveScreen["Status"]):
         self._trends: dict[str, deque[int | None]] = {}
 
     def take(self, latest: Status | AgentError, source: str) -> None:
+        """Takes a document, and adds to each GPU's trend. An error clears the trends."""
         super().take(latest, source)
         gpus = [] if isinstance(latest, AgentError) else latest["gpus"]
         earlier, self._trends = self._trends, {}
@@ -86,4 +88,5 @@ class LiveStatus(LiveScreen["Status"]):
             self._trends[gpu["uuid"]] = trend
 
     def blocks(self, shown: Status, width: int, *, brief: bool) -> Iterable[RenderableType]:
+        """Gives the blocks of the `status` screen, with a TREND column."""
         return status_blocks(shown, width, self._trends, brief=brief)

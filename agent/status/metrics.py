@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label holds a PID or a container id, so the series stay bounded."""
+"""Builds Prometheus metrics. No label holds a PID or container id, so the series are bounded."""
 
 import time
 from collections import Counter
@@ -27,7 +27,11 @@ Samples = Mapping[tuple[str, ...], float]
 
 @dataclass(eq=False)
 class Metrics:
-    """The loop sets these fields; a scrape only reads them, and never touches the node."""
+    """Holds what a scrape reports.
+
+    The loop, the scanner and the parts set these fields. A scrape only reads them, and never
+    touches the node.
+    """
 
     assessment: Assessment | None = None
     open_findings: tuple[Finding, ...] = ()
@@ -58,6 +62,7 @@ class Metrics:
         self.setup_faults = tuple(codes)
 
     def collect(self) -> Iterator[Metric]:
+        """Yields every metric family. prometheus_client calls it for each scrape."""
         yield _gauge(
             "last_good_sweep_timestamp_seconds",
             "When a sweep last ended with no evidence missing; 0 if none has.",
@@ -127,7 +132,7 @@ def _answers(assessment: Assessment) -> Iterator[Metric]:
 
 
 def _states(statuses: Mapping[str, GpuStatus]) -> Metric:
-    """Each state has a series, so that a count of free GPUs is 0, and not absent, when none is."""
+    """Gives each state a series, so that a count of free GPUs is 0, not absent, when none is."""
     states = [state for state in get_args(GpuState) if state != "unknown"]
     samples: Samples = {
         (gpu, _LEASE if gpu_status.for_lease else gpu_status.kind or "", state): state

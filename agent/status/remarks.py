@@ -1,4 +1,4 @@
-"""The last lines of `status`: waiting tasks, cordons, the gate's choices, pauses, restarts."""
+"""Words `status`'s last lines: waiting tasks, cordons, the gate's choices, pauses, restarts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ _OUTCOMES = {
 
 
 def remarks_on(assessment: Assessment, decisions: Sequence[Decision]) -> Iterator[tuple[str, str]]:
-    """Each is a label and a sentence."""
+    """Yields each remark as a label and a sentence, in the screen's order."""
     snapshot = assessment.snapshot
     now = snapshot.taken_at
     for task in snapshot.waiting:

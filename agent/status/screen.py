@@ -1,4 +1,4 @@
-"""The `status` screen. It is drawn from the document alone, so it is the same from any source."""
+"""Draws the `status` screen from the document alone, so that it is the same from any source."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _BRIEF_FINDINGS = 4
 
 
 def draw_status(status: Status, stream: TextIO | None = None) -> None:
+    """Prints the screen, and repeats the verdict below it if it is too high for the terminal."""
     stream = stream or sys.stdout
     console = console_for(stream)
     lines = render(status_blocks(status, console.width), console)
@@ -34,7 +35,10 @@ def draw_status(status: Status, stream: TextIO | None = None) -> None:
 def status_blocks(
     status: Status, width: int, trends: Trends | None = None, *, brief: bool = False
 ) -> Iterator[RenderableType]:
-    """What is wrong comes first. `brief` gives a finding one line, to leave room for the rest."""
+    """Yields the screen's blocks, with what is wrong first.
+
+    `brief` gives a finding one line, to leave room for the rest.
+    """
     yield _headline(status)
     if findings := status["findings"]:
         yield _brief_findings(findings) if brief else _findings(findings)
@@ -66,7 +70,7 @@ def _headline(status: Status) -> Text:
 
 
 def _findings(findings: Sequence[FindingJson]) -> Table:
-    """Findings that share a next step stand together, above that step."""
+    """Lists the findings, with those that share a next step together above that step."""
     rows = []
     for fix in dict.fromkeys(finding["fix"] for finding in findings):
         rows += [(_code(each), text(each["message"])) for each in findings if each["fix"] == fix]

@@ -1,4 +1,4 @@
-"""Where clients of the status socket wait for the loop. No number of them can keep it busy."""
+"""Serves the status socket's clients. No number of them can keep the scanner busy."""
 
 import contextlib
 import math
@@ -14,7 +14,7 @@ from agent.status import status_socket
 from agent.status.status_socket import SCAN_TIMEOUT, encode
 from agent.util.durations import format_duration
 
-# What the loop is to settle: with `{"status": DOCUMENT}`, or `{"declined": WHY}`.
+# The scanner settles it with `{"status": DOCUMENT}`, or `{"declined": WHY}`.
 ScanRequest = futures.Future[dict[str, Any]]
 
 MAX_CLIENTS = 16
@@ -24,31 +24,32 @@ _TOO_SLOW = encode({"declined": f"did not finish a scan within {format_duration(
 
 
 class StatusServer:
-    """Clients who come while a look is under way share the next one."""
+    """Gets each client a fresh scan. Clients who come while one is under way share the next."""
 
     def __init__(self, submit: Callable[[ScanRequest], None]) -> None:
         self._submit = submit
         self._greeting = encode(status_socket.release())
-        self._seats = threading.BoundedSemaphore(MAX_CLIENTS)
-        self._turn = threading.Lock()  # its holder orders the next look, and guards these three
+        self._slots = threading.BoundedSemaphore(MAX_CLIENTS)
+        self._turn = threading.Lock()  # its holder requests the next scan, and guards these three
         self._reply = b""
-        self._ordered_at = -math.inf
+        self._requested_at = -math.inf
         self._rest_until = -math.inf
 
     @contextlib.contextmanager
     def open_at(self, path: Path) -> Iterator[None]:
+        """Listens at `path` for the length of the block, and serves each client on a thread."""
         closing = threading.Event()
         with status_socket.listening(path) as listener:
-            door = threading.Thread(
+            acceptor = threading.Thread(
                 target=self._admit, args=(listener, closing), name="status", daemon=True
             )
-            door.start()
+            acceptor.start()
             try:
                 yield
             finally:
                 closing.set()
                 listener.shutdown(socket.SHUT_RDWR)  # ends the wait in accept
-                door.join()
+                acceptor.join()
 
     def _admit(self, listener: socket.socket, closing: threading.Event) -> None:
         while not closing.is_set():
@@ -57,11 +58,11 @@ class StatusServer:
             except OSError:  # closed, or out of descriptors for now
                 closing.wait(_MIN_REST)
                 continue
-            if self._seats.acquire(blocking=False):
+            if self._slots.acquire(blocking=False):
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
             else:
                 client.close()
-                closing.wait(0.01)  # a flood must not take the interpreter from the loop
+                closing.wait(0.01)  # a flood must not take the interpreter from the daemon
 
     def _serve(self, client: socket.socket) -> None:
         try:
@@ -70,28 +71,31 @@ class StatusServer:
                 client.sendall(self._greeting)
                 client.sendall(self._fresh_reply())
         finally:
-            self._seats.release()
+            self._slots.release()
 
     def _fresh_reply(self) -> bytes:
         came_at = time.monotonic()
         if not self._turn.acquire(timeout=SCAN_TIMEOUT):
             return _TOO_SLOW
         try:
-            if self._ordered_at < came_at:
-                self._order()
+            if self._requested_at < came_at:
+                self._request_scan()
             return self._reply
         finally:
             self._turn.release()
 
-    def _order(self) -> None:
-        """After a look, the loop is left alone for at least as long as that took."""
+    def _request_scan(self) -> None:
+        """Requests a scan, and keeps the reply.
+
+        After a scan, the scanner is left alone for at least as long as that took.
+        """
         time.sleep(max(0.0, self._rest_until - time.monotonic()))
-        self._ordered_at = time.monotonic()
-        order: ScanRequest = futures.Future()
-        self._submit(order)
+        self._requested_at = time.monotonic()
+        request: ScanRequest = futures.Future()
+        self._submit(request)
         try:
-            self._reply = encode(order.result(SCAN_TIMEOUT))
+            self._reply = encode(request.result(SCAN_TIMEOUT))
         except futures.TimeoutError:
             self._reply = _TOO_SLOW
         now = time.monotonic()
-        self._rest_until = now + max(_MIN_REST, now - self._ordered_at)
+        self._rest_until = now + max(_MIN_REST, now - self._requested_at)

@@ -12,7 +12,7 @@ from agent.verify.exempt import matching_labels
 
 
 def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
-    """Labels and variables can hold secrets, so only those that the rules read are kept."""
+    """Keeps only the labels and variables that the rules read, as the others can hold secrets."""
     patterns = [rule.label for rule in config.verify.exempt if rule.label]
     read = (OPT_OUT_LABEL, holders.OPT_OUT_LABEL, config.usage.owner_label, *holders.STACK_LABELS)
     patterns += [f"{glob.escape(label)}=*" for label in read]

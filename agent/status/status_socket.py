@@ -1,4 +1,4 @@
-"""The local socket on which `status` asks the daemon for a look.
+"""Defines the local socket on which `status` asks the daemon for a scan.
 
 To connect is to ask, so the daemon reads nothing from a client. It answers with two lines of JSON:
 its release at once, and then `{"status": DOCUMENT}`, or `{"declined": WHY}`.
@@ -34,11 +34,11 @@ _MAX_BYTES = 32 * 2**20
 
 
 class DeclinedError(Exception):
-    """A daemon is there, and gives no document. The message completes "The daemon ..."."""
+    """Says why a daemon that is there gives no document. The message completes "The daemon ..."."""
 
 
 def path_for(config_file: Path | None) -> Path:
-    """Each config file has its own, so that only a daemon with that config is asked."""
+    """Returns a config file's own socket path, so that only a daemon with that config is asked."""
     if config_file is None or config_file == DEFAULT_PATH:
         return _FOLDER / "swarm-gpu-agent.sock"
     digest = hashlib.sha256(os.fsencode(config_file)).hexdigest()[:12]
@@ -46,17 +46,24 @@ def path_for(config_file: Path | None) -> Path:
 
 
 def release() -> str:
-    """Tells this code from any other, even of the same version, or installed in its place."""
+    """Returns a mark that tells this code from any other.
+
+    It differs even for code of the same version, or installed in this one's place.
+    """
     return f"{PACKAGE} {max(file.stat().st_mtime_ns for file in PACKAGE.rglob('*.py'))}"
 
 
 def encode(message: object) -> bytes:
+    """Returns a message as one line of JSON, as the socket carries it."""
     return json.dumps(message).encode() + b"\n"
 
 
 @contextlib.contextmanager
 def listening(path: Path) -> Iterator[socket.socket]:
-    """For root and the docker group, whose members can already see every container."""
+    """Listens at `path` for the length of the block, and then removes the socket.
+
+    It admits root and the docker group, whose members can already see every container.
+    """
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             path.unlink(missing_ok=True)  # left by a crash
@@ -90,7 +97,7 @@ def link_for_gate(path: Path, run_folder: Path) -> None:
 
 
 class Question:
-    """Asks at once, so that the caller can do other work while the daemon looks."""
+    """Asks at once, so that the caller can do other work while the daemon scans."""
 
     def __init__(self, path: Path) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
@@ -102,7 +109,7 @@ class Question:
             self._failure = error
 
     def answer(self) -> Status | None:
-        """The `status` document, or None if no daemon runs. Raises DeclinedError."""
+        """Waits for the `status` document. Returns None if no daemon runs. Raises DeclinedError."""
         with self._socket, self._socket.makefile("rb") as lines:
             if isinstance(self._failure, FileNotFoundError | ConnectionRefusedError):
                 return None

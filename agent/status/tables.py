@@ -42,7 +42,10 @@ _LONG_IDLE = 600.0
 
 
 def table(rows: Sequence[Row], width: int, spare: str, without: Collection[str]) -> Table:
-    """Where room is short, the `spare` column goes, and then names fold. No figure is cut."""
+    """Lays out rows to fit `width`, leaving out the columns in `without`.
+
+    Where room is short, the `spare` column goes, and then names fold. No figure is cut.
+    """
     needs = {
         header: max(len(header), *(row[header].cell_len for row in rows))
         for header in rows[0]
@@ -64,11 +67,12 @@ def table(rows: Sequence[Row], width: int, spare: str, without: Collection[str])
 
 
 def title(container: ContainerJson) -> str:
+    """Returns a container's task name, or outside Swarm its own name."""
     return container["task"] or container["name"]
 
 
 def size(count: int | None) -> str:
-    """In MiB below 1 GiB, so that a small figure does not pass for none."""
+    """Formats bytes as GiB, or below that as MiB, so that a small figure does not pass for none."""
     if count is None:
         return UNKNOWN
     if count < 2**30:
@@ -77,7 +81,7 @@ def size(count: int | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    """To the second below a minute, and to the minute from there."""
+    """Formats a duration to the second below a minute, and to the minute from there."""
     if seconds is None:
         return UNKNOWN
     whole = max(0, int(seconds))
@@ -85,10 +89,12 @@ def duration(seconds: float | None) -> str:
 
 
 def faint(words: str) -> Text:
+    """Returns the words as dim text."""
     return text(words, "dim")
 
 
 def gpu_table(status: Status, width: int, trends: Trends | None = None) -> Table:
+    """Builds the table with a row for each GPU. It has a TREND column only if given `trends`."""
     without = {"TREND"} if trends is None else set()
     if width < _ROOM_FOR_MODEL:
         without.add("MODEL")
@@ -97,7 +103,7 @@ def gpu_table(status: Status, width: int, trends: Trends | None = None) -> Table
 
 
 def tally(status: Status) -> str:
-    """As in: 8 GPUs: 5 held, 3 free."""
+    """Counts the GPUs by state, as in "8 GPUs: 5 held, 3 free"."""
     gpus = status["gpus"]
     states = Counter(_gpu_state(gpu).lower().replace(UNKNOWN, "unknown") for gpu in gpus)
     total = counted(len(gpus), "device" if any(gpu["mig"] for gpu in gpus) else "GPU")
@@ -119,7 +125,7 @@ def _gpu_row(gpu: GpuJson, status: Status, trends: Trends) -> Row:
 
 
 def _gpu_state(gpu: GpuJson) -> str:
-    """Swarm cannot book a GPU that is kept for leases, so that one has words of its own."""
+    """Words a GPU's state. One kept for leases has words of its own, as Swarm cannot book it."""
     words = {"faulty": "FAULTY", "unknown": UNKNOWN}
     if gpu["for_lease"]:
         words |= {"free": "for-lease", "held": "leased"}
@@ -132,14 +138,14 @@ def _model(gpu: GpuJson) -> str:
 
 
 def _bar(percent: int | None) -> str:
-    """The lowest is for no work at all."""
+    """Draws a percentage as one bar. The lowest is for no work at all."""
     if percent is None:
         return " "
     return _BARS[math.ceil(min(percent, 100) / 100 * (len(_BARS) - 1))]
 
 
 def _who(gpu: GpuJson, status: Status) -> Text:
-    """Those who were assigned it, and then whoever else has a process on it."""
+    """Names those who were assigned a GPU, and then whoever else has a process on it."""
     if gpu["awaits_instances"]:
         return faint("no MIG instances")
     users = _users(gpu, status)
@@ -159,7 +165,7 @@ def _who(gpu: GpuJson, status: Status) -> Text:
 
 
 def _users(gpu: GpuJson, status: Status) -> dict[str, bool]:
-    """By name, whether a finding objects to it."""
+    """Maps the name of each user of a GPU to whether a finding objects to it."""
     findings = (finding for finding in status["findings"] if gpu["uuid"] in finding["gpus"])
     offending = {pid for finding in findings for pid in finding["pids"]}
     titles = {container["id"]: title(container) for container in status["containers"]}
@@ -172,6 +178,7 @@ def _users(gpu: GpuJson, status: Status) -> dict[str, bool]:
 
 
 def container_table(status: Status, width: int) -> Table | None:
+    """Builds the table of containers that may have, reach or use a GPU, or None if none does."""
     computing = {p["container"] for gpu in status["gpus"] for p in gpu["processes"] or ()}
     containers = [
         container
@@ -215,7 +222,7 @@ def _figures(container: ContainerJson, now: float) -> Row:
 
 
 def _numbers(uuids: Sequence[str] | None, gpus: Sequence[GpuJson]) -> Text:
-    """As the table of GPUs has them; the UUID's start for one that is not there."""
+    """Numbers GPUs as the table of GPUs does. One that is not there gets its UUID's start."""
     if uuids is None:
         return text(UNKNOWN)
     known = {gpu["uuid"]: gpu["number"] for gpu in gpus}

@@ -26,6 +26,11 @@ _MAX_TOLD = 10
 def advance(
     state: AlertState, assessment: Assessment, settings: Alerts, now: float
 ) -> tuple[AlertState, Notice]:
+    """Returns the alerts' next state for an assessment, and what is to be announced now.
+
+    New alerts wait for `group_wait` so that they go out together, and one is resolved once its
+    finding has been gone for `resolve_after`.
+    """
     alerts, superseded = _follow(state.open, assessment, settings, now)
     opened = [alert for alert in alerts if not alert.announced]
     if not _has_settled([alert.opened_at for alert in opened], settings.group_wait, now):
@@ -59,7 +64,7 @@ def advance(
 def _follow(
     before: tuple[Alert, ...], assessment: Assessment, settings: Alerts, now: float
 ) -> tuple[list[Alert], list[Alert]]:
-    """The alerts brought up to date, and those that a graver one has taken the place of."""
+    """Returns the alerts brought up to date, and those that a graver one has taken the place of."""
     announced = {alert.finding.key for alert in before if alert.announced}
     unclaimed = {
         f.key: f
@@ -95,14 +100,17 @@ def _follow(
 
 
 def _group(finding: Finding) -> str:
-    """Findings with one cause are one incident, unless that cause lies with each by itself."""
+    """Names a finding's incident.
+
+    Findings with one cause are one incident, unless that cause lies with each by itself.
+    """
     if finding.code == "start-failing" and finding.cause not in NODE_WIDE:
         return finding.key
     return finding.cause or _owner(finding) or finding.key
 
 
 def _succeeds(finding: Finding, alert: Alert, assessment: Assessment) -> bool:
-    """Whether it is the next round of a crash loop, and so carries that alert on."""
+    """Tells whether a finding is the next round of a crash loop, and so carries that alert on."""
     last = alert.latest
     if alert.cleared_at is None or finding.subject != finding.container:
         return False
@@ -116,7 +124,11 @@ def _succeeds(finding: Finding, alert: Alert, assessment: Assessment) -> bool:
 def _follow_successor(
     alert: Alert, successor: Finding, settings: Alerts, now: float
 ) -> list[Alert]:
-    """One that stays, or gets graver, has an alert of its own in the same incident."""
+    """Carries an alert on with its successor in a crash loop.
+
+    A successor that gets graver, or stays for twice `resolve_after`, gets an alert of its own in
+    the same incident.
+    """
     stays = abs(now - alert.successor_since) >= settings.resolve_after * _MAX_SUCCESSOR_WAITS
     if stays or _rank(successor) > _rank(alert.finding):
         handed_over = replace(alert, cleared_at=now, successor=None)
@@ -142,7 +154,10 @@ def _is_quiet(alert: Alert, settings: Alerts, now: float) -> bool:
 
 
 def _was_a_blip(alert: Alert) -> bool:
-    """Such as a dockerd restart. Drift, and all that is critical, is announced however short."""
+    """Tells whether a cleared alert was too short to announce, such as one for a dockerd restart.
+
+    Drift, and all that is critical, is announced however short.
+    """
     if alert.announced or alert.finding.severity == "critical":
         return False
     kind = kind_of(alert.finding)
@@ -150,7 +165,7 @@ def _was_a_blip(alert: Alert) -> bool:
 
 
 def _owner(finding: Finding) -> str:
-    """What outlasts a container: its service, or outside Swarm its name."""
+    """Returns what outlasts a container: its service, or outside Swarm its name."""
     return finding.service or finding.task
 
 
@@ -159,6 +174,8 @@ def _rank(finding: Finding) -> int:
 
 
 class IncidentChanges(NamedTuple):
+    """Holds the incidents that go on, and what chat is to be told of them."""
+
     going_on: tuple[Incident, ...]
     news: tuple[Finding, ...]
     all_clear: tuple[Finding, ...]  # what an incident that is over opened with, and ended with
@@ -167,6 +184,7 @@ class IncidentChanges(NamedTuple):
 def follow_incidents(
     before: AlertState, opened: list[Alert], resolved: list[Alert], still_open: list[Alert]
 ) -> IncidentChanges:
+    """Decides what chat hears: an incident's start, any graver finding in it, and its end."""
     told = _told(before)
     news = [alert for alert in opened if _is_graver(alert.finding, told.get(alert.group, []))]
     for alert in news:
@@ -186,11 +204,15 @@ def follow_incidents(
 
 
 def gravest_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Sorts findings by falling severity, and keeps the order of equals."""
     return tuple(sorted(findings, key=lambda finding: -SEVERITY_RANK[finding.severity]))
 
 
 def _told(state: AlertState) -> dict[str, list[Finding]]:
-    """By group. Where a release stored no incidents, its announced alerts stand for them."""
+    """Returns the findings that chat has been told of, by group.
+
+    Where a release stored no incidents, its announced alerts stand for them.
+    """
     announced: dict[str, list[Finding]] = {}
     for alert in state.open:
         if alert.announced:

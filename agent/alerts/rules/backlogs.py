@@ -1,4 +1,4 @@
-"""Whose the unsent messages are, after the list of webhooks has been edited."""
+"""Decides whose the unsent messages are, after the list of webhooks has been edited."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ _SIGNS: tuple[Callable[[Backlog], object], ...] = (
 
 
 def match(old: Sequence[Backlog], new: Sequence[Backlog]) -> dict[int, int]:
-    """For each place in `new` whose webhook was there before, its place in `old`."""
+    """Maps each place in `new` whose webhook was there before to its place in `old`."""
     places: dict[int, int] = {}
     for sign in _SIGNS:
         for new_place, backlog in enumerate(new):
