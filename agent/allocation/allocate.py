@@ -25,7 +25,11 @@ def allocate(
     name_of: NameOf = lambda _: "",
     cordoned: Collection[str] = (),
 ) -> Claim:
-    """`cordoned` are the UUIDs of GPUs and MIG instances."""
+    """Returns the claim that serves a request, given what the other containers hold.
+
+    Raises ShortageError if waiting may help, and otherwise RefusedError. `cordoned` are the UUIDs
+    of GPUs and MIG instances.
+    """
     if isinstance(request, Monitor):
         return Claim("monitor")
     if isinstance(request, Lease):
@@ -45,6 +49,7 @@ def allocate(
 
 
 def as_swarm_said(reservation: Reservation) -> Claim:
+    """Returns a claim on exactly the devices that Swarm named, without checking them."""
     gpus = dict.fromkeys(assignment.canonical(assignment.gpu_of(v)) for v in reservation.values)
     shared = bool(gpus) and all(map(assignment.is_replica, reservation.values))
     return Claim("swarm", tuple(gpus), reservation.values, shared=shared)
@@ -52,13 +57,14 @@ def as_swarm_said(reservation: Reservation) -> Claim:
 
 class _Tasks(Pool):
     def task(self, reservation: Reservation) -> Claim:
+        """Returns a task's claim: first for the devices that Swarm named, then for each count."""
         claim = self._named(reservation)
         for variable, size in reservation.counts:
             claim = self._with_count(claim, variable, size)
         return claim
 
     def _with_count(self, claim: Claim, variable: str, size: int) -> Claim:
-        """Swarm said only how many, so the choice is the gate's alone."""
+        """Adds `size` GPUs to the claim. Swarm said only how many, so the gate alone chooses."""
         pool = [
             gpu
             for gpu, card in enumerate(self._cards)
@@ -83,7 +89,7 @@ class _Tasks(Pool):
         )
 
     def _named(self, reservation: Reservation) -> Claim:
-        """For the devices that Swarm named."""
+        """Returns the claim for the devices that Swarm named, with substitutes where called for."""
         claim = as_swarm_said(reservation)
         uuids = [card.uuid for card in self._cards]
         expanded = [assignment.expand(value, uuids) for value in reservation.values]
@@ -107,7 +113,7 @@ class _Tasks(Pool):
         return claim._replace(gpus=self._uuids(chosen), reason=reason)
 
     def _settle(self, said: list[int], variables: tuple[str, ...], shared: bool) -> list[int]:
-        """The GPUs to give for those that Swarm said, which are all of one profile."""
+        """Returns the GPUs to give for those that Swarm said, which are all of one profile."""
         picked = list(dict.fromkeys(said))
         size, profile = len(said), self._cards[said[0]].profile
         # Only a GPU of the same kind will do, so a task with two kinds gets no substitute.
@@ -131,7 +137,10 @@ class _Tasks(Pool):
         return kept if len(kept) == size and self._is_as_good(kept, chosen, free) else chosen
 
     def _is_as_good(self, kept: list[int], chosen: list[int], free: list[int]) -> bool:
-        """Where nothing is gained, Swarm's pick stays, so that `docker inspect` stays true."""
+        """Tells whether Swarm's pick equals the gate's in load and links.
+
+        Where nothing is gained, Swarm's pick stays, so that `docker inspect` stays true.
+        """
         if sorted(map(self._load, kept)) != sorted(map(self._load, chosen)):
             return False
 

@@ -1,4 +1,4 @@
-"""How Swarm names GPUs: `KIND=value` resources, and the variable that hands them to a task."""
+"""Parses Swarm's names for GPUs: `KIND=value` resources, and the variables that a task gets."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -18,35 +18,43 @@ _UNMARKED = re.compile(rf"{ALL}|{_DIGITS}")
 
 
 def variable_for(kind: str) -> str:
+    """Returns the environment variable in which Swarm gives a task its resources of this kind."""
     return VARIABLE_PREFIX + kind.upper()
 
 
 def split_values(text: str) -> list[str]:
+    """Splits a variable's text at its commas, and drops blank values."""
     return [value.strip() for value in text.split(",") if value.strip()]
 
 
 def names_gpu(value: str) -> bool:
-    """Whether the value is meant as a UUID, be it whole, cut short or stale."""
+    """Tells whether the value is meant as an NVIDIA GPU's UUID, be it whole, cut short or stale."""
     return value[:4].upper() == "GPU-" and not _AMD_ID.fullmatch(value)
 
 
 def names_mig_device(value: str) -> bool:
+    """Tells whether the value starts like a MIG instance's UUID, in any letter case."""
     return value[:4].upper() == "MIG-"
 
 
 def names_device(value: str) -> bool:
+    """Tells whether the value is meant as the UUID of a GPU or of a MIG instance."""
     return names_gpu(value) or names_mig_device(value)
 
 
 def may_name_device(value: str) -> bool:
-    """WSL's `all`, or a Jetson's bare UUID. Only their kind tells these from other resources."""
+    """Tells whether the value is WSL's `all`, or a bare UUID such as a Jetson's.
+
+    Only their kind tells these from other resources.
+    """
     return _UNMARKED.fullmatch(gpu_of(value)) is not None
 
 
 def gpu_variables(environment: Mapping[str, str], own: str) -> dict[str, str]:
-    """The variables that reserve a GPU: `own`, of the node's kind, and any that names a device.
+    """Returns the variables that reserve a GPU.
 
-    Others do so after a change of kind, or where the node has several.
+    They are `own`, of the node's kind, and any other that names a device, as happens after a change
+    of kind or where the node has several.
     """
     return {
         name: text
@@ -57,28 +65,32 @@ def gpu_variables(environment: Mapping[str, str], own: str) -> dict[str, str]:
 
 
 def replica_value(uuid: str, number: int) -> str:
+    """Returns the value under which one replica of a GPU is advertised."""
     return f"{uuid}::{number}"
 
 
 def is_replica(value: str) -> bool:
+    """Tells whether the value names a replica of a device, as in `UUID::2`."""
     return "::" in value and (names_device(value) or may_name_device(value))
 
 
 def gpu_of(value: str) -> str:
-    """The value without its replica number."""
+    """Returns the value without its replica number."""
     return value.partition("::")[0]
 
 
 def is_count(value: str) -> bool:
+    """Tells whether the value is a whole number, with or without a sign."""
     return value.isascii() and value.lstrip("+-").isdigit()
 
 
 def is_full_uuid(value: str) -> bool:
+    """Tells whether the value is a whole GPU or MIG UUID, in the letter case that NVML uses."""
     return _FULL_UUID.fullmatch(value) is not None
 
 
 def canonical(value: str) -> str:
-    """The UUID in the letter case that NVML uses."""
+    """Returns a UUID in the letter case that NVML uses, and any other value unchanged."""
     if not names_device(value):
         return value
     prefix = 8 if names_gpu(value[4:]) else 4
@@ -86,7 +98,10 @@ def canonical(value: str) -> str:
 
 
 def expand(value: str, uuids: Collection[str]) -> str | None:
-    """The one device that a whole or shortened UUID, or a replica of it, can mean."""
+    """Returns the one device that a whole or shortened UUID, or a replica of it, can mean.
+
+    The result is None if no device matches, or if several do.
+    """
     name = canonical(gpu_of(value))
     if name in uuids:
         return name

@@ -1,6 +1,6 @@
-"""The files that the gate and the agent share, such as the inventory, claims and cordons.
+"""Defines the files that the gate and the agent share, such as the inventory, claims and cordons.
 
-Named tuples rather than dataclasses, whose import would cost the gate a quarter of its time.
+The records are named tuples, as importing dataclasses would cost the gate a quarter of its time.
 """
 
 import json
@@ -34,6 +34,8 @@ Fate = Literal[
 
 
 class Card(NamedTuple):
+    """Describes one GPU or MIG instance in the inventory."""
+
     uuid: str
     number: int  # NVML's index; -1 for an advertised GPU that NVML does not list
     minor: int | None = None
@@ -52,17 +54,23 @@ class Card(NamedTuple):
 
     @property
     def title(self) -> str:
+        """Names the device for a message, by its index if it has one."""
         if self.uuid == ALL:
             return "WSL's one device"
         instance = "" if self.mig_index is None else f":{self.mig_index}"
         return f"GPU {self.number}{instance}" if self.number >= 0 else self.uuid[:12]
 
     def is_among(self, uuids: Collection[str]) -> bool:
-        """A GPU's UUID stands for its MIG instances too, and on WSL for the one device."""
+        """Tells whether these UUIDs cover the device.
+
+        A GPU's UUID stands for its MIG instances too, and on WSL for the one device.
+        """
         return self.uuid in uuids or self.board in uuids or (self.uuid == ALL and bool(uuids))
 
 
 class Inventory(NamedTuple):
+    """Holds the devices from which the gate chooses, their link scores and the gate's settings."""
+
     variable: str  # Swarm's
     placement: str
     cards: tuple[Card, ...]
@@ -73,10 +81,13 @@ class Inventory(NamedTuple):
 
     @property
     def is_wsl(self) -> bool:
+        """Tells whether the node is WSL, where one device stands for all GPUs."""
         return any(card.uuid == ALL for card in self.cards)
 
 
 class Claim(NamedTuple):
+    """Holds the GPUs that the gate gave one container, and how it came to them."""
+
     kind: Literal["swarm", "lease", "monitor", "denied", "trial"]  # a trial holds nothing
     gpus: tuple[str, ...] = ()
     swarm_said: tuple[str, ...] = ()
@@ -88,6 +99,8 @@ class Claim(NamedTuple):
 
 
 class Refusal(NamedTuple):
+    """Describes a container that the gate would not start, and why."""
+
     container: str
     name: str
     service: str
@@ -96,7 +109,7 @@ class Refusal(NamedTuple):
 
 
 class Waiter(NamedTuple):
-    """A Swarm task that waits at the gate."""
+    """Describes a Swarm task that waits at the gate."""
 
     container: str
     task_id: str
@@ -110,7 +123,7 @@ class Waiter(NamedTuple):
 
 
 class Fates(NamedTuple):
-    """What a manager last said of some tasks. Times are by the monotonic clock."""
+    """Holds a manager's last answer about some tasks. Times are by the monotonic clock."""
 
     tasks: Mapping[str, Fate]  # by id; every task that was asked about is here
     asked_at: float = 0.0  # when the last question was put
@@ -118,39 +131,46 @@ class Fates(NamedTuple):
     problem: str = ""  # why the last question got none
 
     def of(self, task_id: str) -> Fate:
+        """Returns a task's fate, which is `unknown` if the answer does not cover it."""
         return self.tasks.get(task_id, "unknown")
 
 
 class LaterVersionError(ValueError):
-    """A later release has written it."""
+    """Reports that a file has another format version, so a later release has written it."""
 
 
 def dump_inventory(inventory: Inventory) -> bytes:
+    """Returns the bytes of inventory.json."""
     return _dump(inventory._asdict() | {"cards": [card._asdict() for card in inventory.cards]})
 
 
 def dump_claim(claim: Claim) -> bytes:
+    """Returns the bytes of a bundle's gpu-claim.json."""
     return _dump(claim._asdict())
 
 
 def dump_leases(leases: Mapping[str, Claim]) -> bytes:
+    """Returns the bytes of leases.json, from the claims by container id."""
     return _dump({"leases": {container: claim._asdict() for container, claim in leases.items()}})
 
 
 def dump_refusal(refusal: Refusal) -> bytes:
+    """Returns the bytes of one file under `refusals/`."""
     return _dump(refusal._asdict())
 
 
 def dump_waiter(waiter: Waiter) -> bytes:
+    """Returns the bytes of one file under `waiting/`."""
     return _dump(waiter._asdict())
 
 
 def dump_fates(fates: Fates) -> bytes:
+    """Returns the bytes of fates.json."""
     return _dump(fates._asdict())
 
 
 def load_waiter(data: bytes) -> Waiter:
-    """Raises ValueError if it is damaged or of another version."""
+    """Parses a waiting task's file. Raises ValueError if it is damaged or of another version."""
     try:
         waiter = Waiter(**_known(_load(data), Waiter._fields))
         return waiter._replace(stopping=tuple(waiter.stopping))
@@ -159,7 +179,10 @@ def load_waiter(data: bytes) -> Waiter:
 
 
 def load_fates(data: bytes) -> Fates:
-    """Raises ValueError if it is damaged or of another version."""
+    """Parses fates.json, and drops the fates that this release does not know.
+
+    Raises ValueError if it is damaged or of another version.
+    """
     try:
         fates = Fates(**_known(_load(data), Fates._fields))
         return fates._replace(tasks={k: v for k, v in fates.tasks.items() if v in get_args(Fate)})
@@ -168,7 +191,7 @@ def load_fates(data: bytes) -> Fates:
 
 
 def load_refusal(data: bytes) -> Refusal:
-    """Raises ValueError if it is damaged or of another version."""
+    """Parses a refusal's file. Raises ValueError if it is damaged or of another version."""
     try:
         return Refusal(**_known(_load(data), Refusal._fields))
     except (KeyError, TypeError) as error:
@@ -176,7 +199,7 @@ def load_refusal(data: bytes) -> Refusal:
 
 
 def load_inventory(data: bytes) -> Inventory:
-    """Raises ValueError if it is damaged or of another version."""
+    """Parses inventory.json. Raises ValueError if it is damaged or of another version."""
     try:
         fields = _load(data)
         cards = tuple(map(_card, fields["cards"]))
@@ -190,7 +213,7 @@ def load_inventory(data: bytes) -> Inventory:
 
 
 def load_claim(data: bytes) -> Claim:
-    """Raises ValueError if it is damaged or of another version."""
+    """Parses gpu-claim.json. Raises ValueError if it is damaged or of another version."""
     try:
         return _claim(_load(data))
     except (KeyError, TypeError) as error:
@@ -198,7 +221,10 @@ def load_claim(data: bytes) -> Claim:
 
 
 def load_leases(data: bytes) -> dict[str, Claim]:
-    """By container id. Raises ValueError if it is damaged or of another version."""
+    """Parses leases.json into claims by container id.
+
+    Raises ValueError if it is damaged or of another version.
+    """
     try:
         return {container: _claim(each) for container, each in _load(data)["leases"].items()}
     except (KeyError, TypeError, AttributeError) as error:
@@ -206,7 +232,7 @@ def load_leases(data: bytes) -> dict[str, Claim]:
 
 
 def load_cordoned(data: bytes) -> frozenset[str]:
-    """The UUIDs in the agent's file of cordons. Raises ValueError if it cannot be read."""
+    """Returns the UUIDs in the agent's file of cordons. Raises ValueError if it cannot be read."""
     try:
         return frozenset(cordon["gpu"] for cordon in _load(data)["cordons"])
     except (KeyError, TypeError) as error:
@@ -239,5 +265,5 @@ def _load(data: bytes) -> dict[str, Any]:
 
 
 def _known(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """A later release may add keys."""
+    """Keeps only the keys that this release knows, as a later one may add others."""
     return {name: value for name, value in fields.items() if name in names}

@@ -8,7 +8,14 @@ from agent.allocation.request import LEASE, Lease, RefusedError, ShortageError
 
 
 class Leases(Pool):
+    """Chooses the GPUs of a lease, from those under `gpus.lease`."""
+
     def lease(self, lease: Lease) -> Claim:
+        """Returns a lease's claim, which is the holder's own if one has a lease of that name.
+
+        A container gets its earlier GPUs again if they are free and unused. Raises ShortageError if
+        waiting may help, and otherwise RefusedError.
+        """
         for key, claim in self._holders.items():
             if lease.name and claim.name == lease.name:
                 return self._join(lease, claim, key)
@@ -30,7 +37,7 @@ class Leases(Pool):
         return Claim("lease", self._uuids(chosen), name=lease.name, by_topology=True)
 
     def _smallest(self, free: list[int], size: int) -> list[int]:
-        """The unused GPUs of the least memory of which there are enough, or else all."""
+        """Returns the unused GPUs of the least memory of which there are enough, or else all."""
         by_bulk: dict[tuple[bool, int], list[int]] = {}
         for gpu in free:
             card = self._cards[gpu]
@@ -58,7 +65,10 @@ class Leases(Pool):
 def with_returning(
     holders: Holders, returning: Holders, inventory: Inventory, cordoned: Collection[str]
 ) -> Holders:
-    """Containers that Docker is about to restart keep their leases, where those are still good."""
+    """Adds to the holders the containers that Docker is about to restart.
+
+    Each keeps its lease only if those GPUs are still free, sound and for lease.
+    """
     sound = {
         card.uuid
         for card in inventory.cards

@@ -1,4 +1,4 @@
-"""The device nodes through which a container reaches a GPU."""
+"""Names the device nodes through which a container reaches a GPU."""
 
 # The N of /dev/nvidiaN, or another node's path under /dev.
 Node = int | str
@@ -11,8 +11,10 @@ MIG_CAP_MINORS = range(3, 4323)  # the others manage or monitor, and give no ins
 
 
 def cap(minor: int) -> Node:
+    """Returns the nvidia-caps node with this minor. A MIG instance needs two of them."""
     return f"{CAPS_FOLDER}/nvidia-cap{minor}"
 
 
 def path(node: Node) -> str:
+    """Returns a device node's absolute path."""
     return f"/dev/nvidia{node}" if isinstance(node, int) else f"/dev/{node}"

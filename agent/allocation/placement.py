@@ -1,4 +1,4 @@
-"""Which GPUs belong together.
+"""Chooses the GPUs that belong together, by the links between them.
 
 The policy is that of NVIDIA's go-gpuallocator: split the free GPUs into groups of the wanted
 size so that the links within the groups add up best, then take the best group. So it is not
@@ -23,16 +23,20 @@ Choice = tuple[int, int, Group]
 
 
 def link_score(pcie: str | None, nvlinks: int, same_numa_node: bool) -> int:
-    """The NUMA node only breaks ties, for hosts that call every pair SYS."""
+    """Scores the link between two GPUs, where one NVLink outweighs any PCIe path.
+
+    The NUMA node only breaks ties, for hosts that call every pair SYS.
+    """
     return (_PCIE_POINTS.get(pcie or "", 0) + 100 * nvlinks) * 1000 + same_numa_node
 
 
 def set_score(scores: Scores, group: Sequence[int]) -> int:
+    """Adds up the link scores of every pair in a group."""
     return sum(scores[a][b] for a, b in itertools.combinations(group, 2))
 
 
 def best_set(scores: Scores, free: Sequence[int], size: int, required: Sequence[int] = ()) -> Group:
-    """Empty if there is none."""
+    """Chooses `size` of the free GPUs, including the required ones. Returns () if it cannot."""
     pool, needed = tuple(sorted(set(free))), set(required)
     if not max(1, len(needed)) <= size <= len(pool) or not needed.issubset(pool):
         return ()
@@ -47,7 +51,7 @@ def best_set(scores: Scores, free: Sequence[int], size: int, required: Sequence[
 
 
 def adjacent_order(scores: Scores) -> list[int]:
-    """All GPUs, with well-linked ones side by side, since Swarm takes the first N free."""
+    """Orders all GPUs with well-linked ones side by side, since Swarm takes the first N free."""
 
     def closeness(pair: tuple[Group, Group]) -> float:
         links = [scores[a][b] for a in pair[0] for b in pair[1]]
@@ -131,7 +135,10 @@ def _greedy_split(
 
 
 def _swap_for_better(scores: Scores, groups: list[list[int]], pinned: set[int]) -> bool:
-    """One pass over all pairs of groups. Each swap raises the total, so the passes end."""
+    """Makes one pass of swaps over all pairs of groups, and tells whether it made any.
+
+    Each swap raises the total, so the passes end.
+    """
     swapped = False
     for one, other in itertools.combinations(groups, 2):
         lean = {

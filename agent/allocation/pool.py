@@ -1,4 +1,4 @@
-"""A node's GPUs and their holders: which can be had, which are best, and why others cannot."""
+"""Works out which of a node's GPUs can be had, which are best, and why others cannot be had."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -16,7 +16,7 @@ NameOf = Callable[[str], str]  # from a container's id, for messages; empty if i
 
 
 class Pool:
-    """What tasks and leases have in common. GPUs go by their position in the inventory here."""
+    """Does the choosing that tasks and leases share. A GPU here is a position in the inventory."""
 
     def __init__(
         self, inventory: Inventory, holders: Holders, name_of: NameOf, cordoned: Collection[str]
@@ -32,7 +32,7 @@ class Pool:
         self._held_by = [[key for key in held if uuid in held[key]] for uuid in uuids]
 
     def _obstacle(self, gpu: int, shared: bool = False, lease: Lease | None = None) -> str:
-        """Why this GPU cannot be had. Empty if it can."""
+        """Says why this GPU cannot be had, or returns "" if it can."""
         card, holders = self._cards[gpu], self._held_by[gpu]
         all_share = shared and all(self._holders[key].shared for key in holders)
         if holders and not (all_share and len(holders) < card.slots):
@@ -55,7 +55,7 @@ class Pool:
         required: Sequence[int] = (),
         preferred: Sequence[int] = (),
     ) -> list[int]:
-        """The least loaded come first, then the smallest MIG instances. Links decide the rest."""
+        """Picks the least loaded GPUs, then the smallest MIG instances. Links decide the rest."""
 
         def rank(gpu: int) -> tuple[bool, tuple[int, bool], bool, tuple[bool, int]]:
             card = self._cards[gpu]
@@ -107,6 +107,7 @@ class Pool:
 
 
 def too_small(card: Card, lease: Lease) -> str:
+    """Says how a device falls short of a lease's minimum memory, or returns "" if it has enough."""
     if (card.memory_bytes or 0) >= lease.min_memory:
         return ""
     if card.memory_bytes is None:
@@ -115,4 +116,5 @@ def too_small(card: Card, lease: Lease) -> str:
 
 
 def n_gpus(size: int) -> str:
+    """Words a number of GPUs, as in "1 GPU" or "2 GPUs"."""
     return "1 GPU" if size == 1 else f"{size} GPUs"

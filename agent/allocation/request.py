@@ -1,4 +1,4 @@
-"""What a container asks of the gate. Its environment is all that an OCI runtime sees of it."""
+"""Parses what a container asks of the gate. Its environment is all that a runtime sees of that."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -12,11 +12,11 @@ LEASE, LEASE_NAME, LEASE_MIN_MEMORY = "GPU_LEASE", "GPU_LEASE_NAME", "GPU_LEASE_
 
 
 class RefusedError(Exception):
-    """The container must not start. The message reaches whoever tried to start it."""
+    """Says that the container must not start. The message reaches whoever tried to start it."""
 
 
 class ShortageError(RefusedError):
-    """It cannot have its GPUs now, but may later."""
+    """Says that the container cannot have its GPUs now, but may later."""
 
     def __init__(self, message: str, partial: Claim | None = None) -> None:
         super().__init__(message)
@@ -24,12 +24,16 @@ class ShortageError(RefusedError):
 
 
 class Reservation(NamedTuple):
+    """Holds what Swarm promised a task, as read from its DOCKER_RESOURCE_* variables."""
+
     variables: tuple[str, ...]
     values: tuple[str, ...]  # the devices that Swarm named
     counts: tuple[tuple[str, int], ...] = ()  # by variable, where it said only how many
 
 
 class Lease(NamedTuple):
+    """Holds a request for GPUs without Swarm, as read from the GPU_LEASE* variables."""
+
     size: int
     name: str = ""
     min_memory: int = 0
@@ -37,7 +41,7 @@ class Lease(NamedTuple):
 
 
 class Monitor(NamedTuple):
-    """Sight of every GPU, and no claim."""
+    """Stands for a request to see every GPU and hold none."""
 
 
 Request = Reservation | Lease | Monitor
@@ -46,7 +50,11 @@ Request = Reservation | Lease | Monitor
 def parse_request(
     environment: Mapping[str, str], variable: str = "", counted: Collection[str] = ()
 ) -> Request | None:
-    """`variable` is Swarm's for the node's own kind of GPU. `counted` hold numbers of GPUs."""
+    """Returns what a container asks for, or None. Raises RefusedError if the request is invalid.
+
+    `variable` is Swarm's for the node's own kind of GPU. The `counted` variables hold numbers of
+    GPUs.
+    """
     # Empty is unset, as a Compose file's ${GPU_LEASE:-} makes it.
     size, name, memory = (
         environment.get(key, "").strip() for key in (LEASE, LEASE_NAME, LEASE_MIN_MEMORY)
@@ -71,7 +79,10 @@ def parse_request(
 def parse_reservation(
     environment: Mapping[str, str], variable: str = "", counted: Collection[str] = ()
 ) -> Reservation | None:
-    """Goes by the values where they tell, so that it works without an inventory."""
+    """Returns what Swarm reserved for a task, or None if that is no GPU.
+
+    It goes by the values where they tell, so that it works without an inventory.
+    """
     found = {
         name: assignment.split_values(text)
         for name, text in assignment.gpu_variables(environment, variable).items()

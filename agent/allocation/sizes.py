@@ -1,4 +1,4 @@
-"""Amounts of GPU memory, as people type them."""
+"""Parses amounts of GPU memory, as people type them."""
 
 import re
 
@@ -8,7 +8,7 @@ _BYTES |= {"mib": 2**20, "gib": 2**30}
 
 
 def parse_size(text: str) -> int:
-    """Bytes. Raises ValueError."""
+    """Returns the bytes in a size such as 40GiB. Raises ValueError."""
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.strip().lower())
     if match is None or match[2] not in _BYTES:
         raise ValueError(f"{text[:40]!r} must be a size such as 40GiB")

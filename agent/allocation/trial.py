@@ -1,4 +1,4 @@
-"""How the gate and the agent know the container of `doctor --try`, which only sleeps."""
+"""Tells the gate and the agent how to know the container of `doctor --try`, which only sleeps."""
 
 LABEL = "swarm-gpu-agent.trial"  # its value names the process that the trial belongs to
 PROGRAM = "/swarm-gpu-agent-trial/sleep"  # a runtime is told no labels, so the gate goes by this

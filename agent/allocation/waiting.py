@@ -1,4 +1,4 @@
-"""The rules for a task that finds no GPU: who goes first, and when waiting ends."""
+"""Decides, for tasks that find no GPU, who goes first and when waiting ends."""
 
 from collections.abc import Collection, Mapping
 
@@ -44,7 +44,7 @@ def can_be_served(
 def reason_to_give_up(
     fate: Fate, silence: float, patience: float, *, holder_is_leaving: bool
 ) -> str:
-    """Says why a waiting task is to be refused now. Empty if it goes on waiting.
+    """Says why a waiting task is to be refused now, or returns "" if it goes on waiting.
 
     `silence` is the seconds since a manager last told its fate, or else since it came.
     """

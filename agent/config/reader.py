@@ -34,13 +34,13 @@ Location = tuple[str | int, ...]
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Scalars stay text for the schema to type: YAML alone reads `off` as false and 1:30 as 90."""
+    """Leaves scalars as text for the schema: YAML alone reads `off` as false and 1:30 as 90."""
 
     yaml_constructors = {_NULL: yaml.SafeLoader.construct_yaml_null}  # noqa: RUF012
 
 
 def load_config(path: Path | None) -> Config:
-    """The config in `path`; with none, the defaults."""
+    """Reads the config in `path`, or returns the defaults if that is None. Raises ConfigError."""
     if path is None:
         return Config()
     try:
@@ -56,6 +56,10 @@ def load_config(path: Path | None) -> Config:
 
 
 def parse_config(source: bytes | str, file: str) -> Config:
+    """Parses and validates a config, in which YAML anchors and merge keys (`<<`) may be used.
+
+    Raises ConfigError, whose message names `file` and the line and key of each problem.
+    """
     try:
         loader = _TextLoader(source)
         root = loader.get_single_node()
@@ -73,7 +77,7 @@ def parse_config(source: bytes | str, file: str) -> Config:
 
 
 def _lines(root: yaml.Node) -> dict[Location, int]:
-    """The line of each key and item. It refuses a file past the limits before that is built."""
+    """Finds the line of each key and item. Refuses a file past the limits before building it."""
     lines: dict[Location, int] = {}
     waiting: list[tuple[yaml.Node, Location, int]] = [(root, (), 0)]
     for _ in range(_MAX_VALUES):
@@ -89,7 +93,7 @@ def _lines(root: yaml.Node) -> dict[Location, int]:
 
 
 def _children(node: yaml.Node) -> Iterator[tuple[str | int, yaml.Node, yaml.Node]]:
-    """The key or number of each, the node with which it starts, and its value."""
+    """Yields each child's key or number, the node with which it starts, and its value."""
     if isinstance(node, yaml.SequenceNode):
         yield from ((number, item, item) for number, item in enumerate(node.value))
     if not isinstance(node, yaml.MappingNode):
@@ -110,7 +114,10 @@ def _problem(text: str, node: yaml.Node) -> yaml.YAMLError:
 
 
 def describe_syntax(error: yaml.YAMLError, file: str, text: str = "") -> str:
-    """Never quotes the line, which may hold a secret. libyaml's errors need the file's `text`."""
+    """Describes a YAML error without quoting the line, which may hold a secret.
+
+    For an error from libyaml, pass the file's `text`.
+    """
     if isinstance(error, yaml.reader.ReaderError) and error.encoding != "unicode" and not text:
         return f"{file} is not UTF-8 (byte {error.position})."
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:

@@ -1,4 +1,4 @@
-"""The validated config. docs/configuration.md describes each key."""
+"""Defines the config's keys, defaults and checks. docs/configuration.md describes each key."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ from agent.util.durations import LONGEST, parse_duration, parse_span
 
 
 def _seconds(value: object) -> float:
-    """A config that was stored has it as a number."""
+    """Parses a duration. A config that was stored has it as a number already."""
     if isinstance(value, float) and 0 <= value <= LONGEST:
         return value
     return parse_duration(str(value))
@@ -24,7 +24,7 @@ def _span(value: object) -> float:
 
 
 def _size(value: object) -> int:
-    """A snapshot's config has it in bytes."""
+    """Parses a size. A snapshot's config has it in bytes already."""
     return value if isinstance(value, int) else parse_size(str(value))
 
 
@@ -73,13 +73,14 @@ def _socket_path(value: object) -> object:
 
 
 def _url(value: str) -> str:
-    """The message must not quote the value, which is often a secret."""
+    """Checks a URL. The message must not quote the value, which is often a secret."""
     if not re.fullmatch(r"https?://[^\s/]+\S*", value):
         raise ValueError("must be a URL that starts with http:// or https://")
     return value
 
 
 def split_address(listen: str) -> tuple[str, int]:
+    """Splits HOST:PORT, where an empty host or `*` means 0.0.0.0. Raises ValueError."""
     host, colon, port = listen.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and 0 < int(port) < 2**16):
         raise ValueError(f"{listen!r} is not HOST:PORT, such as 127.0.0.1:29835; or write off")
@@ -108,7 +109,7 @@ def _listen(value: str | None) -> str | None:
     return value
 
 
-AnyCase = BeforeValidator(_lower)
+AnyCase = BeforeValidator(_lower)  # lets a choice be written in any letter case
 Duration = Annotated[float, BeforeValidator(_seconds)]
 Period = Annotated[Duration, AfterValidator(_period)]
 Uuid = Annotated[str, AfterValidator(_uuid)]
@@ -119,14 +120,17 @@ AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 
 
 class Section(BaseModel):
-    """Defaults come from `model_construct`, so that start-up builds one validator, not a dozen."""
+    """Makes each part of the config frozen, and has it refuse unknown keys.
+
+    Defaults come from `model_construct`, so that start-up builds one validator, not a dozen.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
     def _blank_means_default(cls, data: Any) -> Any:
-        """YAML gives null for a section or list whose entries are all commented out."""
+        """Drops the null that YAML gives a section or list whose entries are all commented out."""
         if not isinstance(data, dict):
             return data
         never_null = {
@@ -138,7 +142,7 @@ class Section(BaseModel):
 
 
 class KindRule(Section):
-    """Which GPUs go under a kind. All that is given must hold."""
+    """Says which GPUs go under a kind. A GPU must meet every condition that is given."""
 
     model: str | None = None
     min_memory: Annotated[int, BeforeValidator(_size)] | None = None
@@ -152,20 +156,27 @@ class KindRule(Section):
 
 
 class Gpus(Section):
+    """Says which GPUs have their own kind, are excluded or leased, and how many tasks share one."""
+
     kinds: dict[Kind, KindRule] = {}
     exclude: tuple[Uuid, ...] = ()
     lease: Annotated[tuple[UuidOrAll, ...], BeforeValidator(_all_as_list)] = ()
     replicas: Annotated[int, Field(ge=1, le=64)] = 1
 
     def leases(self, uuid: str) -> bool:
+        """Tells whether `gpus.lease` covers this GPU, by its UUID or by `all`."""
         return uuid in self.lease or "all" in self.lease
 
 
 class Mig(Section):
+    """Gives MIG instances a resource kind of their own."""
+
     resource_kind: Kind | None = None
 
 
 class Advertise(Section):
+    """Says what the agent writes to daemon.json, and whether it may restart dockerd."""
+
     write: bool = True
     values: Annotated[Literal["uuids", "count"], AnyCase] = "uuids"
     labels: bool = False
@@ -173,6 +184,8 @@ class Advertise(Section):
 
 
 class Exemption(Section):
+    """Exempts from findings whatever matches one glob, on a service, image, label or process."""
+
     service: str | None = None
     image: str | None = None
     label: str | None = None
@@ -186,6 +199,8 @@ class Exemption(Section):
 
 
 class Verify(Section):
+    """Says how often the node is checked, how unreserved use is treated, and what is exempt."""
+
     interval: Period = 1.0
     resync: Period = 15.0
     unreserved: Annotated[Literal["allow", "warn", "deny"], AnyCase] = "warn"
@@ -193,12 +208,16 @@ class Verify(Section):
 
 
 class Budget(Section):
+    """Limits the replacements in one window of time, for each service and for the node."""
+
     per_service: Annotated[int, Field(ge=0, le=1000)] = 3
     per_node: Annotated[int, Field(ge=0, le=1000)] = 10
     window: Period = 3600.0
 
 
 class Respond(Section):
+    """Says whether, when and for which findings the agent replaces a task."""
+
     action: Annotated[Literal["alert", "dry-run", "restart"], AnyCase] = "alert"
     grace: Duration = 30.0
     codes: tuple[Annotated[DriftCode, AnyCase], ...] = ("wrong-gpu", "unreachable")
@@ -208,6 +227,8 @@ class Respond(Section):
 
 
 class Gate(Section):
+    """Says whether the gate is on, where it is, how it places tasks and how long they wait."""
+
     enabled: bool = False
     placement: Annotated[Literal["swarm", "topology"], AnyCase] = "swarm"
     path: AbsolutePath = Path("/usr/local/lib/swarm-gpu-agent/gate")
@@ -216,6 +237,8 @@ class Gate(Section):
 
 
 class Health(Section):
+    """Says which Xids mean a hardware fault."""
+
     # Those after which NVIDIA's catalogue asks for a reset or a reboot.
     xids: tuple[int, ...] = (
         *(46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143),
@@ -224,12 +247,16 @@ class Health(Section):
 
 
 class Usage(Section):
+    """Says when a held GPU is idle, which label names its owner, and how long history is kept."""
+
     idle_after: Annotated[Annotated[Duration, Field(gt=0)] | None, BeforeValidator(_off)] = None
     owner_label: Annotated[str, Field(min_length=1)] = "owner"
     keep: Annotated[float, Field(gt=0), BeforeValidator(_span)] = 90 * 86400.0
 
 
 class Receiver(Section):
+    """Says where and how alerts are sent. It takes either `url` or `url_file`."""
+
     name: str | None = None
     url: Annotated[str, AfterValidator(_url)] | None = Field(default=None, repr=False)
     url_file: AbsolutePath | None = None
@@ -246,10 +273,14 @@ class Receiver(Section):
 
 
 class Webhook(Receiver):
+    """Adds to a receiver the format of its messages."""
+
     format: Annotated[Literal["json", "slack"], AnyCase] = "json"
 
 
 class Alerts(Section):
+    """Lists the receivers, and says how long to wait before an alert is sent or resolved."""
+
     webhooks: tuple[Webhook, ...] = ()
     alertmanagers: tuple[Receiver, ...] = ()
     group_wait: Duration = 5.0
@@ -264,16 +295,22 @@ class Alerts(Section):
 
 
 class Metrics(Section):
+    """Says where the daemon listens for HTTP. `listen` is None if that is off."""
+
     listen: Annotated[str | None, AfterValidator(_listen)] = "127.0.0.1:29835"
 
 
 class Cluster(Section):
+    """Says how agents reach each other, and whether managers withhold faulty and cordoned GPUs."""
+
     token_file: AbsolutePath | None = None
     port: Annotated[int, Field(ge=1, le=65535)] = 29835
     withhold: bool = False
 
 
 class Docker(Section):
+    """Names dockerd's socket, unit and daemon.json, and says how long a request may take."""
+
     socket: Annotated[AbsolutePath, BeforeValidator(_socket_path)] = Path("/var/run/docker.sock")
     unit: str = "docker.service"
     daemon_json: AbsolutePath | None = None
@@ -281,17 +318,23 @@ class Docker(Section):
 
 
 class Nvml(Section):
+    """Limits how long a reading of NVML may take, and the first, which may wake the GPUs."""
+
     timeout: Period = 10.0
     open_timeout: Period = 30.0
 
 
 class Paths(Section):
+    """Says where the agent keeps its files, and where it reads the kernel log."""
+
     state: AbsolutePath = Path("/var/lib/swarm-gpu-agent")
     run: AbsolutePath = Path("/run/swarm-gpu-agent")
     kernel_log: AbsolutePath = Path("/dev/kmsg")
 
 
 class Config(Section):
+    """Holds the whole validated config. Every key has a default, so an empty file is valid."""
+
     resource_kind: Kind | None = None
     gpus: Gpus = Gpus.model_construct()
     mig: Mig = Mig.model_construct()
@@ -310,7 +353,7 @@ class Config(Section):
 
     @property
     def node_setup(self) -> tuple[object, ...]:
-        """All that decides what `sync` writes."""
+        """Returns all the settings that decide what `sync` writes."""
         offer = self.resource_kind, self.gpus, self.mig, self.advertise
         return *offer, self.gate, self.verify.unreserved
 

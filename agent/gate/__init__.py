@@ -1,3 +1,9 @@
-"""The OCI runtime. It starts once for each GPU container, so it imports as little as it can."""
+"""Implements the gate, the OCI runtime that chooses each container's GPUs.
 
-REFUSED = 3  # the exit code that tells the stub that the reason is already in the log
+dockerd runs the wrapper script made from `stub.sh`, which calls `main.py` only to create a
+container that mentions a GPU. Start there, then read `admission.py`, and `waiting.py` for a task
+that must wait. `agent.allocation` makes the choice itself. Python starts once for each GPU
+container, so the gate imports as little as it can, and nothing from outside the standard library.
+"""
+
+REFUSED = 3  # the exit code that tells the wrapper script that the reason is already in the log

@@ -27,7 +27,7 @@ from agent.gate.records import Records
 
 
 class _Node(NamedTuple):
-    """What the agent's files say at one moment."""
+    """Holds what the agent's files say at one moment."""
 
     inventory: Inventory | None
     variable: str  # Swarm's, for the node's own kind
@@ -37,7 +37,10 @@ class _Node(NamedTuple):
 
 
 class Admission:
-    """One container at the gate. Each method reads the node anew, as a task may wait for days."""
+    """Takes one container through the gate.
+
+    It reads the node's files anew for each decision, as a task may wait for days.
+    """
 
     def __init__(self, gate: str, inventory_file: str, bundle: str, *, deny: bool) -> None:
         self._gate = gate
@@ -52,7 +55,7 @@ class Admission:
         self.task_id = self.records.task_id(self.container)
 
     def wants_gpus(self) -> bool:
-        """Tells whether it asks for GPUs of its own."""
+        """Tells whether the container asks for GPUs of its own, which a monitor does not."""
         request = _request(self.spec, self._read_node())
         return request is not None and not isinstance(request, Monitor)
 
@@ -61,7 +64,7 @@ class Admission:
         return self._inventory.wait if self._inventory else formats.DEFAULT_WAIT
 
     def check(self) -> None:
-        """Raises RefusedError unless it could be admitted now. It takes no lock."""
+        """Raises RefusedError unless the container could be admitted now. It takes no lock."""
         node = self._read_node()
         if (request := _request(self.spec, node)) is not None:
             self._choose(request, node)
@@ -75,7 +78,7 @@ class Admission:
         return {key: task_id for key in signalled if (task_id := self.records.task_id(key))}
 
     def fits_without(self, leaving: Collection[str]) -> bool:
-        """Tells whether it would get its GPUs if these holders were gone."""
+        """Tells whether the container would get its GPUs if these holders were gone."""
         node = self._read_node()
         request = _request(self.spec, node)
         staying = {key: each for key, each in self._holders(node).items() if key not in leaving}
@@ -83,7 +86,7 @@ class Admission:
         return request is None or can_be_served(request, node.inventory, everyone, node.cordoned)
 
     def admit(self) -> None:
-        """Claims its GPUs and writes them into its spec. Raises RefusedError."""
+        """Claims the container's GPUs and writes them into its spec. Raises RefusedError."""
         node = self._read_node()
         was_edited = self._drop_inherited_reservation(node)
         request = _request(self.spec, node)
@@ -181,7 +184,10 @@ class Admission:
         return _Node(inventory, inventory.variable, inventory.counted, state, self._cordoned(state))
 
     def _cordoned(self, state_folder: str) -> frozenset[str]:
-        """A file that cannot be read must not stop every GPU container. `status` tells of it."""
+        """Reads the cordoned UUIDs, or none if the file cannot be read.
+
+        Such a file must not stop every GPU container, and `status` reports it.
+        """
         name = formats.CORDONS_FILE
         try:  # the run folder has one only while the disk is full
             data = bundles.read(f"{self.run_folder}/{formats.SPARE_PREFIX}{name}")
@@ -191,7 +197,7 @@ class Admission:
 
 
 def read_inventory(path: str) -> Inventory | None:
-    """Returns None if it is missing or damaged."""
+    """Reads the inventory, or returns None if it is missing or damaged."""
     try:
         return formats.load_inventory(bundles.read(path))
     except ValueError:
@@ -199,7 +205,10 @@ def read_inventory(path: str) -> Inventory | None:
 
 
 def counted_by_wrapper(path: str) -> tuple[str, ...]:
-    """Lists the variables that the stub takes for counts. Unlike the inventory, the stub lasts."""
+    """Lists the variables that the gate's wrapper script takes for counts.
+
+    Unlike the inventory, the script outlasts a reboot.
+    """
     with contextlib.suppress(OSError, ValueError):
         for line in bundles.read(path).decode().splitlines():
             if line.startswith("counted="):
@@ -216,18 +225,18 @@ def _asks_unreserved(its_spec: spec.Spec, node: _Node) -> bool:
 
 
 def _alive(occupants: Collection[tuple[int, str]]) -> tuple[tuple[int, str], ...]:
-    """With the daemon stopped, nothing else would tell that they have ended."""
+    """Drops the processes that have ended, which nothing else does while the daemon is stopped."""
     return tuple((pid, name) for pid, name in occupants if os.path.exists(f"/proc/{pid}"))
 
 
 def _devices(claim: Claim, inventory: Inventory | None) -> tuple[str, ...]:
-    """What to ask of the toolkit, which on WSL knows no UUID."""
+    """Returns the devices to ask of the toolkit, which on WSL knows no UUID."""
     on_wsl = inventory is not None and inventory.is_wsl
     return (ALL,) if claim.kind == "monitor" or (on_wsl and claim.gpus) else claim.gpus
 
 
 def _nodes(claim: Claim, inventory: Inventory | None) -> list[nodes.Node] | None:
-    """Those that the container may keep. None if that is all of them, or is not known."""
+    """Lists the device nodes that the container may keep, or None if that is all or is unknown."""
     if ALL in _devices(claim, inventory):
         return None
     cards = {card.uuid: card for card in inventory.cards} if inventory else {}

@@ -1,4 +1,7 @@
-"""Who holds what: one claim file in each container's bundle, which ends when the bundle does."""
+"""Finds who holds which GPU, from a claim file in each container's bundle.
+
+A claim ends when its bundle does.
+"""
 
 import contextlib
 import fcntl
@@ -39,6 +42,7 @@ def _give_up(*_: object) -> NoReturn:
 
 
 def holders(own_bundle: str, gate: str, variable: str, records: Records) -> dict[str, Claim]:
+    """Returns the other containers' claims, by container id. Trials are left out."""
     bundles, own_id = os.path.split(own_bundle)
     # containerd puts a dot before the name of a bundle that it is deleting.
     ids = (name for name in os.listdir(bundles) if name != own_id and not name.startswith("."))
@@ -47,7 +51,7 @@ def holders(own_bundle: str, gate: str, variable: str, records: Records) -> dict
 
 
 def read(path: str) -> bytes:
-    """Empty if there is no such file."""
+    """Returns a file's bytes, which are empty if there is no such file."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()
@@ -56,7 +60,7 @@ def read(path: str) -> bytes:
 
 
 def write(path: str, data: bytes, mode: int) -> None:
-    """No fsync: a bundle does not outlast a reboot."""
+    """Replaces a file atomically. It does not fsync, as a bundle does not outlast a reboot."""
     with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
         file.write(data)
     os.replace(f"{path}.new", path)
@@ -74,7 +78,10 @@ def _claim_in(bundle: str, gate: str, variable: str, records: Records) -> Claim 
 
 
 def _has_yet_to_choose(bundle: str, gate: str) -> bool:
-    """A container on its way here holds nothing: it will see this claim and go around it."""
+    """Tells whether a container is still on its way to the gate.
+
+    Such a container holds nothing: it will see this gate's claim and go around it.
+    """
     if os.path.exists(f"{bundle}/init.pid"):
         return False
     options = read(f"{bundle}/options.json")
@@ -82,7 +89,7 @@ def _has_yet_to_choose(bundle: str, gate: str) -> bool:
 
 
 def _claim_in_spec(bundle: str, variable: str) -> Claim | None:
-    """For a container that started before the gate, or around it."""
+    """Infers a claim from the spec, as for a container started before the gate or around it."""
     for _ in range(_REREADS):
         data = read(f"{bundle}/config.json")
         if data.rstrip().endswith(b"}") and VARIABLE_PREFIX.encode() not in data:

@@ -1,4 +1,4 @@
-"""Leases that outlast a run of their container, as Docker gives up at the first refused restart."""
+"""Keeps leases between a container's runs, as Docker gives up at the first refused restart."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ _KEPT = 256
 
 
 def recall(state_folder: str) -> dict[str, Claim]:
-    """Each container's last lease, by id. Without them, leases are merely chosen afresh."""
+    """Returns each container's last lease, by id. Without them, leases are merely chosen afresh."""
     try:
         return formats.load_leases(bundles.read(f"{state_folder}/{formats.LEASES_FILE}"))
     except (OSError, ValueError):
@@ -22,7 +22,10 @@ def recall(state_folder: str) -> dict[str, Claim]:
 
 
 def remember(state_folder: str, container: str, claim: Claim) -> None:
-    """It takes the place of every other lease of those GPUs. Call it under the lock."""
+    """Stores a container's lease in place of other leases of those GPUs. Call it under the lock.
+
+    Containers that share the same named lease keep their entries.
+    """
     earlier = recall(state_folder)
     if earlier.get(container) == claim:
         return
@@ -39,7 +42,7 @@ def remember(state_folder: str, container: str, claim: Claim) -> None:
 
 
 def wait_until(is_ready: Callable[[], bool], seconds: float = DRIVER_WAIT) -> None:
-    """Or for that long, since dockerd's own start waits for its containers."""
+    """Polls until `is_ready`, or for `seconds` at most, as dockerd's start waits for containers."""
     deadline = time.monotonic() + seconds
     while not is_ready() and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""The gate's work at `create`. If it succeeds, the stub goes on to the next runtime."""
+"""Does the gate's work at `create`. On success, the wrapper script goes on to the next runtime."""
 
 import contextlib
 import json
@@ -12,7 +12,10 @@ from agent.gate.records import Name
 
 
 def main(gate: str, inventory_file: str, unreserved: str, bundle: str, log: str) -> int:
-    """Gives a container its GPUs, or tells Docker why not. Installed stubs fix this signature."""
+    """Gives a container its GPUs, or tells Docker why not, and returns the exit code.
+
+    Installed wrapper scripts call it, so its signature must not change.
+    """
     bundle = os.path.abspath(bundle)
     admission = None
     try:
@@ -39,7 +42,10 @@ def main(gate: str, inventory_file: str, unreserved: str, bundle: str, log: str)
 
 
 def _must_await_driver(admission: Admission) -> bool:
-    """At boot, dockerd can be up before NVML, and tries each container only once."""
+    """Tells whether the container has a lease and Docker restarts it by itself.
+
+    At boot, dockerd can be up before NVML, and tries each container only once.
+    """
     has_lease = spec.environment(admission.spec).get(LEASE, "").strip().isdigit()
     return has_lease and admission.records.restarts_by_itself(admission.container)
 

@@ -1,4 +1,7 @@
-"""dockerd's records of its containers: a runtime is told none of this, and may not call Docker."""
+"""Reads dockerd's container records on disk, which say what a runtime is not told.
+
+A runtime may not call Docker to ask.
+"""
 
 import json
 from typing import Any, NamedTuple
@@ -11,11 +14,18 @@ _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
 
 
 class Name(NamedTuple):
+    """Holds the names by which messages refer to a container and its Swarm service."""
+
     title: str = ""  # "train.2" for a task; empty if it cannot be told
     service: str = ""
 
 
 class Records:
+    """Answers questions about containers from dockerd's files.
+
+    A record that cannot be read gives an empty or false answer, never an error.
+    """
+
     def __init__(self, spec: Spec, own_id: str) -> None:
         # dockerd mounts a few files, such as /etc/hosts, from the folder that has its record.
         sources = (str(mount.get("source")) for mount in spec.get("mounts") or ())
@@ -23,6 +33,7 @@ class Records:
         self._data_root = next((s.partition(marker)[0] for s in sources if marker in s), None)
 
     def name_of(self, container_id: str) -> Name:
+        """Returns a task's name and service, or a plain container's own name."""
         try:
             record = self._read(container_id, "config.v2.json")
             name = record["Name"].lstrip("/")
@@ -35,7 +46,7 @@ class Records:
             return Name()
 
     def task_id(self, container_id: str) -> str:
-        """Returns the id of its Swarm task. Empty unless it is known to be one."""
+        """Returns the id of a container's Swarm task, or "" unless it is known to be one."""
         is_managed, label = self._origin(container_id)
         return label if is_managed else ""
 
@@ -45,14 +56,14 @@ class Records:
         return is_managed is False and bool(label)
 
     def was_signalled(self, container_id: str) -> bool:
-        """Tells whether Docker has sent it a signal, which is most often to stop it."""
+        """Tells whether Docker has sent a container a signal, which is most often to stop it."""
         try:
             return bool(self._read(container_id, "config.v2.json")["HasBeenManuallyStopped"])
         except _UNREADABLE:
             return False
 
     def restarts_by_itself(self, container_id: str) -> bool:
-        """Whether it has run before, and has a restart policy."""
+        """Tells whether a container has run before, and has a restart policy."""
         try:
             started = self._read(container_id, "config.v2.json")["State"]["StartedAt"]
             return bool(self._policy(container_id)) and not started.startswith("0001-")
@@ -60,7 +71,7 @@ class Records:
             return False
 
     def is_coming_back(self, container_id: str) -> bool:
-        """For one that does not run: whether Docker is about to start it again."""
+        """Tells whether Docker is about to start a container again. Ask only if it does not run."""
         try:
             record, policy = self._read(container_id, "config.v2.json"), self._policy(container_id)
             state = record["State"]
@@ -74,7 +85,7 @@ class Records:
             return False
 
     def _origin(self, container_id: str) -> tuple[bool | None, str]:
-        """Whether Swarm manages it, or None if that is not known; and its label of a task's id."""
+        """Returns whether Swarm manages a container (None if unknown), and its task id label."""
         try:
             record = self._read(container_id, "config.v2.json")
             labels = record["Config"]["Labels"] or {}
@@ -83,7 +94,7 @@ class Records:
             return None, ""
 
     def _policy(self, container_id: str) -> str:
-        """Empty if it has none."""
+        """Returns the name of a container's restart policy, which is empty if it has none."""
         name: str = self._read(container_id, "hostconfig.json")["RestartPolicy"]["Name"]
         return "" if name == "no" else name
 

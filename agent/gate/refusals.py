@@ -11,7 +11,7 @@ _KEPT = 100
 
 
 def note(run_folder: str, container_id: str, name: Name, error: str) -> None:
-    """Raises OSError."""
+    """Writes a file for one refusal, and deletes the oldest beyond the limit. Raises OSError."""
     folder, now = f"{run_folder}/{formats.REFUSALS_FOLDER}", time.time_ns()
     refusal = formats.Refusal(container_id, name.title, name.service, now / 1e9, error)
     os.makedirs(folder, 0o755, exist_ok=True)

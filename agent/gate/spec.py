@@ -13,18 +13,21 @@ _REQUEST_MOUNTS = "/var/run/nvidia-container-devices"
 
 
 def environment(spec: Spec) -> dict[str, str]:
-    """Where a name repeats, the last wins."""
+    """Returns the container's environment variables. Where a name repeats, the last wins."""
     entries = (entry.partition("=") for entry in spec.get("process", {}).get("env") or ())
     return {name: value for name, _, value in entries}
 
 
 def is_trial(spec: Spec) -> bool:
-    """Whether `doctor --try` has made it."""
+    """Tells whether `doctor --try` has made this container."""
     return bool(spec.get("process", {}).get("args", [])[:1] == [trial.PROGRAM])
 
 
 def asks_for_gpus(spec: Spec) -> bool:
-    """By any means that the toolkit or Docker honours. An old CUDA image asks just by being one."""
+    """Tells whether the spec asks for GPUs by any means that the toolkit or Docker honours.
+
+    An old CUDA image asks just by being one.
+    """
     variables = environment(spec)
     if variables.get(_VISIBLE, "all" if "CUDA_VERSION" in variables else "") not in ("", "void"):
         return True
@@ -38,7 +41,10 @@ def asks_for_gpus(spec: Spec) -> bool:
 def grant(
     spec: Spec, devices: Sequence[str], variables: Sequence[str], kept: Collection[Node] | None
 ) -> None:
-    """`variables` are Swarm's. `kept` are the GPU nodes that may stay; None leaves them all."""
+    """Edits the spec in place so that it asks for these devices and no others.
+
+    `variables` are Swarm's. `kept` are the GPU device nodes that may stay; None leaves them all.
+    """
     # `void`, since `none` means every GPU to toolkit 1.18.0, and so can no variable at all.
     value = ",".join(devices) or "void"
     # The toolkit joins Swarm's variables, and takes a repeated UUID for none. So several must go.
@@ -57,13 +63,16 @@ def grant(
 
 
 def unset(spec: Spec, names: Collection[str]) -> None:
-    """Takes these variables out of its environment."""
+    """Takes these variables out of the container's environment."""
     entries = spec["process"].get("env") or ()
     spec["process"]["env"] = [entry for entry in entries if entry.partition("=")[0] not in names]
 
 
 def _remove_other_nodes(linux: dict[str, Any], kept: Collection[Node]) -> None:
-    """Docker adds nodes by itself for --device, --privileged and, from 29.2, --gpus."""
+    """Removes the GPU device nodes that are not kept, and the cgroup rules that allow them.
+
+    Docker adds nodes by itself for --device, --privileged and, from 29.2, --gpus.
+    """
     owners = [owner for owner in (linux, linux.get("resources", {})) if owner.get("devices")]
     listed = (device for owner in owners for device in owner["devices"])
     # By number, as the cgroup's rule for a node does not have its path.
@@ -89,7 +98,7 @@ def _numbers(device: dict[str, Any]) -> tuple[object, ...]:
 
 
 def _node(device: dict[str, Any]) -> Node | None:
-    """None for a device, or a cgroup's rule, that is not known to lead to a GPU."""
+    """Returns the GPU node of a device or a cgroup's rule, or None if it is not known to be one."""
     minor: int = device.get("minor", -1)
     if device.get("major") == nodes.NVIDIA_MAJOR:
         return minor if minor in nodes.GPU_MINORS else None

@@ -1,4 +1,4 @@
-"""The line of tasks that wait for GPUs: one file each, which counts while its gate is running."""
+"""Keeps the line of tasks that wait for GPUs. A task's file counts while its gate is running."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ def in_line(run_folder: str) -> list[Waiter]:
 
 
 def enter(run_folder: str, waiter: Waiter) -> bool:
-    """Writes a task's file, upon which the daemon asks a manager about it. False if it cannot."""
+    """Writes a task's file, and tells whether it could. The daemon then asks a manager about it."""
     try:
         os.makedirs(f"{run_folder}/{formats.WAITERS_FOLDER}", 0o755, exist_ok=True)
         bundles.write(_file_of(run_folder, waiter), formats.dump_waiter(waiter), 0o644)
@@ -40,7 +40,7 @@ def leave(run_folder: str, waiter: Waiter) -> None:
 
 
 def read_fates(run_folder: str) -> Fates:
-    """Returns what the daemon last heard from a manager; nothing, if that cannot be read."""
+    """Returns a manager's last answer to the daemon, which is empty if it cannot be read."""
     try:
         return formats.load_fates(bundles.read(f"{run_folder}/{formats.FATES_FILE}"))
     except (OSError, ValueError):
@@ -60,5 +60,8 @@ def _file_of(run_folder: str, waiter: Waiter) -> str:
 
 
 def _is_alive(waiter: Waiter) -> bool:
-    """The bundle is among a gate's arguments, so a PID that was used again does not pass."""
+    """Tells whether a task's gate still runs.
+
+    The bundle is among a gate's arguments, so a PID that was used again does not pass.
+    """
     return waiter.container.encode() in bundles.read(f"/proc/{waiter.pid}/cmdline")

@@ -26,7 +26,7 @@ def admit_in_turn(admission: Admission) -> None:
     try:
         admission.admit()
     except ShortageError as shortage:
-        gc.enable()  # the stub turns it off, for a short life
+        gc.enable()  # the wrapper script turns it off, for a short life
         _Wait(admission, wrapper, came_at).run(shortage, has_daemon)
 
 
@@ -44,17 +44,17 @@ class _Wait:
         )
 
     def run(self, shortage: ShortageError, has_daemon: bool) -> None:
+        """Waits in line until the task is admitted. Raises RefusedError if it is to give up."""
         try:
             self._publish(str(shortage), tuple(self._admission.stopping_holders().values()))
-            if has_daemon:  # however short `gate.wait` is, a manager gets its say
+            if has_daemon:  # however short `gate.wait` is, a manager gets to answer
                 self._await(lambda fates: self._admission.task_id in fates.tasks)
             while True:
                 reason = self._reason_to_give_up(shortage)
                 if not reason:
                     time.sleep(_POLL)
-                if (
-                    os.getppid() != self._wrapper
-                ):  # dockerd kills the stub alone, as when it restarts
+                # dockerd kills only the wrapper script, as when it restarts.
+                if os.getppid() != self._wrapper:
                     raise RefusedError(f"Docker ended the wait: {shortage}")
                 try:  # also before it gives up, as a holder may have left this instant
                     self._admission.check()
@@ -78,7 +78,7 @@ class _Wait:
             self._heard_at = max(self._heard_at, fates.answered_at)
         # Docker notes any signal as a stop, but a manager knows which tasks are still wanted.
         leaving = [key for key, task in stopping.items() if not _is_wanted(task, fates)]
-        # The gap between two answers is no silence, however short `gate.wait` is.
+        # The time between two answers is no silence, however short `gate.wait` is.
         silence = time.monotonic() - self._heard_at
         if fate != "unknown" and not fates.problem and silence < _ANSWER_TIMEOUT:
             silence = 0
@@ -86,7 +86,7 @@ class _Wait:
         return reason_to_give_up(fate, silence, admission.patience(), holder_is_leaving=is_leaving)
 
     def _confirm(self) -> None:
-        """Asks anew whether it is wanted, since its service may have gone with the holder's."""
+        """Asks anew whether the task is wanted, as its service may have gone with the holder's."""
         free_at, task_id = time.monotonic(), self._admission.task_id
         self._publish(_ABOUT_TO_START, ())
 
@@ -118,7 +118,7 @@ def _is_wanted(task_id: str, fates: Fates) -> bool:
 
 
 def _have_gpus_checked(run_folder: str) -> bool:
-    """Has the daemon read NVML now, and bring the inventory up to date. False if none runs.
+    """Has the daemon read NVML now and update the inventory. Returns False if no daemon runs.
 
     It does both before it answers on the socket of `status`. Its last reading may be a minute old.
     """

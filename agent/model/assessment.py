@@ -13,23 +13,8 @@ Verdict = Literal["ok", "drift", "unknown"]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 
 
-@dataclass(frozen=True)
-class GpuStatus:
-    state: GpuState = "unknown"
-    kind: str | None = None  # under which dockerd advertises it; empty if it does not
-    for_lease: bool = False  # the gate hands it out, and Swarm does not
-
-
-def by_container(uses: Iterable[GpuUse]) -> dict[str, list[GpuUse]]:
-    """The host's are under the empty id."""
-    grouped: dict[str, list[GpuUse]] = {}
-    for use in uses:
-        grouped.setdefault(use.container, []).append(use)
-    return grouped
-
-
 class Terms(NamedTuple):
-    """All that decides with whom a container shares a GPU."""
+    """Holds all that decides with whom a container shares a GPU."""
 
     replicas: bool
     lease_name: str
@@ -37,7 +22,7 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True)
 class Workload:
-    """One container's three answers, as GPU UUIDs."""
+    """Holds the UUIDs of the GPUs that one container was assigned, can reach, and uses."""
 
     container: Container
     assigned: tuple[str, ...] | None
@@ -51,40 +36,37 @@ class Workload:
 
     @property
     def used(self) -> tuple[str, ...] | None:
+        """Returns the GPUs that the container uses, or None if its use is not fully known."""
         return self.seen_on if self.use_known else None
 
     @property
     def is_monitor(self) -> bool:
+        """Tells whether the gate admitted it as a monitor, which sees every GPU and holds none."""
         return self.container.claim is not None and self.container.claim.kind == "monitor"
 
     @property
     def would_be_denied(self) -> bool:
-        """Whether `unreserved: deny` takes its GPUs away at its next start."""
+        """Tells whether `unreserved: deny` takes its GPUs away at its next start."""
         unreserved = self.assigned == () and self.container.claim is None
         return unreserved and bool(self.reachable) and not self.bypasses_gate
 
     @property
     def terms(self) -> Terms:
+        """Returns the terms on which it shares GPUs: as replicas, or under a lease's name."""
         claim = self.container.claim
         return Terms(self.shares, claim.name if claim else "")
 
     def shares_with(self, other: "Workload") -> bool:
-        """Whether the two have asked to be on one GPU."""
+        """Tells whether the two containers have asked to be on one GPU."""
         mine, theirs = self.terms, other.terms
         same_lease = bool(mine.lease_name) and mine.lease_name == theirs.lease_name
         return same_lease or (mine.replicas and theirs.replicas)
 
 
 @dataclass(frozen=True)
-class Cause:
-    """A fault of the node that explains drift."""
-
-    code: str
-    fix: str
-
-
-@dataclass(frozen=True)
 class Finding:
+    """Describes something wrong, with its code, its severity and the next step."""
+
     code: str  # a `Code`, unless a later release stored it
     severity: Severity
     subject: str  # what it is about: a container id, a GPU, a process name, a source
@@ -100,13 +82,13 @@ class Finding:
 
     @property
     def key(self) -> str:
-        """Stays the same for as long as the finding lasts."""
+        """Returns an identifier that stays the same for as long as the finding lasts."""
         return f"{self.code}:{self.subject}"
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """What the rules make of a snapshot. Every output receives this record."""
+    """Holds what the rules make of a snapshot. Every output receives this record."""
 
     snapshot: Snapshot
     workloads: tuple[Workload, ...]
@@ -118,13 +100,15 @@ class Assessment:
     may_be_idle: frozenset[str] = frozenset()
 
     def workload(self, container_id: str) -> Workload | None:
+        """Returns a container's workload, or None if the assessment has none for it."""
         return self._by_id.get(container_id)
 
     def uses_by(self, container_id: str) -> Sequence[GpuUse]:
+        """Returns a container's GPU uses. The empty id gives those of host processes."""
         return self._uses_by_container.get(container_id, ())
 
     def is_on(self, gpu: str, process: str) -> bool:
-        """Whether a process of that name is."""
+        """Tells whether a process of that name was seen on that GPU."""
         return (gpu, process) in self._processes
 
     @cached_property
@@ -141,8 +125,25 @@ class Assessment:
 
 
 @dataclass(frozen=True)
+class GpuStatus:
+    """Describes one GPU's state, and whether Swarm or the gate hands it out."""
+
+    state: GpuState = "unknown"
+    kind: str | None = None  # under which dockerd advertises it; empty if it does not
+    for_lease: bool = False  # the gate hands it out, and Swarm does not
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Describes a fault of the node that explains drift."""
+
+    code: str
+    fix: str
+
+
+@dataclass(frozen=True)
 class Decision:
-    """What the restart policy does about one container, and why."""
+    """Describes what the restart policy does about one container, and why."""
 
     finding: Finding
     step: Literal["replace", "wait", "hold"]
@@ -150,3 +151,11 @@ class Decision:
     reason: str
     fix: str = ""
     until_fixed: bool = False  # only a fault of the node holds it back
+
+
+def by_container(uses: Iterable[GpuUse]) -> dict[str, list[GpuUse]]:
+    """Groups GPU uses by container id. Those of host processes are under the empty id."""
+    grouped: dict[str, list[GpuUse]] = {}
+    for use in uses:
+        grouped.setdefault(use.container, []).append(use)
+    return grouped

@@ -1,4 +1,4 @@
-"""dockerd's config file as a value: parsed strictly, and edited without losing anything."""
+"""Parses dockerd's config file strictly, and edits it in memory without losing anything."""
 
 import json
 from collections.abc import Iterable
@@ -22,6 +22,8 @@ _SLIPS = {
 
 
 class UnparsableError(AgentError):
+    """Reports that daemon.json is not a JSON object. `unparsable` says where and why."""
+
     def __init__(self, path: Path, problem: str, line: int | None = None) -> None:
         super().__init__(f"{path} is not valid JSON: {problem}.", _REPAIR)
         self.unparsable = Unparsable(FileLocation(str(path), line), problem)
@@ -29,6 +31,8 @@ class UnparsableError(AgentError):
 
 @dataclass(frozen=True)
 class DaemonJson:
+    """Holds one version of daemon.json as bytes, text and settings. An edit returns a new one."""
+
     path: Path
     raw: bytes  # empty where there is no file
     text: str
@@ -36,16 +40,21 @@ class DaemonJson:
 
     @property
     def has_byte_order_mark(self) -> bool:
+        """Tells whether the file has a byte order mark, or is otherwise not plain UTF-8."""
         return self.raw != self.text.encode()
 
     def without(self, keys: Iterable[str]) -> "DaemonJson":
+        """Returns the file without these top-level keys, or itself if it has none of them."""
         text = self.text
         for key in keys:
             text = json_edit.remove_key(text, key)
         return self if text == self.text else parse(self.path, text.encode())
 
     def with_settings(self, changes: dict[str, Any]) -> "DaemonJson":
-        """The result is UTF-8 with no byte order mark, the one form that every dockerd reads."""
+        """Returns the file with these top-level keys set, or itself if nothing changes.
+
+        A changed file is UTF-8 with no byte order mark, the one form that every dockerd reads.
+        """
         changes = {key: value for key, value in changes.items() if self.settings.get(key) != value}
         if not changes:
             return self
@@ -56,6 +65,7 @@ class DaemonJson:
 
 
 def parse(path: Path, raw: bytes) -> DaemonJson:
+    """Parses the bytes of daemon.json. A blank file has no settings. Raises UnparsableError."""
     try:
         text = decode_text(raw)
         settings = parse_json(text) if text.strip() else {}

@@ -1,4 +1,4 @@
-"""What `doctor` finds wrong with a node's set-up, and the remedies."""
+"""Describes what `doctor` finds wrong with a node's set-up, and the remedies."""
 
 from collections.abc import MutableMapping
 from dataclasses import dataclass
@@ -28,10 +28,13 @@ TrialResult = Literal["nothing-to-try", "passed", "unknown", "failed"]
 
 @dataclass(frozen=True)
 class Edit:
+    """Describes a change to one key of a config file, by its path through the nested tables."""
+
     path: tuple[str, ...]
     value: Any = None  # None removes the key
 
     def apply(self, settings: MutableMapping[str, Any]) -> None:
+        """Sets or removes the key in place. Setting it creates any table that is missing."""
         *tables, key = self.path
         for name in tables:
             if not isinstance(settings.get(name), MutableMapping):
@@ -47,6 +50,8 @@ class Edit:
 
 @dataclass(frozen=True)
 class Remedy:
+    """Describes one step towards mending a fault, with the edits that carry it out, if any."""
+
     kind: RemedyKind
     text: str
     edits: tuple[Edit, ...] = ()  # to daemon.json under `edit-daemon-json`, else to config.toml
@@ -57,11 +62,14 @@ class Remedy:
 
     @property
     def is_automatic(self) -> bool:
+        """Tells whether the agent may apply it: it has edits, and needs no wait or person."""
         return bool(self.edits) and not (self.wait or self.by_hand)
 
 
 @dataclass(frozen=True)
 class Fault:
+    """Describes one thing wrong with the node's set-up: its effect, its places and its remedies."""
+
     code: str
     message: str
     effect: str  # on tasks
@@ -73,6 +81,8 @@ class Fault:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Holds `doctor`'s result for one node: the faults, and the ordered steps that mend them."""
+
     node: str
     faults: tuple[Fault, ...]  # in the order to fix them
     steps: tuple[Remedy, ...]
@@ -81,23 +91,24 @@ class Diagnosis:
 
     @property
     def verdict(self) -> Literal["ok", "faults", "unknown"]:
+        """Sums up the faults. It is `unknown` if the only fault is missing evidence."""
         codes = {fault.code for fault in self.faults}
         return "faults" if codes - {"evidence-missing"} else "unknown" if codes else "ok"
 
     @property
     def beyond_findings(self) -> tuple[Fault, ...]:
-        """Those that `status` and the daemon do not report as findings already."""
+        """Returns the faults that `status` and the daemon do not report as findings already."""
         also_findings = ("evidence-missing", "restart-pending", "driver-mismatch")
         return tuple(fault for fault in self.faults if fault.code not in also_findings)
 
     @property
     def is_partial(self) -> bool:
-        """Whether something hides other faults."""
+        """Tells whether one of the faults may hide others."""
         hiding = ("evidence-missing", "driver-mismatch", "invalid-json", "invalid-toml")
         return any(fault.code in hiding for fault in self.faults)
 
     def steps_for(self, fault: Fault) -> dict[int, Remedy]:
-        """By their numbers, from 1."""
+        """Returns the steps that mend this fault, by their numbers, which count from 1."""
         texts = {remedy.text for remedy in fault.remedies}
         needs_dockerd = any(remedy.needs for remedy in fault.remedies)
         return {

@@ -11,7 +11,7 @@ from agent.model.stored import Pause
 
 SCHEMA: Final = 1
 
-# Any other command's JSON, or one of the objects in it.
+# A command's JSON that has no type of its own, or one of the objects in it.
 Document = dict[str, Any]
 
 
@@ -33,14 +33,14 @@ class FindingJson(TypedDict):
 
 
 class DecisionJson(FindingJson):
-    """Adds what the restart policy made of it."""
+    """Adds to a finding what the restart policy made of it."""
 
     rule: str
     reason: str
 
 
 class ClaimJson(TypedDict, total=False):
-    """Holds what the gate gave a container. It is empty if the gate left that alone."""
+    """Holds what the gate gave a container. It is empty if the gate left the container alone."""
 
     kind: str
     gpus: list[str]
@@ -51,22 +51,26 @@ class ClaimJson(TypedDict, total=False):
 
 
 def timestamp(seconds: float) -> str:
+    """Formats seconds since 1970 as RFC 3339, in UTC and to the millisecond."""
     moment = datetime.fromtimestamp(seconds, timezone.utc)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def pause_document(pause: Pause) -> dict[str, Any]:
+    """Returns a pause as JSON. `until` is empty if the pause has no end."""
     until = timestamp(pause.until) if pause.until else ""
     return {"since": timestamp(pause.since or 0), "until": until}
 
 
 def decision_document(decision: Decision) -> DecisionJson:
+    """Returns a decision as JSON. Its own fix, if it has one, replaces the finding's."""
     finding = finding_document(decision.finding)
     finding["fix"] = decision.fix or finding["fix"]
     return {**finding, "rule": decision.rule, "reason": decision.reason}
 
 
 def finding_document(finding: Finding) -> FindingJson:
+    """Returns a finding as JSON. Its subject appears only as part of `key`."""
     return {
         "code": finding.code,
         "severity": finding.severity,
@@ -84,6 +88,7 @@ def finding_document(finding: Finding) -> FindingJson:
 
 
 def claim_document(claim: Claim) -> ClaimJson:
+    """Returns a claim as JSON, without `by_topology` and `counts`."""
     return {
         "kind": claim.kind,
         "gpus": list(claim.gpus),

@@ -1,4 +1,4 @@
-"""What the loop tells of. The log, the notifier and the recorder each take what concerns them."""
+"""Defines the daemon's events. The log, the notifier and the recorder each take what they need."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,50 +13,33 @@ from agent.model.stored import Cordon, Pause, Replacement
 
 @dataclass(frozen=True)
 class FindingChanged:
+    """Tells that a finding has opened, changed in severity, or been resolved."""
+
     name: Literal["finding_opened", "finding_regraded", "finding_resolved"]
     finding: Finding
 
 
 @dataclass(frozen=True)
 class GpuAssigned:
+    """Tells that a container's hold on a GPU has begun."""
+
     hold: GpuHold
+
+
+@dataclass(frozen=True)
+class HoldsCounted:
+    """Brings every open hold up to date, with the time that it has added."""
+
+    holds: tuple[GpuHold, ...]
+    stretches: tuple[Stretch, ...]
 
 
 @dataclass(frozen=True)
 class GpuReleased:
+    """Tells that a container's hold on a GPU has ended, with its last stretch, if it has one."""
+
     hold: GpuHold
     last_stretch: Stretch | None
-
-
-@dataclass(frozen=True)
-class RestartDecided:
-    name: Literal["task_replaced", "restart_dry_run", "restart_withheld", "restart_deferred"]
-    decision: Decision
-
-
-@dataclass(frozen=True)
-class RestartFailed:
-    decision: Decision
-    cause: str
-    fix: str
-
-
-@dataclass(frozen=True)
-class ReplacementJudged:
-    replacement: Replacement
-
-
-@dataclass(frozen=True)
-class StartFailed:
-    failure: FailedStart
-    by: str  # gate or runtime
-    message: str
-    fix: str
-
-
-@dataclass(frozen=True)
-class PauseChanged:
-    pause: Pause | None  # None: resumed
 
 
 @dataclass(frozen=True)
@@ -65,6 +48,47 @@ class GateChose:
 
     container: Container
     claim: Claim
+
+
+@dataclass(frozen=True)
+class StartFailed:
+    """Tells that the gate or the runtime would not start a container that asked for a GPU."""
+
+    failure: FailedStart
+    by: str  # gate or runtime
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class RestartDecided:
+    """Tells that a task was replaced, or that this was a dry run, withheld or deferred."""
+
+    name: Literal["task_replaced", "restart_dry_run", "restart_withheld", "restart_deferred"]
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class RestartFailed:
+    """Tells that the agent could not carry out a decision to replace a task."""
+
+    decision: Decision
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class ReplacementJudged:
+    """Tells that the outcome of an earlier replacement is now known."""
+
+    replacement: Replacement
+
+
+@dataclass(frozen=True)
+class PauseChanged:
+    """Tells that the agent was paused or resumed."""
+
+    pause: Pause | None  # None: resumed
 
 
 @dataclass(frozen=True)
@@ -80,14 +104,6 @@ class Uncordoned:
 
     gpu: str
     at: float
-
-
-@dataclass(frozen=True)
-class HoldsCounted:
-    """Brings every open hold up to date, with the time that it has added."""
-
-    holds: tuple[GpuHold, ...]
-    stretches: tuple[Stretch, ...]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Lists every kind of finding. A test holds the table in docs/findings.md to this one."""
+"""Lists every kind of finding. A test checks the table in docs/findings.md against this one."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""A change to the node, as a list of steps. Rules make one, and the executor carries it out."""
+"""Describes a change to the node as a list of steps. Rules plan them; the executor runs them."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,28 +45,38 @@ class CheckStart:
 
 @dataclass(frozen=True)
 class WriteGateWrapper:
+    """Writes the gate's wrapper script."""
+
     wrapper: GateWrapper
     required: bool  # a failure must not stand in the way of turning the gate off
 
 
 @dataclass(frozen=True)
 class RetireGateWrapper:
+    """Replaces the gate's wrapper script with one that only passes calls on to `next_runtime`."""
+
     path: Path
     next_runtime: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class WriteInventory:
+    """Writes the file of GPUs from which the gate chooses."""
+
     inventory: Inventory
 
 
 @dataclass(frozen=True)
 class Remember:
+    """Stores what the agent must remember about its own edits to daemon.json."""
+
     written: Written
 
 
 @dataclass(frozen=True)
 class WriteDaemonJson:
+    """Replaces daemon.json, and keeps the old file as `backup` says."""
+
     before: DaemonJson
     after: DaemonJson
     backup: Backup
@@ -76,6 +86,8 @@ class WriteDaemonJson:
 
 @dataclass(frozen=True)
 class WriteToolkitConfig:
+    """Replaces the NVIDIA Container Toolkit's config.toml."""
+
     path: Path
     before: bytes
     after: bytes
@@ -84,13 +96,18 @@ class WriteToolkitConfig:
 
 @dataclass(frozen=True)
 class ReloadDockerd:
+    """Has dockerd reload its config, which stops no container."""
+
     launch: Launch
     default_runtime: str  # which shows that the reload has worked
 
 
 @dataclass(frozen=True)
 class RestartDockerd:
-    """Stops every container. If dockerd does not come back, `rollback` takes the file's place."""
+    """Restarts dockerd, which stops every container.
+
+    If dockerd does not come back, `rollback` takes the file's place.
+    """
 
     launch: Launch
     file: DaemonJson
@@ -104,7 +121,7 @@ class RestartDockerd:
 
 @dataclass(frozen=True)
 class WriteOwnFile:
-    """The config or a unit, which no other program edits."""
+    """Writes the agent's config or one of its units, which no other program edits."""
 
     path: Path
     text: str
@@ -113,6 +130,8 @@ class WriteOwnFile:
 
 @dataclass(frozen=True)
 class ControlUnit:
+    """Enables, starts, stops or removes a systemd unit."""
+
     verb: Literal["enable", "start", "stop", "remove"]
     unit: str
     folders: tuple[Path, ...] = ()  # that must exist first, or systemd keeps them read-only
@@ -120,7 +139,7 @@ class ControlUnit:
 
 @dataclass(frozen=True)
 class ReloadSystemd:
-    pass
+    """Has systemd read its unit files again."""
 
 
 Step = (
@@ -143,7 +162,7 @@ Step = (
 
 @dataclass(frozen=True)
 class RestartObstacle:
-    """A reason not to restart dockerd now."""
+    """Describes a reason not to restart dockerd now."""
 
     code: RestartObstacleCode
     cost: str  # completes "A restart of dockerd ..."
@@ -152,12 +171,13 @@ class RestartObstacle:
 
     @property
     def message(self) -> str:
+        """Returns the cost of a restart as a whole sentence."""
         return f"A restart of dockerd {self.cost}."
 
 
 @dataclass(frozen=True)
 class Managers:
-    """The swarm's, as one of them counts."""
+    """Holds the count of the swarm's voting managers, as one of them sees it."""
 
     total: int
     others_reachable: int
@@ -165,7 +185,7 @@ class Managers:
 
 @dataclass(frozen=True)
 class SyncResult:
-    """Where a sync leaves the node."""
+    """Describes the state in which a sync leaves the node."""
 
     resources: tuple[str, ...] = ()  # the GPU entries that Swarm is to have
     restart_pending: bool = False
@@ -175,7 +195,10 @@ class SyncResult:
 
 @dataclass(frozen=True)
 class Facts:
-    """All that a plan for dockerd and the gate is made from. Unlike a snapshot, it has secrets."""
+    """Holds all that a plan for dockerd and the gate is made from.
+
+    Unlike a snapshot, it has secrets.
+    """
 
     snapshot: Snapshot
     reading: NvmlReading  # NVML's own list, without the GPUs that are only remembered
@@ -195,5 +218,5 @@ class Facts:
 
     @property
     def keeper(self) -> ManagedBy | None:
-        """What keeps the agent from replacing the file."""
+        """Returns what manages daemon.json and keeps the agent from replacing it, if anything."""
         return self.snapshot.dockerd.keeper if self.snapshot.dockerd else None

@@ -32,35 +32,10 @@ NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
 Flags = dict[str, tuple[str, ...]]
 
 
-def how_to_edit(file: str, keeper: ManagedBy) -> str:
-    """Why the agent leaves the file alone, and how a person can change it."""
-    return f"{PurePath(file).name} is {WHAT_IT_IS[keeper]}: {_way(PurePath(file), keeper)}."
-
-
-def _way(file: PurePath, keeper: ManagedBy) -> str:
-    is_toolkits = file.suffix == ".toml"
-    match keeper:
-        case "snap" if is_toolkits:
-            return f"edit a copy, then run `{_SNAP_OVERRIDE}`"
-        case "snap":
-            return "edit it by hand"
-        case "nixos" if is_toolkits:
-            return (
-                f"set `{_NIXOS_CONFIG}` to the edited text with `lib.mkForce`, "
-                "then run `nixos-rebuild switch`"
-            )
-        case "nixos":
-            return "make the change in `virtualisation.docker.daemon.settings`"
-        case "bind-mount":
-            return f"it cannot be replaced, so edit it in place, or its source (`findmnt {file}`)"
-        case "immutable-folder":
-            return f"first run `chattr -ia {file.parent}`"
-        case "immutable":
-            return f"first run `chattr -ia {file}`"
-
-
 @dataclass(frozen=True)
 class FileLocation:
+    """Points to a file, and to a line in it if that is known."""
+
     file: str
     line: int | None = None
 
@@ -70,15 +45,40 @@ class FileLocation:
 
 @dataclass(frozen=True)
 class Unparsable:
-    """A file that its program cannot read."""
+    """Describes a file that its program cannot read."""
 
     place: FileLocation
     problem: str
 
 
 @dataclass(frozen=True)
+class Launch:
+    """Describes how dockerd gets started."""
+
+    program: str
+    config_file: str
+    # By long name. After an edit to its unit, both those that systemd has loaded and the new ones.
+    flags: Flags = field(default_factory=dict)
+    under_systemd: bool = False
+    started_at: float | None = None  # of the dockerd that runs now
+    # Where each flag is set, with one place for each of its values.
+    flag_places: dict[str, tuple[FileLocation, ...]] = field(default_factory=dict)
+    edited_flags: Flags | None = None  # its unit's on disk, while systemd has loaded others
+    sources: tuple[str, ...] = ()  # paths, one of which changes whenever any of this does
+    unit: str | None = None  # the one that was found, under systemd
+    # What its runtimes are started with. It can hold secrets.
+    environment: dict[str, str] = field(default_factory=dict, repr=False)
+    in_user_namespace: bool = False
+
+    @property
+    def next_flags(self) -> Flags:
+        """Returns dockerd's flags as they are on disk, as the next boot will find them."""
+        return self.flags if self.edited_flags is None else self.edited_flags
+
+
+@dataclass(frozen=True)
 class UnitState:
-    """What systemd makes of dockerd's unit."""
+    """Describes what systemd makes of dockerd's unit."""
 
     name: str = "docker.service"
     is_edited: bool = False  # its flags on disk are not those that systemd has loaded
@@ -89,22 +89,24 @@ class UnitState:
 
 @dataclass(frozen=True)
 class DockerdSetup:
-    """What dockerd will start with next. Values that do not bear on GPUs are None, or empty."""
+    """Describes what dockerd will start with next.
+
+    Values that do not bear on GPUs are None, or empty.
+    """
 
     file: str = "/etc/docker/daemon.json"
     settings: dict[str, Any] = field(default_factory=dict)
     lines: dict[str, tuple[int, ...]] = field(default_factory=dict)  # a key's, then its items'
     unparsable: Unparsable | None = None
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    flag_places: dict[str, tuple[FileLocation, ...]] = field(
-        default_factory=dict
-    )  # one for each value
+    # Where each flag is set, with one place for each of its values.
+    flag_places: dict[str, tuple[FileLocation, ...]] = field(default_factory=dict)
     stopped: bool = False  # as opposed to running, or not answering
     default_cgroup_driver: str | None = None
-    gate_is_gone: bool = False  # its stub
+    gate_is_gone: bool = False  # the gate's wrapper script is missing
     missing_programs: tuple[str, ...] = ()  # of its runtimes
     unit: UnitState = field(default_factory=UnitState)
-    keeper: ManagedBy | None = None  # of its file
+    keeper: ManagedBy | None = None  # what manages its file
     release: int | None = None  # Docker's major version; any from 24 on may be given as 24
     late_objections: tuple[str, ...] = ()  # that dockerd raises only in the course of its start
     wants_labels: bool | None = None  # advertise.labels; None if they are not the agent's to write
@@ -115,7 +117,7 @@ class DockerdSetup:
 
 @dataclass(frozen=True)
 class CdiSpecs:
-    """The GPUs that the node's CDI specs name."""
+    """Lists the GPUs that the node's CDI specs name."""
 
     file: str  # the spec that counts most, or where one belongs
     names: tuple[str, ...] | None  # None: that file cannot be read
@@ -123,7 +125,7 @@ class CdiSpecs:
 
 @dataclass(frozen=True)
 class Toolkit:
-    """The version and settings of the NVIDIA Container Toolkit that dockerd's runtime leads to."""
+    """Holds the version and settings of the NVIDIA Container Toolkit behind dockerd's runtime."""
 
     version: str | None
     config_file: str = "/etc/nvidia-container-runtime/config.toml"
@@ -141,48 +143,49 @@ class Toolkit:
     hides_toolkit: bool = False  # that program does answer as NVIDIA's runtime
     mode_fixed_by: str = ""  # a program that ignores the config's mode
     cdi: CdiSpecs | None = None  # in cdi mode
-    keeper: ManagedBy | None = None  # of its config
+    keeper: ManagedBy | None = None  # what manages its config
     on_tegra: bool = False
     in_user_namespace: bool = False
 
     @property
     def answers(self) -> bool:
-        """Whether `program` is known to lead to NVIDIA's runtime."""
+        """Tells whether `program` is known to lead to NVIDIA's runtime."""
         return self.version is not None or self.hides_toolkit
 
 
 @dataclass(frozen=True)
-class Launch:
-    """How dockerd gets started."""
-
-    program: str
-    config_file: str
-    # By long name. After an edit to its unit, both those that systemd has loaded and the new ones.
-    flags: Flags = field(default_factory=dict)
-    under_systemd: bool = False
-    started_at: float | None = None  # of the dockerd that runs now
-    flag_places: dict[str, tuple[FileLocation, ...]] = field(
-        default_factory=dict
-    )  # one for each value
-    edited_flags: Flags | None = None  # its unit's on disk, while systemd has loaded others
-    sources: tuple[str, ...] = ()  # paths, one of which changes whenever any of this does
-    unit: str | None = None  # the one that was found, under systemd
-    # What its runtimes are started with. It can hold secrets.
-    environment: dict[str, str] = field(default_factory=dict, repr=False)
-    in_user_namespace: bool = False
-
-    @property
-    def next_flags(self) -> Flags:
-        """As they stand on disk, which is how the next boot will find them."""
-        return self.flags if self.edited_flags is None else self.edited_flags
-
-
-@dataclass(frozen=True)
 class GateWrapper:
-    """What the gate's shell stub is made from."""
+    """Holds the settings from which the gate's wrapper script is made."""
 
     path: str
     next_runtime: tuple[str, ...]  # its command line
     inventory: str
     deny: bool
     counted: tuple[str, ...] = ()  # Swarm's variables that hold a number of GPUs
+
+
+def how_to_edit(file: str, managed_by: ManagedBy) -> str:
+    """Says why the agent leaves a managed file alone, and how a person can change it."""
+    return f"{PurePath(file).name} is {WHAT_IT_IS[managed_by]}: {_way(PurePath(file), managed_by)}."
+
+
+def _way(file: PurePath, managed_by: ManagedBy) -> str:
+    is_toolkits = file.suffix == ".toml"
+    match managed_by:
+        case "snap" if is_toolkits:
+            return f"edit a copy, then run `{_SNAP_OVERRIDE}`"
+        case "snap":
+            return "edit it by hand"
+        case "nixos" if is_toolkits:
+            return (
+                f"set `{_NIXOS_CONFIG}` to the edited text with `lib.mkForce`, "
+                "then run `nixos-rebuild switch`"
+            )
+        case "nixos":
+            return "make the change in `virtualisation.docker.daemon.settings`"
+        case "bind-mount":
+            return f"it cannot be replaced, so edit it in place, or its source (`findmnt {file}`)"
+        case "immutable-folder":
+            return f"first run `chattr -ia {file.parent}`"
+        case "immutable":
+            return f"first run `chattr -ia {file}`"

@@ -1,4 +1,4 @@
-"""What is observed of a node."""
+"""Describes what one scan observes of a node. Start with `Snapshot`, near the end."""
 
 import math
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ Source = Literal["nvml", "docker", "access", "dockerd-config", "kernel-log", "st
 
 @dataclass(frozen=True)
 class SourceFailure:
-    """A source of evidence that gave no answer, or only part of one."""
+    """Describes a source of evidence that gave no answer, or only part of one."""
 
     source: Source
     cause: str
@@ -27,12 +27,14 @@ class SourceFailure:
     is_unrelated: bool = False  # a state file that bears on neither cordons nor faults
 
     def is_only_about(self, lost: Iterable[int]) -> bool:
-        """Whether it comes of nothing but these lost GPUs."""
+        """Tells whether these lost GPUs are the failure's only cause."""
         return bool(self.gpus) and set(self.gpus).issubset(lost)
 
 
 @dataclass(frozen=True)
 class Link:
+    """Describes how a GPU is connected to one other, over PCIe and NVLink."""
+
     peer: str
     pcie: str | None  # as `nvidia-smi topo -m` names it: PIX, PXB, PHB, NODE or SYS
     nvlinks: int = 0  # direct ones
@@ -40,7 +42,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Mig:
-    """Where a MIG instance sits."""
+    """Describes where a MIG instance sits on its GPU."""
 
     parent: str  # its GPU's UUID
     index: int  # among that GPU's instances, as nvidia-smi numbers them
@@ -51,7 +53,7 @@ class Mig:
 
 @dataclass(frozen=True)
 class Gpu:
-    """A whole GPU, or a MIG instance, which has its parent's index, minor and bus id.
+    """Describes a whole GPU, or a MIG instance, which has its parent's index, minor and bus id.
 
     A GPU in MIG mode is listed itself only while it has no instances.
     """
@@ -70,17 +72,20 @@ class Gpu:
 
     @property
     def board(self) -> str:
-        """The UUID of the physical GPU."""
+        """Returns the UUID of the physical GPU."""
         return self.mig.parent if self.mig else self.uuid
 
     @property
     def number(self) -> str:
-        """As the toolkit writes it: 0 for a GPU, 0:1 for an instance."""
+        """Returns its index as the toolkit writes it: 0 for a GPU, 0:1 for an instance."""
         return f"{self.index}:{self.mig.index}" if self.mig else str(self.index)
 
     @property
     def nodes(self) -> set[Node] | None:
-        """A container needs all of these to reach it, except on WSL."""
+        """Returns the device nodes that a container needs to reach it, or None if not known.
+
+        WSL has other nodes, which `Snapshot.nodes_of` allows for.
+        """
         if self.minor is None:
             return None
         return {self.minor, *map(cap, self.mig.caps if self.mig else ())}
@@ -88,6 +93,8 @@ class Gpu:
 
 @dataclass(frozen=True)
 class NvmlReading:
+    """Holds one answer from NVML: the GPUs, their processes and load, and what failed."""
+
     gpus: tuple[Gpu, ...] = ()
     complete: bool = False  # every GPU on the node is in `gpus`
     pids: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by UUID, where it answered
@@ -101,6 +108,8 @@ class NvmlReading:
 
 @dataclass(frozen=True)
 class Process:
+    """Describes a process, and the containers to which it may belong."""
+
     pid: int
     name: str
     container_ids: tuple[str, ...]  # those in its cgroup path, outermost first; then its ancestors'
@@ -109,6 +118,8 @@ class Process:
 
 @dataclass(frozen=True)
 class GpuUse:
+    """Describes one process that was seen on one GPU."""
+
     gpu: str
     pid: int
     process: str
@@ -118,7 +129,7 @@ class GpuUse:
 
 @dataclass(frozen=True)
 class Access:
-    """The device nodes that lead to GPUs."""
+    """Lists the device nodes that lead a container to GPUs."""
 
     visible: tuple[Node, ...] = ()  # in the container's /dev
     allowed: tuple[Node, ...] | None = ()  # and let through by its cgroup; None if it was not asked
@@ -126,6 +137,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Container:
+    """Describes a live container, with its reservation, its device access and its claim."""
+
     id: str
     name: str
     image: str
@@ -146,12 +159,13 @@ class Container:
 
     @property
     def title(self) -> str:
+        """Returns the name of its Swarm task, or else its own."""
         return self.task or self.name
 
 
 @dataclass(frozen=True)
 class WaitingTask:
-    """A Swarm task that the gate holds until it can have its GPUs. Docker lists it as created."""
+    """Describes a Swarm task that waits at the gate for its GPUs. Docker lists it as created."""
 
     container: str
     task_id: str
@@ -164,7 +178,7 @@ class WaitingTask:
 
     @property
     def outlook(self) -> str:
-        """What it waits for, and whether that may end in a refusal."""
+        """Says what the task waits for, and whether that may end in a refusal."""
         if not self.manager_problem:
             return f"{self.reason}."
         return (
@@ -175,7 +189,7 @@ class WaitingTask:
 
 @dataclass(frozen=True)
 class FailedStart:
-    """A container that asked for a GPU, and that the runtime would not start."""
+    """Describes a container that asked for a GPU, and that the runtime would not start."""
 
     container: str
     name: str
@@ -187,7 +201,7 @@ class FailedStart:
 
 @dataclass(frozen=True)
 class Engine:
-    """The running dockerd."""
+    """Describes the running dockerd."""
 
     version: str
     resources: tuple[str, ...] = ()  # KIND=value, as advertised now
@@ -201,7 +215,7 @@ class Engine:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Everything observed. Rules see the node through this record alone."""
+    """Holds everything that one scan observed. Rules see the node through this record alone."""
 
     node: str
     kind: str
@@ -214,7 +228,7 @@ class Snapshot:
     configured: tuple[str, ...] | None = None  # KIND=value, for dockerd's next start
     dockerd: DockerdSetup | None = None
     toolkit: Toolkit | None = None
-    gaps: tuple[SourceFailure, ...] = ()  # saved snapshots fix this name
+    gaps: tuple[SourceFailure, ...] = ()  # source failures; saved snapshots fix this name
     lost: tuple[int, ...] = ()  # GPU indexes
     driver_mismatch: bool = False
     xids: tuple[Xid, ...] = ()  # hardware Xids that nobody has cleared
@@ -225,7 +239,7 @@ class Snapshot:
     newer_than_gpus: tuple[str, ...] = ()  # containers that may be on MIG instances not yet listed
     failed_starts: tuple[FailedStart, ...] | None = ()
     inventory_problem: str = ""  # why the gate cannot read its inventory
-    counted: tuple[str, ...] = ()  # the variables that the gate's stub takes for numbers of GPUs
+    counted: tuple[str, ...] = ()  # variables that the gate's wrapper script takes for GPU counts
     cordons: tuple[Cordon, ...] = ()
     waiting: tuple[WaitingTask, ...] = ()  # in the order in which they came
     fates: dict[str, Fate] = field(default_factory=dict)  # of the tasks asked about, by their ids
@@ -235,24 +249,24 @@ class Snapshot:
 
     @property
     def reading(self) -> NvmlReading:
-        """As much of NVML's answer as decides what is advertised."""
+        """Returns as much of NVML's answer as decides what is advertised."""
         return NvmlReading(self.gpus, self.gpus_complete, wsl=self.wsl)
 
     @property
     def knows_outages(self) -> bool:
-        """Whether the files that keep cordons and faults could be read."""
+        """Tells whether the files that keep cordons and faults could be read."""
         return all(failure.is_unrelated for failure in self.gaps if failure.source == "state")
 
     def reservation_of(self, container: Container) -> dict[str, str]:
-        """The variables by which Swarm has promised it GPUs."""
+        """Returns the variables by which Swarm has promised GPUs to a container."""
         return gpu_variables(container.resources, variable_for(self.kind))
 
     def nodes_of(self, gpu: Gpu) -> set[Node] | None:
-        """A container needs all of these to reach it."""
+        """Returns the device nodes that a container needs to reach a GPU, or None if not known."""
         return {DXG} if self.wsl else gpu.nodes
 
     def gpus_behind(self, nodes: Iterable[Node]) -> tuple[str, ...]:
-        """The GPUs that these nodes are known to lead to."""
+        """Returns the UUIDs of the GPUs that these device nodes are known to lead to."""
         have = set(nodes)
         usable = (gpu for gpu in self.gpus if have and not gpu.mig_enabled)
         return tuple(gpu.uuid for gpu in usable if (need := self.nodes_of(gpu)) and need <= have)
@@ -260,6 +274,6 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class SeenGpus:
-    """A lost GPU no longer tells its UUID."""
+    """Stores the GPUs that were seen earlier, since a lost GPU no longer tells its UUID."""
 
     gpus: tuple[Gpu, ...] = ()

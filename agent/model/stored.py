@@ -1,4 +1,4 @@
-"""What the agent remembers between runs. These records are stored, so they may only grow."""
+"""Defines what the agent stores between runs. As they are stored, these records may only grow."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,21 +12,24 @@ OFF_THE_BUS = "fallen off the bus"
 
 @dataclass(frozen=True)
 class Pause:
+    """Describes when the agent was paused, and until when."""
+
     since: float | None = None  # None: not paused
     until: float | None = None  # None: until `resume`
 
     def is_active(self, now: float) -> bool:
+        """Tells whether a pause is set and has not run out by `now`."""
         return self.since is not None and (self.until is None or now < self.until)
 
     def within(self, longest: float) -> "Pause":
-        """Takes an end that is too far off to be written as a date for no end."""
+        """Makes the pause endless if it lasts over `longest` seconds, too far off for a date."""
         is_endless = self.until is not None and self.until - (self.since or 0) > longest
         return Pause(self.since) if is_endless else self
 
 
 @dataclass(frozen=True)
 class Replacement:
-    """One kill or restart, written down before it happens."""
+    """Describes one kill or restart, and is written down before that happens."""
 
     at: float
     service: str  # empty for a plain container
@@ -40,6 +43,8 @@ class Replacement:
 
 @dataclass(frozen=True)
 class Breaker:
+    """Describes an open circuit breaker, which stops replacements after one has drifted again."""
+
     opened_at: float
     task: str  # the replacement that drifted again
     setup: str | None  # the node's settings at the time; other settings deserve a new try
@@ -47,12 +52,16 @@ class Breaker:
 
 @dataclass(frozen=True)
 class Ledger:
+    """Holds the restart policy's past replacements, and its breaker if that is open."""
+
     actions: tuple[Replacement, ...] = ()  # oldest first
     breaker: Breaker | None = None
 
 
 @dataclass(frozen=True)
 class Xid:
+    """Describes one GPU error from the kernel log: an Xid, or a failed probe."""
+
     bus_id: str
     code: int  # or FAILED_PROBE
     sequence: int  # of its record in the kernel log
@@ -62,14 +71,14 @@ class Xid:
 
 @dataclass(frozen=True)
 class KnownCards:
-    """The card last seen at each bus id. One that fails its probe at boot cannot be asked."""
+    """Stores the last card at each bus id, as one that fails its probe at boot cannot be asked."""
 
     uuids: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class KeptXids:
-    """The kernel log is a ring, so what it once said has to be kept."""
+    """Stores one boot's Xids, since the kernel log is a ring buffer that loses old records."""
 
     boot_id: str = ""
     xids: tuple[Xid, ...] = ()
@@ -78,7 +87,7 @@ class KeptXids:
 
 @dataclass(frozen=True)
 class Cordon:
-    """A GPU or MIG instance that the operator has taken out of service."""
+    """Describes a GPU or MIG instance that the operator has taken out of service."""
 
     gpu: str  # its UUID; the gate reads this field
     board: str  # the UUID of the card that it is, or is part of
@@ -89,17 +98,20 @@ class Cordon:
 
     @property
     def title(self) -> str:
+        """Names the GPU for a message, by its number, if that is known, and its short UUID."""
         return f"GPU {self.number} ({self.gpu[:12]})" if self.number else self.gpu[:12]
 
 
 @dataclass(frozen=True)
 class Cordons:
+    """Holds all of the node's cordons, as cordons.json stores them."""
+
     cordons: tuple[Cordon, ...] = ()
 
 
 @dataclass(frozen=True)
 class Written:
-    """What the agent must remember about its own edits to daemon.json."""
+    """Holds what the agent must remember about its own edits to daemon.json."""
 
     kind: str | None = None  # stack files name it, so it must survive another tool's rewrite
     default_runtime: str | None = None  # the one that the gate took the place of
