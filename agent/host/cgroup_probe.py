@@ -1,7 +1,7 @@
-"""The short-lived child that visits device cgroups and asks the kernel what they allow.
+"""Runs as a short-lived child that visits device cgroups and asks the kernel what they allow.
 
-Arguments: its parent's PID and cgroup folder, then `NODE=MODE,NODE=MODE:FOLDER` for each visit.
-It prints a line a visit: `ok NODE ...`, `frozen`, or `errno N`. It opens no device.
+Its arguments are its parent's PID and cgroup folder, then `NODE=MODE,NODE=MODE:FOLDER` for each
+visit. It prints a line for each visit: `ok NODE ...`, `frozen`, or `errno N`. It opens no device.
 Its stdin is a pipe that only its parent holds open.
 """
 
@@ -21,7 +21,7 @@ def _is_frozen(cgroup: str) -> bool:
 
 
 def _visit(cgroup: str, questions: list[str], home: str) -> str:
-    """All that it does inside is charged to the job, so it only asks there, and leaves."""
+    """Enters a cgroup, asks, and leaves at once, as all it does there is charged to the job."""
     asked = [(node, int(mode)) for node, mode in (question.split("=") for question in questions)]
     try:
         if _is_frozen(cgroup):
@@ -39,6 +39,7 @@ def _visit(cgroup: str, questions: list[str], home: str) -> str:
 
 
 def main() -> None:
+    """Makes the visits that the arguments name, and prints the answer of each."""
     # A container that pauses during the visit freezes this process, and only SIGKILL ends it.
     # So the kernel is to send that when the pipe closes, as it does at its parent's end.
     fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())

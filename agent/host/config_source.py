@@ -1,4 +1,4 @@
-"""Which config file is this node's. It parses none, so it is quick to import."""
+"""Finds this node's config file. It parses none, so it is quick to import."""
 
 import itertools
 import os
@@ -10,7 +10,7 @@ DEFAULT_PATH = Path("/etc/swarm-gpu-agent/config.yaml")
 
 
 def find_config(given: Path | None) -> Path | None:
-    """The file that must be read. None only where nothing suggests that the node has one.
+    """Returns the config file to read, or None where nothing suggests that the node has one.
 
     The defaults would turn the gate off and advertise excluded GPUs, so a file that has gone
     missing must never pass for no file.
@@ -29,7 +29,7 @@ def find_config(given: Path | None) -> Path | None:
 
 
 def may_exist(path: Path) -> bool:
-    """Also as a dangling link, or in a folder that this user may not enter."""
+    """Tells whether a path may exist, even as a dangling link or in a folder closed to the user."""
     try:
         path.lstat()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The gate's files, from the agent's side: its stub, inventory, claims and refusals."""
+"""Reads and writes the gate's files for the agent: wrapper script, inventory, claims, refusals."""
 
 import contextlib
 import json
@@ -37,6 +37,10 @@ _RETIRED = (
 
 
 def render_wrapper(wrapper: GateWrapper) -> str:
+    """Returns the text of the gate's wrapper script, filled in from gate/stub.sh.
+
+    Raises AgentError if the next runtime is not installed, or is the gate itself.
+    """
     program, *arguments = wrapper.next_runtime
     found = shutil.which(program)
     if found is None:
@@ -74,7 +78,7 @@ def render_wrapper(wrapper: GateWrapper) -> str:
 
 
 def render_retired_wrapper(next_runtime: tuple[str, ...], counted: tuple[str, ...] = ()) -> str:
-    """What takes the stub's place when the agent leaves a node. It needs no Python."""
+    """Returns the script that replaces the gate's wrapper on uninstall. It needs no Python."""
     program, *arguments = next_runtime
     fields = {"COUNT_UNSETTLED": [_log_line(_RETIRED)]}
     return _script("retired.sh", [shutil.which(program) or program, *arguments], counted, fields)
@@ -96,28 +100,34 @@ def _script(
 
 
 def _count_in(variables: tuple[str, ...]) -> str:
-    """How `grep -E` finds a number in one of these variables of a spec."""
+    """Returns the `grep -E` pattern that finds a number in one of these variables of a spec."""
     names = "|".join(re.sub(r"[.*+?^$|(){}[\\]", r"\\\g<0>", name) for name in variables)
     return f'"({names})=[0-9]+"'
 
 
 def _log_line(message: str) -> str:
-    """In the one form that reaches `docker run` and `docker service ps`."""
+    """Formats an error in the one form that reaches `docker run` and `docker service ps`."""
     return json.dumps({"level": "error", "msg": f"{formats.RUNTIME_NAME}: {message}"})
 
 
 def counted_by_wrapper(path: Path) -> tuple[str, ...]:
-    """The variables that the installed stub takes for counts. Unlike the inventory, it lasts."""
+    """Returns the variables that the installed wrapper script takes for counts.
+
+    Unlike the inventory, that script outlasts a reboot.
+    """
     return admission.counted_by_wrapper(str(path))
 
 
 def has_wrapper(wrapper: GateWrapper) -> bool:
-    """Whether just this one is in place. Raises AgentError if it cannot be made."""
+    """Tells whether exactly this wrapper is installed. Raises AgentError if it cannot be made."""
     return holds(Path(wrapper.path), render_wrapper(wrapper).encode())
 
 
 def install_wrapper(wrapper: GateWrapper) -> None:
-    """Tries a new stub before it takes the old one's place, as every container depends on it."""
+    """Installs the gate's wrapper script.
+
+    It tries the new script before that takes the old one's place, as every container depends on it.
+    """
     path, text = Path(wrapper.path), render_wrapper(wrapper).encode()
     trial = path.with_name(f"{path.name}.trial")
     with files.locked(path.parent):
@@ -132,7 +142,7 @@ def install_wrapper(wrapper: GateWrapper) -> None:
 
 
 def read_inventory(run_folder: Path) -> formats.Inventory | None:
-    """As the gate reads it: None if it is missing or damaged."""
+    """Reads the inventory as the gate does. Returns None if it is missing or damaged."""
     try:
         return formats.load_inventory((run_folder / formats.INVENTORY_FILE).read_bytes())
     except (OSError, ValueError):
@@ -140,7 +150,10 @@ def read_inventory(run_folder: Path) -> formats.Inventory | None:
 
 
 def inventory_problem(run_folder: Path) -> str:
-    """Why the gate cannot read it; this completes "it ...". Empty if it can."""
+    """Says why the gate cannot read the inventory, in words that complete "it ...".
+
+    The result is empty if the gate can read it.
+    """
     try:
         data = (run_folder / formats.INVENTORY_FILE).read_bytes()
         if not data.strip():
@@ -158,6 +171,7 @@ def inventory_problem(run_folder: Path) -> str:
 
 
 def read_refusals(run_folder: Path) -> list[formats.Refusal]:
+    """Returns the gate's records of refused containers, skipping any that cannot be read."""
     refusals = []
     for path in sorted((run_folder / formats.REFUSALS_FOLDER).glob("*.json")):
         with contextlib.suppress(OSError, ValueError):  # the gate deletes old ones at any time
@@ -173,7 +187,10 @@ def write_fates(run_folder: Path, fates: formats.Fates) -> None:
 def update_inventory(
     run_folder: Path, change: Callable[[formats.Inventory | None], formats.Inventory | None]
 ) -> None:
-    """`change` takes the one that is published, and returns None to leave it."""
+    """Changes the inventory under the run folder's lock.
+
+    `change` takes the published inventory and returns a new one, or None to leave it.
+    """
     with files.locked(run_folder):
         published = read_inventory(run_folder)
         fresh = change(published)
@@ -184,7 +201,10 @@ def update_inventory(
 
 
 def read_claim(container: Container) -> formats.Claim | None:
-    """None if the gate left it untouched. Raises OSError or ValueError if that is not known."""
+    """Returns a container's claim, or None if the gate left the container untouched.
+
+    Raises OSError or ValueError if that is not known.
+    """
     bundle = bundles.bundle_of(container)
     try:
         return formats.load_claim((bundle / formats.CLAIM_FILE).read_bytes())
@@ -193,6 +213,7 @@ def read_claim(container: Container) -> formats.Claim | None:
 
 
 def holds(path: Path, data: bytes) -> bool:
+    """Tells whether a file can be read and has exactly this content."""
     try:
         return path.read_bytes() == data
     except OSError:
@@ -200,5 +221,6 @@ def holds(path: Path, data: bytes) -> bool:
 
 
 def write(path: Path, data: bytes, mode: int = 0o644) -> None:
+    """Replaces a file atomically, under its folder's lock."""
     with files.locked(path.parent):
         files.write_atomically(path, data, mode)

@@ -1,4 +1,4 @@
-"""This installation of the agent: its command, and the files that come with it."""
+"""Describes this installation of the agent: its command, and the files that come with it."""
 
 import os
 import sys
@@ -14,15 +14,19 @@ _COMMAND = "swarm-gpu-agent"
 
 
 def shipped(name: str) -> str:
-    """A wheel holds these in the package, and a clone at its top."""
+    """Returns the text of a file that ships with the agent.
+
+    A wheel holds such files in the package, and a clone at its top.
+    """
     in_wheel = PACKAGE / "shipped" / name
     return (in_wheel if in_wheel.exists() else PACKAGE.parent / name).read_text()
 
 
 def command(*preferred: str | None) -> Path:
-    """By the first of those names that leads to it, else as it was called.
+    """Returns the path of the agent's command.
 
-    A link is not followed, so that an upgrade can switch it without changing the units.
+    That is the first of the `preferred` names that leads to it, else the name by which it was
+    called. A link is not followed, so that an upgrade can switch it without changing the units.
     """
     called = Path(os.path.abspath(sys.argv[0]))
     if called.suffix == ".py":  # python -m agent
@@ -36,7 +40,7 @@ def command(*preferred: str | None) -> Path:
 
 
 def daemon_command_line(folder: Path = UNITS_FOLDER) -> list[str]:
-    """How the installed unit starts the daemon. Empty if there is none."""
+    """Returns the command with which the installed unit starts the daemon, or [] without one."""
     drop_ins = (folder / f"{DAEMON_UNIT}.d").glob("*.conf")
     starts = unit_file.exec_starts(unit_file.with_drop_ins(folder / DAEMON_UNIT, drop_ins))
     if not starts or not (folder / DAEMON_UNIT).exists():
@@ -45,13 +49,13 @@ def daemon_command_line(folder: Path = UNITS_FOLDER) -> list[str]:
 
 
 def was_installed() -> bool:
-    """By `install`, which always leaves a config file."""
+    """Tells whether `install` wrote the daemon's unit. If so, it also left a config file."""
     settings = unit_file.settings([UNITS_FOLDER / DAEMON_UNIT])
     return any(setting.value.startswith(f"{UNIT_DIGEST}=") for setting in settings)
 
 
 def is_run_by(pid: int, config_file: Path) -> bool:
-    """Whether that process has this very code, and started after the config last changed."""
+    """Tells whether a process has this very code, and started after the config last changed."""
     from agent.host.linux import procfs  # slow to import, and `status` needs the rest of this file
 
     inputs = [path for path in (Path(__file__), config_file) if path.exists()]

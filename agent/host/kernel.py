@@ -1,4 +1,4 @@
-"""What the kernel knows of containers and processes, behind one object."""
+"""Gathers behind one object what the kernel knows of containers and processes."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,25 +17,50 @@ from agent.util.errors import NoAnswerError
 
 
 class Kernel(Protocol):
-    """What the agent asks of it. The demo has a simulated one."""
+    """Defines what the agent asks of the kernel. The demo has a simulated one."""
 
     @property
-    def boot_id(self) -> str: ...
+    def boot_id(self) -> str:
+        """Returns an id that changes at each boot."""
+
     @property
-    def in_initial_pid_namespace(self) -> bool: ...
-    def xids(self) -> list[Xid] | None: ...
-    def hostname(self) -> str: ...
-    def blindness(self) -> SourceFailure | None: ...
-    def stamp(self, pid: int) -> int | None: ...
-    def is_alive(self, pid: int) -> bool: ...
-    def process(self, pid: int) -> Process | None: ...
-    def is_unchanged(self, process: Process) -> bool: ...
-    def is_exec(self, pid: int, container: Container) -> bool: ...
-    def claim(self, container: Container) -> Claim | None: ...
-    def check_access(self, containers: Sequence[Container]) -> Mapping[str, cgroup.Answer]: ...
+    def in_initial_pid_namespace(self) -> bool:
+        """Tells whether the agent runs in the kernel's first PID namespace."""
+
+    def xids(self) -> list[Xid] | None:
+        """Returns the latest of each Xid on each GPU, or None if there is no kernel log."""
+
+    def hostname(self) -> str:
+        """Returns the node's host name."""
+
+    def blindness(self) -> SourceFailure | None:
+        """Returns why no container can be inspected, or None if they can."""
+
+    def stamp(self, pid: int) -> int | None:
+        """Returns a number that changes when the PID is reused, or None if no process has it."""
+
+    def is_alive(self, pid: int) -> bool:
+        """Tells whether the process has a thread that is not exiting."""
+
+    def process(self, pid: int) -> Process | None:
+        """Returns a process's name, containers and start time, or None once it is exiting."""
+
+    def is_unchanged(self, process: Process) -> bool:
+        """Tells whether a process still has the same name, and is in the same containers."""
+
+    def is_exec(self, pid: int, container: Container) -> bool:
+        """Tells whether a process comes from a `docker exec` or a health check."""
+
+    def claim(self, container: Container) -> Claim | None:
+        """Returns the GPUs that the gate gave a container, or None if it left it untouched."""
+
+    def check_access(self, containers: Sequence[Container]) -> Mapping[str, cgroup.Answer]:
+        """Finds which GPU nodes each container can open, by container id."""
 
 
 class LinuxKernel:
+    """Implements `Kernel` with /proc, cgroups and the kernel log."""
+
     def __init__(self, kernel_log: Path) -> None:
         self._log_path = kernel_log
         self._log = KernelLog(kernel_log)
@@ -43,14 +68,19 @@ class LinuxKernel:
 
     @cached_property
     def boot_id(self) -> str:
+        """Returns the id of this boot, which is read once."""
         return procfs.boot_id()
 
     @cached_property
     def in_initial_pid_namespace(self) -> bool:
+        """Tells whether the agent runs in the kernel's first PID namespace."""
         return procfs.in_initial_pid_namespace()
 
     def xids(self) -> list[Xid] | None:
-        """None on a system that has no kernel log to offer, such as a system container."""
+        """Returns the latest of each Xid on each GPU.
+
+        The result is None on a system that has no kernel log to offer, such as a system container.
+        """
         try:
             return self._log.xids()
         except FileNotFoundError:
@@ -61,38 +91,48 @@ class LinuxKernel:
             raise NoAnswerError(cause, fix) from None
 
     def hostname(self) -> str:
+        """Returns the node's host name, as `uname -n` does."""
         return os.uname().nodename
 
     def blindness(self) -> SourceFailure | None:
-        """Why no container can be looked into, if that is so."""
+        """Returns why no container can be inspected, or None if the agent is root and so can."""
         if os.geteuid() == 0:
             return None
         cause = "Without root, the agent cannot see which GPUs a container can reach."
         return SourceFailure("access", cause, "Run it with sudo.")
 
     def stamp(self, pid: int) -> int | None:
-        """While this stays the same, so does the PID's holder. None once it has none."""
+        """Returns a number that changes when the PID is reused, or None if no process has it."""
         return procfs.stamp(pid)
 
     def is_alive(self, pid: int) -> bool:
+        """Tells whether the process has a thread that is not exiting. A hidden one is alive."""
         try:
             return procfs.live_thread(pid) is not None
         except PermissionError:  # hidepid hides it, so it is there
             return True
 
     def process(self, pid: int) -> Process | None:
+        """Returns a process's name, containers and start time, or None once it is exiting."""
         return procfs.process(pid)
 
     def is_unchanged(self, process: Process) -> bool:
+        """Tells whether a process still has the same name, and is in the same containers."""
         return procfs.is_unchanged(process)
 
     def is_exec(self, pid: int, container: Container) -> bool:
+        """Tells whether a process comes from a `docker exec` or a health check.
+
+        A doubt is a yes.
+        """
         return execs.is_exec(pid, container.pid)
 
     def check_access(self, containers: Sequence[Container]) -> dict[str, cgroup.Answer]:
+        """Finds which GPU nodes each container can open, without entering a cgroup near a limit."""
         return cgroup.check_access(containers, self._limits)
 
     def claim(self, container: Container) -> Claim | None:
+        """Returns the gate's claim for a container, if any. Raises NoAnswerError if unreadable."""
         try:
             return gate.read_claim(container)
         except (OSError, ValueError) as error:

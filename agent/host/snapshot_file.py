@@ -1,4 +1,4 @@
-"""A snapshot as a file, so that a bug report can be judged again elsewhere."""
+"""Saves and loads a snapshot as a file, so that a bug report can be judged again elsewhere."""
 
 import json
 from pathlib import Path
@@ -19,13 +19,14 @@ _PRIVATE_SECTIONS = {"alerts", "metrics", "docker", "nvml"}
 
 
 def dumps(snapshot: Snapshot, config: Config) -> str:
+    """Returns a snapshot as JSON, with the non-default settings outside the private sections."""
     fields = TypeAdapter(Snapshot).dump_python(snapshot, mode="json")
     settings = config.model_dump(mode="json", exclude=_PRIVATE_SECTIONS, exclude_defaults=True)
     return json.dumps({"schema": _SCHEMA, "config": settings, **fields}, indent=2)
 
 
 def read(path: Path) -> tuple[Snapshot, Config | None]:
-    """With the config that its node had, if it tells."""
+    """Returns a file's snapshot, and the config that its node had if the file includes that."""
     fix = "Make one with `swarm-gpu-agent snapshot > FILE`."
     try:
         document = parse_json(decode_text(read_limited(path, _MAX_BYTES)))

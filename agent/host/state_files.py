@@ -1,4 +1,4 @@
-"""Every file in which the agent keeps state. docs/architecture.md lists them."""
+"""Opens the state files that the features share. docs/architecture.md lists all stored files."""
 
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause, Wri
 
 
 class Stores:
+    """Holds a `Store` for each shared state file, under the folders that the config names."""
+
     def __init__(self, paths: Paths) -> None:
         def spare(name: str) -> Path:
             return paths.run / f"{SPARE_PREFIX}{name}"

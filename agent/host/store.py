@@ -1,4 +1,4 @@
-"""Records kept on disk as versioned JSON."""
+"""Keeps records on disk as versioned JSON."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ _MAX_BYTES = 16 * 2**20
 
 
 class Store(Generic[T]):
-    """One record in one file, shared safely between the daemon and the commands.
+    """Keeps one record in one file, shared safely between the daemon and the commands.
 
     While that file cannot be written, the record goes to `spare`, which then stands in for it.
     """
@@ -40,17 +40,21 @@ class Store(Generic[T]):
 
     @property
     def is_unsaved(self) -> bool:
-        """Whether the record is only in the spare file."""
+        """Tells whether the record is only in the spare file."""
         return self._spare is not None and files.stamp(self._spare) is not None
 
     def read(self) -> T:
-        """Only a missing file is an empty record. One that cannot be read is an error."""
+        """Returns the record, which is parsed again only when its file has changed.
+
+        Only a missing file is an empty record. One that cannot be read raises NoAnswerError.
+        """
         stamp = files.stamp(self._current)
         if self._cached is None or self._cached[0] != stamp:
             self._cached = stamp, self._load()
         return self._cached[1]
 
     def update(self, change: Callable[[T], T]) -> T:
+        """Applies `change` to the record under a lock, saves the result, and returns it."""
         with files.locked((self._spare or self.path).parent):
             old = self._load()
             new = change(old)

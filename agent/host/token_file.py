@@ -1,4 +1,4 @@
-"""The token that agents and `cluster` commands share. No error here quotes the file's content."""
+"""Reads the token that agents and `cluster` commands share. No error quotes the file's content."""
 
 import contextlib
 import grp
@@ -15,11 +15,15 @@ _WRITE_ONE = "Put one token in it, such as the output of `openssl rand -hex 32`.
 
 
 class TokenDeniedError(ConfigError):
-    """The file may be fine, but it is not for this user."""
+    """Reports that this user may not read the token file, which may itself be fine."""
 
 
 def read_token(path: Path) -> str:
-    """Call it for each use, so that a new token needs no reload."""
+    """Returns the token, or raises ConfigError if the file is unusable or open to others.
+
+    The token is one word of ASCII. A byte order mark and whitespace around it are harmless. Call
+    this for each use, so that a new token needs no reload.
+    """
     name = f"cluster.token_file {path}"
     try:
         _require_private(path, name)

@@ -1,4 +1,4 @@
-"""The node's config: the file as it is on disk now, and the last one that was good."""
+"""Tracks the node's config: the file as it is on disk now, and the last one that was good."""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -21,19 +21,21 @@ LAST_GOOD_FILE = Path(DEFAULT_STATE_FOLDER, "last-good-config.json")
 
 @dataclass(frozen=True)
 class LastGood:
-    """The config that was last put to use. It is stored, so it may only grow."""
+    """Holds the config that was last put to use. It is stored, so fields may only be added."""
 
     file: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
 
 
 class ConfigInForce(NamedTuple):
+    """Holds the config to act on, and why the file could not be used if that is so."""
+
     config: Config
     problem: str = ""  # why that is not what the file says
 
 
 class WatchedConfig:
-    """Cheap to ask often: the file is parsed again only when it has changed."""
+    """Follows the config file. It is cheap to ask often, as only a changed file is parsed again."""
 
     def __init__(self, given: Path | None) -> None:
         self._path = find_config(given)
@@ -67,7 +69,10 @@ class WatchedConfig:
             self._store.overwrite(LastGood(str(self._path or DEFAULT_PATH), settings))
 
     def _parse(self) -> Config:
-        """A file may yet appear. Once there is one, it must stay."""
+        """Parses the file if it has changed.
+
+        A file may appear later, but once there it must stay.
+        """
         if self._path is None and may_exist(DEFAULT_PATH):
             self._path, self._loaded = DEFAULT_PATH, None
         stamp = files.stamp(self._path) if self._path else None
@@ -82,7 +87,7 @@ class WatchedConfig:
         return result
 
     def _earlier(self) -> Config | None:
-        """None if there is none, or this user or this release cannot read it."""
+        """Returns the last good config, or None if this user or this release can read none."""
         with contextlib.suppress(AgentError, ValueError):
             stored = self._store.read()
             if self._is_nodes_own and stored.file == str(self._path or DEFAULT_PATH):
@@ -92,7 +97,10 @@ class WatchedConfig:
         return None
 
     def _with_daemons_paths(self, config: Config) -> Config:
-        """A daemon keeps its folders until it restarts, and would miss a cordon in any other."""
+        """Puts a running daemon's folders in place of the config's.
+
+        A daemon keeps its folders until it restarts, and would miss a cordon in any other.
+        """
         earlier = self._earlier()
         if earlier is not None and earlier.paths != config.paths and daemon_runs(earlier.paths.run):
             return config.model_copy(update={"paths": earlier.paths})

@@ -1,4 +1,4 @@
-"""The Docker API. A container's environment stops here, but for its resource variables."""
+"""Calls the Docker API. A container's environment stops here, but for its resource variables."""
 
 import contextlib
 import json
@@ -34,7 +34,11 @@ _StampedAttempt = tuple[files.Stamp, failures.Attempt | None]
 
 
 class DockerClient:
-    """For one thread at a time, but for `events` and the actions, which connect anew."""
+    """Implements `machine.Docker` over the local socket.
+
+    Use it from one thread at a time. Only `events` and the actions are safe from other threads, as
+    they connect anew.
+    """
 
     def __init__(self, settings: schema.Docker) -> None:
         self._settings = settings
@@ -44,7 +48,11 @@ class DockerClient:
         self._slow_since: float | None = None
 
     def engine(self, last: Engine | None = None) -> Engine:
-        """A manager answers this only once there is a leader. Meanwhile `last` stands."""
+        """Returns the running dockerd's settings and its place in the swarm.
+
+        A manager answers this only once there is a leader. Meanwhile `last` is returned, for up to
+        a minute.
+        """
         with self._api() as api:
             if last is None or not last.manager or self._has_been_slow_too_long():
                 info = api.info()
@@ -75,12 +83,12 @@ class DockerClient:
         return since is not None and time.monotonic() - since > _LONGEST_ELECTION
 
     def states(self) -> dict[str, str]:
-        """The state of each live container, by id."""
+        """Returns the state of each live container, by id."""
         with self._api() as api:
             return {row["Id"]: row["State"] for row in api.containers()}
 
     def inspect(self, container_ids: Sequence[str]) -> dict[str, Container]:
-        """Those of them that are running or paused."""
+        """Returns those of the containers that are running or paused, by id."""
         with self._api() as api:
             found = filter(None, (_details(api, key) for key in container_ids))
             live = [d for d in found if d["State"]["Status"] in ("running", "paused")]
@@ -94,7 +102,10 @@ class DockerClient:
             }
 
     def failed_starts(self, variables: Sequence[str]) -> list[FailedStart]:
-        """Among the newest containers that are not running. `variables` are Swarm's for GPUs."""
+        """Lists the failed GPU starts among the newest containers that are not running.
+
+        `variables` are the names of Swarm's variables for GPUs.
+        """
         with self._api() as api:
             rows = api.containers(
                 all=True, limit=_NEWEST, filters={"status": ["created", "exited"]}
@@ -130,24 +141,29 @@ class DockerClient:
         return ids()
 
     def kill(self, container_id: str) -> None:
+        """Sends SIGKILL to a container."""
         with self._own_api() as api:
             api.timeout = _KILL_TIMEOUT
             api.kill(container_id, "SIGKILL")
 
     def restart_container(self, container_id: str) -> None:
-        """Takes as long as the container's own stop timeout, which docker-py would override."""
+        """Restarts a container, which gets its own stop timeout. docker-py would override that."""
         with self._own_api() as api:
             api.timeout = None  # type: ignore[assignment]
             api.restart(container_id, timeout=None)  # type: ignore[arg-type]
 
     def close(self) -> None:
+        """Closes the shared connection. A later call opens a new one."""
         if self._open_api is not None:
             self._open_api.close()
         self._open_api = None
 
     @contextlib.contextmanager
     def _api(self) -> Iterator[docker.APIClient]:
-        """After a failure it is opened anew, as the next dockerd may be another version."""
+        """Yields the shared client.
+
+        A failure closes it, as the next dockerd may be another version.
+        """
         self._open_api = self._open_api or local_socket.open_api(self._settings)
         with contextlib.ExitStack() as on_failure, local_socket.translated_errors(self._settings):
             on_failure.callback(self.close)
@@ -161,7 +177,11 @@ class DockerClient:
             yield api
 
     def _was_told_to_stop(self, api: docker.APIClient, details: dict[str, Any]) -> bool | None:
-        """The API does not tell, but dockerd marks its own record at any signal that it sends."""
+        """Tells whether a running container was told to stop, or None if its record is unreadable.
+
+        The API does not tell, but dockerd marks its own record at any signal that it sends. SIGHUP,
+        SIGUSR1, SIGUSR2 and SIGWINCH are no stop, so the events must say which signal it was.
+        """
         try:
             record = json.loads((self._records / details["Id"] / RECORD).read_bytes())
             was_signalled = bool(record["HasBeenManuallyStopped"])
@@ -171,7 +191,10 @@ class DockerClient:
 
 
 def _details(api: docker.APIClient, container_id: str) -> dict[str, Any] | None:
-    """None if it is gone, or is the trial of `doctor --try`, which tells of that itself."""
+    """Inspects a container.
+
+    Returns None if it is gone, or is the trial of `doctor --try`, which reports on that itself.
+    """
     try:
         details = dict(api.inspect_container(container_id))
     except docker.errors.NotFound:
@@ -184,7 +207,10 @@ def _is_trial(details: dict[str, Any]) -> bool:
 
 
 def _swarm_tasks(api: docker.APIClient, containers: Sequence[dict[str, Any]]) -> set[str]:
-    """Any container can copy Swarm's labels; only this filter is reliable."""
+    """Returns the ids of the real Swarm tasks among these containers.
+
+    Any container can copy Swarm's labels, so only the `is-task` filter is reliable.
+    """
     labelled = [d["Id"] for d in containers if _TASK_ID in (d["Config"]["Labels"] or ())]
     if not labelled:
         return set()
@@ -193,7 +219,11 @@ def _swarm_tasks(api: docker.APIClient, containers: Sequence[dict[str, Any]]) ->
 
 
 def _got_only_gentle_signals(api: docker.APIClient, details: dict[str, Any]) -> bool:
-    """Known only while dockerd's last 256 events reach back to the container's start."""
+    """Tells whether every signal that a container got since its start was a gentle one.
+
+    That can be told only while dockerd's last 256 events reach back to the container's start. After
+    that the answer is no, so any signal counts as a stop.
+    """
     stop_signal = details["Config"].get("StopSignal") or "SIGTERM"
     if stop_signal not in ("SIGTERM", "SIGINT", "SIGQUIT"):
         return False
@@ -207,7 +237,10 @@ def _got_only_gentle_signals(api: docker.APIClient, details: dict[str, Any]) -> 
 
 
 def _past_events(api: docker.APIClient, filters: dict[str, list[str]]) -> list[dict[str, Any]]:
-    """Not by `api.events`, which has no timeout. dockerd would wait for a time yet to come."""
+    """Returns the matching events that dockerd still has, up to its present time.
+
+    `api.events` is not used, as it has no timeout. dockerd would wait for a time yet to come.
+    """
     # A ping tells dockerd's time to the second, and unlike `info` it waits for no election.
     second = parsedate_to_datetime(_get(api, "_ping", api.timeout).headers["Date"]).timestamp()
     now = min(max(time.time(), second), second + 1)

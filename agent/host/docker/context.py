@@ -1,4 +1,4 @@
-"""A Docker context, as the CLI stores it.
+"""Reads a Docker context, as the CLI stores it.
 
 docker-py finds contexts only beside a config.json, which `docker context create` does not write.
 """
@@ -16,6 +16,7 @@ _FIX = "See `docker context ls`, and choose one with `docker context use`."
 
 
 def endpoint_of(name: str) -> tuple[str, docker.TLSConfig | None]:
+    """Returns a context's host and TLS settings. Raises NoAnswerError if they cannot be read."""
     store = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
     digest = hashlib.sha256(os.fsencode(name)).hexdigest()
     try:

@@ -1,4 +1,4 @@
-"""dockerd's config file: reading it, and replacing it."""
+"""Reads and replaces dockerd's config file."""
 
 from pathlib import Path
 
@@ -11,15 +11,17 @@ _MAX_BYTES = 2**20
 
 
 def read(path: Path) -> DaemonJson:
+    """Reads and parses daemon.json. A missing file counts as an empty one."""
     return parse(path, _read_bytes(path))
 
 
 def rejected_path(path: Path) -> Path:
-    """Where a file that dockerd failed to start with is kept."""
+    """Returns the path at which a file that dockerd failed to start with is kept."""
     return path.with_name(f"{path.name}.swarm-gpu-agent.rejected")
 
 
 def replace(old: DaemonJson, new: DaemonJson, keep_old_at: Path | None) -> None:
+    """Writes `new` unless the file has changed since `old`, which is backed up at `keep_old_at`."""
     # After a file was emptied by mistake, the backup may be the last copy of its settings.
     if keep_old_at is not None and not old.settings and keep_old_at.exists():
         keep_old_at = None
@@ -27,7 +29,7 @@ def replace(old: DaemonJson, new: DaemonJson, keep_old_at: Path | None) -> None:
 
 
 def changed_at(path: Path) -> float:
-    """For a missing file, the latest time at which it can have been removed."""
+    """Returns when the file last changed, or the latest time at which it can have been removed."""
     existing = next(each for each in (path, *path.parents) if each.exists())
     return existing.stat().st_mtime if existing in (path, path.parent) else 0.0
 

@@ -1,4 +1,4 @@
-"""The dockerd program: the flags and file it starts with, and having it check or load a file."""
+"""Finds the flags and file that dockerd starts with, and has it check a file, reload or restart."""
 
 import contextlib
 import os
@@ -31,7 +31,10 @@ _SHORT_FLAGS = {
 
 
 def parse_flags(arguments: list[str]) -> dict[str, tuple[str, ...]]:
-    """dockerd takes no operands, so a word that follows a flag is its value."""
+    """Returns the values of each dockerd flag, by its long name.
+
+    dockerd takes no operands, so a word that follows a flag is its value.
+    """
     pairs: list[tuple[str, str]] = []
     for word in arguments:
         if word.startswith("--"):
@@ -47,7 +50,7 @@ def parse_flags(arguments: list[str]) -> dict[str, tuple[str, ...]]:
 def locate_flags(
     flags: dict[str, tuple[str, ...]], files: Sequence[Path]
 ) -> dict[str, tuple[FileLocation, ...]]:
-    """The last line that sets each value. A flag that no file has is left out."""
+    """Finds the last line that sets each value of each flag. A flag in no file is left out."""
     evidence: dict[str, dict[str, FileLocation]] = {}
     for setting in unit_file.settings(files):
         for place, text in setting.parts:
@@ -62,21 +65,27 @@ def locate_flags(
 
 
 def missing(programs: Iterable[str]) -> tuple[str, ...]:
-    """Of those given by their whole path; dockerd's PATH is its own."""
+    """Returns the programs that do not exist.
+
+    Only those given by their whole path are checked, as dockerd's PATH is its own.
+    """
     return tuple(p for p in programs if os.path.isabs(p) and not os.path.exists(p))
 
 
 def default_cgroup_driver() -> str:
+    """Returns the cgroup driver that dockerd picks on this machine when none is configured."""
     is_unified = procfs.device_hierarchy() == ""
     return "systemd" if is_unified and units.is_running() else "cgroupfs"
 
 
 class DockerdProgram:
+    """Implements `machine.Dockerd` with systemd, /proc and the dockerd binary."""
+
     def __init__(self, settings: schema.Docker) -> None:
         self._settings = settings
 
     def launch(self) -> Launch:
-        """How dockerd will start next: as its unit says, else as it runs now."""
+        """Returns how dockerd will start next: as its unit says, else as it runs now."""
         unit, service = self._service()
         pid = self._listener()
         if service is not None and pid not in (None, service.main_pid):
@@ -116,7 +125,11 @@ class DockerdProgram:
         return _with_unit(launch, unit, service) if service else launch
 
     def _service(self) -> tuple[str, units.SystemdService | None]:
-        """The configured unit; the snap's where that one is not there, or only the snap runs."""
+        """Finds dockerd's unit.
+
+        That is the configured one, but the snap's takes the default's place where the default is
+        not there, or only the snap runs.
+        """
         unit = self._settings.unit
         service = units.service(unit)
         if unit == schema.Docker().unit and not (service and service.main_pid):
@@ -126,20 +139,24 @@ class DockerdProgram:
         return unit, service
 
     def objection(self, launch: Launch, text: str) -> str | None:
-        """What dockerd itself has against this daemon.json, beside its flags."""
+        """Returns what dockerd itself has against this daemon.json beside its flags, or None."""
         return dockerd_check.objection(launch, text)
 
     def known_flags(self, launch: Launch) -> frozenset[str]:
-        """Empty where dockerd is not installed yet."""
+        """Returns the flags that this dockerd accepts, or none where it is not installed yet."""
         return frozenset(dockerd_check.listed_flags(launch.program))
 
     def joined_swarm(self, data_root: str) -> bool:
-        """Answers while dockerd is stopped, too."""
+        """Tells whether the node has joined a swarm, even while dockerd is stopped."""
         with contextlib.suppress(PermissionError):
             return Path(data_root, "swarm", "docker-state.json").exists()
         return False
 
     def restart(self, launch: Launch, last_check: Callable[[], None]) -> None:
+        """Restarts dockerd's unit, right after `last_check`.
+
+        Raises AgentError if it has no unit.
+        """
         if launch.unit is None:
             raise AgentError(
                 f"dockerd is not run by the systemd unit {self._settings.unit}.",
@@ -148,6 +165,7 @@ class DockerdProgram:
         units.restart(launch.unit, last_check)
 
     def reload(self, launch: Launch) -> None:
+        """Sends SIGHUP to dockerd, so that it reads its config file again."""
         service = units.service(launch.unit) if launch.unit else None
         pid = service.main_pid if service else self._listener()
         # To any other process, SIGHUP may mean the end.
@@ -159,7 +177,10 @@ class DockerdProgram:
             raise AgentError(f"Cannot reload dockerd: {error.strerror}.", "Run as root.") from None
 
     def _listener(self) -> int | None:
-        """The dockerd that opened the socket. None if it is down, or systemd opened it."""
+        """Returns the PID of the dockerd that opened the socket.
+
+        The result is None if dockerd is down, or systemd opened the socket.
+        """
         try:
             with local_socket.connect(self._settings) as connection:
                 pid = local_socket.listener_pid(connection)

@@ -1,4 +1,4 @@
-"""Containers that asked for a GPU and did not start, from what Docker keeps of them."""
+"""Finds containers that asked for a GPU and did not start, from what Docker keeps of them."""
 
 import contextlib
 import json
@@ -23,7 +23,7 @@ _FROM_THE_RUNTIME = re.compile(r"OCI runtime|shim|device driver|CDI|runtime name
 
 @dataclass(frozen=True)
 class Attempt:
-    """A container that is not running."""
+    """Describes a container that is not running, with its failure if it is a failed GPU start."""
 
     title: str
     is_waiting: bool  # a task that Swarm has made ready, and starts after its restart delay
@@ -31,7 +31,10 @@ class Attempt:
 
 
 def read_record(record: Path, status: str) -> dict[str, Any] | None:
-    """What `docker inspect` would give. That waits for as long as the runtime is at work on it."""
+    """Reads from dockerd's files what `docker inspect` would give, or None if it cannot.
+
+    `docker inspect` itself waits for as long as the runtime is at work on the container.
+    """
     try:
         details: dict[str, Any] = json.loads((record / RECORD).read_bytes())
         details["HostConfig"] = json.loads((record / "hostconfig.json").read_bytes())
@@ -44,7 +47,10 @@ def read_record(record: Path, status: str) -> dict[str, Any] | None:
 def attempt(
     details: dict[str, Any], container: Container, record: Path, variables: Sequence[str]
 ) -> Attempt:
-    """`record` is dockerd's folder for the container, and `variables` are Swarm's for GPUs."""
+    """Judges whether a container that is not running asked for a GPU and failed in the runtime.
+
+    `record` is dockerd's folder for the container, and `variables` are Swarm's for GPUs.
+    """
     state = details["State"]
     is_waiting = state["Status"] == "created" and not state["Error"]
     environment = dict(entry.partition("=")[::2] for entry in details["Config"]["Env"] or ())
@@ -64,6 +70,7 @@ def attempt(
 
 
 def failures(newest_first: Iterable[Attempt]) -> Iterator[FailedStart]:
+    """Yields the attempts' failures, each marked as retried if its successor waits to start."""
     waiting: set[str] = set()
     for each in newest_first:
         if each.failure is not None:
@@ -88,7 +95,7 @@ def _asks_for_gpu(
 
 
 def _docker_gave_up(details: dict[str, Any], record: Path) -> bool:
-    """Whether the try was its restart policy's, after a crash or at boot, and not a person's."""
+    """Tells whether its restart policy made the try, after a crash or at boot, and not a person."""
     state = details["State"]
     policy = (details["HostConfig"].get("RestartPolicy") or {}).get("Name")
     if state["Status"] != "exited" or policy in (None, "", "no"):
@@ -103,7 +110,7 @@ def _docker_gave_up(details: dict[str, Any], record: Path) -> bool:
 
 
 def _time_of_last_try(details: dict[str, Any], record: Path) -> float:
-    """The API has no time for a failed start, but dockerd writes this file at each try."""
+    """Dates a failed start. The API has no such time, but dockerd writes `hostname` at each try."""
     times = [parse_timestamp(details["Created"]), parse_timestamp(details["State"]["FinishedAt"])]
     with contextlib.suppress(OSError):
         times.append((record / "hostname").stat().st_mtime)

@@ -1,4 +1,4 @@
-"""docker-py, over connections that never start a dockerd which someone has stopped."""
+"""Connects docker-py to the local socket, without starting a dockerd that someone has stopped."""
 
 import contextlib
 import socket
@@ -20,6 +20,11 @@ _ERRORS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError,
 
 
 def connect(settings: schema.Docker) -> socket.socket:
+    """Connects to Docker's socket, unless systemd says that doing so would start dockerd.
+
+    A stop of dockerd that begins between asking systemd and connecting is still undone by
+    docker.socket. Raises NoAnswerError if there is no usable connection.
+    """
     # `systemctl stop docker` leaves docker.socket listening, and any client undoes the stop.
     if units.connecting_would_start(settings.unit, settings.socket):
         raise _not_running(settings)
@@ -43,7 +48,10 @@ def connect(settings: schema.Docker) -> socket.socket:
 
 
 def listener_pid(connection: socket.socket) -> int:
-    """Who opened the socket: dockerd, or systemd for it. 0 if outside this PID namespace."""
+    """Returns the PID that opened the socket: dockerd's, or that of systemd on its behalf.
+
+    The result is 0 if that process is outside this PID namespace.
+    """
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return int(_CREDENTIALS.unpack(credentials)[0])
 
@@ -56,7 +64,7 @@ def _not_running(settings: schema.Docker) -> NoAnswerError:
 
 
 def open_api(settings: schema.Docker) -> docker.APIClient:
-    """A client that speaks this dockerd's version of the API."""
+    """Returns a client that speaks this dockerd's version of the API."""
     adapter = _adapter(settings)
     with contextlib.ExitStack() as on_failure, translated_errors(settings):
         on_failure.callback(adapter.close)
@@ -68,6 +76,7 @@ def open_api(settings: schema.Docker) -> docker.APIClient:
 
 @contextlib.contextmanager
 def translated_errors(settings: schema.Docker) -> Iterator[None]:
+    """Turns the errors of docker-py, and of the layers below it, into `NoAnswerError`."""
     see_journal = f"See `journalctl -u {settings.unit}`."
     try:
         yield

@@ -28,11 +28,12 @@ _ERRORS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError,
 
 
 def host_of(address: str) -> str:
+    """Returns the host of a `host:port` address, without the brackets of IPv6."""
     return address.rpartition(":")[0].strip("[]")
 
 
 def count_managers(settings: schema.Docker) -> Managers:
-    """On one of them."""
+    """Counts the swarm's voting managers, and the reachable others. Call it on a manager."""
     with manager(settings, local=True) as api:
         own_id = api.info()["Swarm"]["NodeID"]
         nodes = api.nodes()
@@ -44,7 +45,7 @@ def count_managers(settings: schema.Docker) -> Managers:
 
 @contextlib.contextmanager
 def manager(settings: schema.Docker, *, local: bool = False) -> Iterator[docker.APIClient]:
-    """A client whose errors leave the block as `NoAnswerError`.
+    """Yields a client for a manager, whose errors leave the block as `NoAnswerError`.
 
     `local` is for the daemon, which must not follow whatever context root last chose.
     """
@@ -63,7 +64,10 @@ def manager(settings: schema.Docker, *, local: bool = False) -> Iterator[docker.
 
 
 def _chosen_endpoint() -> tuple[str, docker.TLSConfig | None]:
-    """In the docker CLI's order. No host means this machine's own socket."""
+    """Picks a host and its TLS settings in the docker CLI's order.
+
+    No host means the local socket.
+    """
     if host := os.environ.get("DOCKER_HOST"):
         with _translated_errors(host):
             return host, kwargs_from_env().get("tls")
@@ -110,7 +114,7 @@ def _translated_errors(where: str) -> Iterator[None]:
 
 
 def _root(error: BaseException) -> str:
-    """The first error of a chain, which each layer of HTTP has wrapped in its own words."""
+    """Describes the first error of a chain, which each HTTP layer has wrapped in its own words."""
     while earlier := error.__cause__ or error.__context__:
         error = earlier
     return str(getattr(error, "strerror", None) or error).rstrip(".")

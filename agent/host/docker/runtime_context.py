@@ -1,4 +1,4 @@
-"""What a container's runtime inherits from the daemons that start it."""
+"""Finds what a container's runtime inherits from the daemons that start it."""
 
 import contextlib
 import os
@@ -20,12 +20,17 @@ _WHOLE_RANGE = ["0", "0", "4294967295"]
 
 @dataclass(frozen=True)
 class Inherited:
+    """Holds the environment that a runtime inherits, and the paths to watch for a change in it."""
+
     variables: dict[str, str]
     sources: tuple[Path, ...]  # one of which changes whenever they do
 
 
 def environment(dockerd_pid: int, service: units.SystemdService | None, is_snap: bool) -> Inherited:
-    """containerd starts the runtime. It has dockerd's environment only if dockerd started it."""
+    """Returns the environment in which a container's runtime is started.
+
+    containerd starts the runtime, and has dockerd's environment only if dockerd started it.
+    """
     pid = dockerd_pid
     if not (is_snap or _has_own_containerd(pid)):
         containerd = units.service("containerd.service")
@@ -38,7 +43,10 @@ def environment(dockerd_pid: int, service: units.SystemdService | None, is_snap:
 
 
 def in_user_namespace(dockerd_pid: int) -> bool:
-    """As in an unprivileged LXC container. dockerd's `userns-remap` does not put it in one."""
+    """Tells whether the agent or dockerd is in a user namespace, as in unprivileged LXC.
+
+    dockerd's `userns-remap` does not put it in one.
+    """
     for process in ("self", dockerd_pid):
         with contextlib.suppress(OSError):
             if Path(f"/proc/{process}/uid_map").read_text().split() != _WHOLE_RANGE:
@@ -55,7 +63,7 @@ def _has_own_containerd(dockerd_pid: int) -> bool:
 
 
 def _variables_of(pid: int) -> dict[str, str]:
-    """Empty where there is no such process, or it may not be read."""
+    """Returns a process's environment, which is empty if the process is gone or unreadable."""
     try:
         entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
     except OSError:

@@ -1,4 +1,4 @@
-"""A runtime quotes what it objects to. This takes a container's secrets out of its error."""
+"""Takes a container's secrets out of a runtime's error, which quotes what it objects to."""
 
 import json
 import re
@@ -15,7 +15,11 @@ _PLAIN_WORD = re.compile(r"[a-z]{1,12}")
 
 
 def without_secrets(error: str, environment: Mapping[str, str], program: str = "") -> str:
-    """`program` is the first word of its command, which by a common slip can be the whole of it."""
+    """Returns the error with "..." for the container's variables' values and its arguments.
+
+    GPU variables and short values stay. `program` is the first word of the container's command,
+    which by a common slip can be the whole of it.
+    """
     _, space, arguments = program.partition(" ")
     values = [value for name, value in environment.items() if not _GPU_VARIABLE.fullmatch(name)]
     secrets = [value for value in values if len(value) >= _SHORTEST_SECRET]

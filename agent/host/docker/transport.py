@@ -12,7 +12,7 @@ ANY_API_VERSION = "1.41"
 
 
 class Adapter(requests.adapters.HTTPAdapter):
-    """Replaces docker-py's own, which opens an unguarded connection for each URL."""
+    """Replaces docker-py's own adapter, which opens an unguarded connection for each URL."""
 
     def __init__(self, connection: type[urllib3.connection.HTTPConnection]) -> None:
         super().__init__()
@@ -23,14 +23,17 @@ class Adapter(requests.adapters.HTTPAdapter):
         self._pool = Pool("localhost")
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        """Returns the one pool of connections, whatever the request."""
         return self._pool
 
     def close(self) -> None:
+        """Closes the pool's connections, and then the adapter."""
         self._pool.close()
         super().close()
 
 
 def open_api(host: str, timeout: float) -> docker.APIClient:
+    """Returns a client that reaches `host` by `docker system dial-stdio`, in its API version."""
     adapter = _adapter(host, timeout)
 
     def client(version: str) -> docker.APIClient:

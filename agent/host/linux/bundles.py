@@ -1,4 +1,4 @@
-"""A running container's OCI bundle, which holds the spec that its runtime was given."""
+"""Reads a running container's OCI bundle, which holds the spec that its runtime was given."""
 
 import json
 import os
@@ -15,7 +15,7 @@ _ANY_NUMBER = (None, -1)
 
 
 def bundle_of(container: Container) -> Path:
-    """Raises OSError or ValueError if it cannot be found."""
+    """Returns a container's bundle folder. Raises OSError or ValueError if it cannot be found."""
     bundle = Path(f"/proc/{procfs.parent_of(container.pid)}/cwd")  # the shim's
     if bundle.readlink().name != container.id:
         raise ValueError("its bundle is not where its shim runs")
@@ -23,7 +23,7 @@ def bundle_of(container: Container) -> Path:
 
 
 def nodes_outside_spec(container: Container) -> tuple[nodes.Node, ...] | None:
-    """The GPU nodes in its /dev that its spec does not allow. None if that cannot be read."""
+    """Returns the GPU nodes in a container's /dev that its spec does not allow, None if unknown."""
     if container.access is None:
         return None
     if not container.access.visible:
@@ -37,7 +37,10 @@ def nodes_outside_spec(container: Container) -> tuple[nodes.Node, ...] | None:
 
 
 def allows(rules: Sequence[dict[str, Any]], major: int, minor: int, access: str) -> bool:
-    """Whether a spec's cgroup rules open a character device. The last rule that matches counts."""
+    """Tells whether a spec's cgroup rules open a character device.
+
+    The last matching rule counts.
+    """
     granted: set[str] = set()
     for rule in rules:
         if (

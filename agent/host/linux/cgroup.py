@@ -1,4 +1,4 @@
-"""Which GPUs a container can open: a node in its /dev that its device cgroup allows."""
+"""Finds which GPUs a container can open: the nodes in its /dev that its device cgroup allows."""
 
 import os
 import subprocess
@@ -21,7 +21,7 @@ _NEEDS_HOST = "Run the agent as root on the host, without PrivateDevices= or Pro
 
 @dataclass(frozen=True)
 class Unasked:
-    """The container's nodes were seen, but asking its cgroup could have harmed its job."""
+    """Holds the nodes seen in a container whose cgroup was not asked, lest that harm its job."""
 
     visible: tuple[nodes.Node, ...]
     failure: SourceFailure
@@ -40,14 +40,19 @@ class _Visit:
 
 
 def check_access(containers: Sequence[Container], limits: Limits) -> dict[str, Answer]:
+    """Finds which GPU nodes each container can open, by container id.
+
+    A child, cgroup_probe.py, joins each device cgroup and asks the kernel. It counts against that
+    cgroup's limits, so it stays out of one that `limits` finds near a limit.
+    """
     answers: dict[str, Answer] = {}
     visits, host_nodes = [], GpuNodes()
     for container in containers:
-        look = _look(container, host_nodes)
-        if isinstance(look, _Visit):
-            visits.append(look)
+        prepared = _prepare_visit(container, host_nodes)
+        if isinstance(prepared, _Visit):
+            visits.append(prepared)
         else:
-            answers[container.id] = look
+            answers[container.id] = prepared
     near = limits.near((visit.cgroup for visit in visits), _folder("/"))
     answers |= {v.container.id: _stay_out(v, near[v.cgroup]) for v in visits if v.cgroup in near}
     answers |= _probe_all([visit for visit in visits if visit.cgroup not in near])
@@ -55,7 +60,7 @@ def check_access(containers: Sequence[Container], limits: Limits) -> dict[str, A
     return {c.id: answers[c.id] if procfs.live_thread(c.pid) else None for c in containers}
 
 
-def _look(container: Container, host_nodes: GpuNodes) -> _Visit | Answer:
+def _prepare_visit(container: Container, host_nodes: GpuNodes) -> _Visit | Answer:
     thread = procfs.live_thread(container.pid)
     if thread is None:
         return None

@@ -1,4 +1,11 @@
-"""Whether a cgroup has room for a visitor, who counts against its limits and its ancestors'.
+"""Tells whether a cgroup has room for the access check's child process.
+
+The child counts against the limits of the cgroup and of its ancestors, so near one it could fail
+the job's fork, or take the last of its memory or CPU quota. It stays out for ten minutes after:
+
+- pids: fewer than 8 are spare, or fewer than a tenth of the limit;
+- memory: less than 4 MiB is free, with file cache counted as free;
+- CPU: at least 10 recent periods were throttled, and at least half of those in which it ran.
 
 Only the hierarchy that is entered matters. On cgroup v1 that is `devices`, which has none of
 these files unless it is mounted together with other controllers.
@@ -24,13 +31,15 @@ _SETTINGS = {  # as cgroup v2 names the file, then as v1 does
 
 @dataclass(frozen=True)
 class NearLimit:
+    """Names a limit that is nearly reached, and the cgroup that sets it."""
+
     resource: str
     cgroup: Path
 
 
 @dataclass
 class _Watch:
-    """One limit of one cgroup."""
+    """Tracks one limit of one cgroup."""
 
     limit: str
     seen_at: float = 0.0
@@ -40,12 +49,14 @@ class _Watch:
 
 
 class Limits:
+    """Watches cgroups' limits, and remembers for `HOLD` seconds that one was nearly reached."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._watches: dict[tuple[Path, str], _Watch] = {}
 
     def near(self, cgroups: Iterable[Path], root: Path) -> dict[Path, NearLimit]:
-        """Those of the cgroups that must not be entered, each with the reason."""
+        """Returns those of the cgroups that must not be entered, each with the reason."""
         now = self._clock()
         self._watches = {key: w for key, w in self._watches.items() if now - w.seen_at < HOLD}
 
@@ -81,7 +92,11 @@ class Limits:
 
 
 def _lacks_pids(cgroup: Path, limit: int, is_jobs_own: bool) -> bool:
-    """A job that forks in bursts is back at its peak in an instant. An ancestor's may be old."""
+    """Tells whether too few PIDs are spare.
+
+    The job's own cgroup is judged by its peak, as a job that forks in bursts is back there in an
+    instant. An ancestor's peak may be old.
+    """
     files = ("pids.peak", "pids.current") if is_jobs_own else ("pids.current",)
     return limit - int(_read(cgroup, *files) or 0) < max(_SPARE_PIDS, limit // 10)
 
@@ -98,7 +113,7 @@ def _lacks_memory(cgroup: Path, limit: int) -> bool:
 
 
 def _lacks_cpu(cgroup: Path, watch: _Watch) -> bool:
-    """Whether it has lately used up its quota in half of the periods in which it ran."""
+    """Tells whether a cgroup has lately used up its quota in half the periods in which it ran."""
     stat = _counters(cgroup, "cpu.stat")
     periods = stat.get("nr_periods", 0) - watch.periods
     throttled = stat.get("nr_throttled", 0) - watch.throttled
@@ -114,7 +129,10 @@ def _counters(cgroup: Path, name: str) -> dict[str, int]:
 
 
 def _read(cgroup: Path, *names: str) -> str:
-    """The first of these files that it has. Without the controller, or once gone, it has none."""
+    """Reads the first of these files that a cgroup has.
+
+    It has none if gone, or with no controller.
+    """
     for name in names:
         with contextlib.suppress(OSError), open(f"{cgroup}/{name}", "rb", buffering=0) as file:
             return file.read().decode().strip()

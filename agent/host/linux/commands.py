@@ -10,6 +10,10 @@ _PRIVATE_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 
 
 def run(*argv: str, timeout: float = 10.0) -> subprocess.CompletedProcess[str]:
+    """Runs a program in the C locale, and returns its output whatever its exit status.
+
+    Raises NoAnswerError if the program cannot start, or does not finish in time.
+    """
     environment = {k: v for k, v in os.environ.items() if k not in _PRIVATE_VARIABLES}
     try:
         return subprocess.run(

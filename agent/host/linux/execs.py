@@ -9,7 +9,10 @@ _TRIES = 3
 
 
 def is_exec(pid: int, main: int) -> bool:
-    """`main` is the container's first process. A doubt is a yes, which can only spare it."""
+    """Tells whether a process comes from a `docker exec` or a health check.
+
+    `main` is the container's first process. A doubt is a yes, which can only spare the container.
+    """
     for _ in range(_TRIES):
         with contextlib.suppress(*procfs.GONE):  # an ancestor has ended, so it has a new parent
             return _is_exec(pid, main)
@@ -17,7 +20,10 @@ def is_exec(pid: int, main: int) -> bool:
 
 
 def _is_exec(pid: int, main: int) -> bool:
-    """The shim starts both the main process and each exec, each in a session of its own."""
+    """Decides by the process's ancestry and session.
+
+    The shim starts both the main process and each exec, each in a session of its own.
+    """
     if pid == main:
         return False
     shim, child = procfs.parent_of(main), pid

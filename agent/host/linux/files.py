@@ -1,4 +1,4 @@
-"""Atomic writes and bounded locks."""
+"""Writes files atomically, and takes locks with a deadline."""
 
 import contextlib
 import errno
@@ -23,7 +23,7 @@ _RESERVE, _RESERVE_BYTES = ".reserve", 256 * 2**10
 
 
 def stamp(path: Path) -> Stamp:
-    """Changes whenever the file does."""
+    """Returns a value that changes whenever the file does, or None if it cannot be seen."""
     try:
         status = path.stat()
     except OSError:
@@ -84,6 +84,7 @@ def keep_room(folder: Path) -> None:
 
 
 def backup_path(path: Path) -> Path:
+    """Returns the path, beside a file, at which the agent keeps its backup."""
     return path.with_name(f"{path.name}.swarm-gpu-agent.bak")
 
 
@@ -111,7 +112,10 @@ def replace_edited(
 
 
 def is_open_for_writing(path: Path) -> bool:
-    """The kernel refuses a read lease on such a file. False where it cannot be asked."""
+    """Tells whether any process has the file open for writing.
+
+    The kernel refuses a read lease on such a file. The answer is False where it cannot be asked.
+    """
     try:
         with path.open("rb") as file:
             # Should the lease be broken in its brief life, the default signal would be fatal.
@@ -123,6 +127,7 @@ def is_open_for_writing(path: Path) -> bool:
 
 
 def write_error(path: Path, error: OSError) -> AgentError:
+    """Turns a failed write into an AgentError that says what to do."""
     denied = isinstance(error, PermissionError) and os.geteuid() != 0
     fix = "Run as root." if denied else "Check that its file system is writable and not full."
     return AgentError(f"Cannot write {path}: {error.strerror}.", fix)
@@ -155,6 +160,7 @@ def locked(folder: Path, timeout: float = 10.0) -> Iterator[None]:
 
 
 def acquire(descriptor: int, operation: int, timeout: float) -> bool:
+    """Tries for a `flock` for up to `timeout` seconds, and tells whether it got it."""
     attempts = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(BlockingIOError),
         stop=tenacity.stop_after_delay(timeout),

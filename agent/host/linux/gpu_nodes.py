@@ -19,6 +19,7 @@ _TO_THE_TOP = "/.." * 64
 
 
 def is_wsl() -> bool:
+    """Tells whether this machine reaches its GPUs through WSL's /dev/dxg."""
     return os.path.exists(nodes.path(nodes.DXG))
 
 
@@ -33,7 +34,7 @@ class GpuNodes:
             self._dxg = (self._dev / nodes.DXG).stat().st_rdev
 
     def in_folder(self, dev: str) -> tuple[Node, ...]:
-        """That tree is a container's, so follow no link."""
+        """Returns the GPU nodes in a /dev. That tree is a container's, so no link is followed."""
         try:
             folder = os.open(dev, _FOLDER)
         except NotADirectoryError:
@@ -47,7 +48,10 @@ class GpuNodes:
         return in_order(node for node in found if node is not None)
 
     def host_can_open(self, node: Node) -> bool:
-        """The control: where the answer is no for everyone, a no says nothing of a container."""
+        """Tells whether the agent itself can open a node.
+
+        This is the control: where the answer is no for everyone, a no says nothing of a container.
+        """
         path = nodes.path(node)
         return os.access(path, access_mode(node)) and self._identify(os.stat(path)) == node
 
@@ -60,7 +64,7 @@ class GpuNodes:
         return nodes.DXG if device.st_rdev == self._dxg else None
 
     def _major_of_caps(self) -> int | None:
-        """For a system whose /proc/devices does not tell, such as a system container."""
+        """Reads the major from a node, for when /proc/devices lacks it, as in system containers."""
         with contextlib.suppress(OSError):
             for device in _devices_under(str(self._dev / nodes.CAPS_FOLDER)):
                 return os.major(device.st_rdev)
@@ -68,11 +72,12 @@ class GpuNodes:
 
 
 def in_order(found: Iterable[Node]) -> tuple[Node, ...]:
+    """Sorts nodes and drops repeats. GPUs' minors come first, then the named nodes."""
     return tuple(sorted(set(found), key=lambda node: (isinstance(node, str), node)))
 
 
 def access_mode(node: Node) -> int:
-    """The driver only reads a capability's node."""
+    """Returns the access that a node needs. The driver only reads a capability's node."""
     return os.R_OK if str(node).startswith(nodes.CAPS_FOLDER) else os.R_OK | os.W_OK
 
 
@@ -103,7 +108,10 @@ def _devices_in(folder: int) -> Iterator[os.stat_result]:
 
 
 def visible(gpu_nodes: GpuNodes, pids: Iterable[int]) -> tuple[Node, ...] | None:
-    """Those under these processes' roots, and above any chroot. None if there is no /dev."""
+    """Returns the GPU nodes under these processes' roots, and above any chroot.
+
+    The result is None if there is no /dev.
+    """
     host = _identity(os.stat("/"))
     by_folder: dict[tuple[int, int], tuple[Node, ...]] = {}
     for pid in pids:
@@ -117,7 +125,7 @@ def visible(gpu_nodes: GpuNodes, pids: Iterable[int]) -> tuple[Node, ...] | None
 
 
 def members(cgroup: Path) -> Iterator[int]:
-    """The first few processes in a cgroup, or below it."""
+    """Yields the first few processes in a cgroup, or below it."""
     return itertools.islice(_all_members(cgroup), _MAX_MEMBERS)
 
 

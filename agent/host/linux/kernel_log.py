@@ -1,4 +1,7 @@
-"""Xids from the kernel log. Unlike NVML's events, it has the past too, and needs no open client."""
+"""Reads Xids, the driver's error reports, from the kernel log.
+
+Unlike NVML's events, the log has the past too, and needs no open client.
+"""
 
 import os
 import re
@@ -23,6 +26,8 @@ _MAX_READS = 50_000  # a kernel that logs without end must not hold up the loop
 
 
 class KernelLog:
+    """Follows the kernel log, and reads only what is new at each call."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor: int | None = None
@@ -30,7 +35,7 @@ class KernelLog:
         self._latest: dict[tuple[str, int, str], Xid] = {}
 
     def xids(self) -> list[Xid]:
-        """The latest record of each Xid on each GPU. Raises OSError if the log cannot be read."""
+        """Returns the latest of each Xid on each GPU. Raises OSError if the log cannot be read."""
         if self._descriptor is None:
             self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
         for _ in range(_MAX_READS):

@@ -1,4 +1,4 @@
-"""What keeps a config file from being edited in place: a package manager, or the kernel."""
+"""Finds what keeps a config file from being edited in place: a package manager, or the kernel."""
 
 import contextlib
 import fcntl
@@ -19,19 +19,21 @@ _IMMUTABLE_OR_APPEND_ONLY = 0x10 | 0x20
 
 
 def managed_by(path: Path) -> ManagedBy | None:
-    """None if the file can be replaced by a new one."""
+    """Returns what manages or locks the file, or None if it can be replaced by a new one."""
     return package_of(path) or kernel_lock_on(path)
 
 
 def package_of(path: Path) -> ManagedBy | None:
+    """Returns the package manager whose folders hold the file or its link's target, if any."""
     target = Path(os.path.realpath(path))
-    for folder, keeper in _PACKAGE_FOLDERS.items():
+    for folder, manager in _PACKAGE_FOLDERS.items():
         if path.is_relative_to(folder) or target.is_relative_to(folder):
-            return keeper
+            return manager
     return None
 
 
 def kernel_lock_on(path: Path) -> ManagedBy | None:
+    """Returns why the kernel would refuse to replace the file, such as a bind mount, or None."""
     target = Path(os.path.realpath(path))
     if _is_immutable(target):
         return "immutable"
@@ -58,7 +60,10 @@ def _is_immutable(path: Path) -> bool:
 
 
 def _mount_of(path: Path) -> list[str]:
-    """Device numbers would not do: a bind mount may come from the same file system."""
+    """Returns the id of a path's mount.
+
+    Device numbers would not do: a bind mount may come from the same file system.
+    """
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         return re.findall(r"mnt_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{descriptor}").read_text())

@@ -1,4 +1,4 @@
-"""What /proc says of processes."""
+"""Reads what /proc says of processes. A function may raise one of `GONE` once a process ends."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ GONE = (FileNotFoundError, ProcessLookupError)
 
 
 def _read(pid: int, name: str) -> str:
-    """Without a file object, which would double the cost of most of what a tick does."""
+    """Reads a /proc file with no file object, which would double the cost of most of a scan."""
     descriptor, data = os.open(f"/proc/{pid}/{name}", os.O_RDONLY), b""
     try:
         while chunk := os.read(descriptor, 4096):
@@ -31,7 +31,7 @@ def _read(pid: int, name: str) -> str:
 
 
 def live_thread(pid: int) -> int | None:
-    """A thread of the process that is not exiting. The first one may end before the others."""
+    """Returns a thread of the process that is not exiting. The first may end before the others."""
     if _is_live(pid):
         return pid
     with contextlib.suppress(*GONE):
@@ -47,20 +47,22 @@ def _is_live(thread: int) -> bool:
 
 
 def _stat_fields(pid: int) -> list[str]:
-    """From the state on; the name before it may hold anything."""
+    """Returns the fields of `stat` from the state on, as the name before it may hold anything."""
     return _read(pid, "stat").rpartition(")")[2].split()
 
 
 def parent_of(pid: int) -> int:
+    """Returns the PID of a process's parent."""
     return int(_stat_fields(pid)[1])
 
 
 def session_of(pid: int) -> int:
+    """Returns the id of a process's session."""
     return int(_stat_fields(pid)[3])
 
 
 def ancestors(pid: int) -> Iterator[int]:
-    """Nearest first, and short of init."""
+    """Yields the PIDs of a process's ancestors, nearest first, and stops short of init."""
     for _ in range(_MAX_ANCESTORS):
         if (pid := parent_of(pid)) <= 1:
             break
@@ -68,9 +70,10 @@ def ancestors(pid: int) -> Iterator[int]:
 
 
 def stamp(pid: int) -> int | None:
-    """A number that is another for each holder of the PID, and far cheaper to get than its birth.
+    """Returns a number that differs for each holder of the PID, or None if it has none.
 
-    It is the inode of its folder, which may also change when the kernel is short of memory.
+    It is far cheaper to get than the start time. It is the inode of the process's folder, which may
+    also change when the kernel is short of memory.
     """
     try:
         return os.stat(f"/proc/{pid}").st_ino
@@ -79,36 +82,39 @@ def stamp(pid: int) -> int | None:
 
 
 def in_initial_pid_namespace() -> bool:
+    """Tells whether this process is in the kernel's first PID namespace, and so sees every PID."""
     return os.stat("/proc/self/ns/pid").st_ino == _INITIAL_PID_NAMESPACE
 
 
 def uptime() -> float:
+    """Returns the seconds since boot, including any time suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def born(pid: int) -> float:
-    """In seconds since boot."""
+    """Returns when a process started, in seconds since boot."""
     return int(_stat_fields(pid)[19]) / os.sysconf("SC_CLK_TCK")
 
 
 def started_at(pid: int) -> float:
+    """Returns when a process started, in seconds since the epoch."""
     return time.time() - uptime() + born(pid)
 
 
 def cgroups(pid: int) -> dict[str, str]:
-    """Its cgroup path by controller. The unified hierarchy is under the empty name."""
+    """Returns a process's cgroup path by controller. The unified hierarchy has the empty name."""
     rows = (line.split(":", 2) for line in _read(pid, "cgroup").split("\n") if line.count(":") > 1)
     return {name: path for _, names, path in rows for name in names.split(",")}
 
 
 @functools.cache
 def device_hierarchy() -> str:
-    """The one that governs devices. A v2 system can still list idle v1 hierarchies."""
+    """Names the cgroup hierarchy that governs devices. A v2 system can still list idle v1 ones."""
     return "" if (CGROUP_ROOT / "cgroup.controllers").exists() else "devices"
 
 
 def process(pid: int) -> Process | None:
-    """None once it has begun to exit."""
+    """Returns a process's name, containers and start time, or None once it has begun to exit."""
     # The name comes from comm: reading cmdline can hang on a process that is stuck in the driver.
     try:
         thread = live_thread(pid)
@@ -125,7 +131,7 @@ def process(pid: int) -> Process | None:
 
 
 def is_unchanged(known: Process) -> bool:
-    """Whether it has the same name, and is in the same containers."""
+    """Tells whether a process still has the same name, and is in the same containers."""
     try:
         ids = tuple(_container_ids(known.pid))
     except OSError:
@@ -139,7 +145,10 @@ def _container_ids(pid: int) -> list[str]:
 
 
 def _ancestors_container_ids(pid: int) -> list[str]:
-    """A Docker or kubelet that is given the host's cgroups puts its containers outside its own."""
+    """Lists the containers of a process's ancestors.
+
+    A Docker or kubelet that is given the host's cgroups puts its containers outside its own.
+    """
     ids = []
     with contextlib.suppress(*GONE):
         for ancestor in ancestors(pid):
@@ -148,10 +157,12 @@ def _ancestors_container_ids(pid: int) -> list[str]:
 
 
 def command_line(pid: int) -> list[str]:
+    """Returns a process's arguments. This can hang on a process that is stuck in the driver."""
     return _read(pid, "cmdline").rstrip("\0").split("\0")
 
 
 def name_of(pid: int) -> str | None:
+    """Returns a process's short name, or None if that cannot be read."""
     try:
         return _read(pid, "comm").removesuffix("\n")
     except OSError:
@@ -159,11 +170,15 @@ def name_of(pid: int) -> str | None:
 
 
 def working_directory(pid: int) -> Path:
+    """Returns a process's current folder."""
     return Path(os.readlink(f"/proc/{pid}/cwd"))
 
 
 def boot_id() -> str:
-    """As PID 1 sees it. In a system container, systemd 252 gives a confined unit the host's."""
+    """Returns the id of this boot, as PID 1 sees it.
+
+    In a system container, systemd 252 gives a confined unit the host's id.
+    """
     path = "/proc/sys/kernel/random/boot_id"
     try:
         return Path(f"/proc/1/root{path}").read_text().strip()

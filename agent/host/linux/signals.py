@@ -10,13 +10,16 @@ _INTERRUPTIONS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, 
 
 
 def ignoring_interruptions() -> contextlib.AbstractContextManager[None]:
-    """The programs that are started meanwhile ignore them too, as a terminal signals them all."""
+    """Ignores signals such as Ctrl-C until the block ends.
+
+    The programs that are started meanwhile ignore them too, as a terminal signals them all.
+    """
     return handling_interruptions(signal.SIG_IGN)
 
 
 @contextlib.contextmanager
 def putting_off_interruptions() -> Iterator[None]:
-    """They take effect when the block ends."""
+    """Holds back signals such as Ctrl-C, which then take effect when the block ends."""
     received: list[int] = []
     try:
         with handling_interruptions(lambda number, _frame: received.append(number)):
@@ -30,6 +33,7 @@ def putting_off_interruptions() -> Iterator[None]:
 def handling_interruptions(
     handler: signal.Handlers | Callable[[int, object], None],
 ) -> Iterator[None]:
+    """Gives signals such as Ctrl-C to `handler` until the block ends, on the main thread only."""
     # On another thread this is the daemon, whose handlers wait for that thread.
     is_command = threading.current_thread() is threading.main_thread()
     with contextlib.ExitStack() as restore:

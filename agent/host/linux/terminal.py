@@ -1,4 +1,4 @@
-"""A terminal taken over for a live screen, and handed back as it was."""
+"""Takes a terminal over for a live screen, and hands it back as it was."""
 
 import contextlib
 import os
@@ -14,11 +14,13 @@ _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 
 
 def can_redraw() -> bool:
+    """Tells whether stdout is a terminal that can move its cursor."""
     return sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
 @contextlib.contextmanager
 def taken_over() -> Iterator[None]:
+    """Switches to the alternate screen and to single key presses, until the block ends."""
     with _single_keys() if sys.stdin.isatty() else contextlib.nullcontext():
         try:
             _write(_ENTER)
@@ -28,12 +30,12 @@ def taken_over() -> Iterator[None]:
 
 
 def draw(lines: Sequence[str]) -> None:
-    """Row by row, since clearing the whole screen would flicker."""
+    """Draws the lines row by row, since clearing the whole screen would flicker."""
     _write("".join(f"\x1b[{row}H\x1b[2K{line}" for row, line in enumerate(lines, start=1)))
 
 
 def keys(timeout: float) -> bytes:
-    """Those that are typed within that time."""
+    """Waits up to `timeout` seconds for key presses, and returns them."""
     if not sys.stdin.isatty():
         time.sleep(timeout)
         return b""

@@ -1,4 +1,4 @@
-"""The CDI specs in which the toolkit, in cdi mode, looks a GPU up by name."""
+"""Reads the CDI specs in which the toolkit, in cdi mode, looks a GPU up by name."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _MAX_BYTES = 2**20
 
 
 def spec_files(folders: Sequence[Path]) -> list[Path]:
-    """A later folder overrides an earlier one."""
+    """Lists the folders' spec files in order. A later folder overrides an earlier one."""
     return [
         file
         for folder in folders
@@ -23,6 +23,7 @@ def spec_files(folders: Sequence[Path]) -> list[Path]:
 
 
 def read(folders: Sequence[Path], kind: str) -> CdiSpecs:
+    """Collects the names of the devices of one kind. They are unknown if any spec is unreadable."""
     names: list[str] = []
     file = folders[0] / "nvidia.yaml"
     for candidate in spec_files(folders):
@@ -37,7 +38,7 @@ def read(folders: Sequence[Path], kind: str) -> CdiSpecs:
 
 
 def _names(file: Path, kind: str) -> list[str]:
-    """None from a spec that does not parse, which the toolkit skips too."""
+    """Lists a spec's devices. One that does not parse has none, as the toolkit skips it too."""
     data = read_limited(file, _MAX_BYTES)
     try:
         spec: Any = json.loads(data) if file.suffix == ".json" else yaml.load(data, yaml.BaseLoader)

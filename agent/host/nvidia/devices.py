@@ -1,4 +1,4 @@
-"""Signs of an NVIDIA device that need no working driver."""
+"""Finds signs of an NVIDIA device that need no working driver."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ _NODES = ("nvidia[0-9]*", "dxg", "nvgpu", "nvhost-gpu")
 
 
 def may_be_present(root: Path = Path("/")) -> bool:
+    """Tells whether the PCI bus or /dev shows an NVIDIA device. An unreadable bus is a yes."""
     try:
         vendors = [file.read_text().strip() for file in root.glob("sys/bus/pci/devices/*/vendor")]
     except OSError:

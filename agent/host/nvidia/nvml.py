@@ -1,4 +1,4 @@
-"""NVML, kept at arm's length in a child process because its calls can hang for good."""
+"""Calls NVML through a child process, because its calls can hang for good."""
 
 import contextlib
 import json
@@ -72,7 +72,7 @@ class _Worker:
             self.process.stdin.flush()
 
     def reply(self, timeout: float) -> bytes:
-        """Raises queue.Empty."""
+        """Returns the next line, or b"" once the child has ended. Raises queue.Empty on timeout."""
         return self._replies.get(timeout=timeout)
 
     def parse(self, line: bytes) -> NvmlReading:
@@ -82,7 +82,7 @@ class _Worker:
         return _reading(reply, self._gpus, self._wsl)
 
     def retire(self, *, busy: bool) -> None:
-        """Never waits: a process stuck in the driver can outlive even SIGKILL."""
+        """Ends the child without waiting, as one stuck in the driver can outlive even SIGKILL."""
         assert self.process.stdin is not None
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.close()
@@ -105,7 +105,10 @@ class _Worker:
 
 
 class NvmlClient:
-    """Ask with `request`, then `take` the answer. NVML stays open until `close`."""
+    """Reads NVML in two steps: ask with `request`, then `take` the answer.
+
+    NVML stays open until `close`.
+    """
 
     def __init__(
         self, timeout: float, open_timeout: float, on_reply: Callable[[], None] = lambda: None
@@ -123,15 +126,16 @@ class NvmlClient:
 
     @property
     def is_open(self) -> bool:
-        """Also while a closed process has yet to end."""
+        """Tells whether NVML is open, which it also is while a closed child has yet to end."""
         return self._worker is not None or any(w.process.poll() is None for w in self._retired)
 
     @property
     def is_asked(self) -> bool:
-        """Whether an answer is still due."""
+        """Tells whether an answer is still due."""
         return self._deadline is not None
 
     def request(self) -> None:
+        """Asks for a reading unless one is due, and starts the child if there is none."""
         if self._deadline is not None:
             return
         self._allowed = self._timeout if self._worker else self._open_timeout
@@ -149,7 +153,7 @@ class NvmlClient:
             self._worker.ask()
 
     def take(self, wait: float = 0.0) -> NvmlReading | None:
-        """The answer to the open request, or None while it is neither here nor overdue."""
+        """Returns the answer to the open request, or None while it is neither here nor overdue."""
         reading = self._take(wait)
         if reading is None or not self._wsl:
             return reading
@@ -183,6 +187,7 @@ class NvmlClient:
             self.close()
 
     def close(self) -> None:
+        """Tells the child to end, without waiting for it, and abandons any open request."""
         if self._worker is not None:
             self._worker.retire(busy=self._deadline is not None)
             self._retired.append(self._worker)
@@ -190,7 +195,7 @@ class NvmlClient:
 
 
 def _wsl_environment() -> dict[str, str]:
-    """A Linux driver package would otherwise shadow the library that Windows provides."""
+    """Adds WSL's library folder, as a Linux driver package would shadow the library of Windows."""
     folders = filter(None, (os.environ.get("LD_LIBRARY_PATH"), _WSL_LIBRARIES))
     return {**os.environ, "LD_LIBRARY_PATH": ":".join(folders)}
 
@@ -226,13 +231,16 @@ def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlRea
 
 
 def _means_lost(error: dict[str, Any]) -> bool:
-    """A lookup of a lost GPU often gives Unknown instead."""
+    """Tells whether an error means a lost GPU, whose lookup often gives Unknown instead of Lost."""
     codes = (_LOST, _UNKNOWN) if error["step"] == "identify" else (_LOST,)
     return error["index"] is not None and error["code"] in codes
 
 
 def _only_lists_no_processes(error: dict[str, Any]) -> bool:
-    """Some GPUs list no processes, or garble them, which says nothing against the enumeration."""
+    """Tells whether an error only means that a GPU lists no processes, or garbles them.
+
+    Some GPUs do that, which says nothing against the enumeration.
+    """
     return error["step"] == "processes" and error["code"] in (_NOT_SUPPORTED, _NO_FUNCTION, None)
 
 

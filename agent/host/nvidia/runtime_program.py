@@ -31,7 +31,7 @@ Environment = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Trail:
-    """Where a runtime's calls go."""
+    """Holds the chain of programs through which a runtime's calls go."""
 
     programs: tuple[Path, ...]  # the registered one first; empty if it does not exist
     version: str | None = None  # None unless it answers as NVIDIA's runtime does
@@ -41,11 +41,12 @@ class Trail:
 
 
 def places(name: str, environment: Environment) -> list[Path]:
-    """Everywhere that a program of this name is looked for."""
+    """Lists every path at which a program of this name is looked for."""
     return [Path(folder, name) for folder in os.get_exec_path(environment)]
 
 
 def follow(registered: str, environment: Environment) -> Trail:
+    """Traces a registered runtime as far as it can towards NVIDIA's own program."""
     program = _find(registered, environment)
     if program is None:
         return Trail(())
@@ -72,7 +73,10 @@ def _find(name: str, environment: Environment) -> Path | None:
 
 
 def _is_the_toolkit(program: Path) -> bool:
-    """A wrapper only passes the version on, so it lacks the words that announce it."""
+    """Tells whether a program is NVIDIA's runtime itself.
+
+    A wrapper only passes the version on, so it lacks the words that announce it.
+    """
     try:
         with (
             program.open("rb") as file,
@@ -85,7 +89,7 @@ def _is_the_toolkit(program: Path) -> bool:
 
 
 def _shell_of(program: Path) -> tuple[list[str], str] | None:
-    """The command that runs a shell script, and the script's code. None for any other program."""
+    """Returns the command that runs a shell script, and its code; or None for any other program."""
     try:
         first, _, rest = os.fsdecode(read_limited(program, _MAX_SCRIPT_BYTES)).partition("\n")
     except OSError:
@@ -95,7 +99,7 @@ def _shell_of(program: Path) -> tuple[list[str], str] | None:
 
 
 def _next_call(wrapper: Path, environment: Environment) -> tuple[Path, Environment] | None:
-    """The program that a shell script hands `--version` to, and the variables that it has set."""
+    """Finds the program that a shell script hands `--version` to, and the variables it has set."""
     script = _shell_of(wrapper)
     if script is None:
         return None
@@ -131,7 +135,7 @@ def _note_variables(words: list[str], variables: dict[str, str]) -> None:
 
 
 def _run(command: list[str], environment: Environment) -> tuple[str, str]:
-    """Its output and its errors. Both are empty if it does not run, or hangs."""
+    """Returns a command's stdout and stderr. Both are empty if it does not run, or hangs."""
     try:
         result = subprocess.run(
             command,

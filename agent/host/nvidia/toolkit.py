@@ -18,7 +18,7 @@ _BEFORE_1_18 = re.compile(r"1\.(\d|1[0-7])\.")
 
 
 class ToolkitReader:
-    """Reads again only when one of the files that it went by has changed."""
+    """Reads the toolkit's setup, and again only when a file that it went by has changed."""
 
     def __init__(self, usual_file: Path = Path("/etc", NVIDIA_RUNTIME, "config.toml")) -> None:
         self._usual_file = usual_file
@@ -27,7 +27,10 @@ class ToolkitReader:
     def read(
         self, registered: str = NVIDIA_RUNTIME, launch: Launch | None = None
     ) -> Toolkit | None:
-        """None where its config cannot be read. `registered` is the program that dockerd runs."""
+        """Returns the toolkit behind `registered`, the program that dockerd runs.
+
+        The result is None where the toolkit's config cannot be read.
+        """
         launch = launch or Launch("dockerd", "")
         environment = launch.environment or {"PATH": os.environ.get("PATH", os.defpath)}
         reading = self._readings.pop(registered, None)
@@ -39,7 +42,7 @@ class ToolkitReader:
 
 
 class _Reading:
-    """One look at the toolkit behind a program, and the stamps of all that it went by."""
+    """Holds one reading of the toolkit behind a program, and the stamps of all that it went by."""
 
     def __init__(self, registered: str, environment: Environment, usual_file: Path) -> None:
         self._usual_file = usual_file
@@ -75,10 +78,10 @@ class _Reading:
             folders, kind = cdi_settings(raw)
             self._watch(*folders, *cdi.spec_files(folders))
             found = replace(found, cdi=cdi.read(folders, kind))
-        keeper = managed_files.managed_by(file)
-        if keeper is None and trail.programs and not file.exists():
-            keeper = managed_files.package_of(trail.programs[-1])
-        return replace(found, program=registered, keeper=keeper, on_tegra=_has_tegra_files())
+        manager = managed_files.managed_by(file)
+        if manager is None and trail.programs and not file.exists():
+            manager = managed_files.package_of(trail.programs[-1])
+        return replace(found, program=registered, keeper=manager, on_tegra=_has_tegra_files())
 
     def _watch(self, *paths: Path) -> None:
         self._stamps |= {path: files.stamp(path) for path in paths}
@@ -93,7 +96,7 @@ def _chosen_file(environment: Environment, version: str | None) -> Path | None:
 
 
 def _with_fixed_mode(found: Toolkit, trail: Trail) -> Toolkit:
-    """The toolkit's `.legacy` and `.cdi` programs ignore the mode in its config."""
+    """Applies the mode of the toolkit's `.legacy` and `.cdi` programs, which ignore the config."""
     for program in reversed(trail.programs):
         for path in (program.resolve(), program):
             if fixed := _FIXED_MODE.search(path.name):

@@ -1,4 +1,4 @@
-"""The NVIDIA Container Toolkit's config.toml: the settings that bear on Swarm."""
+"""Reads the settings that bear on Swarm from the NVIDIA Container Toolkit's config.toml."""
 
 import contextlib
 import re
@@ -31,6 +31,7 @@ _WATCHED = (SWARM_RESOURCE, ACCEPT_VARIABLES, MODE[-1], NO_CGROUPS[-1])
 
 
 def read_config(path: Path) -> bytes:
+    """Returns the file's bytes, which are empty if it is missing. Other failures raise OSError."""
     try:
         return read_limited(path, _MAX_BYTES)
     except FileNotFoundError:
@@ -38,6 +39,7 @@ def read_config(path: Path) -> bytes:
 
 
 def parse(raw: bytes, file: str, version: str | None, installed: bool = True) -> Toolkit:
+    """Turns config.toml into a `Toolkit`. A fault in it is recorded as `unparsable`, not raised."""
     try:
         text = raw.decode("utf-8-sig")
         settings = tomlkit.parse(text).unwrap()
@@ -65,7 +67,7 @@ def parse(raw: bytes, file: str, version: str | None, installed: bool = True) ->
 
 
 def cdi_settings(raw: bytes) -> tuple[list[Path], str]:
-    """The folders in which it looks for specs, and the kind of device that it looks for."""
+    """Returns the folders in which the toolkit looks for specs, and the kind of device it seeks."""
     settings = {}
     with contextlib.suppress(*_SYNTAX_ERRORS):
         settings = tomlkit.parse(raw.decode("utf-8-sig")).unwrap()
@@ -103,7 +105,10 @@ def _misplaced(table: dict[str, Any], at: tuple[str, ...]) -> Iterator[tuple[str
 
 
 def _lines(text: str) -> dict[str, int]:
-    """tomlkit keeps no positions. A key that is only in a comment gets that comment's line."""
+    """Finds the line of each watched key, as tomlkit keeps no positions.
+
+    A key that is only in a comment gets that comment's line.
+    """
     table, found = "", dict[str, int]()
     for number, line in enumerate(text.split("\n"), start=1):
         if header := _TABLE.match(line):

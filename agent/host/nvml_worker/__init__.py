@@ -1,4 +1,5 @@
-"""The child process that calls NVML.
+"""Runs as the child process that calls NVML.
 
-It imports nothing of the agent beyond this folder, to stay small and quick to start.
+Start at main.py; nvidia/nvml.py is the parent. It imports nothing of the agent beyond this folder,
+to stay small and quick to start.
 """

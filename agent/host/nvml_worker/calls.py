@@ -1,4 +1,4 @@
-"""How much of a failure each kind of NVML call may pass over."""
+"""Wraps NVML calls, according to how much of a failure each kind may pass over."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,11 +11,11 @@ Record = dict[str, Any]
 
 
 class UnusableError(Exception):
-    """A call succeeded, but its answer makes no sense."""
+    """Reports that a call succeeded, but that its answer makes no sense."""
 
 
 def optional(query: Callable[[], Any]) -> Any:
-    """None where this GPU or driver has no such thing."""
+    """Returns a query's answer, or None where this GPU or driver has no such thing."""
     try:
         return query()
     except UnicodeDecodeError:
@@ -27,7 +27,10 @@ def optional(query: Callable[[], Any]) -> Any:
 
 
 def hint(query: Callable[..., Any], *arguments: Any) -> Any:
-    """None on any error: for topology and load, which must never spoil a reading."""
+    """Returns a query's answer, or None on any NVML error.
+
+    It is for topology and load, which must never spoil a reading.
+    """
     try:
         return query(*arguments)
     except (pynvml.NVMLError, UnicodeDecodeError):

@@ -1,4 +1,4 @@
-"""What stays the same about a GPU or MIG instance: its identity, its size and its links."""
+"""Reads what stays the same about a GPU or MIG instance: its identity, its size and its links."""
 
 import functools
 import re
@@ -18,7 +18,10 @@ _UUID = re.compile(r"(MIG-)?(GPU-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(/\d
 
 
 def uuid_of(handle: Any) -> str:
-    """It goes into daemon.json, where a garbled one would take the real one's place."""
+    """Returns a device's UUID, or raises UnusableError if it is garbled.
+
+    It goes into daemon.json, where a garbled one would take the real one's place.
+    """
     uuid: str = pynvml.nvmlDeviceGetUUID(handle)
     if not _UUID.fullmatch(uuid):
         raise UnusableError(f"{uuid!r} is no UUID")
@@ -26,10 +29,12 @@ def uuid_of(handle: Any) -> str:
 
 
 def is_split(handle: Any) -> bool:
+    """Tells whether a GPU is in MIG mode."""
     return bool(optional(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0]))
 
 
 def describe(handle: Any) -> Record:
+    """Returns a whole GPU's name, minor, memory, bus id and NUMA node."""
     bus_id = _bus_id(optional(lambda: pynvml.nvmlDeviceGetPciInfo(handle)))
     return {
         "name": optional(lambda: pynvml.nvmlDeviceGetName(handle)) or "NVIDIA GPU",
@@ -41,6 +46,7 @@ def describe(handle: Any) -> Record:
 
 
 def mig_handles(parent: Any) -> Iterator[tuple[int, Any]]:
+    """Yields the index and handle of each MIG instance of a GPU."""
     for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
         try:
             yield index, pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, index)
@@ -51,7 +57,7 @@ def mig_handles(parent: Any) -> Iterator[tuple[int, Any]]:
 
 @functools.cache
 def _cap_minors(table: str) -> dict[str, int]:
-    """A fixed table of every possible instance, by names such as gpu0/gi1/access."""
+    """Reads the driver's fixed table of possible instances, by names such as gpu0/gi1/access."""
     try:
         with open(table) as file:
             return {name: int(minor) for name, minor in map(str.split, file)}
@@ -60,7 +66,10 @@ def _cap_minors(table: str) -> dict[str, int]:
 
 
 def caps(minor: int, gpu_instance: int, compute_instance: int, table: str) -> list[int]:
-    """The minors of an instance's two nodes: from the driver's table, else as it numbers them."""
+    """Returns the minors of an instance's two nodes.
+
+    They come from the driver's table, or else are worked out as the driver numbers them.
+    """
     listed, folder = _cap_minors(table), f"gpu{minor}/gi{gpu_instance}"
     first = 3 + 135 * minor + 9 * gpu_instance
     return [
@@ -70,6 +79,7 @@ def caps(minor: int, gpu_instance: int, compute_instance: int, table: str) -> li
 
 
 def describe_instance(handle: Any, uuid: str, parent: Record, mig: Record) -> Record:
+    """Returns a MIG instance's record, which shares its parent's index, minor and bus id."""
     minor, ids = parent["minor"], (mig["gpu_instance"], mig["compute_instance"])
     return {
         **{key: parent[key] for key in ("index", "minor", "bus_id")},
@@ -115,7 +125,7 @@ def _topology(handle: Any, peers: list[tuple[Record, Any]]) -> Record:
 
 
 def with_topology(found: list[tuple[Record, Any]]) -> list[Record]:
-    """MIG instances have no links."""
+    """Returns the records, with each whole GPU's links to the others. MIG instances have none."""
     whole = [(gpu, handle) for gpu, handle in found if "mig" not in gpu]
     return [
         gpu if "mig" in gpu else gpu | _topology(handle, [p for p in whole if p[0] is not gpu])

@@ -1,4 +1,4 @@
-"""One JSON reading on stdout for each line on stdin.
+"""Prints one JSON reading on stdout for each line on stdin.
 
 With the argument `wsl`, it asks for nothing but the list of GPUs.
 """
@@ -17,6 +17,10 @@ from agent.host.nvml_worker.samples import Moment
 
 
 def main() -> None:
+    """Opens NVML, and answers requests until stdin closes.
+
+    If NVML fails to open, it says so once.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when this ends
     # The driver prints warnings to stdout, which must not mix with the readings.
     with open(os.dup(1), "w", buffering=1) as replies:

@@ -1,4 +1,4 @@
-"""Which processes hold a GPU, from NVML's three lists."""
+"""Finds which processes hold a GPU, from NVML's three lists."""
 
 import ctypes
 import functools
@@ -12,6 +12,8 @@ _PID_LIMIT = 2**22
 
 
 class Listed(NamedTuple):
+    """Holds one process's entry in one of NVML's lists."""
+
     pid: int
     memory: int | None
     instance: tuple[int, int]  # the ids of its GPU instance and compute instance
@@ -23,7 +25,10 @@ class _WideProcessInfo(ctypes.Structure):
 
 
 def match_process_records() -> None:
-    """Early R535 writes 32-byte records under the _v3 names. Its other symbols give it away."""
+    """Widens pynvml's process record for early R535 drivers.
+
+    Those write 32-byte records under the _v3 names. Their other symbols give them away.
+    """
     exports = functools.partial(hasattr, pynvml.nvmlLib)
     if exports("nvmlDeviceGetConfComputeMemSizeInfo") and not exports(
         "nvmlDeviceGetRunningProcessDetailList"
@@ -32,14 +37,17 @@ def match_process_records() -> None:
 
 
 class ProcessLists:
-    """One GPU's lists. Graphics and MPS are mostly empty, and then are asked only with cause."""
+    """Reads one GPU's lists.
+
+    Graphics and MPS are mostly empty, and then are asked only with cause.
+    """
 
     def __init__(self) -> None:
         self._signs: tuple[set[int], int] | None = None
         self._empty: set[str] = set()
 
     def read(self, handle: Any, memory_used: int | None, thorough: bool) -> list[Listed]:
-        """A process comes once for each list that has it, the MPS list last."""
+        """Returns the GPU's processes, each once for every list that has it, the MPS list last."""
         processes = _ask("Compute", handle)
         signs = _signs_of_newcomers(processes, memory_used)
         if thorough or signs is None or signs != self._signs:
@@ -57,7 +65,11 @@ class ProcessLists:
 def _signs_of_newcomers(
     compute: list[Listed], memory_used: int | None
 ) -> tuple[set[int], int] | None:
-    """An MPS client joins the compute list, and a graphics process takes memory that it lacks."""
+    """Returns a value that changes when the graphics or MPS list may have gained a process.
+
+    An MPS client joins the compute list, and a graphics process takes memory which that list does
+    not explain.
+    """
     if memory_used is None:
         return None
     unexplained = memory_used - sum(process.memory or 0 for process in compute)
@@ -86,7 +98,7 @@ def _ask(kind: str, handle: Any) -> list[Listed]:
 
 
 def by_device(processes: list[Listed], devices: list[Record]) -> dict[str, dict[int, Listed]]:
-    """By UUID and PID. A GPU in MIG mode lists the processes of all its instances."""
+    """Groups processes by UUID and PID. A GPU in MIG mode lists those of all its instances."""
     if "mig" not in devices[0]:
         return {devices[0]["uuid"]: {process.pid: process for process in processes}}
     uuids = {(d["mig"]["gpu_instance"], d["mig"]["compute_instance"]): d["uuid"] for d in devices}

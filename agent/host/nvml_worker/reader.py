@@ -1,4 +1,4 @@
-"""One reading of all GPUs, which asks NVML only for what can have changed."""
+"""Takes one reading of all GPUs, and asks NVML only for what can have changed."""
 
 import functools
 import math
@@ -13,19 +13,23 @@ from agent.host.nvml_worker.processes import Listed, ProcessLists, by_device
 from agent.host.nvml_worker.samples import Moment, WorkVerdict
 from agent.host.nvml_worker.work import WorkMeter
 
-# The most seconds between thorough readings: ten ticks of one second, well within samples.REACH.
+# The most seconds between thorough readings: ten one-second scans, well within samples.REACH.
 _THOROUGH_WITHIN = 10.5
 
 _Kept = TypeVar("_Kept")
 
 
 def failure(step: str, error: Exception, index: int | None = None) -> Record:
+    """Returns the record of a failed step, with NVML's error code and the GPU's index if any."""
     code = getattr(error, "value", None)
     return {"step": step, "index": index, "code": code, "text": str(error)}
 
 
 class Reader:
-    """A device is described once. Only a thorough reading, now and then, makes the dear calls."""
+    """Reads all GPUs again and again, and describes each device only once.
+
+    Only a thorough reading, now and then, makes the expensive calls.
+    """
 
     def __init__(self, wsl: bool) -> None:
         self._wsl = wsl
@@ -35,7 +39,7 @@ class Reader:
         self._read_at = self._thorough_at = -math.inf
 
     def read(self, now: Moment) -> Record:
-        """`gpus` is left out while it is the same as in the last reading."""
+        """Returns one reading. `gpus` is left out while it is the same as in the last one."""
         reading: Record = {"pids": {}, "load": {}, "errors": []}
         found: list[tuple[Record, Any]] = []
         try:
@@ -68,7 +72,7 @@ class Reader:
         return reading
 
     def _is_thorough(self, now: Moment) -> bool:
-        """Yes if the next reading, at this pace, would be too late for it."""
+        """Makes this reading thorough if the next, at this pace, would be too late for that."""
         pace, self._read_at = now.uptime - self._read_at, now.uptime
         if now.uptime + pace - self._thorough_at <= _THOROUGH_WITHIN:
             return False
@@ -76,7 +80,10 @@ class Reader:
         return True
 
     def _gpu(self, handle: Any, index: int) -> Record:
-        """The UUID is cheap, and shows that the GPU is still there and still the same."""
+        """Describes a GPU, from the cache if it can.
+
+        The UUID is cheap to ask, and shows that the GPU is still there and still the same.
+        """
         uuid = devices.uuid_of(handle)
         split = not self._wsl and self._keep(
             ("mig mode", uuid, self._thorough_at), lambda: devices.is_split(handle)
@@ -85,7 +92,10 @@ class Reader:
         return self._keep(tuple(identity.values()), lambda: identity | devices.describe(handle))
 
     def _instances(self, parent_handle: Any, parent: Record) -> Iterator[tuple[Record, Any]]:
-        """An instance can come back under its old UUID in another place, so both are asked."""
+        """Yields a GPU's MIG instances.
+
+        An instance can come back under its old UUID in another place, so both are asked.
+        """
         for index, handle in devices.mig_handles(parent_handle) if parent["mig_enabled"] else ():
             uuid = devices.uuid_of(handle)
             mig = {
@@ -112,7 +122,10 @@ class Reader:
         load |= verdict._asdict() | {"processes": _process_loads(processes, verdicts)}
 
     def _read_split(self, reading: Record, handle: Any, parts: list[tuple[Record, Any]]) -> None:
-        """In MIG mode NVML tells of memory, and nothing of work."""
+        """Adds a GPU in MIG mode to the reading.
+
+        There NVML tells of memory, and nothing of work.
+        """
         listed = ProcessLists().read(handle, memory_used=None, thorough=True)
         processes = by_device(listed, [device for device, _ in parts])
         for device, device_handle in parts:
@@ -124,7 +137,7 @@ class Reader:
             }
 
     def _keep(self, key: tuple[Any, ...], make: Callable[[], _Kept]) -> _Kept:
-        """Made once, and dropped after the first reading that does not need it."""
+        """Caches a value, which is dropped after the first reading that does not need it."""
         kept: _Kept = self._kept[key] if key in self._kept else make()
         self._still_needed[key] = kept
         return kept

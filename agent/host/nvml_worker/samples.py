@@ -1,4 +1,4 @@
-"""NVML's figures for memory and work. Each is None where NVML gives none, whatever the reason."""
+"""Reads NVML's figures for memory and work. Each is None where NVML gives none, for any reason."""
 
 import time
 from typing import Any, NamedTuple
@@ -18,25 +18,37 @@ _VIDEO_ENGINES = (
 
 
 class Moment(NamedTuple):
-    """In seconds. Spans go by the uptime, but NVML stamps its samples with the wall clock."""
+    """Holds one time by two clocks, in seconds.
+
+    Spans go by the uptime, but NVML stamps its samples with the wall clock.
+    """
 
     uptime: float
     wall: float
 
     @classmethod
     def now(cls) -> "Moment":
+        """Reads both clocks."""
         return cls(time.clock_gettime(time.CLOCK_BOOTTIME), time.time())
 
 
 class WorkVerdict(NamedTuple):
-    """As `worked` and `span` in agent/model/load.py."""
+    """Says whether there was work in the last `span` seconds.
+
+    `worked` is None if unknown. The fields become those of `GpuLoad` and `ProcessLoad` in
+    agent/model/activity.py.
+    """
 
     worked: bool | None = None
     span: float = 0.0
 
 
 def memory_used(handle: Any) -> int | None:
-    """The first version of the call counts what the driver reserves, so it is for old drivers."""
+    """Returns the bytes in use on a device.
+
+    The first version of the call also counts what the driver reserves, so it is only for old
+    drivers.
+    """
     try:
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
     except pynvml.NVMLError as error:
@@ -47,16 +59,18 @@ def memory_used(handle: Any) -> int | None:
 
 
 def utilization(handle: Any) -> int | None:
+    """Returns the GPU's present utilisation in percent, or None if NVML gives no valid one."""
     rates = hint(pynvml.nvmlDeviceGetUtilizationRates, handle)
     return None if rates is None or rates.gpu > 100 else int(rates.gpu)
 
 
 def span(since: Moment | None, now: Moment) -> float:
+    """Returns the seconds from `since` to `now`, at most as many as the driver's samples cover."""
     return REACH if since is None else min(REACH, now.uptime - since.uptime)
 
 
 def look_back(handle: Any, since: Moment | None, now: Moment) -> WorkVerdict:
-    """Whether any engine of the GPU has worked, from all the samples that the driver has."""
+    """Judges whether any engine of the GPU has worked, from all the samples that the driver has."""
     work = WorkVerdict(True, span(since, now))
     for ask, _ in _VIDEO_ENGINES:
         percent, _period = hint(ask, handle) or (0, 0)
@@ -76,7 +90,10 @@ def look_back(handle: Any, since: Moment | None, now: Moment) -> WorkVerdict:
 
 
 def _first_stamp(since: Moment | None, now: Moment) -> float:
-    """If the wall clock may have been set, stamps do not show a sample's age, and all count."""
+    """Returns the stamp after which samples count.
+
+    If the wall clock may have been set, stamps do not show a sample's age, and all count.
+    """
     if since is None:
         return 0.0
     step = (now.wall - since.wall) - (now.uptime - since.uptime)
@@ -84,7 +101,7 @@ def _first_stamp(since: Moment | None, now: Moment) -> float:
 
 
 def _samples(handle: Any, kind: int) -> list[tuple[float, int]] | None:
-    """Stamps in seconds, with their percentages. Empty if the GPU keeps no such samples."""
+    """Returns stamps in seconds with their percentages, or [] if the GPU keeps no such samples."""
     try:
         _, samples = pynvml.nvmlDeviceGetSamples(handle, kind, 0)
     except pynvml.NVMLError as error:
@@ -93,9 +110,10 @@ def _samples(handle: Any, kind: int) -> list[tuple[float, int]] | None:
 
 
 def last_work(handle: Any) -> dict[int, int | None]:
-    """By PID, the stamp of the last work of each process that NVML names. None if it shows none.
+    """Returns the stamp of the last work of each process that NVML names, by PID.
 
-    It asks from time 0, as an answer about the last second can miss a process that works in bursts.
+    The stamp is None for a process whose samples all round to 0%. This asks from time 0, as an
+    answer about the last second can miss a process that works in bursts.
     """
     stamps: dict[int, int | None] = {}
     samples = hint(pynvml.nvmlDeviceGetProcessUtilization, handle, 0) or []

@@ -1,4 +1,4 @@
-"""Whether a GPU has worked, and which of its processes did. agent/model/load.py has the terms."""
+"""Judges whether a GPU has worked, and which of its processes did."""
 
 from collections.abc import Set
 from typing import Any
@@ -8,7 +8,7 @@ from agent.host.nvml_worker.samples import Moment, WorkVerdict
 
 
 class WorkMeter:
-    """Follows one whole GPU. It makes dear calls only in a thorough reading, and only in doubt."""
+    """Follows one whole GPU. It makes expensive calls only in a thorough reading, and in doubt."""
 
     def __init__(self) -> None:
         self._read_at: Moment | None = None
@@ -22,7 +22,7 @@ class WorkMeter:
     def read(
         self, handle: Any, pids: Set[int], busy: bool, now: Moment, thorough: bool
     ) -> tuple[WorkVerdict, dict[int, WorkVerdict]]:
-        """The verdicts on the GPU, and on those of its processes that have one."""
+        """Returns the verdict on the GPU, and by PID those on the processes that have one."""
         self._follow(pids, now)
         gpu = WorkVerdict()
         if busy:
@@ -55,7 +55,10 @@ class WorkMeter:
         return {pid: WorkVerdict(gpu.worked, min(span, gpu.span)) for pid, span in spans.items()}
 
     def _ask_who_worked(self, handle: Any, spans: dict[int, float]) -> dict[int, WorkVerdict]:
-        """NVML can miss a process, so one is idle only if it showed no work twice in a row.
+        """Asks NVML which processes of a shared GPU did its work.
+
+        NVML can miss a process, so one is idle only if it showed no work twice in a row. One whose
+        utilisation rounds to 0% stays unknown, and so does its container's.
 
         Work is new if its stamp differs from the last answer's, which holds under any clock.
         """

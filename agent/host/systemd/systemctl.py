@@ -14,6 +14,7 @@ _TIMEOUT = 720.0  # a stop waits for a dockerd restart that is under way
 
 
 def require_systemd_and_root(command: str) -> None:
+    """Raises AgentError, naming `command`, unless systemd runs here and the user is root."""
     if not units.is_running():
         raise AgentError(
             f"`{command}` deals with systemd units, and systemd does not run here.",
@@ -25,6 +26,7 @@ def require_systemd_and_root(command: str) -> None:
 
 
 def read(unit: str) -> str | None:
+    """Returns the text of an installed unit file, or None if there is none."""
     try:
         return (UNITS_FOLDER / unit).read_text(errors="replace")
     except FileNotFoundError:
@@ -32,7 +34,10 @@ def read(unit: str) -> str | None:
 
 
 def control(verb: str, unit: str, folders: Iterable[Path] = ()) -> None:
-    """`folders` are made first."""
+    """Makes `folders`, then applies a systemctl verb to a unit.
+
+    The extra verb `remove` disables the unit, stops it, and deletes its file.
+    """
     for folder in folders:
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -57,7 +62,10 @@ def _remove(unit: str) -> None:
 
 
 def loaded_variable(unit: str, name: str) -> str | None:
-    """From the unit that systemd has in memory: empty if it is not set, None if there is none."""
+    """Returns an environment variable of the unit that systemd has in memory.
+
+    The result is empty if the variable is not set, and None if there is no such unit.
+    """
     if _property(unit, "LoadState") == "not-found":
         return None
     match = re.search(rf"\b{name}=(\w+)", _property(unit, "Environment"))
@@ -65,17 +73,18 @@ def loaded_variable(unit: str, name: str) -> str | None:
 
 
 def enablement(unit: str) -> str:
-    """Such as `enabled` or `masked`. It is read from the disk, so it needs no reload."""
+    """Returns a word such as `enabled` or `masked`. It comes from the disk, so needs no reload."""
     return commands.run("systemctl", "is-enabled", unit).stdout.strip()
 
 
 def main_pid(unit: str) -> int | None:
-    """None unless it is up and ready."""
+    """Returns the PID of a unit's main process, or None unless the unit is up and ready."""
     ready = _property(unit, "ActiveState") in ("active", "reloading")
     return int(_property(unit, "MainPID")) if ready else None
 
 
 def reload_systemd() -> None:
+    """Runs `systemctl daemon-reload`."""
     _systemctl("daemon-reload")
 
 

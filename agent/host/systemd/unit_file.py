@@ -10,22 +10,24 @@ from agent.model.setup import FileLocation
 
 @dataclass(frozen=True)
 class Setting:
-    """One `name=value`, which backslashes may continue over several lines."""
+    """Holds one `name=value`, which backslashes may continue over several lines."""
 
     name: str
     parts: tuple[tuple[FileLocation, str], ...]  # each line's share of the value
 
     @property
     def value(self) -> str:
+        """Returns the whole value, with its lines joined by spaces."""
         return " ".join(text for _, text in self.parts).strip()
 
     @property
     def place(self) -> FileLocation:
+        """Returns the file and line at which the setting starts."""
         return self.parts[0][0]
 
 
 def settings(files: Iterable[Path]) -> Iterator[Setting]:
-    """In the order in which they apply. A file that cannot be read has none."""
+    """Yields the files' settings in the order in which they apply. An unreadable file has none."""
     for file in files:
         for (place, first), *rest in _joined_lines(file):
             name, equals, value = first.partition("=")
@@ -34,7 +36,7 @@ def settings(files: Iterable[Path]) -> Iterator[Setting]:
 
 
 def exec_starts(files: Iterable[Path]) -> list[Setting]:
-    """Those in force: an empty one clears all before it."""
+    """Returns the `ExecStart=` settings that are in force. An empty one clears all before it."""
     starts: list[Setting] = []
     for setting in settings(files):
         if setting.name == "ExecStart":
@@ -43,11 +45,12 @@ def exec_starts(files: Iterable[Path]) -> list[Setting]:
 
 
 def with_drop_ins(fragment: Path, drop_ins: Iterable[Path]) -> list[Path]:
-    """A unit's files. Drop-ins apply in the order of their names, whatever their folder."""
+    """Lists a unit's files in order. Drop-ins apply by their names, whatever their folder."""
     return [fragment, *sorted(set(drop_ins), key=lambda path: (path.name, path))]
 
 
 def words(text: str) -> list[str]:
+    """Splits text as a shell would, or at whitespace if a quote is left open."""
     try:
         return shlex.split(text)
     except ValueError:  # an unclosed quote

@@ -1,4 +1,4 @@
-"""systemd: how it starts a unit, restarting one, and the sd_notify protocol."""
+"""Asks systemd how it starts a unit, restarts one, and speaks the sd_notify protocol."""
 
 import contextlib
 import os
@@ -18,6 +18,8 @@ _RESTART_TIMEOUT = 300.0
 
 @dataclass(frozen=True)
 class SystemdService:
+    """Holds how systemd starts a service, and which process it runs now."""
+
     main_pid: int
     # What a restart would run; then, if the unit was edited since, what a reboot would.
     command_lines: tuple[list[str], ...]
@@ -26,11 +28,12 @@ class SystemdService:
 
 
 def is_running() -> bool:
+    """Tells whether systemd is this machine's init system."""
     return Path("/run/systemd/system").is_dir()
 
 
 def _show(unit: str, *names: str, states: tuple[str, ...] = ("loaded",)) -> dict[str, list[str]]:
-    """Empty where there is no systemd, or no such unit."""
+    """Returns a unit's properties, or none where there is no systemd or no such unit."""
     if not is_running():
         return {}
     output = commands.run("systemctl", "show", "-p", ",".join(("LoadState", *names)), "--", unit)
@@ -42,7 +45,7 @@ def _show(unit: str, *names: str, states: tuple[str, ...] = ("loaded",)) -> dict
 
 
 def connecting_would_start(unit: str, socket_path: Path) -> bool:
-    """Whether the unit is down while systemd listens on its socket, ready to start it."""
+    """Tells whether the unit is down while systemd listens on its socket, ready to start it."""
     service = _show(unit, "ActiveState", "TriggeredBy")
     if not service or service["ActiveState"][0] in ("active", "reloading"):
         return False
@@ -55,6 +58,7 @@ def connecting_would_start(unit: str, socket_path: Path) -> bool:
 
 
 def service(unit: str) -> SystemdService | None:
+    """Returns how systemd starts a unit, or None if no such service is loaded."""
     shown = _show(
         unit,
         *("MainPID", "ExecStart", "Environment", "EnvironmentFiles"),
@@ -82,7 +86,7 @@ def service(unit: str) -> SystemdService | None:
 
 
 def condition(unit: str) -> tuple[bool, Unparsable | None]:
-    """Whether the unit has failed, and what systemd has, or will have, against its files."""
+    """Returns whether the unit has failed, and what systemd has or will have against its files."""
     names = ("ActiveState", "SubState", "FragmentPath", "DropInPaths")
     shown = _show(unit, *names, states=("loaded", "bad-setting", "error"))
     if not shown:
@@ -108,6 +112,7 @@ def _loaded_drop_ins(shown: dict[str, list[str]]) -> set[Path]:
 
 
 def read_environment_file(path: Path) -> dict[str, str]:
+    """Returns the variables of an `EnvironmentFile=`, without the quotes around their values."""
     variables = {setting.name: setting.value for setting in unit_file.settings([path])}
     quoted = {name: re.fullmatch(r"""(["'])(.*)\1""", text) for name, text in variables.items()}
     return variables | {name: match[2] for name, match in quoted.items() if match}
@@ -119,7 +124,10 @@ def _assignments(lines: list[str]) -> dict[str, str]:
 
 
 def expand(words: list[str], variables: dict[str, str]) -> list[str]:
-    """As systemd does: `$NAME` alone becomes any number of words, `${NAME}` part of one."""
+    """Expands variables as systemd does.
+
+    `$NAME` alone becomes any number of words, and `${NAME}` becomes part of one.
+    """
     expanded = []
     for word in words:
         if re.fullmatch(r"\$\w+", word):
@@ -130,12 +138,18 @@ def expand(words: list[str], variables: dict[str, str]) -> list[str]:
 
 
 def traces_of_change(unit: str) -> list[Path]:
-    """Besides a unit's own files: what changes with a new drop-in, and with a daemon-reload."""
+    """Lists the folders that change with a new drop-in, and with a daemon-reload.
+
+    Watch them besides the unit's own files.
+    """
     return [Path(f"/etc/systemd/system/{unit}.d"), Path("/run/systemd/generator")]
 
 
 def restart(unit: str, last_check: Callable[[], None]) -> None:
-    """`last_check` runs when nothing else stands before the restart, and may raise."""
+    """Restarts a unit, and raises AgentError if it does not start.
+
+    `last_check` runs when nothing else stands before the restart, and may raise.
+    """
     # docker.service allows three starts a minute, which a failed start uses up.
     commands.run("systemctl", "reset-failed", "--", unit)
     last_check()
@@ -144,6 +158,10 @@ def restart(unit: str, last_check: Callable[[], None]) -> None:
 
 
 def notify(*states: str) -> None:
+    """Sends states such as `READY=1` to systemd, if it listens.
+
+    It never blocks on a full socket.
+    """
     address = os.environ.get("NOTIFY_SOCKET")
     if not address:
         return
@@ -153,6 +171,9 @@ def notify(*states: str) -> None:
 
 
 def watchdog_interval() -> float | None:
-    """How often systemd wants to hear that the loop still turns."""
+    """Returns the seconds between pings of systemd's watchdog, or None if that is off.
+
+    That is half of the time after which systemd takes the loop to have stopped.
+    """
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     return int(microseconds) / 2e6 if microseconds.isdigit() and int(microseconds) else None
