@@ -19,6 +19,7 @@ class NodeState:
     assessment: Assessment  # the same object for as long as nothing changes
     open_findings: Mapping[str, OpenFinding] = field(default_factory=dict)  # by key
     activity: Activity = field(default_factory=Activity)
+    is_stale: bool = False  # there is no scan yet, or the one after this has failed or hangs
 
     def may_differ_from(self, earlier: "NodeState | None") -> bool:
         """Tells whether the node has changed since `earlier`, or has been read again in full."""
@@ -38,6 +39,7 @@ class Part:
     patience = 120.0  # seconds after which a call counts as hung
     stop_timeout: float | None = 1.0  # how long the daemon's exit waits for it; None is no limit
     states_kept = 1  # of those that come while it is busy; the oldest are dropped
+    takes_stale_states = False  # only a part that changes nothing on the node or the swarm may
     findings: tuple[Finding, ...] = ()  # its own, which join the node's
 
     def configure(self, config: Config) -> None:
@@ -46,7 +48,8 @@ class Part:
     def update(self, state: NodeState, events: Sequence[Event]) -> float | None:
         """Acts on the node's state, and on the events since the last call.
 
-        Returns the seconds after which to call it even if there is no news, or None.
+        Returns the seconds after which to call it even if there is no news, or None. If it
+        raises, it does not get those events again, as one of them may be the cause.
         """
         raise NotImplementedError
 

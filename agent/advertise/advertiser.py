@@ -1,6 +1,7 @@
 """Runs `sync` from the daemon, whenever something that bears on it has changed."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,6 +25,7 @@ from agent.util.errors import AgentError
 from agent.util.log import LogOnce, log
 
 _RETRY_AFTER = 300.0
+_RETRY_AFTER_A_BUG = 30.0  # while `part-failing` still stands
 
 
 class Advertiser(Part):
@@ -47,7 +49,7 @@ class Advertiser(Part):
         self._machine = self._connect(config, lambda: None)  # the scanner's is for its thread alone
         self._connection.callback(self._machine.close)
         self._situation: object = None
-        self._considered_at = 0.0
+        self._retry_at = math.inf
         self._attempts = Attempts()
         self._trouble = LogOnce("advertise_failed")
 
@@ -73,10 +75,11 @@ class Advertiser(Part):
         idle = snapshot.containers == () and not snapshot.waiting
         dockerd = (snapshot.engine, snapshot.dockerd, file)
         situation = (reading.gpus, reading.complete, snapshot.gaps, idle, *dockerd)
-        retry_due = self._trouble.cause and time.monotonic() - self._considered_at > _RETRY_AFTER
-        if situation != self._situation or retry_due:
-            self._situation, self._considered_at = situation, time.monotonic()
+        now = time.monotonic()
+        if situation != self._situation or now >= self._retry_at:
+            self._situation, self._retry_at = situation, now + _RETRY_AFTER_A_BUG
             self._sync(snapshot, reading)
+            self._retry_at = now + _RETRY_AFTER if self._trouble.cause else math.inf
 
     def _may_drop(self, snapshot: Snapshot) -> bool:
         """Tells whether Swarm may still be offered a GPU that the config keeps from it."""

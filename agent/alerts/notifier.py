@@ -16,6 +16,7 @@ from agent.model.assessment import Assessment, Decision
 from agent.model.events import Event, RestartDecided
 from agent.part import NodeState, Part
 from agent.util.log import LogOnce, log
+from agent.verify.assess import with_findings
 
 _FORMATS = {"json": webhook.json_message, "slack": webhook.chat_message}
 _FLUSH_TIMEOUT = 1.0
@@ -35,6 +36,7 @@ class Notifier(Part):
     """Announces findings and replacements to the receivers in the config."""
 
     name = "notifier"
+    takes_stale_states = True
     stop_timeout = _FLUSH_TIMEOUT + 4
     states_kept = 64  # drift is announced however briefly it lasted
 
@@ -69,9 +71,15 @@ class Notifier(Part):
             self._refreshed_at = -math.inf
         self._settings = settings
 
-    def update(self, state: NodeState, events: Sequence[Event]) -> None:
+    def update(self, state: NodeState, events: Sequence[Event]) -> float | None:
         """Sends what is due for the node's findings, and for the replacements in `events`."""
-        self.follow(state.assessment, _replacements(events))
+        assessment = state.assessment
+        if not state.scan.at:  # nothing has been read yet, so no stored alert is known to be over
+            stored = (self._state or self._load()).open
+            assessment = with_findings(assessment, (a.latest for a in stored if not a.cleared_at))
+        self.follow(assessment, _replacements(events))
+        # Alerts wait to be grouped and must be repeated, also while no scan comes.
+        return _MIN_GAP if self._state and (self._state.open or self._state.ended) else None
 
     def follow(self, assessment: Assessment, replaced: tuple[Decision, ...]) -> None:
         """Sends whatever is due. Of findings it keeps its own account, which outlasts a restart.

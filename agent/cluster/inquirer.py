@@ -25,6 +25,7 @@ class Inquirer(Part):
     """Writes a manager's answers to a file, which the gates and every snapshot read."""
 
     name = "inquirer"
+    takes_stale_states = True
     stop_timeout = 0
 
     def __init__(self, paths: Paths, on_answer: Callable[[], None]) -> None:

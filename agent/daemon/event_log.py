@@ -20,6 +20,7 @@ class EventLog(Part):
     """Logs each event. A journal that is slow to take the lines holds up only this part."""
 
     name = "event log"
+    takes_stale_states = True
 
     def update(self, _state: NodeState, news: Sequence[events.Event]) -> None:
         """Writes a log line for each event, except those that only `history` tells of."""

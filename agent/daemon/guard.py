@@ -1,5 +1,7 @@
 """Keeps a failure in one part of the daemon from the others, and makes a finding of it."""
 
+import functools
+import threading
 import time
 from collections.abc import Callable
 
@@ -41,13 +43,15 @@ class Guard:
         if type(error) not in self._logged:
             self._logged.add(type(error))
             self._on_failure()
-            log.error("part_failed", part=self._name, exc_info=error)
+            # On its own thread, as the loop must not wait for the journal.
+            tell = functools.partial(log.error, "part_failed", part=self._name, exc_info=error)
+            threading.Thread(target=tell, daemon=False).start()
         return True
 
     def finding(self) -> Finding | None:
         """Returns `part-failing` if the block has failed lately, or is overdue now."""
-        entered_at, failure = self._entered_at, self._failure
-        if entered_at is not None and time.monotonic() - entered_at > self._patience:
+        failure = self._failure
+        if self._is_overdue():
             problem = f"has been stuck for over {format_duration(self._patience)}"
         elif failure is not None:
             problem = f"has failed with {failure[0]}, and is tried again"
@@ -55,3 +59,12 @@ class Guard:
             return None
         message = f"The daemon's {self._name} {problem}. Its other parts go on."
         return new_finding("part-failing", self._name, message)
+
+    def has_failed_since(self, moment: float) -> bool:
+        """Tells whether the block has failed after that monotonic time, or is overdue now."""
+        failure = self._failure
+        return self._is_overdue() or (failure is not None and failure[1] >= moment)
+
+    def _is_overdue(self) -> bool:
+        entered_at = self._entered_at
+        return entered_at is not None and time.monotonic() - entered_at > self._patience

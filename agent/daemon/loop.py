@@ -39,11 +39,12 @@ _Message = tuple[Scan, "Future[NodeState | None]"] | Event | _Signal
 
 
 class Loop:
-    """Owns the node's state. `judge`, `emit`, `wake` and `stop` are for other threads."""
+    """Owns the node's state. All but `run` is for other threads to call."""
 
     def __init__(self, blank: Scan, accountant: Accountant) -> None:
         """Starts from `blank`, which stands in until a scan has been judged."""
-        self.state = NodeState(blank, Assessment(blank.snapshot, (), (), frozenset(), "unknown"))
+        unknown = Assessment(blank.snapshot, (), (), frozenset(), "unknown")
+        self.state = NodeState(blank, unknown, is_stale=True)
         self._accountant = accountant
         self._messages: queue.SimpleQueue[_Message] = queue.SimpleQueue()
         self._guard = Guard("rules", patience=float("inf"), on_failure=self.wake)
@@ -52,6 +53,7 @@ class Loop:
         self._metered = self.state.assessment  # with those of the accounting
         self._joined: tuple[Assessment, Sequence[Finding]] = (self._metered, ())
         self._announced_config = blank.config
+        self._is_stopping = False
 
     def judge(self, scan: Scan) -> NodeState | None:
         """Waits for a scan to be judged, and returns the new state, or None if the rules failed."""
@@ -69,13 +71,20 @@ class Loop:
 
     def stop(self) -> None:
         """Has `run` return, once it has dealt with the earlier messages."""
+        self._is_stopping = True
         self._messages.put(_Signal.STOP)
+
+    def still_stands(self, state: NodeState) -> bool:
+        """Tells whether no stop, pause, reload or failed scan has come since that state."""
+        now = self.state
+        if self._is_stopping or now.is_stale or now.scan.snapshot.pause is not None:
+            return False
+        return now.scan.config is state.scan.config
 
     def run(
         self, workers: Sequence[Worker], scanner: Guard, show: Callable[[NodeState], None]
     ) -> None:
         """Deals with messages until `stop`. `show` gets each state before any part does."""
-        guards = [scanner, self._guard, *(worker.guard for worker in workers)]
         for message in self._until_stopped():
             before, judged = self.state, None
             with self._guard:
@@ -84,10 +93,12 @@ class Loop:
                 elif not isinstance(message, _Signal):
                     self._events.append(message)
             with self._guard:
-                self._publish(judged or (before.scan, before.activity), workers, guards)
+                self._publish(judged or (before.scan, before.activity), workers, scanner)
                 show(self.state)
+                if judged:  # so a daemon whose scans hang or always fail gets a restart
+                    units.notify("WATCHDOG=1")
             has_news = self.state.assessment is not before.assessment
-            if judged or has_news or (self._events and self.state.scan.at):
+            if judged or has_news or self._events or self.state.is_stale != before.is_stale:
                 self._post(workers)
             if isinstance(message, tuple):
                 message[1].set_result(self.state if self.state.scan is message[0] else None)
@@ -108,15 +119,16 @@ class Loop:
         if known is None or known[0] is not scan.config or known[1].snapshot != scan.snapshot:
             known = self._of_snapshot = scan.config, assess(scan.snapshot, scan.config)
         self._metered = self._accountant.advance(known[1], scan, self._events.append)
-        units.notify("WATCHDOG=1")  # so a scanner that hangs or always fails gets a restart
         return scan, self._accountant.meter.activity
 
     def _publish(
-        self, latest: tuple[Scan, Activity], workers: Sequence[Worker], guards: Sequence[Guard]
+        self, latest: tuple[Scan, Activity], workers: Sequence[Worker], scanner: Guard
     ) -> None:
         """Joins the parts' findings to the node's, and notes what has changed."""
         scan, activity = latest
-        state = replace(self.state, scan=scan, activity=activity)
+        is_stale = not scan.at or any(g.has_failed_since(scan.at) for g in (scanner, self._guard))
+        state = replace(self.state, scan=scan, activity=activity, is_stale=is_stale)
+        guards = [scanner, self._guard, *(worker.guard for worker in workers)]
         more = [finding for worker in workers for finding in worker.part.findings]
         more += filter(None, (guard.finding() for guard in guards))
         if self._joined[0] is not self._metered or list(self._joined[1]) != more:

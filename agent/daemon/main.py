@@ -62,7 +62,12 @@ class Daemon:
         parts: tuple[Part, ...] = (
             StateSaver(config.paths, remember),
             Responder(
-                machine.docker, metrics.actions, loop.emit, scan_again, scanner.request_recheck
+                machine.docker,
+                metrics.actions,
+                loop.emit,
+                scan_again,
+                scanner.request_recheck,
+                loop.still_stands,
             ),
             Notifier(config.paths, metrics.deliveries),
             Recorder(config.paths),

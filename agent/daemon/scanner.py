@@ -25,7 +25,7 @@ _IDLE_POLL = 60.0
 _IDLE_POLL_IN_A_CLUSTER = 10.0  # the swarm should hear of a lost GPU before it books it
 _FIRST_READING_WAIT = 2.0
 _BRIEF_WAIT = 0.01
-_PATIENCE = 120.0
+_PATIENCE = 60.0  # short of the unit's watchdog, so that the alert goes out before the restart
 # Their connections and locks are set up once.
 _NEED_RESTART = ("docker", "nvml", "paths")
 
@@ -72,6 +72,8 @@ class Scanner:
                 self._start()
             reasons: set[WakeReason] = {Wake.SCAN}
             while Wake.STOP not in reasons:
+                if self.guard.has_failed_since(self._listed_at):
+                    reasons.add(Wake.RESYNC)  # that turn may have dropped some of Docker's events
                 with self.guard:
                     self._turn(reasons, await_inventory)
                 rest = min(self._timers.rest(), units.watchdog_interval() or _IDLE_POLL)

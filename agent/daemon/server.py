@@ -41,6 +41,7 @@ class HttpServer(Part):
     """Keeps the port open at the address in the config, and tries again while that is taken."""
 
     name = "HTTP server"
+    takes_stale_states = True
 
     def __init__(self, metrics: Metrics, routes: Routes) -> None:
         self._metrics = metrics

@@ -76,7 +76,8 @@ class Worker:
                     self._bell.get(timeout=rest)
                     continue
             state = self._states.popleft() if self._states else state
-            if state is not None:
+            rest = None
+            if state is not None and (self.part.takes_stale_states or not state.is_stale):
                 rest = self._update(state)
         with self.guard:
             self.part.close(self._take_events())

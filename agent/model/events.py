@@ -1,7 +1,8 @@
 """Defines the daemon's events. The log, the notifier and the recorder each take what they need."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from agent.allocation.formats import Claim
@@ -12,7 +13,14 @@ from agent.model.stored import Cordon, Pause, Replacement
 
 
 @dataclass(frozen=True)
-class FindingChanged:
+class Timed:
+    """Gives an event the time at which it was made, as a busy part may get to it much later."""
+
+    at: float = field(default_factory=time.time, kw_only=True, compare=False)
+
+
+@dataclass(frozen=True)
+class FindingChanged(Timed):
     """Tells that a finding has opened, changed in severity, or been resolved."""
 
     name: Literal["finding_opened", "finding_regraded", "finding_resolved"]
@@ -51,7 +59,7 @@ class GateChose:
 
 
 @dataclass(frozen=True)
-class StartFailed:
+class StartFailed(Timed):
     """Tells that the gate or the runtime would not start a container that asked for a GPU."""
 
     failure: FailedStart
@@ -61,7 +69,7 @@ class StartFailed:
 
 
 @dataclass(frozen=True)
-class RestartDecided:
+class RestartDecided(Timed):
     """Tells that a task was replaced, or that this was a dry run, withheld or deferred."""
 
     name: Literal["task_replaced", "restart_dry_run", "restart_withheld", "restart_deferred"]
@@ -69,7 +77,7 @@ class RestartDecided:
 
 
 @dataclass(frozen=True)
-class RestartFailed:
+class RestartFailed(Timed):
     """Tells that the agent could not carry out a decision to replace a task."""
 
     decision: Decision
@@ -78,14 +86,14 @@ class RestartFailed:
 
 
 @dataclass(frozen=True)
-class ReplacementJudged:
+class ReplacementJudged(Timed):
     """Tells that the outcome of an earlier replacement is now known."""
 
     replacement: Replacement
 
 
 @dataclass(frozen=True)
-class PauseChanged:
+class PauseChanged(Timed):
     """Tells that the agent was paused or resumed."""
 
     pause: Pause | None  # None: resumed
@@ -99,11 +107,10 @@ class Cordoned:
 
 
 @dataclass(frozen=True)
-class Uncordoned:
+class Uncordoned(Timed):
     """Tells that a cordon was lifted, or that its card was swapped."""
 
     gpu: str
-    at: float
 
 
 @dataclass(frozen=True)

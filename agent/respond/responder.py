@@ -24,6 +24,7 @@ from agent.util.log import LogOnce
 from agent.verify.open_findings import OpenFinding
 
 _RECHECK_EXPIRES = 60.0
+_MAX_SCAN_AGE = 5.0  # at the moment of a kill
 
 
 class Responder(Part):
@@ -38,12 +39,14 @@ class Responder(Part):
         emit: Emit,
         scan_again: Callable[[], None],
         request_recheck: Callable[[RecheckRequest], None],
+        still_stands: Callable[[NodeState], bool],
     ) -> None:
         self._docker = docker
         self._counts = counts
         self._emit = emit
         self._scan_again = scan_again
         self._request_recheck = request_recheck
+        self._still_stands = still_stands
         self._recheck = Recheck()
         self._request = RecheckRequest("", -math.inf)
         self._rehearsed = Ledger()  # what dry-run would have done
@@ -73,7 +76,7 @@ class Responder(Part):
             self._request = RecheckRequest(self._recheck.container, time.monotonic())
             self._request_recheck(self._request)
         elif move == "act" and decision is not None:
-            self._act(decision, state.assessment)
+            self._act(decision, state)
 
     def _review(self, assessment: Assessment) -> None:
         """Records what earlier replacements came to."""
@@ -118,7 +121,8 @@ class Responder(Part):
         due = next((decision for decision in decisions if decision.step == "replace"), None)
         return due if due and _was_asked_about(due, assessment) else None
 
-    def _act(self, decision: Decision, assessment: Assessment) -> None:
+    def _act(self, decision: Decision, state: NodeState) -> None:
+        assessment = state.assessment
         workload = assessment.workload(decision.finding.container)
         assert workload is not None  # the policy decides only on what it sees
         container, code, now = workload.container, decision.finding.code, time.time()
@@ -131,6 +135,11 @@ class Responder(Part):
         # Written first: a kill that a crash left unrecorded would escape the budget.
         with self._state_trouble:
             self._store.update(lambda ledger: ledger_rules.record(ledger, container, code, now))
+            # That write may have waited for a lock or the disk, while the node moved on.
+            if time.monotonic() - state.scan.at > _MAX_SCAN_AGE or not self._still_stands(state):
+                self._store.update(lambda ledger: ledger_rules.withdraw(ledger, container.id, now))
+                self._scan_again()
+                return
             # Docker answers only once the container is down, which can take a while.
             threading.Thread(target=self._replace, args=(container, decision), daemon=True).start()
 

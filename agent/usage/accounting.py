@@ -68,7 +68,8 @@ class Accountant:
         if snapshot.knows_outages:
             before, self._cordons = self._cordons, {each.gpu: each for each in snapshot.cordons}
             yield from (events.Cordoned(c) for c in snapshot.cordons if c.gpu not in before)
-            yield from (events.Uncordoned(gpu, now) for gpu in before if gpu not in self._cordons)
+            lifted = (gpu for gpu in before if gpu not in self._cordons)
+            yield from (events.Uncordoned(gpu, at=now) for gpu in lifted)
 
     def _with_idleness(self, assessment: Assessment, scan: Scan) -> Assessment:
         """Adds the findings about idle GPUs to the assessment.

@@ -25,6 +25,7 @@ class Recorder(Part):
     """Records what happens. What it cannot write it keeps, and tries again with the next batch."""
 
     name = "recorder"
+    takes_stale_states = True
     stop_timeout = _LOCK_PATIENCE + _LOCK_PATIENCE_AT_EXIT + 1
 
     def __init__(self, paths: Paths) -> None:
@@ -76,7 +77,7 @@ class Recorder(Part):
                 self._add(Batch(holds=(event.hold,), stretches=stretches))
             elif isinstance(event, events.HoldsCounted):
                 self._add(Batch(holds=event.holds, stretches=event.stretches, has_all_open=True))
-            elif entry := entry_for(event, time.time()):
+            elif entry := entry_for(event):
                 self._add(Batch(entries=(entry,)))
 
     def _add(self, batch: Batch) -> None:

@@ -27,13 +27,14 @@ class Running:
         self._lines = io.StringIO()
         self._thread = None
 
-    def start(self, **sections):
+    def start(self, await_scan=True, **sections):
         self.sections |= sections
         log.configure(self._lines)
         self.daemon = Daemon(self.config, self.config(), self.node.connect)
         self._thread = threading.Thread(target=self.daemon.run)
         self._thread.start()
-        wait_for(lambda: self.daemon.state, "the first look")
+        if await_scan:
+            wait_for(lambda: self.daemon.state, "the first scan")
 
     def stop(self):
         if self._thread is not None:

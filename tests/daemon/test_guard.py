@@ -6,11 +6,21 @@ from dataclasses import replace
 
 import pytest
 
+from agent.advertise import advertiser
+from agent.alerts.notifier import open_stores
+from agent.alerts.records import Alert, AlertState, from_stored, to_stored
 from agent.daemon import guard, loop
 from agent.daemon.main import Daemon
-from agent.model.events import Uncordoned
+from agent.daemon.wakeups import Wake
+from agent.host.state_files import Stores
+from agent.host.store import Store
+from agent.model.events import PauseChanged
+from agent.model.findings import new_finding
+from agent.model.stored import Ledger, Pause
 from agent.observe.observer import Observer
+from agent.respond import responder
 from agent.respond.rules import policy
+from agent.usage.rules.entries import entry_for
 from rig.wait import wait_for
 
 PARTS = {
@@ -78,14 +88,13 @@ def test_a_lock_on_the_state_folder_holds_up_neither_findings_nor_status(running
     ("name", "owner", "function"), [("scanner", Observer, "resync"), ("rules", loop, "assess")]
 )
 def test_a_scan_that_fails_confirms_no_kill(running, monkeypatch, name, owner, function):
-    decide, rounds = policy.decide, []
+    decide, failures = policy.decide, []
 
     def decide_and_break(*given):
         decisions = decide(*given)
-        if rounds or any(decision.step == "replace" for decision in decisions):
-            monkeypatch.setattr(owner, function, fail)
+        if any(decision.step == "replace" for decision in decisions):
+            monkeypatch.setattr(owner, function, lambda *_: failures.append(1) or fail())
             running.node.toolkit = replace(running.node.toolkit, version="1.19.1")  # a new snapshot
-            rounds.append(decisions)
         return decisions
 
     monkeypatch.setattr(policy, "decide", decide_and_break)
@@ -93,7 +102,69 @@ def test_a_scan_that_fails_confirms_no_kill(running, monkeypatch, name, owner, f
     before = running.node.states()
     running.start(respond=RESTART)
     running.wait_for("finding_opened", key=f"part-failing:{name}")
-    wait_for(
-        lambda: running.daemon._loop.emit(Uncordoned("", 0)) or len(rounds) > 5, "more decisions"
-    )
+    wait_for(lambda: len(failures) > 10, "more scans")
+    assert running.daemon.state.is_stale
     assert before.items() <= running.node.states().items()
+
+
+def pause(running):
+    Stores(running.config().paths).pause.overwrite(Pause(since=1.0))
+    wait_for(lambda: running.daemon.state.scan.snapshot.pause, "the pause")
+
+
+def reload_to_alert(running):
+    running.sections["respond"] = {"action": "alert"}
+    running.daemon.inbox.post(Wake.RELOAD)
+    wait_for(lambda: running.daemon.state.scan.config.respond.action == "alert", "the reload")
+
+
+@pytest.mark.parametrize("meanwhile", [pause, reload_to_alert, None])
+def test_a_kill_is_called_off_if_the_node_moves_on_while_the_ledger_is_written(
+    running, monkeypatch, meanwhile
+):
+    update, written = Store.update, []
+
+    def slow_update(store, change):
+        after = update(store, change)
+        if isinstance(after, Ledger):
+            if after.actions and meanwhile:
+                meanwhile(running)
+            written.append(len(after.actions))
+        return after
+
+    monkeypatch.setattr(Store, "update", slow_update)
+    if meanwhile is None:
+        monkeypatch.setattr(responder, "_MAX_SCAN_AGE", 0)
+    running.drift()
+    before = running.node.states()
+    running.start(respond=RESTART)
+    wait_for(lambda: written[:2] == [1, 0], "the entry to be withdrawn")
+    assert before.items() <= running.node.states().items()
+
+
+def test_a_stored_alert_outlasts_a_daemon_that_cannot_scan(running, monkeypatch):
+    alerts = {"webhooks": [{"url": "http://127.0.0.1:9"}], "group_wait": "0", "resolve_after": "0"}
+    store, _ = open_stores(running.config().paths)
+    finding = new_finding("books-failing", "books", "The disk is full.")
+    store.overwrite(to_stored(AlertState((Alert(finding, "books", 1.0, announced=True),))))
+    monkeypatch.setattr(Observer, "snapshot", fail)
+    running.start(alerts=alerts, await_scan=False)
+
+    def codes():
+        return {alert.finding.code for alert in from_stored(store.read()).open}
+
+    wait_for(lambda: "part-failing" in codes(), "the new alert")
+    assert codes() == {"books-failing", "part-failing"}
+
+
+def test_a_sync_that_met_a_bug_is_tried_again(running, monkeypatch):
+    tries = []
+    monkeypatch.setattr(advertiser, "_RETRY_AFTER_A_BUG", 0)
+    monkeypatch.setattr(advertiser, "gather", lambda *_: tries.append(1) or fail())
+    running.start()
+    wait_for(lambda: len(tries) > 5, "more tries")
+    assert running.logged("finding_opened", key="part-failing:advertiser")
+
+
+def test_history_has_the_time_of_an_event_and_not_of_its_writing():
+    assert entry_for(PauseChanged(None, at=7.0)).at == 7.0

@@ -21,6 +21,12 @@ def record(
     return replace(ledger, actions=(*ledger.actions, action))
 
 
+def withdraw(ledger: Ledger, container_id: str, at: float) -> Ledger:
+    """Returns the ledger without a replacement that was called off before the kill."""
+    actions = (a for a in ledger.actions if (a.container, a.at) != (container_id, at))
+    return replace(ledger, actions=tuple(actions))
+
+
 def record_failure(ledger: Ledger) -> Ledger:
     """Marks the pending replacement as failed.
 

@@ -7,29 +7,29 @@ from agent.model.assessment import Finding
 from agent.usage.records import HistoryEntry
 
 
-def entry_for(event: events.Event, at: float) -> HistoryEntry | None:
+def entry_for(event: events.Event) -> HistoryEntry | None:
     """Returns the event's entry, or None if `history` leaves it out or shows it as a hold."""
     match event:
         case events.FindingChanged(name, finding):
             begins = finding.key if name == "finding_opened" else ""
             ends = finding.key if name == "finding_resolved" else ""
-            return _about(finding, at, name, finding.message, begins, ends)
+            return _about(finding, event.at, name, finding.message, begins, ends)
         case events.RestartDecided(name, decision):
             if name == "restart_deferred":
                 return None
             finding = decision.finding
-            return _about(finding, at, name, f"{finding.message} {decision.reason}")
+            return _about(finding, event.at, name, f"{finding.message} {decision.reason}")
         case events.RestartFailed(decision, cause):
             finding = decision.finding
-            return _about(finding, at, "restart_failed", f"{finding.message} {cause}")
+            return _about(finding, event.at, "restart_failed", f"{finding.message} {cause}")
         case events.ReplacementJudged(action):
             message = f"The replacement of {action.task} was judged: {action.outcome}."
             return HistoryEntry(
-                at, "replacement_judged", message, service=action.service, task=action.task
+                event.at, "replacement_judged", message, service=action.service, task=action.task
             )
         case events.StartFailed(failure, _, message):
             return HistoryEntry(
-                at,
+                event.at,
                 "start_failed",
                 f"{failure.name}: {message}",
                 container=failure.container,
@@ -38,14 +38,14 @@ def entry_for(event: events.Event, at: float) -> HistoryEntry | None:
             )
         case events.PauseChanged(pause):
             return (
-                HistoryEntry(at, "paused", begins="pause")
+                HistoryEntry(event.at, "paused", begins="pause")
                 if pause
-                else HistoryEntry(at, "resumed", ends="pause")
+                else HistoryEntry(event.at, "resumed", ends="pause")
             )
         case events.Cordoned(placed):
             return cordon(placed.gpu, placed.reason, placed.since)
-        case events.Uncordoned(gpu, lifted_at):
-            return uncordon(gpu, lifted_at)
+        case events.Uncordoned(gpu):
+            return uncordon(gpu, event.at)
         case (
             events.GpuAssigned()
             | events.GpuReleased()
