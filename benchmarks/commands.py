@@ -13,7 +13,7 @@ from rig.toolkit import SWARM_RESOURCE
 
 _LOOP, _NVITOP = "a loop of `docker inspect`", "`nvitop -1`"
 _LET_THE_DAEMON_REST = "sleep 0.3"
-_STUB, _NEXT_RUNTIME = "/usr/local/lib/swarm-gpu-agent/gate", "/bin/true"
+_WRAPPER, _NEXT_RUNTIME = "/usr/local/lib/swarm-gpu-agent/gate", "/bin/true"
 _BUNDLES = "/run/containerd/io.containerd.runtime.v2.task/moby"
 
 
@@ -38,7 +38,7 @@ def status(scene: Scene) -> Iterator[Result]:
 
 
 def gate(scene: Scene) -> Iterator[Result]:
-    """Calls the stub as containerd does, beside real bundles. It leaves the node changed."""
+    """Calls the gate as containerd does, beside real bundles. It leaves the node changed."""
     node, agent = scene.node, scene.agent
     node.docker("service", "scale", "train=4")
     agent.configure(gate={"enabled": True, "placement": "topology", "next_runtime": _NEXT_RUNTIME})
@@ -54,10 +54,10 @@ def gate(scene: Scene) -> Iterator[Result]:
         node.write("/run/spec.json", json.dumps(spec | {"process": spec["process"] | {"env": env}}))
         setup = f"rm -rf {bundle}; mkdir {bundle}; cp /run/spec.json {bundle}/config.json"
         arguments = f"--log /run/log {verb} --bundle {bundle} new"
-        commands = {runtime: f"{runtime} {arguments}" for runtime in (_NEXT_RUNTIME, _STUB)}
+        commands = {runtime: f"{runtime} {arguments}" for runtime in (_NEXT_RUNTIME, _WRAPPER)}
         times = _timed(node, commands, rounds=41, setup=setup)
         assert node.path(f"{bundle}/gpu-claim.json").exists() == bool(env)
-        added, beside = times[_STUB] - times[_NEXT_RUNTIME], times[_NEXT_RUNTIME]
+        added, beside = times[_WRAPPER] - times[_NEXT_RUNTIME], times[_NEXT_RUNTIME]
         measure = f"Added by the gate to {what}, median"
         yield Result(name, measure, added, "ms", limit, beside={"the next runtime alone": beside})
 

@@ -83,6 +83,15 @@ def earlier_wheel(commit):
     return next(cached("release", commit, build).glob("*.whl"))
 
 
+def dropped_wheels():
+    """The wheels of libraries that earlier releases need, and this one does not."""
+    pins = ("APScheduler==3.11.3", "tzlocal==5.4.5")
+    folder = cached(
+        "dropped", pins, lambda to: _pip("download", "--no-deps", f"--dest={to}", *pins)
+    )
+    return sorted(folder.glob("*.whl"))
+
+
 @functools.cache
 def _product_wheel():
     """A directory with a fresh wheel in it."""

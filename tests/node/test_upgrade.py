@@ -1,25 +1,27 @@
-"""From the release that fixed the stored formats to this one, and back, with jobs running."""
+"""From each earlier release to this one, and back, with jobs running."""
 
 import shutil
 
+import pytest
+
 from rig.agent import UNIT, Agent
-from rig.product import COMMAND, VENV, earlier_wheel
+from rig.product import COMMAND, VENV, dropped_wheels, earlier_wheel
 from rig.prometheus import run_webhook
 from rig.wait import wait_for
 from tests.node.test_gate import WRAPPER, reach, refusal
 
-FIRST_RELEASE = "516a756"
+FIRST_RELEASE, SECOND_RELEASE = "516a756", "018993e"
 OLD = "/opt/earlier"
 KMSG = "/var/kmsg"
 
 
-def add_earlier_release(node):
-    wheel = earlier_wheel(FIRST_RELEASE)
-    shutil.copy(wheel, node.path("/run"))
+def add_earlier_release(node, release):
+    for wheel in (earlier_wheel(release), *dropped_wheels()):
+        shutil.copy(wheel, node.path("/run"))
     script = f"""
         python3 -m venv --without-pip {OLD}
         cp -a {VENV}/lib {OLD}
-        {OLD}/bin/python -m pip install -q --no-index --no-deps --force-reinstall /run/{wheel.name}
+        {OLD}/bin/python -m pip install -q --no-index --no-deps --force-reinstall /run/*.whl
     """
     node.run("sh", "-ec", script)
 
@@ -33,13 +35,14 @@ def switch_to(agent, venv):
     assert f"{venv}/bin/python" in node.read(WRAPPER)
 
 
-def test_an_upgrade_and_the_way_back_disturb_nothing(boot, tmp_path):
+@pytest.mark.parametrize("release", [FIRST_RELEASE, SECOND_RELEASE])
+def test_an_upgrade_and_the_way_back_disturb_nothing(boot, tmp_path, release):
     node = boot(gpus=4, toolkit="1.19.0")
     uuids = [gpu.uuid for gpu in node.driver.gpus]
     node.advertise(uuids[:2])
     node.init_swarm()
     agent = Agent(node)
-    add_earlier_release(node)
+    add_earlier_release(node, release)
     # A real host has one boot id. That release takes a container's for another boot on systemd 252.
     node.run("umount", "/proc/sys/kernel/random/boot_id")
     node.write(KMSG, "")
@@ -80,7 +83,7 @@ def test_an_upgrade_and_the_way_back_disturb_nothing(boot, tmp_path):
             sharer = node.run_container("-eGPU_LEASE=1", "-eGPU_LEASE_NAME=x")
             assert reach(node, sharer) == [2]
             node.docker("rm", "--force", sharer)
-            if venv == VENV:  # an alert whose code the earlier release does not know
+            if venv == VENV:  # an alert whose code the first release does not know
                 node.create_service("late", gpus=None, env={"GPU_LEASE": 1}, wait=False)
                 wait_for(lambda: len(webhook.findings("finding_opened")) == 3, "start-failing")
                 node.run("systemctl", "stop", UNIT)
@@ -88,6 +91,7 @@ def test_an_upgrade_and_the_way_back_disturb_nothing(boot, tmp_path):
 
         agent.run("resume")
         agent.run("reset", "faults")
-        wait_for(lambda: webhook.findings("finding_resolved") == alerts[:1], "the old alert to end")
+        ended = alerts[:1] if release == FIRST_RELEASE else [alerts[0], "start-failing:late"]
+        wait_for(lambda: webhook.findings("finding_resolved") == ended, "the old alerts to end")
         assert webhook.findings("finding_opened") == sorted([*alerts, "start-failing:late"])
     assert [entry for entry in agent.journal() if entry["level"] == "error"] == []

@@ -7,7 +7,7 @@ import pytest
 from soak import verdict as shared
 from soak.journal import Entry
 from soak.plan import Plan
-from soak.swarm import holds as books
+from soak.swarm import holds as hold_checks
 from soak.swarm import ingredients, verdict
 from soak.swarm.run import Outcome, Record
 from soak.swarm.truth import LEASED, MIG, WHOLE, Books, Cordon, Hold, Order, Run, SiteTruth, Span
@@ -110,28 +110,33 @@ def test_a_job_may_be_lost_only_to_swarms_own_eviction_at_an_election(error, ele
 DOWN = {"blackouts": [Span(14, 30)]}
 BOOKS = {
     "late, within the tolerance": (run(), [replace(HOLD, end=22.9, held=12)], {}, []),
-    "missing": (run(), [], {}, [books.MISSING]),
+    "missing": (run(), [], {}, [hold_checks.MISSING]),
     "too brief to see": (run(until=11), [], {}, []),
-    "brief, but waited for": (run(until=11, was_awaited=True), [], {}, [books.MISSING]),
+    "brief, but waited for": (run(until=11, was_awaited=True), [], {}, [hold_checks.MISSING]),
     "all in a gap": (run(since=15), [], DOWN, []),
     "one of its two": (
         run(gpus="AB", until=11, order={"size": 2}),
         [replace(HOLD, end=11, held=1)],
         {},
-        [books.MISSING],
+        [hold_checks.MISSING],
     ),
-    "twice": (run(), [HOLD, HOLD], {}, [books.INVENTED]),
-    "another GPU": (run(), [replace(HOLD, gpu="B")], {}, [books.MISSING, books.INVENTED]),
-    "nobody's": (run(), [HOLD, replace(HOLD, container="x")], {}, [books.INVENTED]),
-    "another service": (run(), [replace(HOLD, service="x")], {}, [books.WRONG]),
-    "begins early": (run(), [replace(HOLD, start=8.9)], {}, [books.WRONG]),
-    "begins late": (run(), [replace(HOLD, start=10.1, held=9)], {}, [books.WRONG]),
-    "ends early": (run(), [replace(HOLD, end=17.9, held=7)], {}, [books.WRONG]),
+    "twice": (run(), [HOLD, HOLD], {}, [hold_checks.INVENTED]),
+    "another GPU": (
+        run(),
+        [replace(HOLD, gpu="B")],
+        {},
+        [hold_checks.MISSING, hold_checks.INVENTED],
+    ),
+    "nobody's": (run(), [HOLD, replace(HOLD, container="x")], {}, [hold_checks.INVENTED]),
+    "another service": (run(), [replace(HOLD, service="x")], {}, [hold_checks.WRONG]),
+    "begins early": (run(), [replace(HOLD, start=8.9)], {}, [hold_checks.WRONG]),
+    "begins late": (run(), [replace(HOLD, start=10.1, held=9)], {}, [hold_checks.WRONG]),
+    "ends early": (run(), [replace(HOLD, end=17.9, held=7)], {}, [hold_checks.WRONG]),
     "ends when it was last seen": (run(), [replace(HOLD, end=13, held=3)], DOWN, []),
-    "ends late": (run(), [replace(HOLD, end=23.1, held=13)], {}, [books.WRONG]),
-    "never ends": (run(), [replace(HOLD, end=None)], {}, [books.WRONG]),
-    "too few hours": (run(), [replace(HOLD, held=7.9)], {}, [books.WRONG]),
-    "too many hours": (run(), [replace(HOLD, held=10.1)], {}, [books.WRONG]),
+    "ends late": (run(), [replace(HOLD, end=23.1, held=13)], {}, [hold_checks.WRONG]),
+    "never ends": (run(), [replace(HOLD, end=None)], {}, [hold_checks.WRONG]),
+    "too few hours": (run(), [replace(HOLD, held=7.9)], {}, [hold_checks.WRONG]),
+    "too many hours": (run(), [replace(HOLD, held=10.1)], {}, [hold_checks.WRONG]),
 }
 
 
