@@ -1,1 +1,1 @@
-"""Benchmarks and the soak. docs/benchmarks.md and docs/soak.md give the methods."""
+"""Measures the agent's speed and memory. docs/benchmarks.md gives the method."""

@@ -1,4 +1,4 @@
-"""Questions to books that hold a million holds."""
+"""Times `usage` and `history` over a million holds."""
 
 import random
 import statistics
@@ -36,8 +36,8 @@ def usage(_scene: Scene) -> Iterator[Result]:
             command = [sys.executable, "-m", "agent", "--config", str(config), *arguments]
             seconds = statistics.median(_timed(command) for _ in range(_RUNS))
             what = f"`{' '.join(arguments)}` over a million holds"
-            yield Result(f"books-{name}", what, seconds, "s", limit=1.0)
-        yield Result("books-size", "The file of those holds", path.stat().st_size / 2**20, "MiB")
+            yield Result(f"usage-{name}", what, seconds, "s", limit=1.0)
+        yield Result("usage-size", "The file of those holds", path.stat().st_size / 2**20, "MiB")
 
 
 def fill(path: Path) -> None:

@@ -44,7 +44,7 @@ _COUNT, _AMOUNT = click.IntRange(min=0), click.FloatRange(min=0)
 @click.option("--seed", default=Plan.seed, help="Decides the order of faults and tasks.")
 @click.option("--lanes", type=click.IntRange(0, 12), default=Plan.lanes, help="Services at once.")
 @click.option("--patience", default=Plan.patience, help="Seconds that the agent has for anything.")
-@click.option("--tolerance", type=_AMOUNT, default=Plan.tolerance, help="Seconds, in the books.")
+@click.option("--tolerance", type=_AMOUNT, default=Plan.tolerance, help="Seconds, in the history.")
 @click.option("--fault", "faults", multiple=True, type=_FAULT, help="Only it, in its scene.")
 @click.option("--log", type=click.File("w", lazy=False), help="Keep the agents' logs in this file.")
 def main(scenes: tuple[str, ...], minutes: float, log: TextIO | None, **more: Any) -> None:

@@ -13,7 +13,7 @@ class Plan:
     seed: int = 1
     lanes: int = 4
     patience: float = 60  # how long the agent has for anything
-    tolerance: float = 3  # how far a time in the books may be from the truth
+    tolerance: float = 3  # how far a time in the history may be from the truth
     faults: Collection[str] = ()  # by their flags' names; none stands for all
 
     def includes(self, fault: str) -> bool:

@@ -88,7 +88,7 @@ class Advertiser(Part):
         if offer.counts_in(entries, snapshot.counted):
             return bool(policy.exclude or policy.lease)
         values = (offer.split_entry(entry)[1] for entry in entries)
-        return any(devices.is_named(value, snapshot.reading, policy) for value in values)
+        return any(devices.is_kept_back(value, snapshot.reading, policy) for value in values)
 
     def _sync(self, snapshot: Snapshot, reading: NvmlReading) -> None:
         with self._trouble:

@@ -17,7 +17,7 @@ from agent.status.records import Status
 from agent.status.snapshot import redacted
 from agent.usage import read
 from agent.usage.database import path_of
-from agent.usage.rules.holders import glance
+from agent.usage.rules.holders import activity_of_scan
 from agent.util.errors import AgentError
 from agent.verify.assess import assess
 
@@ -76,7 +76,9 @@ class OwnScans:
 def _describe_scan(snapshot: Snapshot, observer: Observer) -> Status:
     config = observer.config
     assessment, holds = assess(snapshot, config), _open_holds(config)
-    activity = glance(assessment, observer.reading.load, config.usage, holds, time.monotonic())
+    activity = activity_of_scan(
+        assessment, observer.reading.load, config.usage, holds, time.monotonic()
+    )
     return describe(assessment, activity, config)
 
 

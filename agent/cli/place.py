@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from agent.cluster.agents import ask_agents
-from agent.cluster.placing import Mover
+from agent.cluster.mover import Mover
 from agent.cluster.records import Swarm
 from agent.cluster.rules.move import plan_move
 from agent.cluster.rules.places import places_for, places_for_service

@@ -3,7 +3,7 @@
 `swarm.py` reads a manager and `agents.py` asks the nodes, both into `records.py`. Then start at:
 - `cluster status`: `rules/overview.py`, `document.py`, `screen.py`.
 - `cluster why`: `rules/why.py`. `cluster usage` and `history`: `rules/usage.py`.
-- `cluster place`: `rules/places.py`, and for `--apply`, `rules/move.py` and `placing.py`.
+- `cluster place`: `rules/places.py`, and for `--apply`, `rules/move.py` and `mover.py`.
 - Withholding faulty and cordoned GPUs: `withholder.py`, `rules/withhold.py`, `placeholders.py`.
 - Asking a manager whether a task would be retried: `inquirer.py`, `fates.py`, `rules/fate.py`.
 - The daemon's `eviction-risk` finding: `job_watch.py`, `rules/finished_jobs.py`.

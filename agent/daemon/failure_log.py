@@ -33,6 +33,6 @@ class FailureLog:
             by = "gate" if failed_starts.is_refusal(failure) else "runtime"
             self._counts[by] += 1
             if (failure.service or failure.name) not in loops:
-                words, cause = starts.runtimes_words(failure.error), starts.cause_of(failure.error)
+                words, cause = starts.runtime_message(failure.error), starts.cause_of(failure.error)
                 self._emit(StartFailed(failure, by, words, cause.fix))
         return bool(new)

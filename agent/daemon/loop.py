@@ -147,8 +147,10 @@ class Loop:
         return replace(state, assessment=assessment, open_findings=changes.open)
 
     def _post(self, workers: Sequence[Worker]) -> None:
+        now = time.time()
+        news = [replace(e, at=now) if isinstance(e, events.Timed) else e for e in self._events]
         for worker in workers:
-            worker.post(self.state, self._events)
+            worker.post(self.state, news)
         self._events.clear()
 
 

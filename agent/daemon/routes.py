@@ -63,7 +63,7 @@ class Routes:
 
     def __init__(self) -> None:
         self._config = Config()
-        self._look: _Published | None = None
+        self._published: _Published | None = None
         self._token_log = LogOnce("token_refused")
         self._slots = threading.BoundedSemaphore(MAX_QUERIES)
         self._inquiry_slots = threading.BoundedSemaphore(MAX_INQUIRIES)
@@ -75,7 +75,7 @@ class Routes:
 
     def publish(self, assessment: Assessment, activity: Activity, at: float | None = None) -> None:
         """Takes the latest scan, whose age counts from `at` on the monotonic clock, or from now."""
-        self._look = _Published(assessment, activity, at or time.monotonic())
+        self._published = _Published(assessment, activity, at or time.monotonic())
 
     def serves(self, path: str) -> bool:
         """Tells whether the path is one of these routes. Without a token file, none is served."""
@@ -117,7 +117,7 @@ class Routes:
         if not set(query).issubset(_PARAMETERS[path]):
             known = ", ".join(_PARAMETERS[path]) or "none"
             raise _HttpError(HTTPStatus.BAD_REQUEST, f"The parameters of {path} are: {known}.")
-        if (latest := self._look) is None:
+        if (latest := self._published) is None:
             raise _HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "The agent is starting.")
         if path == "/status":
             return _status(latest, self._config)

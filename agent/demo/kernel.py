@@ -25,7 +25,7 @@ class SimulatedKernel:
         """Returns the simulated node's fixed name."""
         return "simulated-node"
 
-    def blindness(self) -> None:
+    def inspection_failure(self) -> None:
         """Returns None, since nothing hides a simulated process from the agent."""
 
     def is_alive(self, pid: int) -> bool:

@@ -18,12 +18,12 @@ from agent.util.errors import NoAnswerError
 def with_trial(diagnosis: Diagnosis, snapshot: Snapshot, config: Config) -> Diagnosis:
     """Runs the trial containers one at a time, and adds what they showed to the diagnosis."""
     kernel = LinuxKernel(config.paths.kernel_log)
-    if blindness := kernel.blindness():
-        return trial.with_failure(diagnosis, blindness)
+    if inspection_failure := kernel.inspection_failure():
+        return trial.with_failure(diagnosis, inspection_failure)
     if obstacle := trial.obstacle(snapshot, config):
         return trial.with_obstacle(diagnosis, obstacle, snapshot)
     outcomes: dict[TrialRequest, TrialOutcome] = {}
-    for request in trial.asks(snapshot, config):
+    for request in trial.requests_to_try(snapshot, config):
         # dockerd goes on with a request whose sender has left.
         with putting_off_interruptions():
             try:

@@ -43,7 +43,7 @@ def named_by(value: str, ids: Sequence[str]) -> str | None:
     return assignment.expand(value, ids)
 
 
-def is_named(value: str, reading: NvmlReading, policy: Gpus) -> bool:
+def is_kept_back(value: str, reading: NvmlReading, policy: Gpus) -> bool:
     """Tells whether an advertised value leads to a device that is excluded or for lease.
 
     That device may be one that does not answer. A count, or an entry for a lost GPU's MIG instance,
@@ -56,7 +56,7 @@ def is_named(value: str, reading: NvmlReading, policy: Gpus) -> bool:
     return name is not None or ("all" in policy.lease and assignment.names_device(value))
 
 
-def explains_the_gap(
+def fails_only_on_kept_back(
     reading: NvmlReading, silent: Sequence[Gpu], values: Iterable[str], policy: Gpus
 ) -> bool:
     """Tells whether NVML fails only on lost GPUs that Swarm is not to have anyway.
@@ -67,7 +67,7 @@ def explains_the_gap(
         return False
     known = NvmlReading((*reading.gpus, *silent))
     if not all(
-        is_named(gpu.uuid, known, policy) for gpu in known.gpus if gpu.index in reading.lost
+        is_kept_back(gpu.uuid, known, policy) for gpu in known.gpus if gpu.index in reading.lost
     ):
         return False
     nameless = set(reading.lost).difference(gpu.index for gpu in known.gpus)
@@ -77,7 +77,7 @@ def explains_the_gap(
     seen = {uuid for gpu in known.gpus for uuid in (gpu.uuid, gpu.board)}
     unseen = (v for v in values if assignment.names_device(v) and not named_by(v, list(seen)))
     enough = len(nameless) <= len(_uuids(policy) - seen)
-    return enough and all(is_named(value, known, policy) for value in unseen)
+    return enough and all(is_kept_back(value, known, policy) for value in unseen)
 
 
 def _uuids(policy: Gpus) -> set[str]:

@@ -9,7 +9,7 @@ from agent.allocation import assignment
 from agent.allocation.placement import adjacent_order
 from agent.config.schema import Config
 from agent.gpus import topology
-from agent.gpus.devices import Device, devices, is_named, named_by
+from agent.gpus.devices import Device, devices, is_kept_back, named_by
 from agent.gpus.kinds import GENERIC_KIND, Chooser, Sorting
 from agent.model.phrases import listing, name_gpus
 from agent.model.setup import Launch
@@ -160,7 +160,7 @@ def wanted(
     every_kind = dict.fromkeys((*sorting.own_kinds, *counted_kinds, *sorting.listed))
 
     resources = tuple(
-        entry for entry in current if not is_named(split_entry(entry)[1], known, config.gpus)
+        entry for entry in current if not is_kept_back(split_entry(entry)[1], known, config.gpus)
     )
     for each in every_kind:
         now = [value for listed_kind, value in _pairs(resources) if listed_kind == each]

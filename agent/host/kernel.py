@@ -33,7 +33,7 @@ class Kernel(Protocol):
     def hostname(self) -> str:
         """Returns the node's host name."""
 
-    def blindness(self) -> SourceFailure | None:
+    def inspection_failure(self) -> SourceFailure | None:
         """Returns why no container can be inspected, or None if they can."""
 
     def stamp(self, pid: int) -> int | None:
@@ -94,7 +94,7 @@ class LinuxKernel:
         """Returns the node's host name, as `uname -n` does."""
         return os.uname().nodename
 
-    def blindness(self) -> SourceFailure | None:
+    def inspection_failure(self) -> SourceFailure | None:
         """Returns why no container can be inspected, or None if the agent is root and so can."""
         if os.geteuid() == 0:
             return None

@@ -20,7 +20,7 @@ _PRIVATE_SECTIONS = {"alerts", "metrics", "docker", "nvml"}
 
 def dumps(snapshot: Snapshot, config: Config) -> str:
     """Returns a snapshot as JSON, with the non-default settings outside the private sections."""
-    fields = TypeAdapter(Snapshot).dump_python(snapshot, mode="json")
+    fields = TypeAdapter(Snapshot).dump_python(snapshot, mode="json", by_alias=True)
     settings = config.model_dump(mode="json", exclude=_PRIVATE_SECTIONS, exclude_defaults=True)
     return json.dumps({"schema": _SCHEMA, "config": settings, **fields}, indent=2)
 

@@ -1,6 +1,5 @@
 """Defines the daemon's events. The log, the notifier and the recorder each take what they need."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,9 +13,9 @@ from agent.model.stored import Cordon, Pause, Replacement
 
 @dataclass(frozen=True)
 class Timed:
-    """Gives an event the time at which it was made, as a busy part may get to it much later."""
+    """Gives an event its time, as a busy part may get to it much later."""
 
-    at: float = field(default_factory=time.time, kw_only=True, compare=False)
+    at: float = field(default=0.0, kw_only=True)  # the loop sets it
 
 
 @dataclass(frozen=True)

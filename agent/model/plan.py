@@ -217,6 +217,6 @@ class Facts:
     silent: tuple[Gpu, ...] = ()  # seen in this boot, and missing from an incomplete reading
 
     @property
-    def keeper(self) -> ManagedBy | None:
+    def managed_by(self) -> ManagedBy | None:
         """Returns what manages daemon.json and keeps the agent from replacing it, if anything."""
-        return self.snapshot.dockerd.keeper if self.snapshot.dockerd else None
+        return self.snapshot.dockerd.managed_by if self.snapshot.dockerd else None

@@ -40,7 +40,7 @@ class Containers:
     def failures(self) -> list[SourceFailure]:
         """Returns the current failures to read Docker, the kernel, or one container."""
         of_containers = (*self._access_failures.values(), *self._claim_failures.values())
-        failures = (self._docker_failure, self._machine.kernel.blindness(), *of_containers)
+        failures = (self._docker_failure, self._machine.kernel.inspection_failure(), *of_containers)
         return list(dict.fromkeys(filter(None, failures)))
 
     def relist(self) -> None:
@@ -117,13 +117,13 @@ class Containers:
         try:
             return replace(container, claim=kernel.claim(container))
         except NoAnswerError as error:
-            if kernel.is_alive(container.pid) and not kernel.blindness():
+            if kernel.is_alive(container.pid) and not kernel.inspection_failure():
                 self._claim_failures[container.id] = SourceFailure("access", error.cause, error.fix)
             return replace(container, claim_known=False)
 
     def _check_access(self, container_ids: Iterable[str]) -> None:
         kernel = self._machine.kernel
-        if kernel.blindness():
+        if kernel.inspection_failure():
             return
         containers = [self.by_id[key] for key in container_ids if key in self.by_id]
         for container_id, answer in kernel.check_access(containers).items():

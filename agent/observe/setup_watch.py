@@ -103,7 +103,7 @@ class SetupWatch:
             stopped=engine is None and launch.started_at is None,
             default_cgroup_driver=dockerd.default_cgroup_driver(),
             gate_is_gone=gate_is_gone,
-            keeper=managed_files.managed_by(Path(launch.config_file)),
+            managed_by=managed_files.managed_by(Path(launch.config_file)),
         )
         try:
             self.file = file = daemon_json.read(Path(launch.config_file))
@@ -113,7 +113,7 @@ class SetupWatch:
         lines = json_edit.lines(file.text, options.OFTEN_NESTED)
         setup = replace(setup, settings=redact.settings(file.settings), lines=lines)
         # dockerd does not start with labels both in its flags and in its file.
-        if config.advertise.write and not setup.keeper and labels.FLAG not in launch.flags:
+        if config.advertise.write and not setup.managed_by and labels.FLAG not in launch.flags:
             setup = replace(setup, wants_labels=config.advertise.labels)
         programs = options.runtime_programs(setup).values()
         setup = replace(setup, missing_programs=dockerd.missing(programs))

@@ -33,10 +33,10 @@ def faults(toolkit: Toolkit, devices: Iterable[str]) -> Iterator[Fault]:
 
 
 def _generate(toolkit: Toolkit, file: str) -> Remedy:
-    if toolkit.keeper == "snap":
+    if toolkit.managed_by == "snap":
         command = "snap set docker nvidia-support.cdi.device-name-strategy=uuid"
         return Remedy("generate-cdi-spec", f"Run `{command}`. {_LOSES_INDEXES}")
-    if toolkit.keeper == "nixos":  # where docker.service depends on the spec's generator
+    if toolkit.managed_by == "nixos":  # where docker.service depends on the spec's generator
         option = 'hardware.nvidia-container-toolkit.device-name-strategy = "uuid"'
         return Remedy("generate-cdi-spec", f"Set `{option}`. {_LOSES_INDEXES}", needs="restart")
     names = "--device-name-strategy=index --device-name-strategy=uuid"

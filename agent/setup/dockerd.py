@@ -8,6 +8,7 @@ from agent.gpus import offer
 from agent.model.diagnosis import Edit, Fault, Remedy
 from agent.model.setup import DockerdSetup, FileLocation
 from agent.setup import blockers, options
+from agent.setup.blockers import LIVE_RESTORE
 
 WILL_NOT_START = "dockerd will not start."
 _NO_SWARM = "Swarm refuses it: the node cannot join a swarm, and in one dockerd will not start."
@@ -69,7 +70,7 @@ def _misspelled_keys(setup: DockerdSetup) -> Iterator[Fault]:
             message = f'dockerd has no key "{key}"' + (f'; it is "{meant}".' if meant else ".")
         if meant == offer.KEY:
             remedies = []  # they depend on the other lists
-        elif meant in (options.DEFAULT_RUNTIME, options.LIVE_RESTORE):
+        elif meant in (options.DEFAULT_RUNTIME, LIVE_RESTORE):
             text = f'Remove "{key}" at {place}.'
             remedies = [Remedy("edit-daemon-json", text, (Edit(stray.path),))]
         else:
@@ -121,7 +122,7 @@ def set_key(setup: DockerdSetup, path: tuple[str, ...], value: str | bool) -> Re
 
 
 def _live_restore(setup: DockerdSetup) -> Iterator[Fault]:
-    key = options.LIVE_RESTORE
+    key = LIVE_RESTORE
     if blockers.is_on(setup.flags, key):
         place = options.flag_values(setup, key)[-1].place
         remedy = edit_flags(f"Remove --{key}", place)
@@ -136,7 +137,7 @@ def _live_restore(setup: DockerdSetup) -> Iterator[Fault]:
 
 def _unfit_for_swarm(setup: DockerdSetup) -> Iterator[Fault]:
     for key, what in blockers.unfit(setup.settings, setup.flags):
-        if key == options.LIVE_RESTORE:
+        if key == LIVE_RESTORE:
             continue
         if key in setup.flags:
             place = options.flag_values(setup, key)[-1].place

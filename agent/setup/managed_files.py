@@ -15,14 +15,14 @@ def as_it_works_here(
     lets it write daemon.json.
     """
     if remedy.kind == "edit-daemon-json":
-        if setup is not None and setup.keeper:
-            return _by_hand(remedy, how_to_edit(setup.file, setup.keeper))
+        if setup is not None and setup.managed_by:
+            return _by_hand(remedy, how_to_edit(setup.file, setup.managed_by))
         return remedy if may_write else _by_hand(remedy, "Do that in the tool that owns the file.")
-    if toolkit is None or toolkit.keeper is None:
+    if toolkit is None or toolkit.managed_by is None:
         return remedy
     if remedy.edits:
-        return _by_hand(remedy, how_to_edit(toolkit.config_file, toolkit.keeper))
-    if remedy.kind == "upgrade-toolkit" and toolkit.keeper == "snap":
+        return _by_hand(remedy, how_to_edit(toolkit.config_file, toolkit.managed_by))
+    if remedy.kind == "upgrade-toolkit" and toolkit.managed_by == "snap":
         text = "Drain the node, then run `snap refresh docker`, for a toolkit of 1.19.0 or later."
         return replace(remedy, text=text, otherwise="")
     return remedy

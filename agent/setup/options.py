@@ -8,14 +8,9 @@ from typing import Any, NamedTuple
 from agent.gpus import offer
 from agent.model.setup import DockerdSetup, FileLocation
 from agent.setup import blockers, runtimes
-from agent.setup.blockers import KEY_FOR_FLAG
+from agent.setup.blockers import KEY_FOR_FLAG, LIVE_RESTORE
 
-DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS = (
-    "default-runtime",
-    "runtimes",
-    "live-restore",
-    "exec-opts",
-)
+DEFAULT_RUNTIME, RUNTIMES, EXEC_OPTS = "default-runtime", "runtimes", "exec-opts"
 GPU_KEYS = (offer.KEY, DEFAULT_RUNTIME, RUNTIMES, LIVE_RESTORE, EXEC_OPTS)
 # A brace in the wrong place puts these inside another key, where dockerd does not look.
 OFTEN_NESTED = (offer.KEY, offer.FLAG, DEFAULT_RUNTIME)

@@ -3,6 +3,7 @@
 from agent.gpus import offer
 from agent.model.snapshot import Snapshot
 from agent.setup import blockers, labels, options
+from agent.setup.blockers import LIVE_RESTORE
 
 # systemd restarts a unit as it has loaded it, so an edit on disk needs this first.
 RELOAD_THE_UNIT = "`systemctl daemon-reload`, which can take the GPUs from running containers"
@@ -21,7 +22,7 @@ def pending_restart(snapshot: Snapshot) -> str:
         driver = options.cgroup_driver(setup)
         if driver and engine.cgroup_driver and driver != engine.cgroup_driver:
             changes.append(f"sets the cgroup driver to {driver}")
-        key = options.LIVE_RESTORE
+        key = LIVE_RESTORE
         if engine.live_restore and not (
             setup.settings.get(key) or blockers.is_on(setup.flags, key)
         ):

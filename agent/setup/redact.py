@@ -6,10 +6,11 @@ from typing import Any
 
 from agent.gpus import offer
 from agent.setup import blockers, options
+from agent.setup.blockers import LIVE_RESTORE
 
 _OPEN_KEYS = (blockers.FIREWALL_BACKEND, "iptables")
 _OPEN_FLAGS = (
-    *(offer.FLAG, options.DEFAULT_RUNTIME, options.LIVE_RESTORE, "add-runtime", "feature"),
+    *(offer.FLAG, options.DEFAULT_RUNTIME, LIVE_RESTORE, "add-runtime", "feature"),
     *_OPEN_KEYS,
 )
 _LEFT_OUT = "..."
@@ -29,9 +30,7 @@ def gpu_settings(daemon_json: Mapping[str, Any]) -> dict[str, Any]:
             kept[key] = _nested(value, "path", "runtimeType", "BinaryName")
         elif meant == options.EXEC_OPTS and isinstance(value, list):
             kept[key] = list(filter(blockers.names_cgroup_driver, value))
-        elif (
-            meant in (offer.KEY, options.DEFAULT_RUNTIME, options.LIVE_RESTORE) or key in _OPEN_KEYS
-        ):
+        elif meant in (offer.KEY, options.DEFAULT_RUNTIME, LIVE_RESTORE) or key in _OPEN_KEYS:
             kept[key] = value
         elif key in blockers.CLUSTER_STORE and value:
             kept[key] = _LEFT_OUT

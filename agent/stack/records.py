@@ -155,7 +155,7 @@ class StackService:
     rollback_order: Value = ABSENT
     constraints: tuple[Value, ...] = ()
     needs: Needs = field(default_factory=Needs)
-    asks: tuple[GpuRequest, ...] = ()
+    requests: tuple[GpuRequest, ...] = ()
     variables: dict[str, Value] = field(default_factory=dict)
     devices: tuple[Value, ...] = ()
     layers: tuple[Value, ...] = field(default=(), repr=False)  # as each file has it
@@ -168,7 +168,7 @@ class StackService:
     @property
     def reservations(self) -> list[GpuRequest]:
         """Returns the requests that Docker accepts."""
-        return [request for request in self.asks if request.form == "reservation"]
+        return [request for request in self.requests if request.form == "reservation"]
 
     def variable(self, name: str) -> Value:
         """Returns one of its GPU variables, or `ABSENT` if that is not set."""

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.model.phrases import counted
-from agent.status.tables import Trends, container_table, faint, gpu_table, tally
+from agent.status.tables import Trends, container_table, count_states, faint, gpu_table
 from agent.util.screen import STYLES, console_for, labelled, render, text
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def _headline(status: Status) -> Text:
         text(f"{status['node']}: ", "bold"),
         text(verdict.upper(), STYLES[verdict]),
         f" ({summary})",
-        text(f"   {tally(status)}" if status["gpus"] else ""),
+        text(f"   {count_states(status)}" if status["gpus"] else ""),
     )
 
 

@@ -102,7 +102,7 @@ def gpu_table(status: Status, width: int, trends: Trends | None = None) -> Table
     return table(rows, width, spare="UUID", without=without)
 
 
-def tally(status: Status) -> str:
+def count_states(status: Status) -> str:
     """Counts the GPUs by state, as in "8 GPUs: 5 held, 3 free"."""
     gpus = status["gpus"]
     states = Counter(_gpu_state(gpu).lower().replace(UNKNOWN, "unknown") for gpu in gpus)

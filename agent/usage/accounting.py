@@ -51,7 +51,7 @@ class Accountant:
         if now.uptime - self._checkpoint_at >= period:
             self._checkpoint_at = now.uptime
             news += self.checkpoint()
-        for event in (*news, *self._cordon_changes(scan.snapshot, now.wall)):
+        for event in (*news, *self._cordon_changes(scan.snapshot)):
             emit(event)
         return self._with_idleness(assessment, scan)
 
@@ -60,7 +60,7 @@ class Accountant:
         batch = self.meter.checkpoint()
         return [events.HoldsCounted(batch.holds, batch.stretches)] if batch.has_all_open else []
 
-    def _cordon_changes(self, snapshot: Snapshot, now: float) -> Iterator[events.Event]:
+    def _cordon_changes(self, snapshot: Snapshot) -> Iterator[events.Event]:
         """Yields an event for each cordon that was placed or lifted since the last scan.
 
         The commands record theirs too, but do not wait for a database that is locked.
@@ -68,8 +68,7 @@ class Accountant:
         if snapshot.knows_outages:
             before, self._cordons = self._cordons, {each.gpu: each for each in snapshot.cordons}
             yield from (events.Cordoned(c) for c in snapshot.cordons if c.gpu not in before)
-            lifted = (gpu for gpu in before if gpu not in self._cordons)
-            yield from (events.Uncordoned(gpu, at=now) for gpu in lifted)
+            yield from (events.Uncordoned(gpu) for gpu in before if gpu not in self._cordons)
 
     def _with_idleness(self, assessment: Assessment, scan: Scan) -> Assessment:
         """Adds the findings about idle GPUs to the assessment.

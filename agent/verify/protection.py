@@ -32,10 +32,11 @@ def is_protected(workload: Workload, assessment: Assessment) -> bool:
 
     A job can let go of its GPU for a moment, so the grace period starts again when this ends.
     """
-    return any(_work_in_progress(workload, assessment))
+    return any(work_in_progress(workload, assessment))
 
 
-def _work_in_progress(workload: Workload, assessment: Assessment) -> Iterator[Veto]:
+def work_in_progress(workload: Workload, assessment: Assessment) -> Iterator[Veto]:
+    """Yields each reason to think that a kill would lose GPU work, or hit the wrong party."""
     if workload.container.id in assessment.victims:
         yield Veto("victim", "It is the victim: someone else uses its GPU.")
     assigned, used = set(workload.assigned or ()), set(workload.seen_on)

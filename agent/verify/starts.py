@@ -74,7 +74,7 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
             yield new_finding(
                 "start-failing",
                 subject=owner,
-                message=f"{who} to start: {runtimes_words(last.error)}.",
+                message=f"{who} to start: {runtime_message(last.error)}.",
                 fix=fix,
                 service=last.service,
                 task="" if last.service else last.name,
@@ -89,7 +89,7 @@ def notes(snapshot: Snapshot) -> Iterator[str]:
     """
     alone = [f[-1] for f in _by_owner(snapshot).values() if not _is_a_loop(f)]
     for failure in alone[-3:]:
-        yield f"{failure.name} did not start: {runtimes_words(failure.error)}."
+        yield f"{failure.name} did not start: {runtime_message(failure.error)}."
 
 
 def stops_every_gpu_container(finding: Finding, snapshot: Snapshot) -> bool:
@@ -109,7 +109,7 @@ def cause_of(error: str) -> Cause:
     return Cause("", "The words are the runtime's. `swarm-gpu-agent doctor --try` may tell more.")
 
 
-def runtimes_words(error: str) -> str:
+def runtime_message(error: str) -> str:
     """Strips an error of what dockerd, containerd and its shim have each put around it."""
     words = error.rpartition("OCI runtime create failed: ")[2]
     return " ".join(words.removesuffix(": unknown").split()).rstrip(".")

@@ -24,7 +24,7 @@ from soak.truth import Subject
 
 NO_DOCKER, NO_NVML = "evidence-missing:docker", "evidence-missing:nvml"
 NO_ACCESS, NO_FLAGS = "evidence-missing:access", "evidence-missing:dockerd-config"
-PENDING, NO_BOOKS = "restart-pending:dockerd", "books-failing:books"
+PENDING, NOT_RECORDING = "restart-pending:dockerd", "books-failing:books"
 _DOCKERD_EVENT_BUFFER, _DOCKERD_SEND_TIMEOUT = 1024, 0.1
 _PIDFD_GETFD = 438
 
@@ -372,8 +372,8 @@ SURVIVABLE = (
     Fault("NVML hung", hang_nvml, (NO_NVML,)),
     Fault("NVML crashed", crash_nvml, (NO_NVML,)),
     Fault("NVML returned garbage", garble_nvml, (NO_NVML,)),
-    Fault("disk full", fill_disk, (PENDING, NO_BOOKS)),
-    Fault("disk read-only", make_disk_read_only, (PENDING, NO_BOOKS)),
+    Fault("disk full", fill_disk, (PENDING, NOT_RECORDING)),
+    Fault("disk read-only", make_disk_read_only, (PENDING, NOT_RECORDING)),
     Fault("clock stepped", step_clock),
     Fault("PIDs reused", reuse_pids, (NO_ACCESS,), spoils_kills=True),
     Fault("container paused in mid-check", pause_in_mid_check, (NO_ACCESS,)),

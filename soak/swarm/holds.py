@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from soak.swarm.truth import Hold, Run, SiteTruth, Span
 from soak.verdict import Problem
 
-MISSING = "Holds missing from the books"
+MISSING = "Holds missing from the history"
 INVENTED = "Holds invented, or booked twice"
 WRONG = "Holds with a wrong time or service"
 CHECKS = (MISSING, INVENTED, WRONG)
@@ -18,7 +18,7 @@ def judge(truth: SiteTruth, holds: Iterable[Hold], tolerance: float) -> Iterator
     for hold in holds:
         booked[hold.container, hold.gpu].append(hold)
     for run in truth.runs:
-        is_in_books = any((run.id, gpu) in booked for gpu in run.assigned)
+        is_recorded = any((run.id, gpu) in booked for gpu in run.assigned)
         lived = watched(run.since, run.until, truth.blackouts)
         for gpu in sorted(run.assigned):
             own = booked.pop((run.id, gpu), [])
@@ -28,7 +28,7 @@ def judge(truth: SiteTruth, holds: Iterable[Hold], tolerance: float) -> Iterator
                 yield from (
                     (WRONG, f"{run.name}: {f}") for f in _flaws(own[0], run, truth, tolerance)
                 )
-            elif is_in_books or run.was_awaited or lived > tolerance:
+            elif is_recorded or run.was_awaited or lived > tolerance:
                 yield MISSING, f"{run.name} held {gpu} for {run.until - run.since:.1f} s"
     for container, gpu in booked:
         yield INVENTED, f"{container[:12]} never held {gpu}"

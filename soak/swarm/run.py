@@ -1,4 +1,4 @@
-"""The course of the scene: rounds of every fault, with a reading of the books after each."""
+"""The course of the scene: rounds of every fault, with a reading of the history after each."""
 
 import random
 import time
@@ -16,7 +16,7 @@ from soak.swarm.cast import Cast
 from soak.swarm.faults import FAULTS, Fault
 from soak.swarm.site import Site
 from soak.swarm.stage import Stage, set_up
-from soak.swarm.truth import Books, SiteTruth
+from soak.swarm.truth import Recorded, SiteTruth
 from soak.verdict import CRASH, HARNESS, Problem
 
 
@@ -25,7 +25,7 @@ class Record(NamedTuple):
 
     truth: SiteTruth
     log: list[Entry]
-    books: Books
+    recorded: Recorded
 
 
 @dataclass
@@ -73,7 +73,7 @@ class _Soak:
         self._stage, self._plan, self._tell = stage, plan, tell
         self._chance = random.Random(plan.seed)
         self._episodes = Deck(episodes.EPISODES, plan.seed)
-        records = {s.name: Record(s.truth, s.journal.entries, s.books) for s in stage.sites}
+        records = {s.name: Record(s.truth, s.journal.entries, s.recorded) for s in stage.sites}
         self._outcome = Outcome(plan, records)
         self._began = time.monotonic()
 
@@ -133,4 +133,4 @@ def _rest(site: Site) -> None:
 
     site.demand(lambda: not journal.open_findings(), "every finding to be resolved")
     site.demand(has_released_all, "every hold to end", pause=0.1)
-    site.read_books()
+    site.read_history()

@@ -19,7 +19,7 @@ from rig.workloads import Workloads
 from soak import verdict
 from soak.post import ARMED, EXTRA_GPUS, Post
 from soak.swarm import jobs
-from soak.swarm.truth import LEASED, MIG, WHOLE, Books, Hold, SiteTruth
+from soak.swarm.truth import LEASED, MIG, WHOLE, Hold, Recorded, SiteTruth
 from soak.swarm.witness import Witness, from_wall
 
 # Room for two episodes, each with up to three whole GPUs, two instances and two leased GPUs.
@@ -54,8 +54,8 @@ class Site(Post):
         super().__init__(node, patience, truth, node.driver)
         self.name = name
         self.spare = uuids[-1]  # nobody is given it
-        self.books = Books()
-        self._books_read_at = time.time()
+        self.recorded = Recorded()
+        self._history_read_at = time.time()
         self._one_limit_at_a_time = threading.Lock()
 
     def connect(self, timeout: float | None = None) -> docker.APIClient:
@@ -107,10 +107,10 @@ class Site(Post):
         with open(file) as text:
             return int(text.read().split()[-1])
 
-    def read_books(self) -> None:
+    def read_history(self) -> None:
         """Adds what is new. Call it at rest, so that no hold is in two readings."""
-        since = datetime.fromtimestamp(self._books_read_at, timezone.utc).isoformat()
-        told = len(self.journal.since(from_wall(self._books_read_at), "gpu_released"))
+        since = datetime.fromtimestamp(self._history_read_at, timezone.utc).isoformat()
+        told = len(self.journal.since(from_wall(self._history_read_at), "gpu_released"))
         history: dict[str, Any] = {}
 
         def is_written() -> bool:
@@ -121,10 +121,10 @@ class Site(Post):
         self.wait(lambda: is_written() or history["truncated"], pause=0.5)
         if history["truncated"]:
             self.complain(verdict.HARNESS, "The round was too long for one `history`.")
-        self.books.holds += map(_hold, history["holds"])
+        self.recorded.holds += map(_hold, history["holds"])
         failures = (event for event in history["events"] if event["event"] == "start_failed")
-        self.books.failed_starts += (event["container"] for event in failures)
-        self._books_read_at = time.time()
+        self.recorded.failed_starts += (event["container"] for event in failures)
+        self._history_read_at = time.time()
 
     def _config(self) -> dict[str, object]:
         return {

@@ -16,7 +16,7 @@ def summary(outcome: Outcome) -> str:
         f"{outcome.starts} task starts and {outcome.faults.total()} faults in "
         f"{outcome.seconds:.0f} s. Swarm evicted {evicted} tasks. "
         f"A source timed out {late} times with no fault of its own.",
-        _about_the_books(outcome),
+        _about_the_holds(outcome),
         table(("Fault", "Injected"), sorted(outcome.faults.items())),
         table(("Ingredient", "Occurred"), outcome.ingredients.items()),
         drift_table(runs, outcome.log),
@@ -25,7 +25,7 @@ def summary(outcome: Outcome) -> str:
     return "\n\n".join(parts)
 
 
-def _about_the_books(outcome: Outcome) -> str:
+def _about_the_holds(outcome: Outcome) -> str:
     holds, errors, unbooked = 0, [0.0], []
     for truth, _, kept in outcome.records.values():
         holds += len(kept.holds)
@@ -36,7 +36,7 @@ def _about_the_books(outcome: Outcome) -> str:
         others = (run for run in truth.runs if run.id not in booked)
         unbooked += (watched(run.since, run.until, truth.blackouts) for run in others)
     return (
-        f"The books have {holds} holds, and the worst end is {max(errors):.2f} s off. They lack "
+        f"The history has {holds} holds, and the worst end is {max(errors):.2f} s off. It lacks "
         f"{len(unbooked)} containers, of which the agent could have seen the longest for "
         f"{max(unbooked, default=0):.2f} s. The tolerance is {outcome.plan.tolerance:g} s."
     )

@@ -77,7 +77,7 @@ class Hold:
 
 
 @dataclass
-class Books:
+class Recorded:
     holds: list[Hold] = field(default_factory=list)
     failed_starts: list[str] = field(default_factory=list)  # by container
 

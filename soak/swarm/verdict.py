@@ -1,4 +1,4 @@
-"""Where a gated node's log and books disagree with its truth. Pure, as the other verdict is."""
+"""Where a gated node's log and history disagree with its truth. Pure, as the other verdict is."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from soak import verdict
 from soak.journal import Entry
 from soak.swarm import holds
-from soak.swarm.truth import Books, Order, Run, SiteTruth
+from soak.swarm.truth import Order, Recorded, Run, SiteTruth
 from soak.truth import overlap
 from soak.verdict import Problem
 
@@ -25,7 +25,9 @@ CHECKS = (
 )
 
 
-def judge(truth: SiteTruth, log: Sequence[Entry], kept: Books, tolerance: float) -> list[Problem]:
+def judge(
+    truth: SiteTruth, log: Sequence[Entry], kept: Recorded, tolerance: float
+) -> list[Problem]:
     # The rules of the other scene know no failed start, and let a double booking pass.
     of_drift = [e for e in log if e.fields.get("code") not in ("start-failing", "double-booked")]
     return [
@@ -88,7 +90,7 @@ def _lost_jobs(truth: SiteTruth) -> Iterator[Problem]:
                 yield JOB_LOST, f"{order.name}: {error}"
 
 
-def _missed_failures(truth: SiteTruth, log: Sequence[Entry], kept: Books) -> Iterator[Problem]:
+def _missed_failures(truth: SiteTruth, log: Sequence[Entry], kept: Recorded) -> Iterator[Problem]:
     """Of a loop, only the tries before it became a finding are logged."""
     logged = {entry.fields["container"] for entry in log if entry.event == "start_failed"}
     found = {entry.fields["service"] for entry in _opened(log, "start-failing")}
@@ -98,10 +100,10 @@ def _missed_failures(truth: SiteTruth, log: Sequence[Entry], kept: Books) -> Ite
         if order.is_task and order.name not in found:
             yield FAILURE_MISSED, f"{order.name} has no start-failing"
     for container in sorted(logged.difference(kept.failed_starts)):
-        yield FAILURE_MISSED, f"{container[:12]} is in the log, and not in the books"
+        yield FAILURE_MISSED, f"{container[:12]} is in the log, and not in the history"
 
 
-def _false_failures(truth: SiteTruth, log: Sequence[Entry], kept: Books) -> Iterator[Problem]:
+def _false_failures(truth: SiteTruth, log: Sequence[Entry], kept: Recorded) -> Iterator[Problem]:
     # A job that was lost has its own objection, and the agent is right to tell of it.
     failed = {name: order for name, order in truth.orders.items() if order.errors}
     tried = {key: order for order in failed.values() for key in order.containers}
@@ -115,7 +117,7 @@ def _false_failures(truth: SiteTruth, log: Sequence[Entry], kept: Books) -> Iter
         if times > 1:
             yield FALSE_FAILURE, f"{container[:12]} is logged {times} times"
     for container in Counter(kept.failed_starts) - Counter(each["container"] for each in logged):
-        yield FALSE_FAILURE, f"{container[:12]} is in the books more often than in the log"
+        yield FALSE_FAILURE, f"{container[:12]} is in the history more often than in the log"
     for entry in _opened(log, "start-failing"):
         if entry.fields["service"] not in failed:
             yield verdict.FALSE_FINDING, entry.fields["message"]

@@ -79,7 +79,7 @@ SYNCS = [
     (facts(seen=UNDER_RUNC, launch=ADDS_RUNTIME), {}, True, "RestartDockerd", False),
     (facts(seen=UNDER_RUNC, keys=NVIDIA | {"labels": ["a=b"]}), {}, True, "RestartDockerd", False),
     (facts(keys={}, seen={"engine": ENGINE}), {}, True, "", False),
-    (facts((), seen={"dockerd": DockerdSetup(keeper="nixos")}), {}, True, "", False),
+    (facts((), seen={"dockerd": DockerdSetup(managed_by="nixos")}), {}, True, "", False),
     (facts(), ON, False, "WriteGateWrapper WriteDaemonJson ReloadDockerd", False),
     (facts(()), ON, False, "WriteGateWrapper WriteDaemonJson ReloadDockerd", True),
     (facts(()), ON, True, "WriteGateWrapper WriteDaemonJson RestartDockerd", False),

@@ -2,6 +2,7 @@
 
 import fcntl
 import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -20,7 +21,7 @@ from agent.model.stored import Ledger, Pause
 from agent.observe.observer import Observer
 from agent.respond import responder
 from agent.respond.rules import policy
-from agent.usage.rules.entries import entry_for
+from agent.usage import write
 from rig.wait import wait_for
 
 PARTS = {
@@ -166,5 +167,14 @@ def test_a_sync_that_met_a_bug_is_tried_again(running, monkeypatch):
     assert running.logged("finding_opened", key="part-failing:advertiser")
 
 
-def test_history_has_the_time_of_an_event_and_not_of_its_writing():
-    assert entry_for(PauseChanged(None, at=7.0)).at == 7.0
+def test_history_has_the_time_of_an_event_and_not_of_its_writing(running, monkeypatch):
+    released, entries = threading.Event(), []
+    monkeypatch.setattr(write, "write", lambda _, batch, __: entries.extend(batch.entries))
+    monkeypatch.setattr(f"{PARTS['recorder']}._check", lambda _: released.wait(30))
+    running.start()
+    running.daemon._loop.emit(PauseChanged(None))
+    running.wait_for("resumed")
+    before_writing = time.time()
+    released.set()
+    entry = wait_for(lambda: [e for e in entries if e.event == "resumed"], "the entry")[0]
+    assert 0 < before_writing - entry.at < 30

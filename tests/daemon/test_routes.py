@@ -103,13 +103,13 @@ def test_a_bad_file_admits_nobody_and_is_logged_once(routes, ask, settings, line
 
 
 def test_the_status_tells_how_old_it_is(routes, ask):
-    routes._look = routes._look._replace(at=time.monotonic() - 100)
+    routes._published = routes._published._replace(at=time.monotonic() - 100)
     status = ask("/status").json()
     assert 100 <= status["age_seconds"] < 160
     assert 100 <= time.time() - parse_timestamp(status["time"]) < 160
 
 
-def test_there_is_no_document_before_the_first_look(settings, ask):
+def test_there_is_no_document_before_the_first_scan(settings, ask):
     with agent_at("127.0.0.1", settings, None):
         assert [ask(path).status_code for path in ROUTES] == [503] * 3
 
@@ -129,7 +129,7 @@ def test_a_bad_query_gets_its_cause(routes, ask, path, cause):
     assert (answer.status_code, cause in answer.json()["error"]) == (400, True)
 
 
-def test_damaged_books_are_an_error_and_not_empty(routes, ask, settings):
+def test_a_damaged_database_is_an_error_and_not_empty(routes, ask, settings):
     path_of(settings.paths).write_text("no database" * 100)
     answer = ask("/usage")
     assert (answer.status_code, "damaged" in answer.json()["error"]) == (500, True)

@@ -195,7 +195,7 @@ REFUSES = "accept-nvidia-visible-devices-envvar-when-unprivileged = false\n"
         {"toml": HEALTHY_TOML + REFUSES, "version": "1.18.1"},
         {"settings": HEALTHY | {KEY: [f"NVIDIA-GPU={A}", f"NVIDIA-GPU={B}", f"nvidia-gpu={B}"]}},
         {"settings": HEALTHY | {KEY: [], "firewall-backend": "nftables"}, "toml": ""},
-        {"toml": "", "toolkit": {"keeper": "snap"}},
+        {"toml": "", "toolkit": {"managed_by": "snap"}},
         {"toml": "", "toolkit": {"mode": "cdi", "cdi": CdiSpecs("nvidia.yaml", ("0", "1"))}},
     ],
     ids=[

@@ -72,7 +72,7 @@ def offering(*entries, engine=ENGINE):
 )
 def test_what_is_asked_for(node, leased, expected):
     settings = config(gpus={"lease": leased})
-    assert list(map(str, trial.asks(node, settings))) == expected
+    assert list(map(str, trial.requests_to_try(node, settings))) == expected
     assert (trial.obstacle(node, settings) is None) == bool(expected)
 
 

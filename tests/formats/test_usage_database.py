@@ -1,4 +1,4 @@
-"""Books that a release has written must open whole, and take more. Never edit the sample."""
+"""A database that a release wrote must open whole, and take more. Never edit the sample."""
 
 import shutil
 from pathlib import Path

@@ -9,7 +9,7 @@ from agent.allocation.allocate import allocate
 from agent.allocation.formats import RUNTIME_NAME, Claim, dump_claim, load_claim
 from agent.allocation.request import RefusedError, parse_request
 from agent.doctor.records import TrialRequest
-from agent.doctor.rules.trial import asks
+from agent.doctor.rules.trial import requests_to_try
 from agent.respond.rules.replacement import gates_objection
 from agent.verify.gpu_status import gpu_statuses
 from rig.scenes import (
@@ -148,7 +148,7 @@ def test_the_restart_policy_asks_whether_a_count_could_be_met(lost, objects):
 
 def test_doctor_tries_each_counted_kind():
     snapshot = seen(live=(*TWO_KINDS, "VRAM=80"), gpus=MIXED).snapshot
-    assert asks(snapshot, settings(kinds=KINDS)) == [
+    assert requests_to_try(snapshot, settings(kinds=KINDS)) == [
         TrialRequest(VARIABLE, "1"),
         TrialRequest(L4, "1"),
     ]

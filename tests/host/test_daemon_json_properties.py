@@ -13,7 +13,7 @@ from tests.texts import damaged, json_values
 
 PATH = Path("/etc/docker/daemon.json")
 keys = st.one_of(st.sampled_from(["a", "runtimes", "}", '"', ","]), st.text(max_size=4))
-failures = st.sampled_from(["", "", " ", "\n  ", "\r\n\t", "\n\n", "\r"])
+whitespace = st.sampled_from(["", "", " ", "\n  ", "\r\n\t", "\n\n", "\r"])
 
 
 @st.composite
@@ -23,8 +23,8 @@ def objects(draw):
     for key, value in draw(st.lists(st.tuples(keys, json_values), max_size=4)):
         escapes = draw(st.booleans())
         tokens = (json.dumps(key, ensure_ascii=escapes), ":", json.dumps(value), "")
-        members.append("".join(draw(failures) + token for token in tokens))
-    return f"{draw(failures)}{{{','.join(members)}{draw(failures)}}}{draw(failures)}"
+        members.append("".join(draw(whitespace) + token for token in tokens))
+    return f"{draw(whitespace)}{{{','.join(members)}{draw(whitespace)}}}{draw(whitespace)}"
 
 
 @given(objects(), keys, json_values)

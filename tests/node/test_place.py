@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import tenacity
 
-from agent.cluster.placing import Mover
+from agent.cluster.mover import Mover
 from agent.cluster.scheduling_records import AwaitTask, Pin, Unpin
 from agent.cluster.swarm import read_swarm
 from agent.config.schema import Config

@@ -34,7 +34,7 @@ def test_through_every_fault_the_log_agrees_with_the_truth(require_host):
 
 
 @pytest.mark.skipif(SUITE == "bookworm", reason="a new leader on Docker 20.10 evicts GPU tasks")
-def test_through_an_election_the_gate_and_the_books_agree_with_the_truth(require_host):
+def test_through_an_election_the_gate_and_the_history_agree_with_the_truth(require_host):
     require_host(old=False)
     require_host(old=True)
     # The other elections wait out raft's timeout, and each election has a cordon of a free GPU.
@@ -43,7 +43,7 @@ def test_through_an_election_the_gate_and_the_books_agree_with_the_truth(require
     assert not outcome.problems, swarm_summary(outcome)
     assert all(outcome.ingredients.values()), swarm_summary(outcome)
 
-    # The same run, had the agents found nothing and kept no books.
+    # The same run, had the agents found nothing and kept no history.
     for _, log, kept in outcome.records.values():
         log[:] = [entry for entry in log if entry.event != "finding_opened"]
         kept.holds.clear()

@@ -10,7 +10,7 @@ from soak.plan import Plan
 from soak.swarm import holds as hold_checks
 from soak.swarm import ingredients, verdict
 from soak.swarm.run import Outcome, Record
-from soak.swarm.truth import LEASED, MIG, WHOLE, Books, Cordon, Hold, Order, Run, SiteTruth, Span
+from soak.swarm.truth import LEASED, MIG, WHOLE, Cordon, Hold, Order, Recorded, Run, SiteTruth, Span
 from soak.truth import Drift
 
 TOLERANCE = 2
@@ -40,7 +40,7 @@ def truth_of(runs=(), orders=(), **facts):
 
 
 def objections(runs=(), log=(), holds=None, failed_starts=(), **facts):
-    kept = Books(holds_of(*runs) if holds is None else holds, list(failed_starts))
+    kept = Recorded(holds_of(*runs) if holds is None else holds, list(failed_starts))
     return [check for check, _ in verdict.judge(truth_of(runs, **facts), log, kept, TOLERANCE)]
 
 
@@ -108,7 +108,7 @@ def test_a_job_may_be_lost_only_to_swarms_own_eviction_at_an_election(error, ele
 
 (HOLD,) = holds_of(run())
 DOWN = {"blackouts": [Span(14, 30)]}
-BOOKS = {
+HOLDS = {
     "late, within the tolerance": (run(), [replace(HOLD, end=22.9, held=12)], {}, []),
     "missing": (run(), [], {}, [hold_checks.MISSING]),
     "too brief to see": (run(until=11), [], {}, []),
@@ -140,8 +140,8 @@ BOOKS = {
 }
 
 
-@pytest.mark.parametrize(("holder", "holds", "facts", "expected"), BOOKS.values(), ids=BOOKS)
-def test_the_books(holder, holds, facts, expected):
+@pytest.mark.parametrize(("holder", "holds", "facts", "expected"), HOLDS.values(), ids=HOLDS)
+def test_recorded_holds(holder, holds, facts, expected):
     assert objections([holder], holds=holds, **facts) == expected
 
 
@@ -161,8 +161,8 @@ FAILURES = {
     "each try told": ([failure(), failure("y"), LOOP], "xy", []),
     "not logged": ([LOOP], "", [MISSED]),
     "no finding": ([failure()], "x", [MISSED]),
-    "not in the books": ([failure(), LOOP], "", [MISSED]),
-    "twice in the books": ([failure(), LOOP], "xx", [FALSE]),
+    "not in the history": ([failure(), LOOP], "", [MISSED]),
+    "twice in the history": ([failure(), LOOP], "xx", [FALSE]),
     "logged twice": ([failure(), failure(), LOOP], "xx", [FALSE]),
     "blamed on the gate": ([failure(by="gate"), LOOP], "x", [FALSE]),
     "of one that started": ([failure(), failure("a"), LOOP], "xa", [FALSE]),
@@ -179,18 +179,18 @@ FAILURES = {
 }
 
 
-@pytest.mark.parametrize(("log", "in_books", "expected"), FAILURES.values(), ids=FAILURES)
-def test_failed_starts(log, in_books, expected):
+@pytest.mark.parametrize(("log", "recorded", "expected"), FAILURES.values(), ids=FAILURES)
+def test_failed_starts(log, recorded, expected):
     tries = {"containers": ["x", "y"], "errors": ["no such file"] * 2}
     order = Order("bad", fails_by="runtime", since=10, until=20, **tries)
-    assert objections([run()], log, failed_starts=in_books, orders=[order]) == expected
+    assert objections([run()], log, failed_starts=recorded, orders=[order]) == expected
 
 
 def test_an_ingredient_counts_only_where_it_shows_and_one_that_never_does_fails_the_run():
     same_pick = {"swarms_pick": frozenset("A")}
     runs = [run(**same_pick), run("b", "B", **same_pick), run("c", since=30, until=31, **same_pick)]
     truth = truth_of(runs, by_count=False, cordons=[Cordon(25, 40, "B")])
-    records = {"worker": Record(truth, [], Books(holds_of(*runs)))}
+    records = {"worker": Record(truth, [], Recorded(holds_of(*runs)))}
     outcome = Outcome(Plan(), records)
     seen = {name: count for name, count in outcome.ingredients.items() if count}
     assert seen == {

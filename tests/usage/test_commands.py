@@ -101,7 +101,7 @@ def test_bad_options(agent, arguments, words):
     assert (result.returncode, words in result.stderr) == (2, True)
 
 
-def test_damaged_books_are_no_empty_report(agent, usage_db):
+def test_a_damaged_database_is_no_empty_report(agent, usage_db):
     usage_db.write_text("x" * 5000)
     result = agent("usage", "--json")
     assert (result.returncode, result.stdout, "it is damaged" in result.stderr) == (3, "", True)

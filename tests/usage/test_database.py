@@ -1,4 +1,4 @@
-"""The books, in real SQLite."""
+"""The usage database, in real SQLite."""
 
 import contextlib
 import sqlite3

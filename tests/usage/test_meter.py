@@ -11,7 +11,7 @@ from agent.model.activity import Account, GpuLoad, GpuSeconds, Holder, ProcessLo
 from agent.model.events import GpuAssigned, GpuReleased
 from agent.model.stored import Pause
 from agent.usage.rules import meter
-from agent.usage.rules.holders import account_of, glance
+from agent.usage.rules.holders import account_of, activity_of_scan
 from rig.scenes import A, B, config, container, id_of, judge, pid_of, use
 from tests.usage.metering import EPOCH, GIB, Metered, load
 
@@ -215,10 +215,10 @@ def test_work_on_one_gpu_means_that_the_container_is_not_idle():
 
 
 @pytest.mark.parametrize(("age", "idle"), [(None, None), (30, 10), (600, None)])
-def test_one_look_knows_of_idleness_only_from_fresh_books(age, idle):
+def test_one_scan_knows_of_idleness_only_from_fresh_records(age, idle):
     node = Metered().see(*COMPUTING).run(10, ASLEEP)
     usage_db = (node.meter.checkpoint().holds, node.now.uptime + age) if age else ()
-    activity = glance(judge(*COMPUTING), load(job_1=None), node.usage, *usage_db)
+    activity = activity_of_scan(judge(*COMPUTING), load(job_1=None), node.usage, *usage_db)
     assert activity.holders == {id_of("job.1"): Holder(Account("", "job", ""), GIB, EPOCH, idle)}
 
 

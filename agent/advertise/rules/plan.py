@@ -145,7 +145,7 @@ def wrapper_for(facts: Facts, config: Config) -> GateWrapper:
 
     Raises AgentError if the gate cannot be used on this node.
     """
-    if facts.keeper == "snap":
+    if facts.managed_by == "snap":
         cause = "The Docker snap is confined, and cannot run the gate."
         raise AgentError(cause, "Set gate.enabled to false, or install Docker from its packages.")
     settings = gate.with_flags_runtimes(facts.file.settings, facts.launch.flags)
@@ -185,7 +185,7 @@ def reload_steps(facts: Facts, config: Config) -> Iterator[Step]:
     It yields a refusal instead if the reload would also apply changed labels.
     """
     engine, settings = facts.snapshot.engine, facts.file.settings
-    if engine is None or not config.advertise.write or facts.keeper:
+    if engine is None or not config.advertise.write or facts.managed_by:
         return
     live, wanted = engine.default_runtime, gate.default_runtime(settings)
     # A reload with a file that lacks the gate would unregister it under its containers.

@@ -32,7 +32,7 @@ def has_grounds(facts: Facts, config: Config) -> bool:
     dropped = set(live).difference(snapshot.configured or ())
     if offer.counts_in(dropped, snapshot.counted) and (config.gpus.exclude or config.gpus.lease):
         return True
-    return any(devices.is_named(offer.split_entry(e)[1], known, config.gpus) for e in dropped)
+    return any(devices.is_kept_back(offer.split_entry(e)[1], known, config.gpus) for e in dropped)
 
 
 def labelled(facts: Facts) -> DaemonJson:
@@ -106,7 +106,7 @@ def _rollback(facts: Facts) -> DaemonJson | None:
     if labels.pending(snapshot) and not pending.pending_gpus(snapshot):
         return facts.file  # the backup is from before the last restart
     backup = _restorable_backup(facts)
-    if backup is None or facts.keeper:
+    if backup is None or facts.managed_by:
         return None
     earlier = backup.with_settings(gate.in_use(facts.file.settings, backup.settings, engine))
     if engine is not None and labels.to_write(snapshot) is not None:

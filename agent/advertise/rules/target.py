@@ -70,15 +70,15 @@ def target(facts: Facts, config: Config) -> Target:
 
     keys = {offer.KEY: list(wanted.resources), **gate_keys}
     after = before
-    if config.advertise.write and not facts.keeper:
+    if config.advertise.write and not facts.managed_by:
         after = before.with_settings(gate_keys if resources == configured else keys)
     # While dockerd runs, the file may get only the labels that it has already.
     if facts.stopped or (snapshot.engine is not None and not labels.pending(snapshot)):
         after = labels.written(after, labels.to_write(snapshot))
     unlisted = offer.difference(resources, wanted.resources, snapshot.kind, counted)
     left = _change(unlisted, after.settings, after.settings | keys)
-    if left and facts.keeper:
-        notes.append(how_to_edit(str(before.path), facts.keeper))
+    if left and facts.managed_by:
+        notes.append(how_to_edit(str(before.path), facts.managed_by))
     if ours := labels.wanted(snapshot, config.advertise.labels):
         notes += _labels_left_to_others(facts, ours)
         if labels.FLAG not in facts.launch.flags:
@@ -101,7 +101,9 @@ def target(facts: Facts, config: Config) -> Target:
 def _knows_enough(facts: Facts, config: Config) -> bool:
     values = (offer.split_entry(entry)[1] for entry in facts.snapshot.configured or ())
     reading = facts.reading
-    return reading.complete or devices.explains_the_gap(reading, facts.silent, values, config.gpus)
+    return reading.complete or devices.fails_only_on_kept_back(
+        reading, facts.silent, values, config.gpus
+    )
 
 
 def counted_variables(facts: Facts, config: Config) -> tuple[str, ...]:
@@ -161,8 +163,8 @@ def _owner(facts: Facts, config: Config) -> str | None:
         return "another tool (advertise.write is false)"
     if offer.FLAG in facts.launch.flags:
         return f"dockerd's --{offer.FLAG} flags"
-    if facts.keeper:
-        return f"{facts.file.path}, {WHAT_IT_IS[facts.keeper]}"
+    if facts.managed_by:
+        return f"{facts.file.path}, {WHAT_IT_IS[facts.managed_by]}"
     return None
 
 

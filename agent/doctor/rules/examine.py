@@ -28,7 +28,7 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
         found = [fault for fault in found if fault not in cured]
         if cured:
             notes.append(f"The gate cures {listing(dict.fromkeys(f.code for f in cured))}.")
-    elif config.gate.enabled and config.advertise.write and not (setup and setup.keeper):
+    elif config.gate.enabled and config.advertise.write and not (setup and setup.managed_by):
         found = [replace(f, remedies=(TURN_GATE_ON,)) if f in cured else f for f in found]
     found = order.held_back([_as_it_works_here(fault, snapshot, config) for fault in found])
     stopped = setup is not None and setup.stopped

@@ -73,7 +73,7 @@ def _sync_would_restart(faults: Sequence[Fault], setup: DockerdSetup) -> bool:
 
     That command checks the file first, and rolls back. But it restarts only for `restart-pending`.
     """
-    if setup.keeper or offer.FLAG in setup.flags:
+    if setup.managed_by or offer.FLAG in setup.flags:
         return False
     return all(
         fault.code == "restart-pending" or any(edit.path == (offer.KEY,) for edit in remedy.edits)
@@ -87,7 +87,7 @@ def _apply(remedies: Sequence[Remedy], setup: DockerdSetup, by_sync: bool) -> Re
     unit = setup.unit.name.removesuffix(".service")
     edits_unit = setup.unit.is_edited or any(r.kind == "edit-flags" for r in remedies)
     first = f"{RELOAD_THE_UNIT}, and then " if edits_unit else ""
-    if setup.keeper == "nixos":
+    if setup.managed_by == "nixos":
         text = "Drain the node, as a restart stops every container. Run `nixos-rebuild switch`."
         return Remedy("apply", text, needs="restart")
     if setup.stopped:

@@ -65,7 +65,9 @@ class ResourceLists:
         engine, setup = self.snapshot.engine, self.setup
         if setup.unparsable or setup.unit.is_edited or not (engine or setup.stopped):
             return "Not before dockerd is known to advertise full UUIDs: tasks could fail to start."
-        gets_mended = self.remedy.is_automatic and self.config.advertise.write and not setup.keeper
+        gets_mended = (
+            self.remedy.is_automatic and self.config.advertise.write and not setup.managed_by
+        )
         upcoming = self.reader.read_texts(self.mended) if gets_mended else self.entries
         live = self.reader.read_texts(engine.resources if engine else ())
         usable = ("right", "short") if self.gated else ("right",)

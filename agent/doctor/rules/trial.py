@@ -37,13 +37,13 @@ def obstacle(snapshot: Snapshot, config: Config) -> SourceFailure | None:
     if snapshot.engine is None:
         silent = SourceFailure("docker", "Docker did not answer.", "Start it.")
         return next((failure for failure in snapshot.gaps if failure.source == "docker"), silent)
-    if not asks(snapshot, config):
+    if not requests_to_try(snapshot, config):
         fix = "Once `docker info` lists a GPU, run `swarm-gpu-agent doctor --try` again."
         return SourceFailure("docker", "The running dockerd advertises no GPU.", fix)
     return None
 
 
-def asks(snapshot: Snapshot, config: Config) -> list[TrialRequest]:
+def requests_to_try(snapshot: Snapshot, config: Config) -> list[TrialRequest]:
     """Returns the requests to try: one for each sort of advertised entry, and one for a lease.
 
     Within a sort, it prefers a GPU that is neither faulty nor cordoned, and then one that is free.
@@ -118,7 +118,7 @@ def with_obstacle(diagnosis: Diagnosis, obstacle: SourceFailure, snapshot: Snaps
 def _with_error(
     judged: Diagnosis, request: TrialRequest, error: str, of_files: Diagnosis
 ) -> Diagnosis:
-    words, cause = starts.runtimes_words(error), starts.cause_of(error)
+    words, cause = starts.runtime_message(error), starts.cause_of(error)
     if cause.code == "command-missing":  # which says nothing of a task, with its own image
         return with_failure(
             judged, SourceFailure("docker", f"This host's `sleep` did not run: {words}.", _BY_HAND)

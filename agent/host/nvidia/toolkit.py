@@ -81,7 +81,7 @@ class _Reading:
         manager = managed_files.managed_by(file)
         if manager is None and trail.programs and not file.exists():
             manager = managed_files.package_of(trail.programs[-1])
-        return replace(found, program=registered, keeper=manager, on_tegra=_has_tegra_files())
+        return replace(found, program=registered, managed_by=manager, on_tegra=_has_tegra_files())
 
     def _watch(self, *paths: Path) -> None:
         self._stamps |= {path: files.stamp(path) for path in paths}

@@ -18,7 +18,7 @@ from agent.model.stored import Ledger
 from agent.respond.rules import replacement
 from agent.util.durations import format_duration
 from agent.verify.causes import DRIVER_MISMATCH, next_runtime, node_cause
-from agent.verify.protection import Case, Veto, _work_in_progress
+from agent.verify.protection import Case, Veto, work_in_progress
 
 OPT_OUT_LABEL = "swarm-gpu-agent.restart"
 
@@ -106,7 +106,7 @@ def _protections(
         yield Veto("unknown", "Evidence about it is missing.")
     if not workload.assigned or workload.invalid:
         yield Veto("invalid-assignment", "Its assignment does not name its GPUs.")
-    yield from _work_in_progress(workload, assessment)
+    yield from work_in_progress(workload, assessment)
     toolkit = snapshot.toolkit
     if next_runtime(container, snapshot) != "runc" and not (toolkit and toolkit.version):
         fix = "Check `nvidia-container-runtime --version`, and its config.toml."

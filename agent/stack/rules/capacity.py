@@ -214,7 +214,7 @@ class _KindCapacity:
     def _exceeds(self, shortage: Shortage, supply: Supply) -> StackFinding:
         largest = max(shortage.demands, key=lambda demand: demand.total)
         service = self.services[largest.service]
-        request = next(request for request in service.asks if request.kind == self.kind)
+        request = next(request for request in service.requests if request.kind == self.kind)
         line = service.replicas.line if service.replicas.exists else request.line
         left = (shortage.supply - shortage.wanted + largest.total) // largest.each
         fitting = min(left, places(largest, supply))

@@ -15,7 +15,7 @@ from agent.stack.rules.load import Stack
 from agent.stack.rules.overlay import replicas_of
 from agent.stack.rules.own_stack import deployed_as
 from agent.stack.rules.placeable import unplaceable
-from agent.stack.rules.reservations import before_reserving, faulty_asks
+from agent.stack.rules.reservations import before_reserving, faulty_requests
 from agent.stack.rules.unreserved import may_be_monitor, unreserved
 from agent.stack.rules.variables import faulty_variables
 
@@ -39,7 +39,7 @@ def check_stack(
     kinds = known_kinds(swarm, config)
     findings = list(stack.findings)
     for service in stack.services:
-        for rule in (faulty_asks, faulty_variables, unreserved):
+        for rule in (faulty_requests, faulty_variables, unreserved):
             findings += rule(service, kinds)
     own_stack = ""
     if swarm is not None:

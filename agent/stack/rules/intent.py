@@ -26,7 +26,7 @@ _GPU_IMAGE = re.compile(
 def holds_gpu(service: StackService, kinds: Kinds) -> bool:
     """Tells whether it reserves or leases a GPU, or tries to in a way that has its own finding."""
     requests = (
-        request for request in service.asks if request.form != "compose" or request.count != 0
+        request for request in service.requests if request.form != "compose" or request.count != 0
     )
     is_leased = bool(service.variable(LEASE).text.strip())
     return is_leased or any(kinds.may_book_gpu(request.kind) for request in requests)

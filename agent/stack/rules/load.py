@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from agent.stack.records import GpuRequest, SourceFile, StackFinding, StackService, Value
-from agent.stack.rules.asks import asks_of
 from agent.stack.rules.conform import minor_version, nonconformities
 from agent.stack.rules.environment import env_files_of, parse_env_file, variables_of
+from agent.stack.rules.gpu_requests import requests_of
 from agent.stack.rules.interpolate import interpolate
 from agent.stack.rules.overlay import overlaid
 from agent.stack.rules.parse import parse
@@ -24,7 +24,7 @@ class StackFile:
 
     name: str
     root: Value
-    asks: dict[str, list[GpuRequest]]  # by service
+    requests: dict[str, list[GpuRequest]]  # by service
     findings: tuple[StackFinding, ...]
 
     @property
@@ -46,7 +46,7 @@ def load_file(source: SourceFile, shell: Mapping[str, str]) -> StackFile:
     """Parses one file, fills in its variables from `shell`, and validates it."""
     written, differences = parse(source)
     root, unfilled = interpolate(written, shell)
-    requests = {name: asks_of(service) for name, service in root.at("services").entries.items()}
+    requests = {name: requests_of(service) for name, service in root.at("services").entries.items()}
     told = {
         ("services", name, *request.keys)
         for name, of_service in requests.items()
@@ -77,7 +77,7 @@ def load_stack(
     services = []
     for name in dict.fromkeys(name for file in files for name in file.services):
         layers = [file.services[name] for file in files if name in file.services]
-        requests = [request for file in files for request in file.asks.get(name, ())]
+        requests = [request for file in files for request in file.requests.get(name, ())]
         services.append(overlaid(name, layers, requests, variables_of(layers, from_files, shell)))
     roots, lines = [file.root for file in files], {finding.line for finding in findings}
     for service in services:

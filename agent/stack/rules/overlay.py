@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from agent.cluster.records import Needs
 from agent.stack.records import ABSENT, GpuRequest, StackService, Value
 from agent.stack.rules import parse
-from agent.stack.rules.asks import RESERVATIONS
 from agent.stack.rules.environment import Variables
+from agent.stack.rules.gpu_requests import RESERVATIONS
 
 _PLACEMENT = ("deploy", "placement")
 
@@ -39,7 +39,7 @@ def overlaid(
             constraints=tuple(each.text for each in constraints),
             max_per_node=max(0, parse.whole_number(limit) or 0),
         ),
-        asks=tuple(requests),
+        requests=tuple(requests),
         variables=variables,
         devices=appended(layers, "devices"),
         layers=tuple(layers),

@@ -48,7 +48,7 @@ def usable_needs(service: StackService) -> Needs:
 def _not_offered(
     service: StackService, why: Explanation, nodes: Sequence[SwarmNode], kinds: Kinds
 ) -> StackFinding:
-    requests = [request for request in service.asks if request.kind]
+    requests = [request for request in service.requests if request.kind]
     message, fix, lines = f"{why.message} {_WAITS}", why.fix, ""
     if why.reason == "unknown-kind":
         request = next(request for request in requests if request.kind not in kinds.offered)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from agent.allocation.request import LEASE
 from agent.stack.records import GpuCode, GpuRequest, StackFinding, StackService
 from agent.stack.rules import advice
-from agent.stack.rules.asks import RUNTIME
 from agent.stack.rules.conform import minor_version
 from agent.stack.rules.environment import CUDA_VISIBLE, VISIBLE
+from agent.stack.rules.gpu_requests import RUNTIME
 from agent.stack.rules.intent import cards_named, cards_wanted, is_monitor, shows_gpus
 from agent.stack.rules.kinds import Kinds
 from agent.stack.rules.load import Stack
@@ -28,10 +28,10 @@ def before_reserving(stack: Stack, service: StackService) -> str:
     return words
 
 
-def faulty_asks(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
+def faulty_requests(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
     """Reports each request that Docker rejects, has no kind, is for 0, or repeats a kind."""
     first_of_kind: dict[str, GpuRequest] = {}
-    for request in service.asks:
+    for request in service.requests:
         if request.form == "compose":
             yield _compose_only(service, request, kinds)
         elif request.form != "reservation":
@@ -66,12 +66,12 @@ def _to_replace(service: StackService, kinds: Kinds) -> GpuRequest | None:
     Returns None if removing them all is enough.
     """
     is_reserved = any(
-        request.form != "compose" and kinds.may_be_gpu(request.kind) for request in service.asks
+        request.form != "compose" and kinds.may_be_gpu(request.kind) for request in service.requests
     )
     if is_reserved or service.variable(LEASE).text:
         return None
     requests = [
-        request for request in service.asks if request.form == "compose" and request.count != 0
+        request for request in service.requests if request.form == "compose" and request.count != 0
     ]
     # `runtime` says no number, so any other goes first.
     return min(requests, key=lambda request: request.keys == RUNTIME, default=None)

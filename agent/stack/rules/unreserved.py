@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from agent.stack.records import Line, StackFinding, StackService, Value
 from agent.stack.rules import advice, intent
-from agent.stack.rules.asks import GENERIC_RESOURCES
 from agent.stack.rules.environment import CAPABILITIES, CUDA_VISIBLE, VISIBLE
+from agent.stack.rules.gpu_requests import GENERIC_RESOURCES
 from agent.stack.rules.kinds import Kinds
 from agent.stack.rules.overlay import appended
 from agent.stack.rules.parse import whole_number

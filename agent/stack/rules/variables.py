@@ -8,8 +8,8 @@ from agent.allocation.request import LEASE, RefusedError, parse_request
 from agent.model.phrases import counted
 from agent.stack.records import GpuCode, StackFinding, StackService, Value
 from agent.stack.rules import advice
-from agent.stack.rules.asks import RUNTIME
 from agent.stack.rules.environment import CHOOSES_A_CARD, CUDA_VISIBLE, VISIBLE
+from agent.stack.rules.gpu_requests import RUNTIME
 from agent.stack.rules.intent import (
     NVIDIA_DEVICE,
     cards_named,
@@ -59,8 +59,8 @@ def _slots(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
 
 def _pinned(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
     value = service.variable(VISIBLE)
-    is_told = any(request.form == "named" for request in service.asks)
-    if not cards_named(value) or is_told or (is_monitor(service) and not service.asks):
+    is_told = any(request.form == "named" for request in service.requests)
+    if not cards_named(value) or is_told or (is_monitor(service) and not service.requests):
         return
     if holds_gpu(service, kinds):
         effect = "The task gets the cards that it is assigned instead, or else ones not its own."
@@ -72,7 +72,9 @@ def _pinned(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
 
 def _hidden(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
     value, own = service.variable(CUDA_VISIBLE), _own_count(service, kinds)
-    is_given_gpus = own or shows_gpus(service) or any(kinds.is_gpu(a.kind) for a in service.asks)
+    is_given_gpus = (
+        own or shows_gpus(service) or any(kinds.is_gpu(a.kind) for a in service.requests)
+    )
     if not value.exists or not is_given_gpus or (is_monitor(service) and not service.reservations):
         return
     cards = cards_named(value)
@@ -99,7 +101,7 @@ def _own_count(service: StackService, kinds: Kinds) -> int | None:
     """Returns how many GPUs a task sees, or None if the file does not tell."""
     requests = [
         request
-        for request in service.asks
+        for request in service.requests
         if kinds.may_be_gpu(request.kind) and request.keys != RUNTIME
     ]
     if requests:

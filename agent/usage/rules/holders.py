@@ -75,7 +75,7 @@ def least_idle(of_each_gpu: Collection[float | None]) -> float | None:
     return None
 
 
-def glance(
+def activity_of_scan(
     assessment: Assessment,
     load: Load,
     usage: Usage,

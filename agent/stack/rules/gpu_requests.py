@@ -19,7 +19,7 @@ _DEVICE_REQUESTS = ("gpus", "device_requests")
 _FREE_FORM = ("environment", "labels", "build", "logging", "networks", "sysctls", "extra_hosts")
 
 
-def asks_of(service: Value) -> list[GpuRequest]:
+def requests_of(service: Value) -> list[GpuRequest]:
     """Returns the service's requests in the file's order, including those that Docker rejects."""
     return list(_search(service, ()))
 
