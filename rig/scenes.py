@@ -81,6 +81,7 @@ def snapshot(*things, **fields):
 
 
 def judge(*things, settings=None, **fields):
+    """Returns the assessment of a node with these containers and uses, under that config."""
     return assess(snapshot(*things, **fields), config(**settings or {}))
 
 

@@ -18,7 +18,6 @@ from agent.part import NodeState, Part
 from agent.util.log import LogOnce, log
 from agent.verify.assess import with_findings
 
-_FORMATS = {"json": webhook.json_message, "slack": webhook.chat_message}
 _FLUSH_TIMEOUT = 1.0
 # Between posts to Alertmanager, however fast alerts open and end.
 _MIN_GAP = 2.0
@@ -123,7 +122,8 @@ class Notifier(Part):
         return self._outbox.senders + self._alertmanagers
 
     def _announce(self, notice: Notice, now: float) -> None:
-        bodies = [_FORMATS[r.format](notice, self._node, now) for r in self._settings.webhooks]
+        formats = (webhook.FORMATS[receiver.format] for receiver in self._settings.webhooks)
+        bodies = [build(notice, self._node, now) for build in formats]
         # In this order, a kill between the two writes repeats a message, and never loses one.
         self._outbox.post(bodies, once_kept=self._save)
 

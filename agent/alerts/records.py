@@ -88,11 +88,15 @@ class Unsent:
 
 @dataclass(frozen=True)
 class Notice:
-    """Holds one message's worth of changes."""
+    """Holds the changes that one message tells of.
+
+    A format for programs uses `opened` and `resolved`, which have every finding. One for people
+    uses `news` and `all_clear`, which have only what starts, worsens or ends an incident.
+    """
 
     opened: tuple[Finding, ...] = ()
     resolved: tuple[Finding, ...] = ()
-    news: tuple[Finding, ...] = ()  # of `opened`, those whose cause people have not heard of
-    all_clear: tuple[Finding, ...] = ()  # of the incidents that are now wholly over
+    news: tuple[Finding, ...] = ()
+    all_clear: tuple[Finding, ...] = ()
     replaced: tuple[Decision, ...] = ()
-    still_open: int = 0  # alerts
+    still_open: int = 0  # how many alerts are open after these changes

@@ -28,10 +28,14 @@ def json_message(notice: Notice, node: str, now: float) -> dict[str, Any] | None
     return envelope | {"events": events}
 
 
-def chat_message(notice: Notice, node: str, _now: float) -> dict[str, Any] | None:
+def slack_message(notice: Notice, node: str, _now: float) -> dict[str, Any] | None:
     """Returns a chat message with at most 3 next steps, or None if people need hear nothing."""
     lines = list(_chat_lines(notice, f"`{_inert(node)}`"))
     return {"text": "\n".join(lines)} if lines else None
+
+
+# By the `format` of a `Webhook` in config/schema.py.
+FORMATS = {"json": json_message, "slack": slack_message}
 
 
 def _chat_lines(notice: Notice, node: str) -> Iterator[str]:

@@ -143,11 +143,15 @@ class Cause:
 
 @dataclass(frozen=True)
 class Decision:
-    """Describes what the restart policy does about one container, and why."""
+    """Describes what the restart policy does about one container, and why.
+
+    `wait` ends by itself with time, and is logged as `restart_deferred`. `hold` lasts until
+    something changes; it is logged as `restart_withheld`, counted, and explained by `status`.
+    """
 
     finding: Finding
     step: Literal["replace", "wait", "hold"]
-    rule: str
+    rule: str  # its name in the log and in docs/responding.md
     reason: str
     fix: str = ""
     until_fixed: bool = False  # only a fault of the node holds it back

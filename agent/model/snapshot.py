@@ -11,6 +11,7 @@ from agent.allocation.nodes import DXG, Node, cap
 from agent.model.activity import Load
 from agent.model.setup import DockerdSetup, Toolkit
 from agent.model.stored import Cordon, Ledger, Pause, Xid
+from agent.util.durations import parse_timestamp
 
 Source = Literal["nvml", "docker", "access", "dockerd-config", "kernel-log", "state"]
 
@@ -143,7 +144,7 @@ class Container:
     name: str
     image: str
     pid: int
-    started_at: str = ""  # RFC 3339
+    started_at: str = ""  # RFC 3339, as Docker gives it; for arithmetic, use `started`
     state: Literal["running", "paused", "stopping"] = "running"
     service: str = ""  # empty unless Docker vouches that this is a Swarm task
     task: str = ""  # "train.2"
@@ -156,6 +157,11 @@ class Container:
     claim_known: bool = True
     told_to_stop: bool | None = False  # Docker calls it running all the while that it shuts down
     task_id: str = ""
+
+    @property
+    def started(self) -> float | None:
+        """Returns the time of its start, or None if that is unknown."""
+        return parse_timestamp(self.started_at) or None
 
     @property
     def title(self) -> str:

@@ -165,7 +165,7 @@ class Cast(Planter):
         """Swarm then tells its tasks to stop."""
 
         def scale() -> None:
-            api, mode = self._apis[self.stage.desk], {"Replicated": {"Replicas": 0}}
+            api, mode = self._apis[self.stage.manager_in_use], {"Replicated": {"Replicas": 0}}
             version = api.inspect_service(order.name)["Version"]["Index"]
             api.update_service(order.name, version, mode=mode, fetch_current_spec=True)
 
@@ -259,7 +259,7 @@ class Cast(Planter):
         """Of whichever manager takes the orders at each try."""
 
         def ask(**options: Any) -> Any:
-            return getattr(self._apis[self.stage.desk], method)(*arguments, **options)
+            return getattr(self._apis[self.stage.manager_in_use], method)(*arguments, **options)
 
         return self._call(ask, **more)
 

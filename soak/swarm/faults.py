@@ -86,18 +86,20 @@ def _see_through(cast: Cast, order: Order, count: int) -> None:
 def demote_leader(stage: Stage, chance: random.Random) -> None:
     @contextlib.contextmanager
     def demoted(leader: Site) -> Iterator[None]:
-        desk, name = stage.desk.node, leader.node.name
+        manager_in_use, name = stage.manager_in_use.node, leader.node.name
 
         def is_a_worker() -> bool:
             role = leader.node.docker("info", "--format={{.Swarm.ControlAvailable}}")
-            record = stage.nodes(stage.desk).get(leader)
+            record = stage.nodes(stage.manager_in_use).get(leader)
             return role == "false" and record is not None and "ManagerStatus" not in record
 
-        desk.docker("node", "demote", name)
+        manager_in_use.docker("node", "demote", name)
         yield
         leader.demand(is_a_worker, "the demotion", _SLOWLY)
         promote = ("docker", "node", "promote", name)
-        leader.demand(lambda: not desk.run(*promote, check=False).returncode, "a promotion", 1)
+        leader.demand(
+            lambda: not manager_in_use.run(*promote, check=False).returncode, "a promotion", 1
+        )
 
     _hold_election(stage, chance, demoted)
 
@@ -147,9 +149,11 @@ def _hold_election(
     once more, and could evict the placeholder.
     """
     worker = stage.worker
-    worker.demand(lambda: stage.leader(stage.desk), "a leader", _SLOWLY)
-    leader = stage.leader(stage.desk)
-    stage.desk, site = chance.sample([each for each in stage.managers if each is not leader], 2)
+    worker.demand(lambda: stage.leader(stage.manager_in_use), "a leader", _SLOWLY)
+    leader = stage.leader(stage.manager_in_use)
+    stage.manager_in_use, site = chance.sample(
+        [each for each in stage.managers if each is not leader], 2
+    )
     pool, election = chance.choice([WHOLE, MIG]), Span(time.monotonic())
     for each in stage.sites:
         each.truth.elections.append(election)
@@ -162,7 +166,9 @@ def _hold_election(
             holders = cast.tasks(len(site.truth.pools[pool]) - 1, pool=pool)
             rush = _rush(cast, pool)
             with depose(leader):
-                if worker.wait(lambda: stage.leader(stage.desk) not in (None, leader), _SLOWLY):
+                if worker.wait(
+                    lambda: stage.leader(stage.manager_in_use) not in (None, leader), _SLOWLY
+                ):
                     leader.truth.seen[ingredients.ELECTION] += 1
             worker.demand(stage.is_whole, "the swarm to be whole again", _SLOWLY)
         for task in holders:
@@ -197,7 +203,9 @@ def _recount(stage: Stage, cast: Cast) -> None:
     """Swarm loses UUIDs to a double booking, until the node is updated with no task on it."""
     name = stage.worker.node.name
     stage.worker.demand(lambda: not cast.bookings(), "the worker's tasks to go", _SLOWLY)
-    stage.desk.node.docker("node", "update", f"--label-add=recount={time.monotonic()}", name)
+    stage.manager_in_use.node.docker(
+        "node", "update", f"--label-add=recount={time.monotonic()}", name
+    )
 
 
 def restart_agent(stage: Stage, chance: random.Random) -> None:

@@ -100,7 +100,7 @@ class _Soak:
         try:
             fault(self._stage, random.Random(self._chance.random()))
         except Exception:  # noqa: BLE001 - the run goes on, and fails at its end
-            self._stage.desk.complain(HARNESS, traceback.format_exc(chain=False))
+            self._stage.manager_in_use.complain(HARNESS, traceback.format_exc(chain=False))
         self._outcome.faults[title(fault)] += 1
         elapsed, took = time.monotonic() - self._began, time.monotonic() - since
         self._tell(

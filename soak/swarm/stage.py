@@ -38,7 +38,7 @@ class Stage:
     def __init__(self, sites: Sequence[Site]) -> None:
         self.sites = sites
         *self.managers, self.worker = sites
-        self.desk = sites[0]  # the manager that takes the orders
+        self.manager_in_use = sites[0]  # the manager that takes the orders
         self._seated: Counter[Site] = Counter()
         self._closed: set[Site] = set()
         self._seating = threading.Condition()

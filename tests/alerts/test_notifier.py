@@ -93,7 +93,7 @@ def start(state, tally, logged, monkeypatch):
 
 @pytest.fixture
 def clock(monkeypatch):
-    """The notifier's own; the couriers keep real time."""
+    """The notifier's own; the senders keep real time."""
     clock = SimpleNamespace(now=1000.0)
     clock.time = clock.monotonic = lambda: clock.now
     monkeypatch.setattr(notifier_module, "time", clock)
@@ -197,7 +197,7 @@ def run(notifier, clock, scenes, state):
 
 @pytest.fixture
 def posts(monkeypatch):
-    """All that a courier is given; it would hide a flood by sending only the latest."""
+    """All that a sender is given; it would hide a flood by sending only the latest."""
     given = []
     monkeypatch.setattr(notifier_module.Sender, "send", lambda _, body: given.append(body))
     return given

@@ -29,14 +29,14 @@ def follow(node, text):
     edits = [(act, match) for pattern, act in ACTS if (match := re.search(pattern, text))]
     assert edits or commands, f"cannot make out: {text}"
     for act, match in edits:
-        act(Desk(node, text), *match.groups())
+        act(Operator(node, text), *match.groups())
     for command in commands:
         # docker.service allows three starts a minute, and a test is quicker than a person.
         node.run("systemctl", "reset-failed")
         node.run("sh", "-ec", command.replace("COPY", COPY))
 
 
-class Desk:
+class Operator:
     """The edits that a step can ask for."""
 
     def __init__(self, node, step):
@@ -126,16 +126,16 @@ class Desk:
 
 FILE = r"(/\S*[^\s.,])"
 ACTS = [
-    (rf"^Set ([\w.-]+) to (\S+) in {FILE}", Desk.set_key),
-    (rf'^Remove "([\w-]+)" from {FILE}', Desk.remove_key),
-    (rf'^Add (.*) to "runtimes" in {FILE}', Desk.add_runtimes),
-    (rf'^In {FILE}, make "([\w-]+)" list (.*?)(?:\. |\.$)', Desk.list_gpus),
-    (rf'^In {FILE}, .* Remove "([\w-]+)"\.', Desk.remove_key_too),
-    (rf"Then remove (.*) from {FILE}", Desk.remove_entries),
-    (rf"^Set ([\w-]+) = (\S+) (?:in|at the top of) {FILE}", Desk.set_toml),
-    (rf"^Remove --([\w-]+) in {FILE}", Desk.remove_flag),
-    (rf"^In {FILE}, make the --([\w-]+) flags list (.*)", Desk.list_flags),
-    (r"^Correct (\S+):(\d+), then run doctor again", Desk.add_comma),
-    (r'toolkit.device-name-strategy = "(\w+)"', Desk.name_nixos_devices),
-    (r"[Uu]pgrade the toolkit to ([\d.]+\d)", Desk.upgrade_toolkit),
+    (rf"^Set ([\w.-]+) to (\S+) in {FILE}", Operator.set_key),
+    (rf'^Remove "([\w-]+)" from {FILE}', Operator.remove_key),
+    (rf'^Add (.*) to "runtimes" in {FILE}', Operator.add_runtimes),
+    (rf'^In {FILE}, make "([\w-]+)" list (.*?)(?:\. |\.$)', Operator.list_gpus),
+    (rf'^In {FILE}, .* Remove "([\w-]+)"\.', Operator.remove_key_too),
+    (rf"Then remove (.*) from {FILE}", Operator.remove_entries),
+    (rf"^Set ([\w-]+) = (\S+) (?:in|at the top of) {FILE}", Operator.set_toml),
+    (rf"^Remove --([\w-]+) in {FILE}", Operator.remove_flag),
+    (rf"^In {FILE}, make the --([\w-]+) flags list (.*)", Operator.list_flags),
+    (r"^Correct (\S+):(\d+), then run doctor again", Operator.add_comma),
+    (r'toolkit.device-name-strategy = "(\w+)"', Operator.name_nixos_devices),
+    (r"[Uu]pgrade the toolkit to ([\d.]+\d)", Operator.upgrade_toolkit),
 ]

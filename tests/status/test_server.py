@@ -14,7 +14,7 @@ from rig.wait import wait_for
 
 @pytest.fixture
 def path(tmp_path_factory):
-    return tmp_path_factory.mktemp("desk") / "s"  # a socket's path is short
+    return tmp_path_factory.mktemp("s") / "s"  # a socket's path is short
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def settle(orders, **reply):
 
 
 def connect(path, stack):
-    """Returns once the desk has greeted it, or has hung up."""
+    """Returns once the server has greeted it, or has hung up."""
     client = stack.enter_context(socket.socket(socket.AF_UNIX))
     client.settimeout(10)
     client.connect(str(path))

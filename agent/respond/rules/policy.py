@@ -62,6 +62,7 @@ def _decide(
     now: float,
     busy: bool,
 ) -> Decision:
+    """Decides on one container. The first reason that applies wins, and every veto is a `hold`."""
     settings = config.respond
     finding, grace = case.finding, format_duration(settings.grace)
     if case.lasted is not None and case.lasted < settings.grace:
@@ -187,7 +188,10 @@ def _limits(
 
 
 def preview(assessment: Assessment, config: Config) -> tuple[Decision, ...]:
-    """Returns what `restart` would decide if today's findings outlasted the grace and any pause."""
+    """Returns the decisions that `status` shows.
+
+    They are those of `respond.action: restart`, if the findings outlast the grace and any pause.
+    """
     cases = (Case(finding, math.inf) for finding in assessment.findings)
     snapshot = replace(assessment.snapshot, pause=None)
     return decide(

@@ -9,7 +9,7 @@ from agent.model.assessment import Assessment, Finding, Workload
 from agent.model.findings import new_finding
 from agent.model.phrases import name_container, name_gpus
 from agent.model.snapshot import Container
-from agent.util.durations import format_duration, parse_timestamp
+from agent.util.durations import format_duration
 
 STACK_LABELS = ("com.docker.stack.namespace", "com.docker.compose.project")
 _LONGEST_NAME = 200  # a label may be of any size
@@ -102,7 +102,7 @@ def activity_of_scan(
         holders[container.id] = Holder(
             account_of(container, usage),
             memory_of(workload, pids.get(container.id, {}), load),
-            held_since=(parse_timestamp(container.started_at) or None) if held else None,
+            held_since=container.started if held else None,
             idle_seconds=least_idle(of_each_gpu) if workload.use_known else None,
         )
     return Activity(load, holders)

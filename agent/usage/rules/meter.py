@@ -18,7 +18,6 @@ from agent.usage.records import Batch
 from agent.usage.rules import holders
 from agent.usage.rules.hold_counter import HoldCounter, Now
 from agent.usage.rules.holders import Idleness
-from agent.util.durations import parse_timestamp
 
 MAX_ACCOUNTS = 100
 OTHERS = Account("(other)", "(other)", "(other)")
@@ -152,7 +151,7 @@ class Meter:
             started_at=container.started_at,
             name=container.title,
             account=account,
-            start=min(parse_timestamp(container.started_at) or now.wall, now.wall),
+            start=min(container.started or now.wall, now.wall),
             last_seen=now.wall,
             last_seen_uptime=now.uptime,
             seconds=Seconds(),
