@@ -58,6 +58,7 @@ class Daemon:
         self.scanner = scanner = Scanner(machine, config, load_config, inbox, loop, failure_log)
 
         scan_again = functools.partial(inbox.post, Wake.SCAN)
+        self._log = Worker(EventLog(), loop.wake)
         self._inventory = Worker(InventoryWriter(), loop.wake)
         parts: tuple[Part, ...] = (
             StateSaver(config.paths, remember),
@@ -79,13 +80,17 @@ class Daemon:
             HttpServer(metrics, routes),
         )
         others = (Worker(part, loop.wake) for part in parts)
-        self._workers = (Worker(EventLog(), loop.wake), self._inventory, *others)
+        self._workers = (self._log, self._inventory, *others)
 
     @property
     def state(self) -> NodeState | None:
         """Returns the node as it was last judged, or None before the first scan."""
         state = self._loop.state
         return state if state.scan.at else None
+
+    def await_log(self, state: NodeState, timeout: float) -> None:
+        """Waits until the events up to that state are in the log, or for `timeout`."""
+        self._log.catch_up(state, timeout)
 
     def run(self) -> None:
         """Runs until `Wake.STOP` is posted. The calling thread becomes the loop's."""

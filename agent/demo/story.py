@@ -40,7 +40,7 @@ def tell() -> None:
 
         _heading("1. The agent starts on an idle node with two H100s, and advertises them.")
         with stage.running():
-            stage.wait_for(lambda seen: bool(node.engine().resources) and seen.verdict == "ok")
+            stage.wait_for(_is_advertised)
             click.echo(f"\ndaemon.json is now:\n{node.daemon_json.read_text().rstrip()}")
 
             _heading("2. Two replicas reserve one GPU each, but toolkit 1.18.1 ignores Swarm.")
@@ -116,11 +116,12 @@ class _Stage:
         )
         try:
             state = attempts(lambda: self._daemon.state)
+            assert state is not None
+            self._daemon.await_log(state, timeout=5)
         except tenacity.RetryError:
             raise AgentError("The simulated node stalled.", "Please report this.") from None
         finally:
             self._print_log()
-        assert state is not None
         return state.assessment
 
     def turn_gate_on(self) -> None:
@@ -160,6 +161,11 @@ class _Stage:
 
 def _heading(text: str) -> None:
     click.echo(f"\n{text}\n{'-' * len(text)}")
+
+
+def _is_advertised(seen: Assessment) -> bool:
+    engine = seen.snapshot.engine
+    return engine is not None and bool(engine.resources) and seen.verdict == "ok"
 
 
 def _replacement_is_healthy(seen: Assessment) -> bool:
