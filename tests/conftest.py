@@ -1,12 +1,11 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 
 from rig.driver import Driver, make_gpus
+from rig.forked import run_agent
 
 try:
     from hypothesis import settings
@@ -53,8 +52,7 @@ def agent(tmp_path):
             "paths": {"state": f"{tmp_path}/state", "run": f"{tmp_path}/run"},
         }
         (tmp_path / "config.yaml").write_text(json.dumps(settings | sections))
-        argv = [sys.executable, "-m", "agent", "--config", tmp_path / "config.yaml", *arguments]
-        return subprocess.run(argv, capture_output=True, text=True, timeout=60, check=False)
+        return run_agent("--config", tmp_path / "config.yaml", *arguments)
 
     return run
 

@@ -18,6 +18,7 @@ from agent.usage.records import Batch, HistoryEntry, KnownGpu
 from agent.usage.write import write
 from rig import paper_manager as paper
 from rig.agents import TOKEN, agent_at, free_port, write_token
+from rig.forked import run_agent
 from rig.scenes import UUIDS, A, B, config, container, id_of, judge
 from rig.terminal import Terminal, on_host
 
@@ -51,8 +52,7 @@ class Scene:
 
     def run(self, *arguments, host=None):
         environment = os.environ | {"DOCKER_HOST": host or self.host}
-        argv = [*self.argv, *arguments]
-        done = subprocess.run(argv, env=environment, capture_output=True, text=True, timeout=60)
+        done = run_agent(*self.argv[3:], *arguments, env=environment)
         assert TOKEN not in done.stdout + done.stderr
         return done
 

@@ -1,5 +1,6 @@
 """A node that exists only as files, read by the real readers."""
 
+import functools
 import json
 from dataclasses import replace
 from types import SimpleNamespace
@@ -26,6 +27,8 @@ HEALTHY = {
     KEY: [f"NVIDIA-GPU={A}", f"NVIDIA-GPU={B}"],
 }
 HEALTHY_TOML = f'swarm-resource = "{VARIABLE}"\n'
+
+_parse_toolkit = functools.lru_cache(toolkit_config.parse)  # for speed
 
 
 class PaperNode:
@@ -133,7 +136,7 @@ class PaperNode:
     def _watch(self):
         def read_toolkit(*_):
             raw = toolkit_config.read_config(self.toml_file)
-            found = toolkit_config.parse(raw, str(self.toml_file), self.version, bool(self.version))
+            found = _parse_toolkit(raw, str(self.toml_file), self.version, bool(self.version))
             return replace(found, **self.toolkit_fields)
 
         watch = SetupWatch(SimpleNamespace(dockerd=self, toolkit=read_toolkit), self.config)

@@ -81,16 +81,17 @@ LIVE_RESTORE = [('{"live-restore": true}', []), ("{}", ["--live-restore"])]
 
 VERDICTS = f"""
 import json, pathlib, sys
-from agent.config import Docker
-from agent.host import daemon_json
-from agent.host.dockerd import Dockerd, parse_flags
+from agent.config.schema import Docker
+from agent.host.docker import daemon_json
+from agent.host.docker.dockerd import DockerdProgram, parse_flags
 from agent.model.setup import Launch
 from agent.observe.would_start import obstacles_to_start
 
 for text, flags in json.load(sys.stdin):
     (path := pathlib.Path("{FILE}")).write_text(text)
     launch = Launch("dockerd", str(path), parse_flags(flags))
-    print(json.dumps(obstacles_to_start(Dockerd(Docker()), launch, daemon_json.read(path), None)))
+    obstacles = obstacles_to_start(DockerdProgram(Docker()), launch, daemon_json.read(path), None)
+    print(json.dumps(obstacles))
 """
 
 

@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 
 from rig import paper_manager
+from rig.forked import run_agent
 from rig.product import REPOSITORY
 from tests.stack.stacks import app, reserves
-
-AGENT = [sys.executable, "-m", "agent"]
 
 
 @pytest.fixture
@@ -22,14 +21,18 @@ def run(tmp_path):
     """Its Docker is a socket in the scratch folder, on which nothing listens unless a test does."""
     (tmp_path / "config.yaml").write_text(f"docker: {{socket: {tmp_path}/d.sock, timeout: 100ms}}")
 
-    def run(*arguments, files=None, program=AGENT, stdin="", **env):
+    def run(*arguments, files=None, program=None, stdin="", **env):
         for name, content in (files or {}).items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_bytes(content.encode() if type(content) is str else content)
-        argv = [*program, "--config", "config.yaml", "stack", "check", *arguments]
+        argv = ["--config", "config.yaml", "stack", "check", *arguments]
         env = {"PATH": os.environ["PATH"], "DOCKER_CONFIG": str(tmp_path)} | env
+        if program is None:
+            return run_agent(*argv, cwd=tmp_path, env=env, stdin=stdin)
         options = {"capture_output": True, "text": True, "timeout": 60}
-        return subprocess.run(argv, cwd=tmp_path, env=env, input=stdin, check=False, **options)
+        return subprocess.run(
+            [*program, *argv], cwd=tmp_path, env=env, input=stdin, check=False, **options
+        )
 
     return run
 
