@@ -1,4 +1,4 @@
-"""Defines how a feature runs in the daemon: as a part, which is told of each state of the node."""
+"""Defines how a feature runs in the daemon: as a part, which is told when the node changes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,10 +22,15 @@ class NodeState:
     is_stale: bool = False  # there is no scan yet, or the one after this has failed or hangs
 
     def may_differ_from(self, earlier: "NodeState | None") -> bool:
-        """Tells whether the node has changed since `earlier`, or has been read again in full."""
-        if earlier is None or earlier.assessment is not self.assessment:
-            return True
-        return earlier.scan.listed_at != self.scan.listed_at
+        """Tells whether the node or config has changed since `earlier`, or was read in full."""
+        return (
+            earlier is None
+            or earlier.assessment is not self.assessment
+            or earlier.is_stale != self.is_stale
+            or earlier.scan.config is not self.scan.config
+            or earlier.scan.awaits_reload != self.scan.awaits_reload
+            or earlier.scan.listed_at != self.scan.listed_at
+        )
 
 
 class Part:
@@ -48,8 +53,9 @@ class Part:
     def update(self, state: NodeState, events: Sequence[Event]) -> float | None:
         """Acts on the node's state, and on the events since the last call.
 
-        Returns the seconds after which to call it even if there is no news, or None. If it
-        raises, it does not get those events again, as one of them may be the cause.
+        It is called for each event and change, and at least every `verify.resync`. It returns the
+        seconds after which to call it even without news, or None. If it raises, it does not get
+        those events again, as one of them may be the cause.
         """
         raise NotImplementedError
 

@@ -53,7 +53,7 @@ class Advertiser(Part):
         self._attempts = Attempts()
         self._trouble = LogOnce("advertise_failed")
 
-    def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+    def update(self, state: NodeState, _events: Sequence[Event]) -> float | None:
         """Syncs if the GPUs, dockerd or the node's idleness have changed, or a retry is due."""
         with self._suspension:
             if state.scan.awaits_reload:  # by the old config, it would undo a `sync` by the new
@@ -62,6 +62,7 @@ class Advertiser(Part):
                     "Run `swarm-gpu-agent sync`, or reload the agent.",
                 )
             self._consider(state.assessment.snapshot, state.scan.reading, state.scan.daemon_json)
+        return _RETRY_AFTER_A_BUG if self._retry_at < math.inf else None
 
     def close(self, _events: Sequence[Event]) -> None:
         """Closes this part's own connection to the node."""

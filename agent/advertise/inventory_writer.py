@@ -16,15 +16,13 @@ class InventoryWriter(Part):
     name = "inventory writer"
 
     def __init__(self) -> None:
-        self._last: NodeState | None = None
         self._trouble = LogOnce("setup_suspended")
 
-    def update(self, state: NodeState, _events: Sequence[Event]) -> None:
-        """Brings the inventory up to date if the node may have changed or the last try failed."""
-        if self._trouble.cause or state.may_differ_from(self._last):
-            with self._trouble:
-                _write(state)
-            self._last = state
+    def update(self, state: NodeState, _events: Sequence[Event]) -> float | None:
+        """Brings the inventory up to date, and asks to try again soon if that fails."""
+        with self._trouble:
+            _write(state)
+        return state.scan.config.verify.interval if self._trouble.cause else None
 
 
 def _write(state: NodeState) -> None:

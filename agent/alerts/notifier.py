@@ -78,7 +78,8 @@ class Notifier(Part):
             assessment = with_findings(assessment, (a.latest for a in stored if not a.cleared_at))
         self.follow(assessment, _replacements(events))
         # Alerts wait to be grouped and must be repeated, also while no scan comes.
-        return _MIN_GAP if self._state and (self._state.open or self._state.ended) else None
+        has_alerts = self._state and (self._state.open or self._state.ended)
+        return min(state.scan.config.verify.interval, _MIN_GAP) if has_alerts else None
 
     def follow(self, assessment: Assessment, replaced: tuple[Decision, ...]) -> None:
         """Sends whatever is due. Of findings it keeps its own account, which outlasts a restart.

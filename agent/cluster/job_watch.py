@@ -25,16 +25,16 @@ class JobWatch(Part):
     def __init__(self) -> None:
         self._ended_at = -math.inf
 
-    def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+    def update(self, state: NodeState, _events: Sequence[Event]) -> float | None:
         """Renews the findings from the swarm, at most once in each `verify.resync`."""
         engine, config = state.scan.snapshot.engine, state.scan.config
-        if engine is None or time.monotonic() - self._ended_at < max(
-            config.verify.resync, _MIN_REST
-        ):
-            return
+        if engine is None:
+            return None
         if not engine.manager:
             self.findings = ()
-            return
+            return None
+        if (left := self._ended_at + max(config.verify.resync, _MIN_REST) - time.monotonic()) > 0:
+            return left
         # What was found stands while the swarm has no leader to ask.
         with contextlib.suppress(NoAnswerError), manager(config.docker, local=True) as api:
             if swarm.has_jobs(api) and placeholders.leads(api):
@@ -42,3 +42,4 @@ class JobWatch(Part):
             else:
                 self.findings = ()
         self._ended_at = time.monotonic()
+        return None

@@ -38,15 +38,15 @@ class Withholder(Part):
         self._image_trouble = LogOnce("withholding_failed")
         self._trouble = LogOnce("withholding_failed")
 
-    def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+    def update(self, state: NodeState, _events: Sequence[Event]) -> float | None:
         """Runs a round if one is due, or at once if this node has just come to need the image."""
         snapshot, config = state.scan.snapshot, state.scan.config
         if snapshot.engine is None:
-            return
+            return None
         is_news = self._update_image_need(state.assessment, config)
         rest = min(config.verify.resync, _LONGEST_REST)
-        if not is_news and time.monotonic() - self._started_at < rest:
-            return
+        if not is_news and (left := self._started_at + rest - time.monotonic()) > 0:
+            return left
         self._started_at = time.monotonic()
         if self._wanted_image or (self._wanted_image is False and self._may_have_image):
             self._sync_image(config)
@@ -55,6 +55,7 @@ class Withholder(Part):
             self._withhold(config)
         elif may_act and self._may_have_placeholders:
             self._clear_leftovers(config)
+        return rest if config.cluster.token_file else None
 
     def _update_image_need(self, assessment: Assessment, config: Config) -> bool:
         """Notes whether this node needs the image, and tells whether that need is new.

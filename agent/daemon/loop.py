@@ -97,9 +97,7 @@ class Loop:
                 show(self.state)
                 if judged:  # so a daemon whose scans hang or always fail gets a restart
                     units.notify("WATCHDOG=1")
-            has_news = self.state.assessment is not before.assessment
-            if judged or has_news or self._events or self.state.is_stale != before.is_stale:
-                self._post(workers)
+            self._post(workers)
             if isinstance(message, tuple):
                 message[1].set_result(self.state if self.state.scan is message[0] else None)
         self._events += self._accountant.checkpoint()

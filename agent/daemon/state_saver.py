@@ -20,7 +20,6 @@ class StateSaver(Part):
     def __init__(self, paths: Paths, remember: Callable[[Config], None]) -> None:
         self._stores = Stores(paths)
         self._remember = remember
-        self._last: NodeState | None = None
         # One file that is damaged must not keep the others from being written.
         saves = (
             self._save_unsaved,
@@ -37,12 +36,10 @@ class StateSaver(Part):
             self._remember(config)
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> None:
-        """Brings each file up to date, if the node has changed or been read again in full."""
-        if state.may_differ_from(self._last):
-            for save, trouble in self._saves:
-                with trouble:
-                    save(state.scan)
-            self._last = state
+        """Brings each file up to date."""
+        for save, trouble in self._saves:
+            with trouble:
+                save(state.scan)
 
     def _save_unsaved(self, _scan: Scan) -> None:
         self._stores.save_unsaved()

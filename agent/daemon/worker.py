@@ -24,6 +24,7 @@ class Worker:
         self.config: Config | None = None  # the last that the part was given
         self._wake_loop = wake_loop
         self._is_configured = False
+        self._latest: NodeState | None = None
         self._states: deque[NodeState] = deque(maxlen=part.states_kept)
         self._events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -39,10 +40,12 @@ class Worker:
         self._thread.start()
 
     def post(self, state: NodeState, events: Sequence[Event]) -> None:
-        """Has the part called with this state, as soon as it is free."""
-        self._events.extend(events)
-        self._states.append(state)
-        self._ring()
+        """Has the part called as soon as it is free, unless there is nothing new to tell it."""
+        earlier, self._latest = self._latest, state
+        if events or state.may_differ_from(earlier):
+            self._events.extend(events)
+            self._states.append(state)
+            self._ring()
 
     def catch_up(self, state: NodeState, timeout: float) -> None:
         """Waits until the part has dealt with that state or a later one, or for `timeout`.
@@ -50,10 +53,7 @@ class Worker:
         The loop must not call it, as the loop never waits for a part.
         """
         with self._progress:
-            self._progress.wait_for(
-                lambda: self._finished is not None and self._finished.scan.at >= state.scan.at,
-                timeout,
-            )
+            self._progress.wait_for(lambda: self._has_dealt_with(state), timeout)
 
     def stop(self) -> None:
         """Has the part closed, once it has ended its present call."""
@@ -64,18 +64,24 @@ class Worker:
         """Waits for the part to close, for at most its `stop_timeout`."""
         self._thread.join(self.part.stop_timeout)
 
+    def _has_dealt_with(self, state: NodeState) -> bool:
+        done = self._finished
+        if done is None:
+            return False
+        return done.scan.at >= state.scan.at or not state.may_differ_from(done)
+
     def _ring(self) -> None:
         if self._bell.empty():
             self._bell.put(None)
 
     def _run(self) -> None:
-        state, rest = None, None
+        rest = None
         while not self._is_stopping:
             if not self._states:
                 with contextlib.suppress(queue.Empty):
                     self._bell.get(timeout=rest)
                     continue
-            state = self._states.popleft() if self._states else state
+            state = self._states.popleft() if self._states else self._latest
             rest = None
             if state is not None and (self.part.takes_stale_states or not state.is_stale):
                 rest = self._update(state)

@@ -58,7 +58,7 @@ class Responder(Part):
         self._config = config
         self._store = Stores(config.paths).ledger
 
-    def update(self, state: NodeState, _events: Sequence[Event]) -> None:
+    def update(self, state: NodeState, _events: Sequence[Event]) -> float | None:
         """Reviews earlier replacements, then requests a recheck or acts on a confirmed decision."""
         self._review(state.assessment)
         decision = self._choose(state.assessment, state.open_findings)
@@ -77,6 +77,10 @@ class Responder(Part):
             self._request_recheck(self._request)
         elif move == "act" and decision is not None:
             self._act(decision, state)
+        # A grace, a budget's window and the wait for a replacement all run out without any news.
+        ledger = state.assessment.snapshot.ledger
+        has_timers = self._logged or (ledger and ledger.actions)
+        return self._config.verify.interval if has_timers else None
 
     def _review(self, assessment: Assessment) -> None:
         """Records what earlier replacements came to."""

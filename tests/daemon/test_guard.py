@@ -10,7 +10,7 @@ import pytest
 from agent.advertise import advertiser
 from agent.alerts.notifier import open_stores
 from agent.alerts.records import Alert, AlertState, from_stored, to_stored
-from agent.daemon import guard, loop
+from agent.daemon import guard, loop, worker
 from agent.daemon.main import Daemon
 from agent.daemon.wakeups import Wake
 from agent.host.state_files import Stores
@@ -46,12 +46,13 @@ def fail(*_):
 
 def test_every_part_is_listed_here(running):
     daemon = Daemon(running.config, running.config(), running.node.connect)
-    assert {worker.part.name for worker in daemon._workers} == {*PARTS, "event log"}
+    assert {each.part.name for each in daemon._workers} == {*PARTS, "event log"}
 
 
 @pytest.mark.parametrize("name", PARTS)
 def test_a_bug_in_one_part_is_a_finding_until_it_has_passed(running, monkeypatch, name):
     monkeypatch.setattr(guard, "_FAILURE_STANDS", 0)
+    monkeypatch.setattr(worker, "_RETRY_AFTER", 0.05)
     with monkeypatch.context() as broken:
         broken.setattr(f"{PARTS[name]}.update", fail)
         running.start()
@@ -61,6 +62,14 @@ def test_a_bug_in_one_part_is_a_finding_until_it_has_passed(running, monkeypatch
         running.wait_for("finding_opened", code="wrong-gpu")
     running.wait_for("finding_resolved", key=f"part-failing:{name}")
     assert len(running.logged("part_failed", part=name)) == 1
+
+
+def test_a_quiet_node_wakes_no_part(running, monkeypatch):
+    calls, scans = [], set()
+    monkeypatch.setattr(f"{PARTS['state saver']}.update", lambda *_: calls.append(1))
+    running.start()
+    wait_for(lambda: scans.add(running.daemon.state.scan.at) or len(scans) > 20, "20 scans")
+    assert 0 < len(calls) < 10
 
 
 def test_a_part_that_hangs_is_a_finding(running, monkeypatch):
@@ -160,6 +169,7 @@ def test_a_stored_alert_outlasts_a_daemon_that_cannot_scan(running, monkeypatch)
 
 def test_a_sync_that_met_a_bug_is_tried_again(running, monkeypatch):
     tries = []
+    monkeypatch.setattr(worker, "_RETRY_AFTER", 0.05)
     monkeypatch.setattr(advertiser, "_RETRY_AFTER_A_BUG", 0)
     monkeypatch.setattr(advertiser, "gather", lambda *_: tries.append(1) or fail())
     running.start()
