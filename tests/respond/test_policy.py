@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.model.snapshot import FailedStart, SourceFailure
+from agent.model.snapshot import FailedStart, SourceFailure, WaitingTask
 from agent.model.stored import Breaker, Ledger, Pause, Replacement
-from agent.respond.rules import ledger as bookkeeping
+from agent.respond.rules import ledger as ledger_rules
 from agent.respond.rules.policy import decide, preview
 from agent.verify import open_findings
 from agent.verify.assess import assess
@@ -56,6 +56,7 @@ def test_the_offender_goes_and_the_victim_stays():
 
 GATED = replace(ENGINE, default_runtime="swarm-gpu-gate")
 HOLDERS = [container(f"u.{gpu}", [gpu]) for gpu in (0, 2, 3)]
+WAITER = WaitingTask("c", "x", "job.1", "job", 0, "GPU 1 is held")
 HOLDS = {
     "opted-out": (stray(labels={"swarm-gpu-agent.restart": "False"}), {}),
     "opted-out, misspelt": (stray(labels={"swarm-gpu-agent.restart": "flase"}), {}),
@@ -87,6 +88,7 @@ HOLDS = {
     "double-booked": ((*STRAY, container("u.1", [1])), {}),
     "gpu-fault": (STRAY, {"lost": (1,)}),
     "no-gpu-for-replacement": ((*STRAY, *HOLDERS), {"lost": (1,), "engine": GATED}),
+    "no-gpu-for-replacement, a task waits": (STRAY, {"waiting": (WAITER,), "engine": GATED}),
     "no-gpu-for-replacement, blind": (STRAY, {"inventory_problem": "is empty", "engine": GATED}),
     "start-failing": (STRAY, {"failed_starts": (FailedStart("c", "t.2", "t", 0, "No."),)}),
     "state-unreadable": (STRAY, {"ledger": None}),
@@ -112,6 +114,15 @@ def test_what_does_not_hold():
     assert rules(*STRAY, ledger=Ledger((action("t.9", NOW - 3600),) * 10)) == replaced
     assert rules(*STRAY, *HOLDERS[:2], lost=(1,), engine=GATED) == replaced
     assert rules(*STRAY, ledger=Ledger((action("other.1"),) * 3)) == replaced
+
+
+def test_a_container_that_has_become_exempt_is_left_alone():
+    cases = [Case(finding, 30) for finding in judge(*STRAY).findings]
+    exempt = judge(
+        *stray(labels={"team": "ops"}), settings={"verify": {"exempt": [{"label": "team"}]}}
+    )
+    (decision,) = decide(exempt, cases, Ledger(), config(), NOW)
+    assert (decision.step, decision.rule) == ("hold", "exempt")
 
 
 def test_grace_and_doubt():
@@ -146,7 +157,7 @@ def successor(**fields):
 
 
 def review(ledger, *things, now=NOW, **fields):
-    return bookkeeping.review(ledger, judge(*things, **fields), config().respond, now)
+    return ledger_rules.review(ledger, judge(*things, **fields), config().respond, now)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +185,12 @@ def test_a_clock_that_is_set_back_does_not_put_off_the_verdict(things, outcome):
     for now in (NOW + 1, NOW - 3600, NOW - 3600 + 31):
         ledger = review(ledger, *things, now=now)
     assert ledger.actions[0].outcome == outcome
+
+
+def test_a_restart_is_not_given_up_while_the_container_still_stops():
+    restart = Replacement(NOW, "", "plain", id_of("plain"), pid_of("plain"), "wrong-gpu", "pending")
+    stopping = container("plain", [0], told_to_stop=True)
+    assert review(Ledger((restart,)), stopping, now=NOW + 600).actions == (restart,)
 
 
 def test_the_breaker_alerts_until_the_node_changes():
@@ -210,7 +227,7 @@ def test_no_sequence_of_snapshots_does_harm():
             now += elapsed
             assessment = assess(seen, policy)
             found = open_findings.advance(found, assessment, now).open
-            ledger = bookkeeping.review(ledger, assessment, policy.respond, now)
+            ledger = ledger_rules.review(ledger, assessment, policy.respond, now)
             ledger = replace(ledger, breaker=None) if reset else ledger
             cases = [f.as_case(now) for f in found.values()]
             decisions = decide(assessment, cases, ledger, policy, now)
@@ -220,7 +237,7 @@ def test_no_sequence_of_snapshots_does_harm():
                 target = assessment.workload(finding.container)
                 assert_fair(target, seen)
                 assert not ledger.breaker
-                ledger = bookkeeping.record(ledger, target.container, finding.code, now)
+                ledger = ledger_rules.record(ledger, target.container, finding.code, now)
                 kills.append((now, target.container.service))
                 recent = [service for at, service in kills if at > now - 1000]
                 assert len(recent) <= 2

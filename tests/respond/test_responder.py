@@ -48,7 +48,7 @@ def test_a_kill_that_docker_refuses_counts_and_is_not_repeated(drifting):
     wait_for(lambda: outcomes(drifting) == ["failed"], "the failure to be stored")
 
 
-def test_the_second_look_sees_a_stop_whose_event_was_lost(drifting):
+def test_the_recheck_sees_a_stop_whose_event_was_lost(drifting):
     drifting.start()
     drifting.wait_for("finding_opened", code="wrong-gpu")
     inspect = drifting.node.inspect

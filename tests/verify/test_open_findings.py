@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from agent.model.findings import new_finding
 from agent.model.snapshot import SourceFailure
 from agent.verify.open_findings import advance, has_ended
 from rig.scenes import PILE_UP, container, judge, use
@@ -9,6 +10,24 @@ from rig.scenes import PILE_UP, container, judge, use
 
 def codes(findings):
     return sorted(finding.code for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("code", "missing"),
+    [
+        ("restart-pending", {"engine": None}),
+        ("restart-pending", {"configured": None}),
+        ("breaker-open", {"ledger": None}),
+    ],
+)
+def test_a_finding_about_the_node_ends_only_on_evidence(code, missing):
+    finding = new_finding(code, "node", "It is so.")
+    assert (has_ended(finding, judge(**missing)), has_ended(finding, judge())) == (False, True)
+
+
+def test_drift_does_not_end_while_the_gates_claim_cannot_be_read():
+    (finding,) = judge(container("t.1", [0], reach=[0, 1])).findings
+    assert not has_ended(finding, judge(container("t.1", [0], claim_known=False)))
 
 
 def test_a_finding_opens_once_and_resolves_once():
