@@ -74,12 +74,10 @@ class Loop:
         self._is_stopping = True
         self._messages.put(_Signal.STOP)
 
-    def still_stands(self, state: NodeState) -> bool:
-        """Tells whether no stop, pause, reload or failed scan has come since that state."""
-        now = self.state
-        if self._is_stopping or now.is_stale or now.scan.snapshot.pause is not None:
-            return False
-        return now.scan.config is state.scan.config
+    def state_to_act_on(self) -> NodeState | None:
+        """Returns the latest state, or None if that is stale or the daemon is stopping."""
+        state = self.state
+        return None if self._is_stopping or state.is_stale else state
 
     def run(
         self, workers: Sequence[Worker], scanner: Guard, show: Callable[[NodeState], None]

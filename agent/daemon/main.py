@@ -68,7 +68,7 @@ class Daemon:
                 loop.emit,
                 scan_again,
                 scanner.request_recheck,
-                loop.still_stands,
+                loop.state_to_act_on,
             ),
             Notifier(config.paths, metrics.deliveries),
             Recorder(config.paths),

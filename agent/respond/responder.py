@@ -31,6 +31,7 @@ class Responder(Part):
     """Replaces drifting tasks, one at a time, and each only once a recheck has confirmed it."""
 
     name = "responder"
+    stop_timeout = 5.0  # a kill that the stop calls off must leave the ledger
 
     def __init__(
         self,
@@ -39,14 +40,15 @@ class Responder(Part):
         emit: Emit,
         scan_again: Callable[[], None],
         request_recheck: Callable[[RecheckRequest], None],
-        still_stands: Callable[[NodeState], bool],
+        latest_state: Callable[[], NodeState | None],
     ) -> None:
         self._docker = docker
         self._counts = counts
         self._emit = emit
         self._scan_again = scan_again
         self._request_recheck = request_recheck
-        self._still_stands = still_stands
+        self._latest_state = latest_state
+        self._called_off: tuple[str, float] | None = None  # a ledger entry's container and time
         self._recheck = Recheck()
         self._request = RecheckRequest("", -math.inf)
         self._rehearsed = Ledger()  # what dry-run would have done
@@ -60,6 +62,7 @@ class Responder(Part):
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> float | None:
         """Reviews earlier replacements, then requests a recheck or acts on a confirmed decision."""
+        self._withdraw()
         self._review(state.assessment)
         decision = self._choose(state.assessment, state.open_findings)
         due, age = (
@@ -76,11 +79,22 @@ class Responder(Part):
             self._request = RecheckRequest(self._recheck.container, time.monotonic())
             self._request_recheck(self._request)
         elif move == "act" and decision is not None:
-            self._act(decision, state)
+            self._act(decision, state.assessment)
         # A grace, a budget's window and the wait for a replacement all run out without any news.
         ledger = state.assessment.snapshot.ledger
-        has_timers = self._logged or (ledger and ledger.actions)
+        has_timers = self._logged or self._called_off or (ledger and ledger.actions)
         return self._config.verify.interval if has_timers else None
+
+    def close(self, _events: Sequence[Event]) -> None:
+        """Tries once more to take a kill that was called off out of the ledger."""
+        self._withdraw()
+
+    def _withdraw(self) -> None:
+        if (entry := self._called_off) is not None:
+            with self._state_trouble:
+                self._store.update(lambda ledger: ledger_rules.withdraw(ledger, *entry))
+                self._called_off = None
+                self._scan_again()
 
     def _review(self, assessment: Assessment) -> None:
         """Records what earlier replacements came to."""
@@ -125,8 +139,7 @@ class Responder(Part):
         due = next((decision for decision in decisions if decision.step == "replace"), None)
         return due if due and _was_asked_about(due, assessment) else None
 
-    def _act(self, decision: Decision, state: NodeState) -> None:
-        assessment = state.assessment
+    def _act(self, decision: Decision, assessment: Assessment) -> None:
         workload = assessment.workload(decision.finding.container)
         assert workload is not None  # the policy decides only on what it sees
         container, code, now = workload.container, decision.finding.code, time.time()
@@ -140,12 +153,31 @@ class Responder(Part):
         with self._state_trouble:
             self._store.update(lambda ledger: ledger_rules.record(ledger, container, code, now))
             # That write may have waited for a lock or the disk, while the node moved on.
-            if time.monotonic() - state.scan.at > _MAX_SCAN_AGE or not self._still_stands(state):
-                self._store.update(lambda ledger: ledger_rules.withdraw(ledger, container.id, now))
-                self._scan_again()
+            if not self._is_still_due(container, assessment.snapshot.ledger):
+                self._call_off(decision, now)
                 return
             # Docker answers only once the container is down, which can take a while.
             threading.Thread(target=self._replace, args=(container, decision), daemon=True).start()
+
+    def _call_off(self, decision: Decision, recorded_at: float) -> None:
+        reason = "The latest scan no longer confirms it."
+        called_off = Decision(decision.finding, "wait", "called-off", reason)
+        self._emit(RestartDecided("restart_deferred", called_off))
+        self._called_off = decision.finding.container, recorded_at
+        self._withdraw()
+
+    def _is_still_due(self, container: Container, ledger: Ledger | None) -> bool:
+        """Decides again on the latest scan. `ledger` is the one without this replacement."""
+        state, clock = self._latest_state(), time.monotonic()
+        if state is None or state.scan.config is not self._config:
+            return False
+        workload = state.assessment.workload(container.id)
+        if workload is None or workload.container.pid != container.pid:
+            return False
+        cases = (entry.as_case(clock) for entry in state.open_findings.values())
+        decisions = policy.decide(state.assessment, cases, ledger, self._config, time.time())
+        due = [each.finding.container for each in decisions if each.step == "replace"]
+        return due == [container.id] and clock - state.scan.at <= _MAX_SCAN_AGE
 
     def _just_acted_on(self, decision: Decision) -> bool:
         return decision.rule == "already-tried" and decision.finding.container in self._logged

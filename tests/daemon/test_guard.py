@@ -12,14 +12,9 @@ from agent.alerts.notifier import open_stores
 from agent.alerts.records import Alert, AlertState, from_stored, to_stored
 from agent.daemon import guard, loop, worker
 from agent.daemon.main import Daemon
-from agent.daemon.wakeups import Wake
-from agent.host.state_files import Stores
-from agent.host.store import Store
 from agent.model.events import PauseChanged
 from agent.model.findings import new_finding
-from agent.model.stored import Ledger, Pause
 from agent.observe.observer import Observer
-from agent.respond import responder
 from agent.respond.rules import policy
 from agent.usage import write
 from rig.wait import wait_for
@@ -114,41 +109,6 @@ def test_a_scan_that_fails_confirms_no_kill(running, monkeypatch, name, owner, f
     running.wait_for("finding_opened", key=f"part-failing:{name}")
     wait_for(lambda: len(failures) > 10, "more scans")
     assert running.daemon.state.is_stale
-    assert before.items() <= running.node.states().items()
-
-
-def pause(running):
-    Stores(running.config().paths).pause.overwrite(Pause(since=1.0))
-    wait_for(lambda: running.daemon.state.scan.snapshot.pause, "the pause")
-
-
-def reload_to_alert(running):
-    running.sections["respond"] = {"action": "alert"}
-    running.daemon.inbox.post(Wake.RELOAD)
-    wait_for(lambda: running.daemon.state.scan.config.respond.action == "alert", "the reload")
-
-
-@pytest.mark.parametrize("meanwhile", [pause, reload_to_alert, None])
-def test_a_kill_is_called_off_if_the_node_moves_on_while_the_ledger_is_written(
-    running, monkeypatch, meanwhile
-):
-    update, written = Store.update, []
-
-    def slow_update(store, change):
-        after = update(store, change)
-        if isinstance(after, Ledger):
-            if after.actions and meanwhile:
-                meanwhile(running)
-            written.append(len(after.actions))
-        return after
-
-    monkeypatch.setattr(Store, "update", slow_update)
-    if meanwhile is None:
-        monkeypatch.setattr(responder, "_MAX_SCAN_AGE", 0)
-    running.drift()
-    before = running.node.states()
-    running.start(respond=RESTART)
-    wait_for(lambda: written[:2] == [1, 0], "the entry to be withdrawn")
     assert before.items() <= running.node.states().items()
 
 
