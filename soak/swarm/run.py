@@ -126,6 +126,8 @@ def _rest(site: Site) -> None:
     if site.agent.poll() is not None:
         site.complain(CRASH, f"The agent exited with {site.agent.returncode}.")
         site.start_agent()
+    if trace := site.new_dockerd_crash():
+        site.complain(CRASH, f"dockerd crashed, which can explain other problems here:\n{trace}")
     journal = site.journal
 
     def has_released_all() -> bool:

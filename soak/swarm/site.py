@@ -107,6 +107,14 @@ class Site(Post):
         with open(file) as text:
             return int(text.read().split()[-1])
 
+    def new_dockerd_crash(self) -> str:
+        """Returns the top of the trace of a crash since the last call, or "" if there was none."""
+        script = (
+            "journalctl --unit=docker.service --output=cat --cursor-file=/run/soak.cursor"
+            " | grep -A24 -E '^(panic|fatal error):|level=(fatal|panic)|Main process exited'"
+        )
+        return self.node.run("sh", "-c", script, check=False).stdout.strip()
+
     def read_history(self) -> None:
         """Adds what is new. Call it at rest, so that no hold is in two readings."""
         since = datetime.fromtimestamp(self._history_read_at, timezone.utc).isoformat()
