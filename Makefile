@@ -5,7 +5,7 @@ PYTEST = .venv/bin/pytest --numprocesses=3 --maxschedchunk=1
 # The tests start the agent hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-suites coverage lint lint-python lint-ansible unit bench soak clean
+.PHONY: demo quick test test-newest test-suites package coverage lint lint-python lint-ansible unit bench soak clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/swarm-gpu-agent demo
@@ -22,6 +22,11 @@ coverage: .venv/ready
 
 test: lint
 	$(PYTEST) $(ARGS)
+	$(if $(ARGS),,$(MAKE) --no-print-directory test-newest)
+
+# The main node tests again, on the newest Docker that Debian has, set up as Docker 29 is.
+test-newest: .venv/ready
+	NODE_SUITE=testing NODE_FEATURES='containerd-snapshotter cdi' $(PYTEST) -m main tests/node $(ARGS)
 
 # The node tests again, on other Debian suites. A failure on one does not keep the next from running.
 test-suites: .venv/ready
@@ -41,6 +46,9 @@ lint-python: .venv/ready
 lint-ansible: .venv/ready
 	cd ansible && PATH="$(CURDIR)/.venv/bin:$$PATH" ansible-lint --offline --profile=production
 
+package: .venv/ready
+	.venv/bin/python packages/build.py
+
 bench: .venv/ready
 	.venv/bin/python -m benchmarks $(ARGS)
 
@@ -48,7 +56,7 @@ soak: .venv/ready
 	.venv/bin/python -m soak $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo
+	rm -rf .venv .venv-demo dist
 
 .venv/ready: EXTRAS = [dev]
 .venv/ready .venv-demo/ready: pyproject.toml constraints.txt

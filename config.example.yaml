@@ -41,7 +41,7 @@ respond:
     window: 1h
 
 gate:
-  enabled: false           # read docs/gate.md first
+  enabled: auto            # on wherever the node can run it; or true, or false
   placement: swarm         # or topology: the best-linked free GPUs, whatever Swarm picked
   path: /usr/local/lib/swarm-gpu-agent/gate
   next_runtime: null       # the NVIDIA runtime that daemon.json registers
@@ -73,9 +73,10 @@ metrics:
   listen: 127.0.0.1:29835  # 0.0.0.0:29835 for a Prometheus elsewhere; off for none
 
 cluster:
-  token_file: null         # with it, `cluster` commands can read this node's documents
-  port: 29835              # where the other agents listen
-  withhold: false          # on managers: keep Swarm from booking faulty and cordoned GPUs
+  listen: swarm            # TLS on this node's Swarm address, for the other agents; or off
+  port: 29835              # the same on every node
+  token_file: null         # for users of `cluster` commands who are not on a manager
+  withhold: true           # on managers: keep Swarm from booking faulty and cordoned GPUs
 
 docker:
   socket: /var/run/docker.sock

@@ -1,12 +1,5 @@
 ---
-# Copy this to inventory.yml. docs/fleet.md describes the variables.
-
-all:
-  vars:
-    # Take doctor's safe steps on each GPU node, while it is drained.
-    swarm_gpu_agent_fix: true
-    # Share a token and set up every manager, so that `swarm-gpu-agent cluster status` works.
-    swarm_gpu_agent_cluster: true
+# Copy this to inventory.yml. It needs only hosts; docs/fleet.md describes the variables.
 
 # Every manager, with or without GPUs. Nodes are drained through these.
 swarm_managers:
@@ -19,17 +12,5 @@ swarm_managers:
 gpu_nodes:
   hosts:
     gpu-1.example.com:
-      swarm_gpu_agent_host_config:
-        gpus:
-          exclude: [GPU-4e80d497-1c3a-4b7e-9f20-6d5a8c0b1e72]
     gpu-2.example.com:
-      swarm_gpu_agent_owns_daemon_json: false
     gpu-3.example.com:
-      swarm_gpu_agent_metrics_address: 0.0.0.0
-  vars:
-    swarm_gpu_agent_config:
-      gate:
-        enabled: true
-      alerts:
-        alertmanagers:
-          - url: http://alertmanager.example.com:9093

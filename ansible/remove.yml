@@ -11,4 +11,3 @@
       ansible.builtin.import_role:
         name: swarm_gpu_agent
         tasks_from: remove
-      when: swarm_gpu_agent_belongs_here

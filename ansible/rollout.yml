@@ -8,7 +8,6 @@
       ansible.builtin.import_role:
         name: swarm_gpu_agent
         tasks_from: prepare
-      when: swarm_gpu_agent_belongs_here
 
 - name: Roll out to one worker, then to the others in batches
   hosts: gpu_nodes:!swarm_managers
@@ -37,8 +36,7 @@
   gather_facts: false
   max_fail_percentage: 0
   roles:
-    - role: swarm_gpu_agent
-      when: swarm_gpu_agent_belongs_here
+    - swarm_gpu_agent
 
 - name: Say what is left to do
   hosts: gpu_nodes:swarm_managers

@@ -5,6 +5,7 @@ import json
 import os
 import selectors
 import socket
+import ssl
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,7 +25,7 @@ from benchmarks.results import Result
 from benchmarks.scene import Scene
 from rig import paper_manager as paper
 from rig import scenes
-from rig.agents import TOKEN, agent_at, free_port, write_token
+from rig.agents import TOKEN, agent_at, context_for, free_port, write_token
 
 _GPUS = [
     replace(scenes.GPUS[0], uuid=f"GPU-{n:08x}{scenes.A[12:]}", index=n, minor=n) for n in range(8)
@@ -48,7 +50,10 @@ def _median_ms(size: int) -> float:
         argv = [sys.executable, "-m", "agent", "--config", config_file, "cluster", "status"]
         nodes, services, tasks, answers = _swarm(size, _real_answer(settings))
         times = []
-        with paper.manager_of(nodes, services, tasks) as host, _agents(answers, settings["port"]):
+        with (
+            paper.manager_of(nodes, services, tasks, is_here=True) as host,
+            _agents(answers, settings["port"]),
+        ):
             # The first round compiles the bytecode that pip gives an installed agent.
             bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
             environment = os.environ | bytecode | {"DOCKER_HOST": host}
@@ -56,7 +61,8 @@ def _median_ms(size: int) -> float:
                 start = time.perf_counter()
                 run = subprocess.run(argv, env=environment, capture_output=True, text=True)
                 times.append((time.perf_counter() - start) * 1e3)
-                assert f"{8 * size} GPUs on {size} nodes, {2 * size} free" in run.stdout, run.stderr
+                headline = f"{8 * size} GPUs on {size} nodes, {2 * size} free"
+                assert headline in run.stdout, run.stdout[:200]
     return statistics.median(times[1:])
 
 
@@ -91,27 +97,32 @@ def _swarm(size: int, answer: str) -> tuple[list, list, list, dict[str, bytes]]:
         nodes.append(node)
         services += [train, web]
         body = answer.replace("-aaaa-aaaa-aaaa-", own).replace("node-1", name)
-        answers[address] = f"HTTP/1.0 200 OK\r\n\r\n{body}".encode()
+        answers[address] = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
     large = [paper.service(f"large-{number}", gpus=4) for number in range(_WAITING)]
     return nodes, services + large, tasks + [paper.task(each) for each in large], answers
 
 
 @contextlib.contextmanager
 def _agents(answers: dict[str, bytes], port: int) -> Iterator[None]:
-    """A listener for each address, on one thread."""
+    """A listener for each address, with that node's certificate."""
     stopping = threading.Event()
     with contextlib.ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
         for address, answer in answers.items():
             listener = stack.enter_context(socket.create_server((address, port)))
-            selector.register(listener, selectors.EVENT_READ, answer)
+            selector.register(listener, selectors.EVENT_READ, (context_for(address), answer))
+
+        pool = stack.enter_context(ThreadPoolExecutor(len(answers)))
+
+        def answer_one(plain: socket.socket, context: ssl.SSLContext, answer: bytes) -> None:
+            with context.wrap_socket(plain, server_side=True) as client:
+                client.recv(2**12)
+                client.sendall(answer)
 
         def serve() -> None:
             while not stopping.is_set():
                 for key, _ in selector.select(0.1):
-                    with key.fileobj.accept()[0] as client:
-                        client.recv(2**12)
-                        client.sendall(key.data)
+                    pool.submit(answer_one, key.fileobj.accept()[0], *key.data)
 
         thread = threading.Thread(target=serve)
         thread.start()

@@ -70,7 +70,7 @@ def _processes(node: Node, container: str) -> list[int]:
 def _percent_of_a_core(node: Node, size: int, gpu: int, pid: int) -> float:
     """One process comes or goes each second, so that the rules run in every tick."""
     agent = Agent(node)
-    agent.start(verify=DEFAULT_SWEEPS)
+    agent.start(verify=DEFAULT_SWEEPS, cluster={"withhold": True})
     time.sleep(_WARM_UP)
     start, before = time.monotonic(), cpu_and_memory.family_cpu_seconds(agent.process.pid)
     for second in range(_WINDOW):

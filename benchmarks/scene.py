@@ -30,7 +30,7 @@ class Scene:
     def agent(self) -> Agent:
         node = self._cleanup.enter_context(boot_node(GPUS, toolkit="1.19.0"))
         agent = swarm_with_agent(node)
-        agent.configure(verify=DEFAULT_SWEEPS)
+        agent.configure(verify=DEFAULT_SWEEPS, cluster={"withhold": True})
         node.create_service("train", replicas=GPUS)
         for task in node.tasks("train"):
             node.compute(task)

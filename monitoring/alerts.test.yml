@@ -72,6 +72,8 @@ tests:
         values: 1x10
       - series: swarm_gpu_agent_findings{code="config-invalid", severity="warning"}
         values: 1x10
+      - series: swarm_gpu_agent_findings{code="gate-failing", severity="warning"}
+        values: 1x10
     promql_expr_test:
       - expr: *by_code
         eval_time: 10m
@@ -82,6 +84,7 @@ tests:
           - {labels: '{alertname="SwarmGpuAwaited", code="gpu-awaited"}', value: 1}
           - {labels: '{alertname="SwarmGpuEvictionRisk", code="eviction-risk"}', value: 1}
           - {labels: '{alertname="SwarmGpuConfigInvalid", code="config-invalid"}', value: 1}
+          - {labels: '{alertname="SwarmGpuUnprotected", code="gate-failing"}', value: 1}
 
   - name: failing starts are not called drift, and a driver mismatch is critical at once
     interval: 1m

@@ -10,7 +10,7 @@ groups:
           swarm_gpu_agent_findings{
             code!~"gpu-fault|breaker-open|evidence-missing|restart-pending|start-failing",
             code!~"idle-reservation|books-failing|gpu-awaited|eviction-risk|config-invalid",
-            code!="part-failing",
+            code!~"part-failing|gate-failing|cluster-cut-off|counts-unsafe",
             severity!="info"
           } > 0
         for: 1m
@@ -61,6 +61,13 @@ groups:
         annotations:
           summary: A part of the agent on {{ $labels.node }} has failed or is stuck.
           description: Run `swarm-gpu-agent status` there, and look for part_failed in its log.
+
+      - alert: SwarmGpuUnprotected
+        expr: swarm_gpu_agent_findings{code=~"gate-failing|cluster-cut-off|counts-unsafe"} > 0
+        for: 1m
+        annotations:
+          summary: "Jobs are at risk, says {{ $labels.node }}: {{ $labels.code }}."
+          description: Run `swarm-gpu-agent status` there for the cause and the fix.
 
       - alert: SwarmGpuIdleReservation
         expr: swarm_gpu_agent_findings{code="idle-reservation"} > 0  # the agent has already waited

@@ -8,6 +8,7 @@ from rig.wait import wait_for
 CONFIG = "/etc/swarm-gpu-agent/config.yaml"
 UNIT = "swarm-gpu-agent.service"
 QUICK = {"verify": {"interval": "100ms", "resync": "500ms"}}
+WATCHER = {"gate": {"enabled": False}, "cluster": {"withhold": False}}
 
 
 class Agent:
@@ -17,9 +18,9 @@ class Agent:
         self._log = node.path("/run/agent.log")
 
     def configure(self, **sections):
-        """Sweeps are quick unless the test says otherwise."""
-        verify = QUICK["verify"] | sections.get("verify", {})
-        self.node.write(CONFIG, json.dumps(sections | {"verify": verify}))
+        """Unless the test says otherwise, sweeps are quick, and the agent lets drift happen."""
+        merged = {name: keys | sections.get(name, {}) for name, keys in (QUICK | WATCHER).items()}
+        self.node.write(CONFIG, json.dumps(sections | merged))
 
     def run(self, *arguments, **options):
         __tracebackhide__ = True

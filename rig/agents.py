@@ -3,12 +3,16 @@
 import socket
 import socketserver
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
+from agent.config.schema import Docker
 from agent.daemon.routes import Routes
 from agent.daemon.server import serving
+from agent.host.docker import swarm_tls
 from agent.model.activity import Activity
+from agent.model.snapshot import Membership
 from agent.status.metrics import Metrics
+from rig.certificates import authority, manager
 
 TOKEN = "c0ffee-for-tests-only"
 
@@ -24,27 +28,36 @@ def write_token(path, content=TOKEN, mode=0o600):
     return path
 
 
+def context_for(address):
+    """That of the node whose id is `id-ADDRESS`."""
+    return swarm_tls.server_context(authority().node(f"id-{address}"), Docker())
+
+
 @contextmanager
 def agent_at(address, config, assessment, activity=None):
     """On `config.cluster.port`. With no assessment, it has yet to take its first look."""
-    routes = Routes()
+    routes, context = Routes(), context_for(address)
     routes.configure(config)
+    routes.membership = Membership(f"id-{address}", address, managers=manager().managers)
     if assessment is not None:
         routes.publish(assessment, activity or Activity())
-    with serving(Metrics(), f"{address}:{config.cluster.port}", routes):
+    with serving(f"{address}:{config.cluster.port}", routes, Metrics(), lambda: context):
         yield routes
 
 
 @contextmanager
-def server_at(address, port, behave):
+def server_at(address, port, behave, context="its own"):
     """Something else on an agent's port. `behave` gets the connection; the requests are yielded."""
-    requests = []
+    requests, context = [], context_for(address) if context == "its own" else context
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
-            with suppress(OSError):
-                requests.append(self.request.recv(2**16))
-                behave(self.request)
+            with suppress(OSError), ExitStack() as stack:
+                client = self.request
+                if context:
+                    client = stack.enter_context(context.wrap_socket(client, server_side=True))
+                requests.append(client.recv(2**16))
+                behave(client)
 
     with socketserver.ThreadingTCPServer((address, port), Handler) as server:
         server.daemon_threads = True

@@ -3,19 +3,17 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from rig.process import run_on_host
-from rig.product import REPOSITORY, wheelhouse
+from rig.product import REPOSITORY, clone_with_version, wheelhouse
 from rig.rootfs import debian_tree
 from rig.wait import wait_for
 
 USER = "ops"
-SOURCES = ("agent", "systemd", "config.example.yaml", "pyproject.toml", "README.md")
 RECAP = re.compile(
     r"^(\S+) +: ok=\d+ +changed=(\d+) +unreachable=(\d+) +failed=(\d+)", re.MULTILINE
 )
@@ -110,12 +108,7 @@ class Controller:
 
     def release(self, version, unit_setting=None):
         """A clone with another version number, and perhaps one more line in the daemon's unit."""
-        clone = self._directory / f"clone-{version}"
-        clone.mkdir()
-        for name in SOURCES:
-            copy = shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy
-            copy(REPOSITORY / name, clone / name)
-        _edit(clone / "pyproject.toml", r"^version = .*", f'version = "{version}"')
+        clone = clone_with_version(self._directory, version)
         if unit_setting:
             unit = clone / "systemd/swarm-gpu-agent.service"
             _edit(unit, r"^\[Service\]", f"[Service]\n{unit_setting}")

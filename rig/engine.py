@@ -1,6 +1,7 @@
 """The middle layer of a node: dockerd and the NVIDIA toolkit, as an operator sets them up."""
 
 import json
+import os
 from abc import abstractmethod
 
 from rig.images import IMAGES, busybox_archive
@@ -18,6 +19,8 @@ DOCKER_SETTINGS = {
     "runtimes": {"nvidia": {"path": "nvidia-container-runtime"}},
     "default-runtime": "nvidia",
 }
+if FEATURES := os.environ.get("NODE_FEATURES", "").split():
+    DOCKER_SETTINGS["features"] = dict.fromkeys(FEATURES, True)
 
 
 class Engine(Machine):

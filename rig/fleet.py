@@ -6,6 +6,7 @@ from rig.cluster import form_cluster
 from rig.controller import Controller
 from rig.driver import make_gpus
 from rig.product import COMMAND
+from rig.stock import make_stock, without_nvidia
 
 LINK = f"/usr/local/bin/{COMMAND}"
 TOKEN = "/etc/swarm-gpu-agent/token"
@@ -26,7 +27,7 @@ class Fleet:
             for name, count in counts.items()
         }
         for name, node in self.nodes.items():
-            (prepare if counts[name] else _without_nvidia)(node)
+            (prepare if counts[name] else without_nvidia)(node)
         groups = [{name: self[name] for name in group} for group in (managers, workers)]
         self.cluster = form_cluster(*(list(group.values()) for group in groups))
         self.manager = self.cluster.manager
@@ -59,19 +60,9 @@ class Fleet:
 
 
 def as_installed(node):
-    """As the packages leave it: no runtime is registered, and the toolkit's file is as shipped."""
-    node.set_toolkit("1.19.0", swarm_resource=None)
-    node.edit_daemon_json(runtimes=None, default_runtime=None)
-    node.restart_docker()
+    make_stock(node, "1.19.0")
 
 
 def in_service(node):
     """Set up by hand, so that a rollout has no reason to restart it."""
     node.advertise()
-
-
-def _without_nvidia(node):
-    library, toolkit = "/usr/lib/*/libnvidia-ml.so.1", "/usr/bin/nvidia-* /etc/nvidia-container-*"
-    node.run("sh", "-c", f"rm -r {library} {toolkit} /dev/nvidiactl")
-    node.edit_daemon_json(runtimes=None, default_runtime=None)
-    node.restart_docker()

@@ -8,6 +8,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from rig import certificates
 from rig.scenes import KIND
 
 _LONG_AGO = "2026-01-01T00:00:00.123456789Z"
@@ -61,10 +62,15 @@ def task(of, slot=1, on=None, values=(), container=""):
 
 
 @contextmanager
-def manager_of(nodes, services=(), tasks=()):
-    """Yields its DOCKER_HOST."""
+def manager_of(nodes, services=(), tasks=(), is_here=False):
+    """Yields its DOCKER_HOST. If it `is_here`, a command can read its key."""
     documents = {"nodes": nodes, "services": services, "tasks": tasks}
     documents["version"] = {"ApiVersion": "1.45"}
+    own = certificates.manager()
+    documents["info"] = {
+        "DockerRootDir": own.certificates.removesuffix("/swarm/certificates") if is_here else "/no",
+        "Swarm": {"NodeID": own.node_id, "Cluster": {"TLSInfo": {"TrustRoot": own.trust_root}}},
+    }
     bodies = {name: json.dumps(document).encode() for name, document in documents.items()}
 
     class Handler(BaseHTTPRequestHandler):

@@ -83,9 +83,22 @@ def earlier_wheel(commit):
     return next(cached("release", commit, build).glob("*.whl"))
 
 
+def clone_with_version(directory, version):
+    """A copy of all that goes into the wheel, with another version number."""
+    clone = directory / f"clone-{version}"
+    clone.mkdir()
+    for name in ("agent", "systemd", "config.example.yaml", "README.md"):
+        copy = shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy
+        copy(REPOSITORY / name, clone / name)
+    project = _pyproject()
+    project["project"]["version"] = version
+    (clone / "pyproject.toml").write_text(tomlkit.dumps(project))
+    return clone
+
+
 def dropped_wheels():
     """The wheels of libraries that earlier releases need, and this one does not."""
-    pins = ("APScheduler==3.11.3", "tzlocal==5.4.5")
+    pins = ("APScheduler==3.11.3", "tzlocal==5.4.5", "waitress==3.0.2")
     folder = cached(
         "dropped", pins, lambda to: _pip("download", "--no-deps", f"--dest={to}", *pins)
     )

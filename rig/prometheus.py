@@ -74,12 +74,13 @@ class Webhook:
 
 @contextmanager
 def run_prometheus(manager, directory):
-    """With the shipped config, changed only to be quick and to ask this node's dockerd."""
+    """With the shipped config, changed only to be quick and to read this node's files."""
     config = yaml.safe_load((MONITORING / "prometheus.yml").read_text())
     config["global"] |= {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
     (job,) = config["scrape_configs"]
-    (discovery,) = job["dockerswarm_sd_configs"]
-    discovery["host"] = f"unix://{manager.path('/run/docker.sock')}"
+    (discovery,) = job["file_sd_configs"]
+    (pattern,) = discovery["files"]
+    discovery |= {"files": [str(manager.path(pattern))], "refresh_interval": "500ms"}
     (directory / "prometheus.yml").write_text(yaml.safe_dump(config))
     shutil.copy(MONITORING / "alerts.yml", directory)
     argv = [

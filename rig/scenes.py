@@ -36,6 +36,11 @@ def config(**sections):
     return Config.model_validate(sections)
 
 
+def watcher(**sections):
+    """A config in which the gate is off, unless it is asked for."""
+    return config(**sections | {"gate": {"enabled": False} | sections.get("gate", {})})
+
+
 def _minors(indexes):
     return tuple(sorted(GPUS[index].minor for index in indexes))
 

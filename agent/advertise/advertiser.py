@@ -14,6 +14,7 @@ from agent.advertise.executor import Executor
 from agent.advertise.facts import gather
 from agent.advertise.rules.target import Target
 from agent.advertise.rules.unattended import MAX_REWRITES, Attempts, plan_unattended
+from agent.allocation.formats import RUNTIME_NAME
 from agent.config.schema import Config
 from agent.gpus import devices, offer
 from agent.host.machine import Connect
@@ -74,7 +75,7 @@ class Advertiser(Part):
             self._situation = None
             return
         idle = snapshot.containers == () and not snapshot.waiting
-        dockerd = (snapshot.engine, snapshot.dockerd, file)
+        dockerd = (snapshot.engine, snapshot.dockerd, snapshot.toolkit, file)
         situation = (reading.gpus, reading.complete, snapshot.gaps, idle, *dockerd)
         now = time.monotonic()
         if situation != self._situation or now >= self._retry_at:
@@ -121,7 +122,7 @@ class Advertiser(Part):
                 self._situation = None  # a quick revert would otherwise look like no change at all
                 self._on_change()
             case plan.ReloadDockerd():
-                log.info("docker_reloaded", gate=self._config.gate.enabled)
+                log.info("docker_reloaded", gate=step.default_runtime == RUNTIME_NAME)
                 self._on_change()
             case plan.RestartDockerd():
                 log.info("docker_restarted")
@@ -145,6 +146,8 @@ class Advertiser(Part):
                 | plan.Remember()
                 | plan.WriteToolkitConfig()
                 | plan.WriteOwnFile()
+                | plan.RemoveOwnFile()
+                | plan.WriteConfig()
                 | plan.ControlUnit()
                 | plan.ReloadSystemd()
             ):

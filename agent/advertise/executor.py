@@ -109,9 +109,8 @@ class Executor:
             case plan.WriteGateWrapper():
                 self._write_wrapper(step)
             case plan.RetireGateWrapper():
-                text = gate.render_retired_wrapper(
-                    step.next_runtime, gate.counted_by_wrapper(step.path)
-                )
+                counted = gate.counted_by_wrapper(step.path)
+                text = gate.render_retired_wrapper(step.next_runtime, counted, step.keeps_runc)
                 gate.write(step.path, text.encode(), 0o755)
             case plan.WriteInventory():
                 gate.update_inventory(self._config.paths.run, lambda _: step.inventory)
@@ -119,10 +118,8 @@ class Executor:
                 Stores(self._config.paths).written.update(lambda _: step.written)
             case plan.ReloadDockerd():
                 dockerd.reload(self._machine, step)
-            case plan.WriteOwnFile():
-                # The config is private, as a webhook's URL is often a secret.
-                mode = 0o600 if step.purpose == "starter" else 0o644
-                gate.write(step.path, step.text.encode(), mode)
+            case plan.WriteOwnFile() | plan.RemoveOwnFile() | plan.WriteConfig():
+                self._change_own_file(step)
             case plan.ControlUnit():
                 systemctl.control(step.verb, step.unit, step.folders)
             case plan.ReloadSystemd():
@@ -132,6 +129,26 @@ class Executor:
             case _:
                 assert_never(step)
         return None
+
+    def _change_own_file(
+        self, step: plan.WriteOwnFile | plan.RemoveOwnFile | plan.WriteConfig
+    ) -> None:
+        match step:
+            case plan.WriteConfig(path, None, text):
+                gate.write(path, text.encode(), 0o600)  # a webhook's URL is often a secret
+            case plan.WriteConfig(path, before, text):
+                files.replace_edited(path, before or b"", text.encode(), backup=None)
+            case plan.WriteOwnFile(path, text, "plugin"):
+                try:
+                    files.write_for_everyone(path, text.encode(), 0o755)
+                except AgentError as error:
+                    self._listener.warn(f"`docker gpu` will not work here. {error.cause}")
+            case plan.WriteOwnFile(path, text):
+                gate.write(path, text.encode())
+            case plan.RemoveOwnFile(path):
+                files.remove(path)
+            case _:
+                assert_never(step)
 
     def _write_wrapper(self, step: plan.WriteGateWrapper) -> None:
         try:

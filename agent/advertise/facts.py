@@ -6,14 +6,16 @@ from pathlib import Path
 
 from agent.advertise.rules.plan import wrapper_for
 from agent.config.schema import Config
+from agent.gpus import offer
+from agent.host import gate
 from agent.host.docker import daemon_json
-from agent.host.gate import counted_by_wrapper, holds, read_inventory, render_retired_wrapper
+from agent.host.docker.manager import count_managers
 from agent.host.linux import files
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
 from agent.model.daemon_json import DaemonJson
 from agent.model.plan import Facts, Refuse
-from agent.model.snapshot import NvmlReading, Snapshot
+from agent.model.snapshot import Engine, NvmlReading, Snapshot
 from agent.model.stored import Written
 from agent.observe.dockerd_config import DockerdConfig
 from agent.observe.setup_watch import SetupWatch
@@ -50,7 +52,7 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
             configured=dockerd.resources,
             dockerd=setup.dockerd,
             toolkit=setup.toolkit,
-            counted=counted_by_wrapper(config.gate.path),
+            counted=gate.counted_by_wrapper(config.gate.path),
         ),
         reading,
         dockerd.launch,
@@ -61,19 +63,35 @@ def gather(machine: Machine, config: Config, snapshot: Snapshot, reading: NvmlRe
         rejected=_copy_at(daemon_json.rejected_path(path)),
         written=written,
         wrapper_exists=config.gate.path.exists(),
-        inventory=read_inventory(config.paths.run),
+        wrapper_keeps_runc=gate.keeps_runc(config.gate.path),
+        manager_versions=_manager_versions(engine, config),
+        inventory=gate.read_inventory(config.paths.run),
         silent=() if reading.complete else tuple(silent.values()),
     )
     try:
         wrapper = wrapper_for(facts, config)
-        retired = render_retired_wrapper(wrapper.next_runtime, wrapper.counted).encode()
+        retired = gate.render_retired_wrapper(
+            wrapper.next_runtime, wrapper.counted, wrapper.keeps_runc
+        )
         return replace(
             facts,
             wrapper_is_current=machine.has_wrapper(wrapper),
-            wrapper_is_retired=holds(config.gate.path, retired),
+            wrapper_is_retired=gate.holds(config.gate.path, retired.encode()),
         )
     except AgentError as error:
         return replace(facts, wrapper_obstacle=Refuse(error.cause, error.fix))
+
+
+def _manager_versions(engine: Engine | None, config: Config) -> tuple[str, ...] | None:
+    """Reads the managers' versions of Docker, if counts are asked for and this node can tell.
+
+    Raises NoAnswerError if a manager is to begin with counts, and its swarm does not answer.
+    """
+    if config.advertise.values != "count" or engine is None or not engine.manager:
+        return None
+    if offer.counts_in(engine.resources, gate.counted_by_wrapper(config.gate.path)):
+        return None
+    return count_managers(config.docker).versions
 
 
 def _copy_at(path: Path) -> DaemonJson | None:

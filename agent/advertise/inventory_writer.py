@@ -7,6 +7,7 @@ from agent.allocation.formats import Inventory
 from agent.host import gate
 from agent.model.events import Event
 from agent.part import NodeState, Part
+from agent.setup import gate_choice
 from agent.util.log import LogOnce
 
 
@@ -36,5 +37,5 @@ def _write(state: NodeState) -> None:
             return inventory.health_only(fresh, published)
         return fresh
 
-    if config.gate.enabled or wrapper_exists:
+    if wrapper_exists or gate_choice.is_wanted(state.scan.snapshot, config):
         gate.update_inventory(config.paths.run, change)

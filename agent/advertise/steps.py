@@ -5,7 +5,7 @@ from pathlib import Path
 from typing_extensions import assert_never
 
 from agent.model import plan
-from agent.util.say import say
+from agent.util.say import say, say_note
 
 _UNIT_VERBS = {
     "enable": "enable {}",
@@ -22,6 +22,7 @@ class StepPrinter:
         self._dry_run = dry_run
         self._show_diffs = show_diffs or dry_run
         self._to_stderr = to_stderr
+        self._notes: set[str] = set()
         self.changes: list[str] = []
 
     def starting(self, step: plan.Step) -> None:
@@ -43,8 +44,10 @@ class StepPrinter:
             self.tell("   dockerd is running again.")
 
     def warn(self, text: str) -> None:
-        """Prints a note to stderr."""
-        say(f"note: {text}", err=True)
+        """Prints a note to stderr, unless it has been printed already."""
+        if text not in self._notes:
+            self._notes.add(text)
+            say_note(text)
 
     def tell(self, text: str) -> None:
         """Prints a line to stdout, or to stderr if the printer was made with `to_stderr`."""
@@ -72,7 +75,7 @@ def describe(step: plan.Step) -> tuple[str, str]:
             return "reload dockerd", ", which restarts nothing"
         case plan.RestartDockerd():
             return "restart dockerd", f", which stops every container; {_if_it_fails(step)}"
-        case plan.WriteOwnFile():
+        case plan.WriteOwnFile() | plan.RemoveOwnFile() | plan.WriteConfig():
             return _own_file(step), ""
         case plan.ControlUnit(verb, unit):
             return _UNIT_VERBS[verb].format(unit), ""
@@ -96,9 +99,13 @@ def _if_it_fails(step: plan.RestartDockerd) -> str:
     return f"if it does not come back, {step.file.path.name} is rolled back"
 
 
-def _own_file(step: plan.WriteOwnFile) -> str:
-    if step.purpose == "starter":
-        return f"write a starter {step.path}"
+def _own_file(step: plan.WriteOwnFile | plan.RemoveOwnFile | plan.WriteConfig) -> str:
+    if isinstance(step, plan.RemoveOwnFile):
+        return f"remove {step.path}"
+    if isinstance(step, plan.WriteConfig):
+        return f"write a starter {step.path}" if step.before is None else f"edit {step.path}"
+    if step.purpose == "plugin":
+        return f"link `docker gpu` at {step.path}"
     if step.purpose == "backup":
         return f"keep the edited {step.path.stem} as {step.path.name}"
     return f"write {step.path}"

@@ -14,6 +14,7 @@ CLAIM_FILE = "gpu-claim.json"
 CORDONS_FILE = "cordons.json"
 DEFAULT_STATE_FOLDER = "/var/lib/swarm-gpu-agent"
 DEFAULT_WAIT = 120.0
+FAILURE_FILE = "gate-failed"  # in the run folder, from a failure of its Python until it next runs
 FATES_FILE = "fates.json"
 INVENTORY_FILE = "inventory.json"
 LEASES_FILE = "leases.json"

@@ -71,3 +71,36 @@ def usage(
     from agent.cli.cluster_usage import show_usage
 
     sys.exit(show_usage(config_file, since=since, by=by, as_json=as_json, as_csv=as_csv))
+
+
+@cluster.command()
+@options.as_json
+@click.pass_obj
+def doctor(config_file: Path | None, as_json: bool) -> None:
+    """Find what is wrong with the set-up of every node."""
+    from agent.cli.cluster_nodes import show_doctor
+
+    sys.exit(show_doctor(config_file, as_json=as_json))
+
+
+@cluster.command()
+@click.argument("node")
+@click.argument("gpu")
+@click.option("--reason", default="", metavar="TEXT", help="Shown in `status` and `history`.")
+@click.pass_obj
+def cordon(config_file: Path | None, node: str, gpu: str, reason: str) -> None:
+    """Take one GPU (an index or UUID) of a node out of service. Its jobs keep running."""
+    from agent.cli import cluster_nodes
+
+    cluster_nodes.cordon(config_file, node, gpu, reason)
+
+
+@cluster.command()
+@click.argument("node")
+@click.argument("gpu")
+@click.pass_obj
+def uncordon(config_file: Path | None, node: str, gpu: str) -> None:
+    """Put a node's cordoned GPU back in service."""
+    from agent.cli import cluster_nodes
+
+    cluster_nodes.uncordon(config_file, node, gpu)

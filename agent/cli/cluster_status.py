@@ -64,4 +64,4 @@ def _scan(config: Config) -> dict[str, Any]:
 
 def _overview(config: Config) -> Overview:
     swarm = read_swarm(config.docker)
-    return overview(swarm, ask_agents(swarm.nodes, config), config.cluster.port)
+    return overview(swarm, ask_agents(swarm, config))

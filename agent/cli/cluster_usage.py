@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from agent.cli.configs import load_cluster_config
 from agent.cluster import screen
-from agent.cluster.agents import ask_usage
+from agent.cluster.agents import ask_for
 from agent.cluster.records import Answers, Swarm
 from agent.cluster.rules.usage import coverage, history_rows, usage_rows
 from agent.cluster.swarm import read_swarm
@@ -77,7 +77,7 @@ def _ask(
 ) -> tuple[Swarm, Answers]:
     config = load_cluster_config(given)
     swarm = read_swarm(config.docker)
-    answers = ask_usage(swarm.nodes, config, route, query)
+    answers = ask_for(route, swarm, config, query)
     if all(answer.state != "ok" for answer in answers.values()):
         names = listing(node.hostname for node in swarm.nodes)
         raise NoAnswerError(

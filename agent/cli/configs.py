@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 from agent.config.schema import Config
-from agent.host.config_source import find_config
+from agent.host.config_source import DEFAULT_PATH, find_config
 from agent.host.linux import procfs
+from agent.host.token_file import read_token
 from agent.host.watched_config import WatchedConfig
 from agent.model.setup import SYNC_UNIT
-from agent.util.errors import AgentError
+from agent.util.errors import AgentError, ConfigError
 from agent.util.say import say
 
 
@@ -37,6 +38,22 @@ def load_cluster_config(given: Path | None) -> Config:
     if given is None and path is not None and not os.access(path, os.R_OK):
         return Config()
     return load_in_force(given)
+
+
+def check(given: Path | None) -> str:
+    """Validates the config and the files that it names, and says so. Raises ConfigError."""
+    from agent.alerts.delivery import address  # slow to import
+
+    config = load_exactly(given)
+    if config.cluster.token_file:
+        read_token(config.cluster.token_file)
+    try:
+        for receiver in (*config.alerts.webhooks, *config.alerts.alertmanagers):
+            address(receiver)
+    except AgentError as error:
+        raise ConfigError(error.cause, error.fix) from None
+    file = find_config(given)
+    return f"{file} is valid." if file else f"{DEFAULT_PATH} does not exist; defaults apply."
 
 
 def remember(given: Path | None, config: Config) -> None:

@@ -5,7 +5,6 @@ docker runs it with its own whole command line, as in `docker-gpu --context prod
 
 import json
 import os
-from importlib.metadata import version
 from pathlib import Path
 
 import click
@@ -13,6 +12,7 @@ import click
 from agent.cli.cluster import cluster
 from agent.cli.main import run_program
 from agent.cli.stack import stack
+from agent.host import installation
 
 _SUMMARY = "See and place the GPUs of a swarm"
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
@@ -30,7 +30,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 @click.option("-D", "--debug", is_flag=True, expose_value=False)
 @click.option("-l", "--log-level", expose_value=False)
 def docker(folder: str | None, context: str | None, host: str | None, **tls: object) -> None:
-    """A plugin of the Docker CLI. Link it into ~/.docker/cli-plugins, and run `docker gpu`."""
+    """A plugin of the Docker CLI. Run it as `docker gpu`."""
     if any(tls.values()):
         raise click.UsageError(
             "`docker gpu` takes no --tls options. Put them in a context, or set "
@@ -53,7 +53,7 @@ def metadata() -> None:
     document = {
         "SchemaVersion": "0.1.0",
         "Vendor": "swarm-gpu-agent",
-        "Version": version("swarm-gpu-agent"),
+        "Version": installation.version(),
         "ShortDescription": _SUMMARY,
     }
     click.echo(json.dumps(document))
@@ -70,7 +70,7 @@ def metadata() -> None:
     envvar="SWARM_GPU_AGENT_CONFIG",
     show_envvar=True,
     metavar="FILE",
-    help="The agent's config file, which names the token.",
+    help="The agent's config file, which names the token for use away from a manager.",
 )
 @click.pass_context
 def gpu(context: click.Context, config_file: Path | None) -> None:

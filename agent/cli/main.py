@@ -12,7 +12,7 @@ from agent.cli.cluster import cluster
 from agent.cli.stack import stack
 from agent.util.durations import parse_span
 from agent.util.encoding import printable
-from agent.util.errors import AgentError, ConfigError
+from agent.util.errors import AgentError
 
 if TYPE_CHECKING:
     from agent.config.schema import Config
@@ -272,21 +272,23 @@ def faults(config_file: Path | None, gpu: str | None) -> None:
 
 
 @cli.command()
-@click.option("--dry-run", is_flag=True, help="Show the steps, and change nothing.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of doctor's verdict.")
+@click.option("--watch-only", is_flag=True, help="Write a config that only watches and alerts.")
+@click.option("--restart-docker", is_flag=True, help="If needed, even if that stops containers.")
+@click.option("--no-fix", is_flag=True, help="Leave doctor's steps and any restart to you.")
 @click.option(
     "--allow-daemon-reload",
     "allow_reload",
     is_flag=True,
     help="Reload systemd for changed units, even if containers would lose their GPUs.",
 )
+@click.option("--dry-run", is_flag=True, help="Show the steps, and change nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the verdict.")
 @click.pass_obj
-def install(config_file: Path | None, dry_run: bool, as_json: bool, allow_reload: bool) -> None:
-    """Set up the systemd units, sync, and start the daemon."""
-    from agent.cli.install import run_install
+def install(config_file: Path | None, /, **flags: bool) -> None:
+    """Protect this node, and start the daemon. It stops no container unless asked."""
+    from agent.cli.install import InstallOptions, run_install
 
-    config = _load_exactly(config_file)
-    run_install(config, config_file, dry_run=dry_run, as_json=as_json, allow_reload=allow_reload)
+    run_install(config_file, InstallOptions(**flags))
 
 
 @cli.command()
@@ -305,23 +307,20 @@ def config_commands() -> None:
 
 
 @config_commands.command()
+@click.option("--quiet", is_flag=True, help="Print nothing; the exit code tells.")
 @click.pass_obj
-def check(config_file: Path | None) -> None:
+def check(config_file: Path | None, quiet: bool) -> None:
     """Validate the config file."""
-    from agent.alerts.delivery import address
-    from agent.host.config_source import DEFAULT_PATH, find_config
-    from agent.host.token_file import read_token
+    from agent.cli import configs
 
-    config = _load_exactly(config_file)
-    if config.cluster.token_file:
-        read_token(config.cluster.token_file)
     try:
-        for receiver in (*config.alerts.webhooks, *config.alerts.alertmanagers):
-            address(receiver)
+        verdict = configs.check(config_file)
     except AgentError as error:
-        raise ConfigError(error.cause, error.fix) from None
-    file = find_config(config_file)
-    click.echo(f"{file} is valid." if file else f"{DEFAULT_PATH} does not exist; defaults apply.")
+        if quiet:
+            sys.exit(error.exit_code)
+        raise
+    if not quiet:
+        click.echo(verdict)
 
 
 @cli.command()

@@ -1,16 +1,15 @@
 """Runs `pause`, `resume`, `reset`, `cordon` and `uncordon`, and prints what they have done."""
 
 import contextlib
-from typing import Any
+from collections.abc import Iterable
 
 import click
 
 from agent.advertise import cordon as actions
-from agent.advertise.steps import StepPrinter
 from agent.config.schema import Config
+from agent.host.linux.users import operator
 from agent.host.machine import this_machine
 from agent.host.state_files import Stores
-from agent.host.store import Store
 from agent.model.phrases import listing
 from agent.model.stored import FAILED_PROBE, Xid
 from agent.respond import maintenance
@@ -23,13 +22,13 @@ def pause(config: Config, seconds: float | None) -> None:
     maintenance.pause(config, seconds)
     end = f"for {format_duration(seconds)}" if seconds else "until `swarm-gpu-agent resume`"
     click.echo(f"Paused {end}: nothing is restarted, and NVML is closed.")
-    warn_if_unsaved(Stores(config.paths).pause)
+    _print(Stores(config.paths).pause.unsaved_notes())
 
 
 def resume(config: Config) -> None:
     """Ends a pause, or says that there was none."""
     click.echo("Resumed." if maintenance.resume(config) else "The agent was not paused.")
-    warn_if_unsaved(Stores(config.paths).pause)
+    _print(Stores(config.paths).pause.unsaved_notes())
 
 
 def reset_breaker(config: Config) -> None:
@@ -55,28 +54,14 @@ def _name(xid: Xid) -> str:
 
 def cordon(config: Config, name: str, reason: str) -> None:
     """Cordons the GPU with that index or UUID, and prints any notes on the effect."""
-    with contextlib.closing(this_machine(config)) as machine:
-        placed, notes = actions.cordon(machine, config, StepPrinter(dry_run=False), name, reason)
-    say(f"Cordoned {placed.title}.")
-    for note in notes:
-        say(note)
-    warn_if_unsaved(Stores(config.paths).cordons)
+    _print(actions.cordon(config, name, reason, by=operator()))
 
 
 def uncordon(config: Config, name: str) -> None:
     """Lifts the named GPU's cordons, or says that it had none."""
-    with contextlib.closing(this_machine(config)) as machine:
-        lifted = actions.uncordon(machine, config, StepPrinter(dry_run=False), name)
-    titles = listing(cordon.title for cordon in lifted)
-    say(f"Uncordoned {titles}." if lifted else "That GPU was not cordoned.")
-    warn_if_unsaved(Stores(config.paths).cordons)
+    _print(actions.uncordon(config, name))
 
 
-def warn_if_unsaved(store: Store[Any]) -> None:
-    """Tells the operator of a change that a reboot would undo."""
-    if store.is_unsaved:
-        say(
-            f"note: Cannot write {store.path}, so this holds only until a reboot. Make room on its "
-            "disk; the daemon then saves it, or you can run this again.",
-            err=True,
-        )
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(line, err=line.startswith("note: "))

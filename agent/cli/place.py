@@ -21,7 +21,7 @@ from agent.util.say import say
 def show_places(config: Config, query: GpuQuery, *, as_json: bool) -> Exit:
     """Prints the nodes that fit a request for GPUs, best first."""
     swarm = read_swarm(config.docker)
-    ranking = places_for(query, swarm, ask_agents(swarm.nodes, config))
+    ranking = places_for(query, swarm, ask_agents(swarm, config))
     _print(place_document(ranking), as_json)
     return _exit_code(ranking)
 
@@ -32,7 +32,7 @@ def place_service(
     """Ranks the nodes for a service and, with `apply`, moves it to the best one."""
     swarm = read_swarm(config.docker)
     service = service_named(name, swarm)
-    answers = ask_agents(swarm.nodes, config)
+    answers = ask_agents(swarm, config)
 
     def plan(now: Swarm) -> list[MoveStep]:
         latest = service_named(service.name, now)

@@ -22,9 +22,9 @@ from agent.host.config_source import find_config
 from agent.host.machine import this_machine
 from agent.model.phrases import counted, listing
 from agent.model.plan import Facts, RestartDockerd, RestartObstacle
-from agent.setup import labels, pending
+from agent.setup import gate_choice, labels, pending
 from agent.util.errors import Exit, NoAnswerError
-from agent.util.say import say
+from agent.util.say import say, say_note
 
 
 def run_sync(
@@ -55,6 +55,7 @@ def run_sync(
                 _announce(step, obstacles, printer)
         sync.carry_out(plan, Executor(machine, config, printer, dry_run), config)
     tell_what_is_left(facts, plan, printer, config_file)
+    _tell_of_restart(plan, printer, config_file)
     if as_json:
         click.echo(json.dumps(sync_document(printer.changes, plan.outlook, obstacles), indent=2))
     return Exit.FAILED if plan.target.left_to_owner else Exit.OK
@@ -80,8 +81,8 @@ def print_keys(config: Config) -> None:
     if (failure := facts.reading.failure) and not goal.knows_enough:
         raise NoAnswerError(failure.cause, failure.fix)
     for note in goal.notes:
-        say(f"note: {note}", err=True)
-    if config.gate.enabled and not facts.wrapper_exists:
+        say_note(note)
+    if gate_choice.is_wanted(facts.snapshot, config) and not facts.wrapper_exists:
         say("note: No container can start with these keys until `sync` has run.", err=True)
     click.echo(json.dumps(goal.keys, indent=2))
 
@@ -89,11 +90,11 @@ def print_keys(config: Config) -> None:
 def tell_what_is_left(
     facts: Facts, plan: Plan, printer: StepPrinter, config_file: Path | None
 ) -> None:
-    """Says what the operator has yet to do after a sync, or that all is up to date.
+    """Says what the operator has yet to do, a restart aside, or that all is up to date.
 
     Raises NoAnswerError if NVML's list lacks a GPU that Swarm may have.
     """
-    goal, tell, command = plan.target, printer.tell, _command(config_file)
+    goal, tell, command = plan.target, printer.tell, command_with(config_file)
     writes = goal.file is not facts.file
     if writes and plan.result.snapshot.engine is None:
         tell("dockerd did not answer; it will read the file when it next starts.")
@@ -112,6 +113,10 @@ def tell_what_is_left(
         tell("The list is not right yet: the notes above say what is for you to decide.")
     elif not (writes or goal.left_to_owner):
         tell(f"Up to date: {_advertised_counts(plan)}, set by {goal.owner or facts.file.path}.")
+
+
+def _tell_of_restart(plan: Plan, printer: StepPrinter, config_file: Path | None) -> None:
+    tell, command = printer.tell, command_with(config_file)
     if change := pending.pending_restart(plan.result.snapshot):
         tell(f"restart-pending: dockerd's config {change}, which only a restart applies.")
         tell("A restart stops every container, so drain the node first.")
@@ -120,7 +125,7 @@ def tell_what_is_left(
         tell(f"Then run `{command} sync --restart-docker`.")
 
 
-def _command(config_file: Path | None) -> str:
+def command_with(config_file: Path | None) -> str:
     """Returns the command as it must be typed to work from this same config."""
     path = find_config(config_file)
     if path == find_config(None):

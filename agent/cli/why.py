@@ -22,7 +22,7 @@ def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
     """Prints the explanation for one service. It exits 0 only if nothing waits."""
     service, swarm, explanation = _settled(config, name)
     nodes = _nodes_to_ask(service, swarm, explanation)
-    answers = ask_agents(nodes, config) if nodes else {}
+    answers = ask_agents(swarm, config, nodes)
     explanation, tasks = explain(service, swarm, answers), swarm.tasks_of(service)
     waiting = [*at_the_gate(tasks, answers), *(task for task in tasks if task.waits)]
     document = why_document(service, swarm, explanation, waiting)

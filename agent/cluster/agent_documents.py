@@ -18,7 +18,7 @@ class _Shape(BaseModel):
 
 
 class _Answer(_Shape):
-    version: Literal[1] = Field(alias="schema")
+    format: Literal[1] = Field(alias="schema")
     node: str
 
 
@@ -75,6 +75,31 @@ class _History(_Answer):
     knows_gpu: bool
 
 
+class _Fault(_Shape):
+    code: str
+    severity: Literal["warning", "critical"]
+    message: str
+    effect: str
+    fix: str
+
+
+class _Doctor(_Answer):
+    verdict: Literal["ok", "faults", "unknown"]
+    findings: list[_Fault]
+    notes: list[str]
+    version: str
+    gate: bool
+    toolkit: str | None
+
+
+class _Change(_Answer):
+    lines: list[str]
+
+
+class _Error(_Shape):
+    error: str
+
+
 def _check_status(document: Any) -> None:
     """Raises ValueError unless it is what the `/status` route serves."""
     uuids = [
@@ -95,4 +120,8 @@ CHECKS: dict[str, Callable[[Any], object]] = {
     "/tasks": _Tasks.model_validate,
     "/usage": _Usage.model_validate,
     "/history": _History.model_validate,
+    "/doctor": _Doctor.model_validate,
+    "/cordon": _Change.model_validate,
+    "/uncordon": _Change.model_validate,
+    "error": _Error.model_validate,
 }

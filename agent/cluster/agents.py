@@ -8,53 +8,77 @@ from typing import Literal, cast
 from urllib.parse import urlencode
 
 from agent.allocation.formats import Fate
+from agent.cluster import client, credentials, relay
 from agent.cluster.agent_documents import CHECKS
-from agent.cluster.many_gets import Failure, Reply, get_all
-from agent.cluster.records import AgentAnswer, AgentGpu, GpuHolder, SwarmNode
+from agent.cluster.client import Failure, Reply, Request, Results
+from agent.cluster.records import AgentAnswer, AgentGpu, GpuHolder, Swarm, SwarmNode
 from agent.config.schema import Config
-from agent.host.token_file import TokenDeniedError, read_token
+from agent.model.snapshot import Membership
 from agent.status.records import ContainerJson, GpuJson, ServedStatus
 from agent.util.durations import format_duration, parse_timestamp
-from agent.util.errors import NoAnswerError
+from agent.util.errors import AgentError, NoAnswerError
 
 STATUS_PATIENCE = 2.0
 FATES_PATIENCE = 4.0
 USAGE_PATIENCE = 15.0
+CHANGE_PATIENCE = 60.0  # a GPU that needs a cordon may well make NVML hang
 # Beyond its interval. A turn of the loop may wait for Docker several times.
 _STALLED_AFTER = 15.0
 _LONGEST_REST = 60.0  # of the loop, whatever its interval
-_MAX_NAME = 64
+_MAX_ERROR = 400
 
 
-def ask_agents(nodes: Iterable[SwarmNode], config: Config) -> dict[str, AgentAnswer]:
-    """Asks each node's agent for its status, and returns an answer for each node, by id.
+def ask_agents(
+    swarm: Swarm, config: Config, nodes: Iterable[SwarmNode] | None = None
+) -> dict[str, AgentAnswer]:
+    """Asks these nodes' agents, by default all, for their status, and returns the answers by id.
 
     Each agent gets 2 s, and all together get 4 s. Raises ConfigError for a bad token file, and
     nothing else.
     """
-    answers = _ask(nodes, config, "/status", STATUS_PATIENCE)
+    request = Request("/status", STATUS_PATIENCE)
+    answers = _ask(swarm.nodes if nodes is None else nodes, swarm.manager, config, request)
     return {
         node_id: _with_gpus(cast(ServedStatus, answer.document)) if answer.state == "ok" else answer
         for node_id, answer in answers.items()
     }
 
 
-def ask_usage(
-    nodes: Iterable[SwarmNode],
+def ask_for(
+    route: Literal["usage", "history", "doctor"],
+    swarm: Swarm,
     config: Config,
-    route: Literal["usage", "history"],
     query: Mapping[str, str],
 ) -> dict[str, AgentAnswer]:
-    """Asks each node's agent for its `usage` or `history`, and returns the answers by node id.
+    """Asks every node's agent for the document of one of its commands, and returns them by id.
 
-    An answer's `document` is that of the node's own command. It raises as `ask_agents` does.
+    It raises as `ask_agents` does.
     """
-    return _ask(nodes, config, f"/{route}?{urlencode(query)}", USAGE_PATIENCE)
+    request = Request(f"/{route}?{urlencode(query)}", USAGE_PATIENCE)
+    return _ask(swarm.nodes, swarm.manager, config, request)
 
 
-def ask_fates(manager: SwarmNode, config: Config, target: str) -> dict[str, Fate]:
+def change(
+    route: Literal["cordon", "uncordon"],
+    node: SwarmNode,
+    swarm: Swarm,
+    config: Config,
+    query: Mapping[str, str],
+) -> list[str]:
+    """Has one node's agent make a change, and returns the lines to print. Raises AgentError."""
+    target = f"/{route}?{urlencode(query, errors='replace')}"
+    answer = _ask([node], swarm.manager, config, Request(target, CHANGE_PATIENCE, "POST"))[node.id]
+    if answer.state == "ok":
+        return list(answer.document["lines"])
+    cause = f"{node.hostname}: {answer.problem}"
+    if answer.document:  # it has declined, and said why
+        raise AgentError(cause, "`swarm-gpu-agent cluster status` shows the node's GPUs.")
+    raise NoAnswerError(cause, f"Run `swarm-gpu-agent {route}` on that node.")
+
+
+def ask_fates(manager: SwarmNode, own: Membership, config: Config, target: str) -> dict[str, Fate]:
     """Puts a worker's question to one manager's agent. Raises NoAnswerError, or ConfigError."""
-    answer = _ask([manager], config, target, FATES_PATIENCE)[manager.id]
+    answer = _ask([manager], own, config, Request(target, FATES_PATIENCE))[manager.id]
     if answer.state != "ok":
         lead = "" if manager.address in answer.problem else f"Manager {manager.address}: "
         raise NoAnswerError(f"{lead}{answer.problem}", "Check the agent on that manager.")
@@ -62,35 +86,37 @@ def ask_fates(manager: SwarmNode, config: Config, target: str) -> dict[str, Fate
 
 
 def _ask(
-    nodes: Iterable[SwarmNode],
-    config: Config,
-    target: str,
-    patience: float,
+    nodes: Iterable[SwarmNode], own: Membership, config: Config, request: Request
 ) -> dict[str, AgentAnswer]:
-    nodes, port = list(nodes), config.cluster.port
-    if config.cluster.token_file is None:
-        return _none_asked(nodes, "cluster.token_file is not set.")
-    try:
-        token = read_token(config.cluster.token_file)
-    except TokenDeniedError as error:
-        return _none_asked(nodes, str(error))
+    nodes = list(nodes)
     obstacles = {node.id: _obstacle(node) for node in nodes}
-    addresses = {node.address for node in nodes if not obstacles[node.id]}
-    replies = get_all(addresses, port, target, token, patience)
+    addresses = {node.id: node.address for node in nodes if not obstacles[node.id]}
+    try:
+        results = _send(addresses, own, config, request) if nodes else {}
+    except NoAnswerError as error:
+        return {node.id: AgentAnswer("none", str(error)) for node in nodes}
+    route = request.target.partition("?")[0]
     return {
-        node.id: AgentAnswer("unreachable", obstacles[node.id])
-        if obstacles[node.id]
-        else _check(node, port, replies[node.address], target.partition("?")[0])
-        for node in nodes
+        node_id: AgentAnswer("unreachable", obstacle)
+        if obstacle
+        else _check(results[node_id], route)
+        for node_id, obstacle in obstacles.items()
     }
 
 
-def _none_asked(nodes: Iterable[SwarmNode], why: str) -> dict[str, AgentAnswer]:
-    return {node.id: AgentAnswer("none", why) for node in nodes}
+def _send(
+    addresses: Mapping[str, str], own: Membership, config: Config, request: Request
+) -> Results:
+    """Sends with this node's key, else through its daemon, else with the token."""
+    proof = credentials.with_key(own, config)
+    if proof is None and (relayed := relay.ask(own.node_id, addresses, request)) is not None:
+        return relayed
+    proof = proof or credentials.with_token(own, config)
+    return client.send_all(addresses, config.cluster.port, request, proof)
 
 
 def _obstacle(node: SwarmNode) -> str:
-    """Says why the token must not be sent to the node, or returns an empty string."""
+    """Says why the node cannot be asked, or returns an empty string."""
     if node.state == "down":  # its address may be another machine's by now
         return "Swarm says that the node is down."
     try:
@@ -100,31 +126,23 @@ def _obstacle(node: SwarmNode) -> str:
     return "" if is_usable else "Swarm knows no IP address for the node."
 
 
-def _check(node: SwarmNode, port: int, reply: Reply | Failure, route: str) -> AgentAnswer:
-    """Turns a reply into an answer, which is `ok` only for a valid document from that node.
-
-    No problem quotes an error that the other side sent, as that could echo the token.
-    """
-    where = f"Port {port} of {node.address}"
+def _check(reply: Reply | Failure, route: str) -> AgentAnswer:
+    """Turns a reply into an answer, which is `ok` only for a valid document of that route."""
     if isinstance(reply, Failure):
-        return AgentAnswer("unreachable", f"{where} {reply.why}.")
+        return AgentAnswer("unreachable", reply.why)
     if reply.status == HTTPStatus.UNAUTHORIZED:
         return AgentAnswer("refused", "Its agent does not accept this token.")
-    if reply.status != HTTPStatus.OK:
-        return AgentAnswer("unreachable", f"{where} answered with HTTP {reply.status}.")
-    if reply.body.startswith(b"# HELP swarm_gpu_agent_"):
-        problem = "Its agent serves only metrics: it is older, or has no cluster.token_file."
-        return AgentAnswer("refused", problem)
     try:
         document = json.loads(reply.body)
-        CHECKS[route](document)
+        CHECKS[route if reply.status == HTTPStatus.OK else "error"](document)
     except (ValueError, RecursionError):
-        return AgentAnswer("unreachable", f"{where} sent no document that can be read.")
-    # A worker knows no manager's name.
-    if node.hostname and document["node"].lower() != node.hostname.lower():
-        problem = f"{where} is the agent of another node, {document['node'][:_MAX_NAME]}."
+        problem = f"It answered with HTTP {reply.status}, and no document that can be read."
         return AgentAnswer("unreachable", problem)
-    return AgentAnswer("ok", document=document)
+    if reply.status == HTTPStatus.OK:
+        return AgentAnswer("ok", document=document)
+    error = document["error"][:_MAX_ERROR]
+    is_refusal = reply.status == HTTPStatus.FORBIDDEN
+    return AgentAnswer("refused" if is_refusal else "unreachable", error, document={"error": error})
 
 
 def _with_gpus(status: ServedStatus) -> AgentAnswer:

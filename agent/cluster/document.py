@@ -33,7 +33,7 @@ def _total(total: Total) -> dict[str, Any]:
 
 
 def _node(view: NodeView) -> dict[str, Any]:
-    node = view.node
+    node, status = view.node, view.answer.status
     return {
         "id": node.id,
         "hostname": node.hostname,
@@ -43,6 +43,8 @@ def _node(view: NodeView) -> dict[str, Any]:
         "availability": node.availability,
         "agent": view.answer.state,
         "problem": view.answer.problem,
+        "version": status.get("version") if status else None,
+        "gate": status["gate"] if status else None,
         "offered": view.offered,
         "unbooked": view.unbooked,
         "withheld": view.withheld,

@@ -4,22 +4,21 @@ This is the one exchange that a worker's agent starts: it asks a manager's about
 """
 
 import re
-import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from agent.allocation.formats import Fate
 from agent.cluster import agents, swarm
-from agent.cluster.records import Membership
+from agent.cluster.records import SwarmNode
 from agent.cluster.rules.fate import fate_of
 from agent.config.schema import Config
 from agent.host.docker import manager as docker_manager
 from agent.model.documents import SCHEMA
+from agent.model.snapshot import Membership
 from agent.util.errors import NoAnswerError
 
 PATH, PARAMETERS = "/tasks", ("node", "ids")
 MAX_TASKS = 500  # in one question, which must fit a request's header
-_MEMBERSHIP_LASTS = 30.0  # Docker runs several programs to tell it
 _SWARM_ID = re.compile(r"[0-9a-z]{25}")
 
 
@@ -27,41 +26,26 @@ class FateSource:
     """Asks this node's dockerd if it is a manager, and otherwise each manager's agent in turn."""
 
     def __init__(self) -> None:
-        self._membership: tuple[Membership, float] | None = None  # with when it was read
         self._last_to_answer = ""
 
-    def ask(self, task_ids: Collection[str], config: Config, is_manager: bool) -> dict[str, Fate]:
+    def ask(self, task_ids: Collection[str], config: Config, own: Membership) -> dict[str, Fate]:
         """Returns the fates of this node's tasks. Raises AgentError if no manager tells them."""
-        if not is_manager and config.cluster.token_file is None:
-            raise NoAnswerError(
-                "Without cluster.token_file, no manager can be asked.",
-                "Set it on this node and on the managers.",
-            )
-        known, self._membership = self._membership, None  # after a failure it is read anew
-        if known is None or time.monotonic() - known[1] > _MEMBERSHIP_LASTS:
-            known = swarm.read_membership(config.docker), time.monotonic()
         ids = list(task_ids)[:MAX_TASKS]
-        if known[0].is_manager:
-            fates = _look_up(known[0].node_id, ids, config)
-        else:
-            fates = self._ask_managers(known[0], ids, config)
-        self._membership = known
-        return fates
-
-    def _ask_managers(self, own: Membership, ids: list[str], config: Config) -> dict[str, Fate]:
+        if own.is_manager:
+            return _look_up(own.node_id, ids, config)
         target, problems = f"{PATH}?node={own.node_id}&ids={'+'.join(ids)}", []
-        for manager in sorted(own.managers, key=lambda each: each.id != self._last_to_answer):
+        for key, address in sorted(own.managers, key=lambda each: each[0] != self._last_to_answer):
             try:
-                fates = agents.ask_fates(manager, config, target)
+                fates = agents.ask_fates(SwarmNode(key, address, address), own, config, target)
             except NoAnswerError as error:
                 problems.append(error.cause)
             else:
-                self._last_to_answer = manager.id
+                self._last_to_answer = key
                 return fates
         raise NoAnswerError(
             " ".join(dict.fromkeys(sorted(problems))) or "Docker knows of no manager.",
-            "Run the agent on each manager, with the same token, and with a metrics.listen that "
-            f"is open to this node, such as 0.0.0.0:{config.cluster.port}.",
+            f"Run `swarm-gpu-agent install` on each manager, and open its port "
+            f"{config.cluster.port} to this node.",
         )
 
 

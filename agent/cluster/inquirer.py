@@ -12,6 +12,7 @@ from agent.host import gate
 from agent.host.linux import files
 from agent.model.assessment import Assessment
 from agent.model.events import Event
+from agent.model.snapshot import Membership
 from agent.part import NodeState, Part
 from agent.util.errors import AgentError
 from agent.util.log import LogOnce
@@ -30,7 +31,7 @@ class Inquirer(Part):
 
     def __init__(self, paths: Paths, on_answer: Callable[[], None]) -> None:
         self._on_answer = on_answer
-        self._is_manager = False
+        self._own = Membership()
         self._source = FateSource()
         self._fates = waiters.read_fates(str(paths.run))
         self._asked_for: object = None
@@ -44,13 +45,14 @@ class Inquirer(Part):
         Returns the seconds until it next checks the folder of waiting tasks.
         """
         config, engine = state.scan.config, state.scan.snapshot.engine
-        self._is_manager = self._is_manager if engine is None else engine.manager
+        if engine and engine.membership and engine.membership.node_id:
+            self._own = engine.membership
         folder_stamp = files.stamp(config.paths.run / formats.WAITERS_FOLDER)
         drifting = _drifting_tasks(state.assessment, config)
         if (folder_stamp, drifting) != self._asked_for or time.monotonic() >= self._due_at:
             self._asked_for = folder_stamp, drifting
             self._ask(drifting, config)
-        return _POLL if config.gate.enabled else _ASK_EVERY
+        return _POLL if config.gate.enabled is not False else _ASK_EVERY
 
     def _ask(self, drifting: Sequence[str], config: Config) -> None:
         now = time.monotonic()
@@ -63,12 +65,12 @@ class Inquirer(Part):
             return
         with self._trouble:
             try:
-                told = self._source.ask(ids, config, self._is_manager)
+                told = self._source.ask(ids, config, self._own)
                 self._fates = Fates({key: told.get(key, "unknown") for key in ids}, now, now)
             except AgentError as error:
                 earlier = {key: self._fates.of(key) for key in ids}
                 self._fates = Fates(earlier, now, self._fates.answered_at, error.cause)
-                if queue or self._is_manager or config.cluster.token_file:  # else nothing is amiss
+                if queue or self._own.is_manager or config.cluster.is_served:  # else none is amiss
                     raise
         with self._write_trouble:
             gate.write_fates(config.paths.run, self._fates)

@@ -17,6 +17,7 @@ import docker
 from agent.cluster import swarm_json
 from agent.cluster.records import WITHHELD_LABEL, Swarm
 from agent.cluster.withholding_records import TRIES_LABEL, AddPlaceholder
+from agent.model.snapshot import Membership
 
 # dockerd tries a pull for each task. Nothing can listen on port 0, so that ends at once.
 _REPOSITORY, _TAG = "localhost:0/swarm-gpu-agent/placeholder", "1"
@@ -30,11 +31,11 @@ def own_node_id(api: docker.APIClient) -> str:
     return str(swarm["NodeID"]) if swarm.get("ControlAvailable") else ""
 
 
-def leads(api: docker.APIClient) -> bool:
-    """Tells whether this node is the swarm's leading manager."""
-    if not (node_id := own_node_id(api)):
+def leads(api: docker.APIClient, own: Membership | None) -> bool:
+    """Tells whether this node is the swarm's leading manager now."""
+    if own is None or not own.is_manager:
         return False
-    return bool((api.inspect_node(node_id).get("ManagerStatus") or {}).get("Leader"))
+    return bool((api.inspect_node(own.node_id).get("ManagerStatus") or {}).get("Leader"))
 
 
 def read(api: docker.APIClient) -> Swarm:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from agent.model.assessment import GpuState
 from agent.model.documents import FindingJson
+from agent.model.snapshot import Membership
 from agent.status.records import ContainerJson, ServedStatus
 
 WITHHELD_LABEL = "swarm-gpu-agent.withheld"
@@ -86,15 +87,6 @@ class SwarmNode:
     def takes_tasks(self) -> bool:
         """Tells whether the node is ready and active, so that Swarm may place tasks on it."""
         return self.state == "ready" and self.availability == "active"
-
-
-@dataclass(frozen=True)
-class Membership:
-    """Holds what any node, even a worker, knows of its place in a swarm."""
-
-    node_id: str
-    is_manager: bool
-    managers: tuple[SwarmNode, ...]  # with only their ids and addresses
 
 
 @dataclass(frozen=True)
@@ -176,6 +168,7 @@ class Swarm:
     services: tuple[Service, ...] = ()  # by name
     tasks: tuple[Task, ...] = ()  # oldest first, with those that have ended
     taken_at: float = field(default=0.0, compare=False)
+    manager: Membership = field(default_factory=Membership)  # the one that told of it
 
     def node(self, node_id: str) -> SwarmNode | None:
         """Returns the node with this id, or None if this reading has none."""

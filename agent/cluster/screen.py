@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from agent.cluster.tables import gpus_table, nodes_table, totals_table
+from agent.cluster.tables import gpus_table, nodes_table, releases_table, totals_table
 from agent.model.documents import Document
 from agent.model.phrases import counted, listing, short_uuid
 from agent.status.live_screen import LiveScreen
@@ -24,6 +24,8 @@ def cluster_blocks(cluster: Document, width: int) -> Iterator[RenderableType]:
     if cluster["totals"]:
         yield totals_table(cluster["totals"])
         yield gpus_table(cluster, width)
+    if any(node["agent"] == "ok" for node in cluster["nodes"]):
+        yield releases_table([n for n in cluster["nodes"] if n["gpus"] or n["agent"] == "ok"])
     if cluster["findings"]:
         yield _findings(cluster["findings"])
     if cluster["pending"]:

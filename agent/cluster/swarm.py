@@ -2,19 +2,29 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import docker
 
 from agent.cluster import service_spec, swarm_json
-from agent.cluster.records import Membership, Swarm
+from agent.cluster.records import Swarm
 from agent.config import schema
 from agent.host.docker.manager import manager
+from agent.host.docker.membership import membership
+from agent.model.snapshot import Membership
 
 
 def read_swarm(settings: schema.Docker) -> Swarm:
     """Connects to a manager, and reads all the nodes, services and tasks."""
     with manager(settings) as api:
-        return read_from(api)
+        return replace(read_from(api), manager=membership(api.info()))
+
+
+def read_nodes(settings: schema.Docker) -> Swarm:
+    """Connects to a manager, and reads only the nodes."""
+    with manager(settings) as api:
+        nodes = swarm_json.swarm(api.nodes(), (), (), taken_at=time.time())
+        return replace(nodes, manager=membership(api.info()))
 
 
 def read_from(api: docker.APIClient) -> Swarm:
@@ -58,4 +68,4 @@ def has_jobs(api: docker.APIClient) -> bool:
 def read_membership(settings: schema.Docker) -> Membership:
     """Reads this node's place in the swarm from its own dockerd, which need not be a manager."""
     with manager(settings, local=True) as api:
-        return swarm_json.membership(api.info())
+        return membership(api.info())

@@ -5,7 +5,6 @@ from typing import Any
 
 from agent.cluster.records import (
     Amount,
-    Membership,
     Mode,
     Needs,
     Platform,
@@ -15,7 +14,7 @@ from agent.cluster.records import (
     SwarmNode,
     Task,
 )
-from agent.host.docker.manager import host_of
+from agent.host.docker.membership import host_of
 from agent.host.docker.runtime_errors import without_secrets
 from agent.util.durations import parse_timestamp
 
@@ -42,16 +41,6 @@ def swarm(
         tuple(sorted(records, key=lambda task: (task.created_at, task.id))),
         taken_at,
     )
-
-
-def membership(info: Json) -> Membership:
-    """Reads what `docker info` tells of the swarm."""
-    own = _at(info, "Swarm")
-    managers = tuple(
-        SwarmNode(peer["NodeID"], hostname="", address=host_of(peer["Addr"]))
-        for peer in own.get("RemoteManagers") or ()
-    )
-    return Membership(own.get("NodeID", ""), bool(own.get("ControlAvailable")), managers)
 
 
 def _at(document: Json, *keys: str) -> Json:

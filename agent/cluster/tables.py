@@ -60,6 +60,21 @@ def nodes_table(cluster: Document) -> LongTable:
     return LongTable(["NODE", "MODEL", "GPUS", "WHO"], rows)
 
 
+def releases_table(nodes: Sequence[Document]) -> LongTable:
+    """Builds the table of the agents' releases and gates, with one row for nodes that are alike."""
+    alike: dict[tuple[str, str], list[str]] = {}
+    for node in nodes:
+        gate = gate_state(node) if node["gpus"] else "-"
+        alike.setdefault((node["version"] or UNKNOWN, gate), []).append(node["hostname"])
+    rows = [[*state, listing(names)] for state, names in sorted(alike.items())]
+    return LongTable(["RELEASE", "GATE", "NODES"], rows)
+
+
+def gate_state(node: Document) -> str:
+    """Says whether a node's gate is in force, for a table."""
+    return {True: "on", False: "off", None: UNKNOWN}[node["gate"]]
+
+
 def _row(node: Document, gpu: Document, now: float) -> dict[str, str]:
     holders, percent = gpu["holders"], gpu["utilization"]
     held = [now - parse_timestamp(each["held_since"]) for each in holders if each["held_since"]]

@@ -13,11 +13,13 @@ from agent.config.schema import Config
 from agent.host.docker.manager import manager
 from agent.model.assessment import Assessment
 from agent.model.events import Event
+from agent.model.snapshot import Membership
 from agent.part import NodeState, Part
-from agent.util.errors import AgentError, NoAnswerError
+from agent.util.errors import NoAnswerError
 from agent.util.log import LogOnce
 
-_LONGEST_REST = 5.0
+_USUAL_REST = 5.0
+_SHARE_OF_A_CORE = 0.2  # at most, so the leader of hundreds of nodes rests for longer
 
 
 class Withholder(Part):
@@ -31,6 +33,7 @@ class Withholder(Part):
 
     def __init__(self) -> None:
         self._started_at = -math.inf
+        self._cpu_seconds = 0.0  # of the last round
         self._wanted_image: bool | None = None
         self._may_have_image = True
         self._may_have_placeholders = True
@@ -44,18 +47,21 @@ class Withholder(Part):
         if snapshot.engine is None:
             return None
         is_news = self._update_image_need(state.assessment, config)
-        rest = min(config.verify.resync, _LONGEST_REST)
+        rest = max(min(config.verify.resync, _USUAL_REST), self._cpu_seconds / _SHARE_OF_A_CORE)
         if not is_news and (left := self._started_at + rest - time.monotonic()) > 0:
             return left
         self._started_at = time.monotonic()
         if self._wanted_image or (self._wanted_image is False and self._may_have_image):
             self._sync_image(config)
-        may_act = snapshot.engine.manager and snapshot.pause is None
-        if may_act and config.cluster.withhold:
-            self._withhold(config)
-        elif may_act and self._may_have_placeholders:
-            self._clear_leftovers(config)
-        return rest if config.cluster.token_file else None
+        own = snapshot.engine.membership
+        if own is not None and own.is_manager and snapshot.pause is None:
+            if config.cluster.withhold:
+                before = time.thread_time()
+                self._withhold(config, own)
+                self._cpu_seconds = time.thread_time() - before
+            elif self._may_have_placeholders:
+                self._clear_leftovers(config, own)
+        return rest if config.cluster.is_served or config.cluster.withhold else None
 
     def _update_image_need(self, assessment: Assessment, config: Config) -> bool:
         """Notes whether this node needs the image, and tells whether that need is new.
@@ -63,7 +69,8 @@ class Withholder(Part):
         The image should be here before the leader acts.
         """
         before = self._wanted_image
-        if config.cluster.token_file is not None:
+        engine = assessment.snapshot.engine
+        if config.cluster.is_served and engine is not None and engine.in_swarm:
             self._wanted_image = withhold.wants_image(assessment)
         elif before:  # no leader hears of this node's GPUs any longer
             self._wanted_image = False
@@ -77,23 +84,19 @@ class Withholder(Part):
             is_used = is_present and not wanted and placeholders.is_image_used(api)
             withholding.carry_out(api, withhold.plan_image(wanted, is_present, is_used), log_step)
 
-    def _withhold(self, config: Config) -> None:
+    def _withhold(self, config: Config, own: Membership) -> None:
         self._may_have_placeholders = True
         with self._trouble, manager(config.docker, local=True) as api:
-            if config.cluster.token_file is None:
-                raise AgentError(
-                    "cluster.withhold is on, but without a token no agent can be asked.",
-                    "Set cluster.token_file on every node.",
-                )
-            plan = withholding.plan(api, config) if placeholders.leads(api) else Withholding()
+            leads = placeholders.leads(api, own)
+            plan = withholding.plan(api, config, own) if leads else Withholding()
             for obstacle in plan.obstacles:
                 if obstacle not in self._obstacles:
                     log_obstacle(obstacle)
             self._obstacles = set(plan.obstacles)
-            if plan.steps and placeholders.leads(api):  # still, after the wait for the agents
+            if plan.steps and placeholders.leads(api, own):  # still, after the wait for the agents
                 withholding.carry_out(api, plan.steps, log_step)
 
-    def _clear_leftovers(self, config: Config) -> None:
+    def _clear_leftovers(self, config: Config, own: Membership) -> None:
         """Removes the placeholders that are left after withholding was turned off.
 
         A follower leaves them to the leader, and checks again until they are gone.
@@ -108,7 +111,7 @@ class Withholder(Part):
             if not leftovers:
                 return
             with self._trouble, manager(config.docker, local=True) as api:
-                if placeholders.leads(api):
+                if placeholders.leads(api, own):
                     swarm = placeholders.with_nodes(api, swarm)
                     steps = withhold.plan_release(swarm, leftovers, "cluster.withhold is off")
                     withholding.carry_out(api, steps, log_step)

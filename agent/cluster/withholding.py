@@ -1,6 +1,7 @@
 """Plans withholding from as little of the swarm as it needs, carries it out, and logs it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import docker
 from typing_extensions import assert_never
@@ -18,13 +19,14 @@ from agent.cluster.withholding_records import (
     WithholdingStep,
 )
 from agent.config.schema import Config
+from agent.model.snapshot import Membership
 from agent.util.log import log
 
 
-def plan(api: docker.APIClient, config: Config) -> Withholding:
+def plan(api: docker.APIClient, config: Config, own: Membership) -> Withholding:
     """Reads the swarm, asks the agents, and plans a round of withholding. Call it on a manager."""
-    swarm = placeholders.with_nodes(api, placeholders.read(api))
-    answers = ask_agents(withhold.nodes_to_ask(swarm), config)
+    swarm = replace(placeholders.with_nodes(api, placeholders.read(api)), manager=own)
+    answers = ask_agents(swarm, config, withhold.nodes_to_ask(swarm))
     swarm = placeholders.with_tasks_on(api, swarm, withhold.nodes_in_question(swarm, answers))
     return withhold.plan_withholding(swarm, answers)
 

@@ -31,6 +31,7 @@ _EXPECTED = {
 }
 
 Location = tuple[str | int, ...]
+_Entry = tuple[yaml.Node, yaml.Node]  # of a mapping
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -98,6 +99,7 @@ def _children(node: yaml.Node) -> Iterator[tuple[str | int, yaml.Node, yaml.Node
         yield from ((number, item, item) for number, item in enumerate(node.value))
     if not isinstance(node, yaml.MappingNode):
         return
+    node.value = _without_empty_repeats(node.value)
     set_on: dict[str, int] = {}
     for key, value in node.value:
         if not isinstance(key, yaml.ScalarNode):
@@ -107,6 +109,18 @@ def _children(node: yaml.Node) -> Iterator[tuple[str | int, yaml.Node, yaml.Node
             raise _problem(f"{key.value!r} is already set on line {line}; merge the two", key)
         set_on[key.value] = key.start_mark.line + 1
         yield key.value, key, value
+
+
+def _without_empty_repeats(entries: list[_Entry]) -> list[_Entry]:
+    """Drops a key with nothing under it, as the starter config has, if it is also set elsewhere."""
+    keyed = [(key, value) for key, value in entries if isinstance(key, yaml.ScalarNode)]
+    filled = {key.value for key, value in keyed if not _is_blank(value)}
+    blank = {id(key) for key, value in keyed if _is_blank(value) and key.value in filled}
+    return [(key, value) for key, value in entries if id(key) not in blank]
+
+
+def _is_blank(node: yaml.Node) -> bool:
+    return node.tag == _NULL and node.value == ""
 
 
 def _problem(text: str, node: yaml.Node) -> yaml.YAMLError:

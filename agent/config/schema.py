@@ -4,7 +4,15 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    model_validator,
+)
 
 from agent.allocation.assignment import canonical, is_full_uuid
 from agent.allocation.formats import DEFAULT_WAIT
@@ -98,6 +106,15 @@ def _is_host(host: str) -> bool:
 
 def _off(value: object) -> object:
     return None if str(value).lower() in ("", "off", "no", "false", "none", "never") else value
+
+
+def _auto_or_switch(value: object) -> object:
+    if _lower(value) == "auto":
+        return "auto"
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        raise ValueError("must be auto, true or false") from None
 
 
 def _listen(value: str | None) -> str | None:
@@ -229,7 +246,7 @@ class Respond(Section):
 class Gate(Section):
     """Says whether the gate is on, where it is, how it places tasks and how long they wait."""
 
-    enabled: bool = False
+    enabled: Annotated[Literal["auto"] | bool, BeforeValidator(_auto_or_switch)] = "auto"
     placement: Annotated[Literal["swarm", "topology"], AnyCase] = "swarm"
     path: AbsolutePath = Path("/usr/local/lib/swarm-gpu-agent/gate")
     next_runtime: AbsolutePath | None = None
@@ -303,9 +320,15 @@ class Metrics(Section):
 class Cluster(Section):
     """Says how agents reach each other, and whether managers withhold faulty and cordoned GPUs."""
 
+    listen: Annotated[Literal["swarm"] | None, BeforeValidator(_off), AnyCase] = "swarm"
     token_file: AbsolutePath | None = None
     port: Annotated[int, Field(ge=1, le=65535)] = 29835
-    withhold: bool = False
+    withhold: bool = True
+
+    @property
+    def is_served(self) -> bool:
+        """Tells whether the other nodes' agents can ask this one, by TLS or with the token."""
+        return self.listen is not None or self.token_file is not None
 
 
 class Docker(Section):
@@ -357,6 +380,19 @@ class Config(Section):
         offer = self.resource_kind, self.gpus, self.mig, self.advertise
         return *offer, self.gate, self.verify.unreserved
 
+    @property
+    def needs_gate(self) -> str:
+        """Names a setting that works only with the gate, or returns an empty string."""
+        if self.gpus.replicas > 1:
+            return "gpus.replicas above 1"
+        if self.verify.unreserved == "deny":
+            return "verify.unreserved: deny"
+        return "advertise.values: count" if self.advertise.values == "count" else ""
+
+    def with_gate(self, enabled: bool) -> "Config":
+        """Returns a copy in which the gate is on or off, whatever this one says."""
+        return self.model_copy(update={"gate": self.gate.model_copy(update={"enabled": enabled})})
+
     @model_validator(mode="after")
     def _kinds_differ_in_more_than_case(self) -> "Config":
         spellings = {kind.upper(): kind for kind in self.gpus.kinds}
@@ -370,10 +406,6 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _gate_is_on_where_needed(self) -> "Config":
-        if not self.gate.enabled and self.gpus.replicas > 1:
-            raise ValueError("gpus.replicas above 1 needs gate.enabled: true")
-        if not self.gate.enabled and self.verify.unreserved == "deny":
-            raise ValueError("verify.unreserved: deny needs gate.enabled: true")
-        if not self.gate.enabled and self.advertise.values == "count":
-            raise ValueError("advertise.values: count needs gate.enabled: true")
+        if self.gate.enabled is False and self.needs_gate:
+            raise ValueError(f"{self.needs_gate} needs gate.enabled: true")
         return self

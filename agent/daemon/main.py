@@ -9,7 +9,8 @@ from agent.advertise.inventory_writer import InventoryWriter
 from agent.alerts.notifier import Notifier
 from agent.allocation.assignment import DEFAULT_KIND
 from agent.cluster.inquirer import Inquirer
-from agent.cluster.job_watch import JobWatch
+from agent.cluster.scrape_targets import ScrapeTargets
+from agent.cluster.swarm_watch import SwarmWatch
 from agent.cluster.withholder import Withholder
 from agent.config.schema import Config
 from agent.daemon.event_log import EventLog
@@ -58,6 +59,7 @@ class Daemon:
         self.scanner = scanner = Scanner(machine, config, load_config, inbox, loop, failure_log)
 
         scan_again = functools.partial(inbox.post, Wake.SCAN)
+        resync = functools.partial(inbox.post, Wake.RESYNC)
         self._log = Worker(EventLog(), loop.wake)
         self._inventory = Worker(InventoryWriter(), loop.wake)
         parts: tuple[Part, ...] = (
@@ -73,11 +75,12 @@ class Daemon:
             Notifier(config.paths, metrics.deliveries),
             Recorder(config.paths),
             SetupMonitor(metrics.show_setup_faults),
-            Advertiser(connect, on_change=functools.partial(inbox.post, Wake.RESYNC)),
+            Advertiser(connect, on_change=resync),
             Withholder(),
             Inquirer(config.paths, scan_again),
-            JobWatch(),
-            HttpServer(metrics, routes),
+            SwarmWatch(),
+            ScrapeTargets(),
+            HttpServer(metrics, routes, on_change=resync),
         )
         others = (Worker(part, loop.wake) for part in parts)
         self._workers = (self._log, self._inventory, *others)

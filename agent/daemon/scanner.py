@@ -187,5 +187,5 @@ def _periods(config: Config) -> dict[Wake, float]:
     return {
         Wake.TICK: config.verify.interval,
         Wake.RESYNC: config.verify.resync,
-        Wake.IDLE_POLL: _IDLE_POLL_IN_A_CLUSTER if config.cluster.token_file else _IDLE_POLL,
+        Wake.IDLE_POLL: _IDLE_POLL_IN_A_CLUSTER if config.cluster.is_served else _IDLE_POLL,
     }

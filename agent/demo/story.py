@@ -85,7 +85,7 @@ class _Stage:
             "advertise": {"restart_docker": "when-idle"},
             "verify": {"interval": "100ms", "resync": "200ms"},
             "respond": {"action": "restart", "grace": "500ms"},
-            "gate": {"path": scratch / "gate"},
+            "gate": {"enabled": False, "path": scratch / "gate"},
             "usage": {"idle_after": "2s"},
             "metrics": {"listen": None},
             "paths": {"state": scratch / "state", "run": scratch / "run"},

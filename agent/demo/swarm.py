@@ -27,6 +27,7 @@ from agent.cluster.rules.overview import overview
 from agent.cluster.scheduling_documents import why_document
 from agent.cluster.scheduling_screens import print_why
 from agent.cluster.screen import cluster_blocks
+from agent.host import installation
 from agent.status.records import ServedStatus
 from agent.util.screen import WIDTH, show
 
@@ -44,7 +45,7 @@ def show_swarm() -> None:
     """Prints both screens for two nodes, neither of which has room for a task of four GPUs."""
     now = time.time()
     swarm = _swarm(now)
-    seen = overview(swarm, {node.id: _answer(node, now) for node in swarm.nodes}, port=0)
+    seen = overview(swarm, {node.id: _answer(node, now) for node in swarm.nodes})
     click.echo("\n$ swarm-gpu-agent cluster status")
     show(cluster_blocks(cluster_document(seen), WIDTH))
     click.echo(f"\n$ swarm-gpu-agent cluster why {_WAITING.name}")
@@ -102,5 +103,6 @@ def _answer(node: SwarmNode, now: float) -> AgentAnswer:
             containers.append({"id": name, "name": name, "assigned": [value]})
         gpus.append(gpu)
     # Of the document, `cluster status` reads only these.
-    status = cast(ServedStatus, {"containers": containers, "findings": [], "cordons": []})
-    return AgentAnswer("ok", gpus=tuple(gpus), status=status)
+    status = {"containers": containers, "findings": [], "cordons": []}
+    node_facts = {"gate": True, "version": installation.version()}
+    return AgentAnswer("ok", gpus=tuple(gpus), status=cast(ServedStatus, {**status, **node_facts}))

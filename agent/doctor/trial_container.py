@@ -74,7 +74,9 @@ def clear_away(settings: schema.Docker) -> None:
             if row["Command"].startswith(trial.PROGRAM) and _may_go(row["Labels"][trial.LABEL]):
                 _remove_container(api, row["Id"])
         for row in api.images(_NAME, filters=labelled):
-            if _may_go(row["Labels"][trial.LABEL]):
+            # containerd's store lists an image without labels while another trial removes it.
+            owner = (row.get("Labels") or {}).get(trial.LABEL)
+            if owner is not None and _may_go(owner):
                 with contextlib.suppress(docker.errors.NotFound):
                     api.remove_image(row["Id"], force=True)
 

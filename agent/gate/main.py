@@ -17,6 +17,8 @@ def main(gate: str, inventory_file: str, unreserved: str, bundle: str, log: str)
     Installed wrapper scripts call it, so its signature must not change.
     """
     bundle = os.path.abspath(bundle)
+    with contextlib.suppress(OSError):
+        os.unlink(f"{os.path.dirname(inventory_file)}/{formats.FAILURE_FILE}")
     admission = None
     try:
         admission = Admission(gate, inventory_file, bundle, deny=unreserved == "deny")

@@ -5,7 +5,9 @@
 
 counted=@COUNTED@
 
-@READ_ARGUMENTS@
+. pass_on.sh
+
+. arguments.sh
 
 # The toolkit would take a number of GPUs for the index of one.
 if [ "$counted" ] && [ "$creating" ] && LC_ALL=C grep -qsE @HAS_COUNT@ "$bundle/config.json"; then
@@ -13,5 +15,4 @@ if [ "$counted" ] && [ "$creating" ] && LC_ALL=C grep -qsE @HAS_COUNT@ "$bundle/
     exit 1
 fi
 
-[ -x @NEXT_PROGRAM@ ] || exec runc "$@"
-exec @NEXT_RUNTIME@ "$@"
+pass_on "$@"

@@ -7,13 +7,7 @@
 
 counted=@COUNTED@
 
-next_runtime() { exec @NEXT_RUNTIME@ "$@"; }
-
-pass_on() {
-    # The toolkit only wraps runc, so its removal need not strand the containers made under it.
-    [ -x @NEXT_PROGRAM@ ] || exec runc "$@"
-    next_runtime "$@"
-}
+. pass_on.sh
 
 spec_has() { LC_ALL=C grep -qsE "$1" "$bundle/config.json"; }
 
@@ -22,7 +16,9 @@ fail_with() {
     exit 1
 }
 
-@READ_ARGUMENTS@
+. fallback.sh
+
+. arguments.sh
 
 [ "$creating" ] || pass_on "$@"
 spec_has @MIGHT_GET_GPU@ || pass_on "$@"
@@ -33,8 +29,9 @@ case $? in
     0) ;;
     @REFUSED@) exit 1 ;;
     *)
+        { touch @FAILURE_FILE@; logger -p daemon.err @COMPLAINT@; } </dev/null >/dev/null 2>&1
         spec_has @ASKS_FOR_GPU@ || pass_on "$@"
-        fail_with @BROKEN@
+        give_swarms_pick </dev/null >/dev/null 2>&1 || fail_with @BROKEN@
         ;;
 esac
 
@@ -42,4 +39,6 @@ esac
 if [ "$counted" ] && spec_has @HAS_COUNT@; then
     fail_with @COUNT_UNSETTLED@
 fi
-next_runtime "$@"
+# Unlike pass_on, this fails without the toolkit: the container would lack its GPUs.
+[ ! -e "$bundle/"@CLAIM_FILE@ ] || exec @NEXT_RUNTIME@ "$@"
+pass_on "$@"

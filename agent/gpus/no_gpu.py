@@ -1,24 +1,20 @@
-"""Tells a node that is in the cluster only to manage it from one whose driver is broken."""
+"""Tells a node that has no GPU, such as a mere manager, from one whose driver is broken."""
 
 from collections.abc import Sequence
 
-from agent.config.schema import Config
 from agent.gpus import offer
 from agent.model.snapshot import NvmlReading, Snapshot
 
 NOTE = "This node has no GPU, so there is nothing to advertise or verify here."
 
 
-def may_have_none(
-    reading: NvmlReading, config: Config, advertised: Sequence[str] | None, kind: str
-) -> bool:
-    """Tells whether the config, NVML and dockerd all fit a manager that has no GPU.
+def may_have_none(reading: NvmlReading, advertised: Sequence[str] | None, kind: str) -> bool:
+    """Tells whether NVML and dockerd both fit a node that has no GPU.
 
     dockerd must advertise none: `advertised` is its list now and at its next start, or None if
     unknown. The caller must also check that the node has no NVIDIA device, and remembers no GPU.
     """
-    is_in_cluster = config.cluster.withhold or config.cluster.token_file is not None
-    if not is_in_cluster or reading.gpus or reading.lost or reading.driver_mismatch:
+    if reading.gpus or reading.lost or reading.driver_mismatch:
         return False
     return advertised is not None and not offer.gpu_entries(advertised, kind)
 

@@ -151,7 +151,7 @@ def wanted(
     free, ids = offered(reading, config), [device.id for device in devices(reading)]
     sorting = Sorting(_pairs(current), kind, reading, config, free)
     undecided = list(sorting.undecided())
-    as_counts = config.advertise.values == "count" and config.gate.enabled
+    as_counts = config.advertise.values == "count" and config.gate.enabled is not False
     if as_counts and (undecided or sorting.has_hand_kinds):
         as_counts = False
         undecided.append(_NO_COUNTS_BY_HAND)

@@ -20,14 +20,12 @@ from agent.model.snapshot import Container
 from agent.util.errors import AgentError
 
 _ASKS = (assignment.NAMING_VARIABLE, '"GPU_LEASE[A-Z_]*=[^"]')
-_ASKS_WITHOUT_CLAIM = (
-    *('"NVIDIA_VISIBLE_DEVICES=[^"v]', '"CUDA_VERSION='),
-    *("nvidia.com/gpu=", "nvidia-container-devices"),
-)
+_OUTRANK_VARIABLES = ("nvidia.com/gpu=", "nvidia-container-devices")
+_ASKS_WITHOUT_CLAIM = ('"NVIDIA_VISIBLE_DEVICES=[^"v]', '"CUDA_VERSION=', *_OUTRANK_VARIABLES)
 _MAY_ASK = (assignment.UNMARKED_VARIABLE,)  # on WSL or a Jetson
 _HAS_NODES = ('"major": ?195', '"/dev/dxg"')  # as any privileged container does
 _BROKEN = (
-    "the agent's Python failed, so no GPU can be given. "
+    "the agent's Python failed, so only a task whose GPUs are plainly free can have them. "
     "Reinstall swarm-gpu-agent, then run `swarm-gpu-agent sync`"
 )
 _RETIRED = (
@@ -55,6 +53,7 @@ def render_wrapper(wrapper: GateWrapper) -> str:
     asks, might_get = [*_ASKS], [*_MAY_ASK]
     if wrapper.counted:
         asks.append(_count_in(wrapper.counted))
+    asks_for_claim = "|".join(asks + might_get)
     if wrapper.deny:
         asks += _ASKS_WITHOUT_CLAIM
         might_get += _HAS_NODES
@@ -65,7 +64,17 @@ def render_wrapper(wrapper: GateWrapper) -> str:
         f"import gc, os, sys; gc.disable(); sys.path.append({json.dumps(root)}); "
         "from agent.gate.main import main; os._exit(main(*sys.argv[1:]))"
     )
+    run_folder = os.path.dirname(wrapper.inventory)
     fields = {
+        "ASKS_FOR_CLAIM": [asks_for_claim],
+        "OUTRANKS_VARIABLES": ["|".join(_OUTRANK_VARIABLES + _HAS_NODES)],
+        "INVENTORY": [wrapper.inventory],
+        "CORDONS": [
+            f"{wrapper.state_folder}/{formats.CORDONS_FILE}",
+            f"{run_folder}/{formats.SPARE_PREFIX}{formats.CORDONS_FILE}",
+        ],
+        "FAILURE_FILE": [f"{run_folder}/{formats.FAILURE_FILE}"],
+        "COMPLAINT": ["-t", formats.RUNTIME_NAME, _BROKEN],
         "ASKS_FOR_GPU": ["|".join(asks)],
         "MIGHT_GET_GPU": ["|".join(asks + might_get)],
         "PYTHON": [sys.executable, "-I", "-S", "-c", start],
@@ -74,28 +83,41 @@ def render_wrapper(wrapper: GateWrapper) -> str:
         "BROKEN": [_log_line(_BROKEN)],
         "COUNT_UNSETTLED": [_log_line(NO_INVENTORY)],
     }
-    return _script("stub.sh", [found, *arguments], wrapper.counted, fields)
+    return _script("stub.sh", [found, *arguments], wrapper.counted, wrapper.keeps_runc, fields)
 
 
-def render_retired_wrapper(next_runtime: tuple[str, ...], counted: tuple[str, ...] = ()) -> str:
+def render_retired_wrapper(
+    next_runtime: tuple[str, ...], counted: tuple[str, ...] = (), keeps_runc: bool = False
+) -> str:
     """Returns the script that replaces the gate's wrapper on uninstall. It needs no Python."""
     program, *arguments = next_runtime
+    command = [shutil.which(program) or program, *arguments]
     fields = {"COUNT_UNSETTLED": [_log_line(_RETIRED)]}
-    return _script("retired.sh", [shutil.which(program) or program, *arguments], counted, fields)
+    return _script("retired.sh", command, counted, keeps_runc, fields)
 
 
 def _script(
-    name: str, next_runtime: list[str], counted: tuple[str, ...], fields: dict[str, list[str]]
+    name: str,
+    next_runtime: list[str],
+    counted: tuple[str, ...],
+    keeps_runc: bool,
+    fields: dict[str, list[str]],
 ) -> str:
+    """Fills in a script's @FIELDS@, with the files that it sources put in their place."""
     fields = fields | {
         "NEXT_RUNTIME": next_runtime,
         "NEXT_PROGRAM": next_runtime[:1],
+        "OTHERS": ["runc" if keeps_runc else "next"],
+        "CLAIM_FILE": [formats.CLAIM_FILE],
         "COUNTED": [" ".join(counted)],
         "HAS_COUNT": [_count_in(counted)],
     }
     folder = PACKAGE / "gate"
-    arguments = (folder / "arguments.sh").read_text()
-    template = (folder / name).read_text().replace("@READ_ARGUMENTS@\n", arguments)
+    template = re.sub(
+        r"(?m)^\. (\w+\.sh)\n",
+        lambda match: (folder / match[1]).read_text(),
+        (folder / name).read_text(),
+    )
     return re.sub(r"@(\w+)@", lambda match: shlex.join(fields[match[1]]), template)
 
 
@@ -116,6 +138,19 @@ def counted_by_wrapper(path: Path) -> tuple[str, ...]:
     Unlike the inventory, that script outlasts a reboot.
     """
     return admission.counted_by_wrapper(str(path))
+
+
+def keeps_runc(path: Path) -> bool | None:
+    """Tells whether the installed script leaves other containers to runc, or None without one."""
+    try:
+        return b"\nothers=runc\n" in path.read_bytes()
+    except OSError:
+        return None
+
+
+def has_failed(run_folder: Path) -> bool:
+    """Tells whether the gate's Python failed, the last time that a container needed it."""
+    return files.stamp(run_folder / formats.FAILURE_FILE) is not None
 
 
 def has_wrapper(wrapper: GateWrapper) -> bool:

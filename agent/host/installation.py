@@ -1,5 +1,6 @@
 """Describes this installation of the agent: its command, and the files that come with it."""
 
+import functools
 import os
 import sys
 import sysconfig
@@ -11,6 +12,14 @@ from agent.util.errors import AgentError
 
 PACKAGE = Path(__file__).parents[1]
 _COMMAND = "swarm-gpu-agent"
+
+
+@functools.cache
+def version() -> str:
+    """Returns the number of this release, which pyproject.toml alone sets."""
+    from importlib import metadata  # slow to import, and `status` needs the rest of this file
+
+    return metadata.version(_COMMAND)
 
 
 def shipped(name: str) -> str:

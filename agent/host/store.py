@@ -43,6 +43,15 @@ class Store(Generic[T]):
         """Tells whether the record is only in the spare file."""
         return self._spare is not None and files.stamp(self._spare) is not None
 
+    def unsaved_notes(self) -> list[str]:
+        """Returns a note for the operator if a reboot would undo the last change."""
+        if not self.is_unsaved:
+            return []
+        return [
+            f"note: Cannot write {self.path}, so this holds only until a reboot. Make room on its "
+            "disk; the daemon then saves it, or you can run this again."
+        ]
+
     def read(self) -> T:
         """Returns the record, which is parsed again only when its file has changed.
 

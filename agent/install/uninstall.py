@@ -9,16 +9,17 @@ from agent.advertise.rules import gate
 from agent.allocation.formats import RUNTIME_NAME
 from agent.cluster import placeholders, withholding
 from agent.cluster.records import Swarm
-from agent.cluster.withholding_records import WithholdingStep
+from agent.cluster.withholding_records import NAME_PREFIX, WithholdingStep
 from agent.config.schema import Config
 from agent.host import gate as gate_files
 from agent.host.docker.manager import manager
 from agent.host.instance import sole_daemon
 from agent.host.machine import Machine
 from agent.host.systemd import systemctl
+from agent.install.install import own_plugin
 from agent.install.rules import removal
-from agent.model.plan import Refuse, Step
-from agent.model.setup import DAEMON_UNIT, SYNC_UNIT
+from agent.model.plan import Refuse, RemoveOwnFile, Step
+from agent.model.setup import DAEMON_UNIT, DOCKER_PLUGIN, SYNC_UNIT
 from agent.model.snapshot import NvmlReading
 from agent.observe.observer import Observer
 from agent.util.errors import NoAnswerError
@@ -26,7 +27,7 @@ from agent.util.errors import NoAnswerError
 
 def uninstall(machine: Machine, config: Config, executor: Executor) -> list[str]:
     """Removes the units, turns the gate off, and returns notes for the operator."""
-    gate_steps, notes = _plan_for_gate(machine, _without_gate(config))
+    gate_steps, notes = _plan_for_gate(machine, config.with_gate(False))
     # A refusal that leaves the gate on must leave its daemon too.
     executor.carry_out(step for step in gate_steps[:1] if isinstance(step, Refuse))
     present = [unit for unit in (DAEMON_UNIT, SYNC_UNIT) if systemctl.read(unit) is not None]
@@ -34,6 +35,7 @@ def uninstall(machine: Machine, config: Config, executor: Executor) -> list[str]
     # A daemon that was started by hand would bring the gate back.
     with contextlib.nullcontext() if executor.dry_run else sole_daemon(config.paths.run):
         executor.carry_out(gate_steps)
+    executor.carry_out([RemoveOwnFile(DOCKER_PLUGIN)] if own_plugin() else [])
     return notes
 
 
@@ -53,13 +55,11 @@ def remove_placeholders(
     except NoAnswerError as error:
         if not config.cluster.withhold:
             return []
-        cause = f"The agent is uninstalled, but its placeholders may remain. {error.cause}"
-        raise NoAnswerError(cause, "Run `uninstall` again once Docker answers.") from None
+        return [
+            f"Placeholders may remain. {error.cause} Once it answers, run `uninstall` again, or "
+            f"remove any {NAME_PREFIX}* services on a manager."
+        ]
     return notes
-
-
-def _without_gate(config: Config) -> Config:
-    return config.model_copy(update={"gate": config.gate.model_copy(update={"enabled": False})})
 
 
 def _plan_for_gate(machine: Machine, config: Config) -> tuple[list[Step], list[str]]:
@@ -73,5 +73,6 @@ def _plan_for_gate(machine: Machine, config: Config) -> tuple[list[Step], list[s
     facts = gather(machine, config, observer.scan_once(), NvmlReading())
     machine.nvml.close()
     wrapper = removal.retired_wrapper(facts, config)
-    text = gate_files.render_retired_wrapper(wrapper.next_runtime, facts.snapshot.counted).encode()
-    return removal.plan_gate_removal(facts, config, gate_files.holds(wrapper.path, text))
+    counted = facts.snapshot.counted
+    text = gate_files.render_retired_wrapper(wrapper.next_runtime, counted, wrapper.keeps_runc)
+    return removal.plan_gate_removal(facts, config, gate_files.holds(wrapper.path, text.encode()))

@@ -23,6 +23,9 @@ Code = Literal[
     "books-failing",
     "config-invalid",
     "part-failing",
+    "gate-failing",
+    "cluster-cut-off",
+    "counts-unsafe",
     "eviction-risk",
     "leaked",
     "stranded",
@@ -86,12 +89,21 @@ FINDINGS: dict[Code, FindingKind] = {
         raised_by="daemon",
         can_hide=False,
     ),
+    "gate-failing": FindingKind(
+        "warning", "Reinstall the agent, then run `doctor --try`.", can_hide=False
+    ),
+    "cluster-cut-off": FindingKind(
+        "warning", "Do as its message says.", "if it lasts", "daemon", can_hide=False
+    ),
+    "counts-unsafe": FindingKind(
+        "warning", "Upgrade Docker on the managers.", raised_by="daemon", can_hide=False
+    ),
     "eviction-risk": FindingKind(
         "warning", "Remove the finished job's service.", raised_by="daemon", can_hide=False
     ),
     "leaked": FindingKind("warning", "Do as `cluster why` says.", "no", "cluster"),
     "stranded": FindingKind("warning", "Run `docker service update --force`.", "no", "cluster"),
-    "no-agent": FindingKind("warning", "Check that node's agent and token.", "no", "cluster"),
+    "no-agent": FindingKind("warning", "Check that node's agent and firewall.", "no", "cluster"),
 }
 
 

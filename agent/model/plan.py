@@ -57,6 +57,7 @@ class RetireGateWrapper:
 
     path: Path
     next_runtime: tuple[str, ...]
+    keeps_runc: bool = False
 
 
 @dataclass(frozen=True)
@@ -121,11 +122,27 @@ class RestartDockerd:
 
 @dataclass(frozen=True)
 class WriteOwnFile:
-    """Writes the agent's config or one of its units, which no other program edits."""
+    """Writes one of the agent's units or its Docker plugin, which no other program edits."""
 
     path: Path
     text: str
-    purpose: Literal["starter", "unit", "backup"]
+    purpose: Literal["unit", "backup", "plugin"]
+
+
+@dataclass(frozen=True)
+class RemoveOwnFile:
+    """Removes a file that `WriteOwnFile` wrote."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class WriteConfig:
+    """Writes the agent's first config, or edits it."""
+
+    path: Path
+    before: bytes | None  # None: there is no file
+    after: str
 
 
 @dataclass(frozen=True)
@@ -155,6 +172,8 @@ Step = (
     | ReloadDockerd
     | RestartDockerd
     | WriteOwnFile
+    | RemoveOwnFile
+    | WriteConfig
     | ControlUnit
     | ReloadSystemd
 )
@@ -181,6 +200,10 @@ class Managers:
 
     total: int
     others_reachable: int
+    is_only_node: bool = False
+    leads_gpu_tasks: bool = False  # it is the leader, and some task holds a generic resource
+    locks_at_restart: bool = False  # autolock is on
+    versions: tuple[str, ...] = ()  # of their Docker
 
 
 @dataclass(frozen=True)
@@ -212,9 +235,11 @@ class Facts:
     wrapper_exists: bool = False
     wrapper_is_current: bool = False
     wrapper_is_retired: bool = False
+    wrapper_keeps_runc: bool | None = None  # None: there is no wrapper script
     wrapper_obstacle: Refuse | None = None  # why none can be made
     inventory: Inventory | None = None  # as the gate reads it now
     silent: tuple[Gpu, ...] = ()  # seen in this boot, and missing from an incomplete reading
+    manager_versions: tuple[str, ...] | None = None  # of Docker; read only for a switch to counts
 
     @property
     def managed_by(self) -> ManagedBy | None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, Literal
 
+from agent.allocation.formats import DEFAULT_STATE_FOLDER
+
 ManagedBy = Literal["snap", "nixos", "immutable", "immutable-folder", "bind-mount"]
 
 WHAT_IT_IS: dict[ManagedBy, str] = {
@@ -21,6 +23,7 @@ DAEMON_UNIT = "swarm-gpu-agent.service"
 SYNC_UNIT = "swarm-gpu-agent-sync.service"
 SNAP_UNIT = "snap.docker.dockerd.service"
 UNITS_FOLDER = Path("/etc/systemd/system")
+DOCKER_PLUGIN = Path("/usr/local/lib/docker/cli-plugins/docker-gpu")
 # systemd shows a loaded unit's variables, so this one tells which version it has in memory.
 UNIT_DIGEST = "SWARM_GPU_AGENT_UNIT"
 # Keys of the toolkit's config.toml.
@@ -105,6 +108,7 @@ class DockerdSetup:
     stopped: bool = False  # as opposed to running, or not answering
     default_cgroup_driver: str | None = None
     gate_is_gone: bool = False  # the gate's wrapper script is missing
+    gate_folder_is_closed: bool = False  # it is mounted read-only or noexec
     missing_programs: tuple[str, ...] = ()  # of its runtimes
     unit: UnitState = field(default_factory=UnitState)
     managed_by: ManagedBy | None = field(default=None, metadata=_SAVED_AS_KEEPER)  # its file
@@ -163,6 +167,8 @@ class GateWrapper:
     inventory: str
     deny: bool
     counted: tuple[str, ...] = ()  # Swarm's variables that hold a number of GPUs
+    keeps_runc: bool = False  # for containers that it gives no GPU, as runc was the default before
+    state_folder: str = DEFAULT_STATE_FOLDER
 
 
 def how_to_edit(file: str, managed_by: ManagedBy) -> str:

@@ -206,6 +206,18 @@ class FailedStart:
 
 
 @dataclass(frozen=True)
+class Membership:
+    """Holds what any node, even a worker, knows of its place in a swarm."""
+
+    node_id: str = ""  # empty outside a swarm
+    address: str = ""  # where the other nodes reach it
+    is_manager: bool = False
+    managers: tuple[tuple[str, str], ...] = ()  # the id and address of each
+    certificates: str = ""  # the folder of its own
+    trust_root: str = field(default="", repr=False)  # the swarm's, which only a manager tells
+
+
+@dataclass(frozen=True)
 class Engine:
     """Describes the running dockerd."""
 
@@ -217,6 +229,7 @@ class Engine:
     labels: tuple[str, ...] = ()
     cgroup_driver: str | None = None
     live_restore: bool = False
+    membership: Membership | None = None  # a saved snapshot leaves it out
 
 
 @dataclass(frozen=True)
@@ -245,6 +258,7 @@ class Snapshot:
     newer_than_gpus: tuple[str, ...] = ()  # containers that may be on MIG instances not yet listed
     failed_starts: tuple[FailedStart, ...] | None = ()
     inventory_problem: str = ""  # why the gate cannot read its inventory
+    gate_failed: bool = False  # its Python did, the last time that it was needed
     counted: tuple[str, ...] = ()  # variables that the gate's wrapper script takes for GPU counts
     cordons: tuple[Cordon, ...] = ()
     waiting: tuple[WaitingTask, ...] = ()  # in the order in which they came

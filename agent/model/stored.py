@@ -95,6 +95,7 @@ class Cordon:
     bus_id: str = ""
     reason: str = ""
     since: float = 0.0
+    by: str = ""  # who made it, as USER or USER@MACHINE
 
     @property
     def title(self) -> str:

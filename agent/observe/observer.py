@@ -83,14 +83,14 @@ class Observer:
         return True
 
     def _has_no_gpu(self, reading: NvmlReading) -> bool:
-        """Tells whether the node is there only to manage the cluster.
+        """Tells whether the node has no GPU at all.
 
-        It must also have no NVIDIA device, remember no GPU, and have dockerd advertise none.
+        It must have no NVIDIA device, remember no GPU, and have dockerd advertise none.
         """
         engine, advertised = self.containers.engine, None
         if self.setup.config is not None:
             advertised = (*self.setup.config.resources, *(engine.resources if engine else ()))
-        if not no_gpu.may_have_none(reading, self.config, advertised, self.setup.kind):
+        if not no_gpu.may_have_none(reading, advertised, self.setup.kind):
             return False
         with contextlib.suppress(NoAnswerError):
             had_gpus = self._gpus or self.stores.cards.read().uuids or self.stored.gpus()

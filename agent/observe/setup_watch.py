@@ -103,6 +103,7 @@ class SetupWatch:
             stopped=engine is None and launch.started_at is None,
             default_cgroup_driver=dockerd.default_cgroup_driver(),
             gate_is_gone=gate_is_gone,
+            gate_folder_is_closed=gate_is_gone and not files.may_hold_program(config.gate.path),
             managed_by=managed_files.managed_by(Path(launch.config_file)),
         )
         try:

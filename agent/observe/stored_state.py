@@ -81,6 +81,7 @@ class StoredState:
             xids_watched=self.xids_watched,
             failed_starts=self._current_failed_starts,
             inventory_problem=problem,
+            gate_failed=gate_is_on(snapshot) and gate.has_failed(self._config.paths.run),
             counted=self._counted,
             cordons=health.in_force(cordoned, snapshot.gpus).cordons,
             gaps=(*snapshot.gaps, *self.failures),

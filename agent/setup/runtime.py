@@ -18,7 +18,7 @@ from agent.setup.dockerd import WILL_NOT_START, edit_flags, set_key
 from agent.setup.toolkit import rejected_setting
 
 _INSTALL = Remedy("install-toolkit", "Install the NVIDIA Container Toolkit, 1.19.0 or later.")
-_NO_GPU = "Tasks start, but with no GPU."
+NO_GPU = "Tasks start, but with no GPU."
 _NO_CONTAINER = "No container can start under it."
 _NOT_NVIDIA_RUNTIMES = ("", "runc", "crun", "nvidia-ctk", "nvidia-container-toolkit")
 
@@ -75,7 +75,7 @@ def faults(setup: DockerdSetup, engine: Engine | None, toolkit: Toolkit | None) 
     default, nvidia = options.default_runtime(setup), nvidia_runtimes(setup, toolkit)
     is_absent = toolkit is not None and not toolkit.installed
     starts = not runtimes.bad_default(setup.settings, setup.flags, setup.release)
-    effect = _NO_GPU if starts else f'{WILL_NOT_START[:-1]}, as "{default.text}" is not registered.'
+    effect = NO_GPU if starts else f'{WILL_NOT_START[:-1]}, as "{default.text}" is not registered.'
     name, at_runtimes = next(iter(nvidia), "nvidia"), (options.place_of(setup, options.RUNTIMES),)
 
     def fault(code: str, message: str, *remedies: Remedy) -> Fault:

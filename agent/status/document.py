@@ -60,8 +60,8 @@ def status_document(
             {"label": label, "text": text} for label, text in remarks_on(assessment, decisions)
         ],
         "cordons": [
-            {"gpu": cordon.gpu, "reason": cordon.reason, "since": timestamp(cordon.since)}
-            for cordon in snapshot.cordons
+            {"gpu": each.gpu, "reason": each.reason, "since": timestamp(each.since), "by": each.by}
+            for each in snapshot.cordons
         ],
         "outages_known": snapshot.knows_outages and not snapshot.inventory_problem,
         "waiting": [_waiting(task) for task in snapshot.waiting],

@@ -106,6 +106,7 @@ class CordonJson(TypedDict):
     gpu: str
     reason: str
     since: str
+    by: NotRequired[str]
 
 
 class WaitingJson(TypedDict):
@@ -171,3 +172,4 @@ class ServedStatus(Status):
     replicas: NotRequired[Annotated[int, Field(ge=1)]]
     gate: bool
     by_topology: bool
+    version: NotRequired[str]

@@ -52,7 +52,8 @@ def _cordons(assessment: Assessment) -> Iterator[tuple[str, str]]:
         # Its index may have changed since, or gone to another card.
         title = replace(cordon, number=numbers.get(cordon.gpu, "")).title
         age = format_duration(max(1, snapshot.taken_at - cordon.since))
-        yield "cordon", f"{title}, for {age}: {cordon.reason or 'no reason was given'}"
+        by = f", by {cordon.by}" if cordon.by else ""
+        yield "cordon", f"{title}, for {age}{by}: {cordon.reason or 'no reason was given'}"
     engine = snapshot.engine
     if snapshot.cordons and engine is not None and engine.default_runtime != RUNTIME_NAME:
         yield "cordon", f"Swarm can still book a cordoned GPU, until you {TURN_ON_THE_GATE}."

@@ -39,7 +39,8 @@ class StatusServer:
     def open_at(self, path: Path) -> Iterator[None]:
         """Listens at `path` for the length of the block, and serves each client on a thread."""
         closing = threading.Event()
-        with status_socket.listening(path) as listener:
+        fix = "Until the agent is restarted, `status` scans for itself."
+        with status_socket.listening(path, fix) as listener:
             acceptor = threading.Thread(
                 target=self._admit, args=(listener, closing), name="status", daemon=True
             )

@@ -27,5 +27,6 @@ def redacted(snapshot: Snapshot, config: Config) -> Snapshot:
 
     if snapshot.containers is None or snapshot.engine is None:
         return snapshot
-    engine = replace(snapshot.engine, labels=with_our_names(snapshot.engine.labels))
+    labels = with_our_names(snapshot.engine.labels)
+    engine = replace(snapshot.engine, labels=labels, membership=None)
     return replace(snapshot, containers=tuple(map(bare, snapshot.containers)), engine=engine)

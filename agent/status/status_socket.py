@@ -59,10 +59,11 @@ def encode(message: object) -> bytes:
 
 
 @contextlib.contextmanager
-def listening(path: Path) -> Iterator[socket.socket]:
+def listening(path: Path, fix: str) -> Iterator[socket.socket]:
     """Listens at `path` for the length of the block, and then removes the socket.
 
-    It admits root and the docker group, whose members can already see every container.
+    It admits root and the docker group, whose members can already see every container. If it
+    cannot listen, it raises AgentError with `fix`.
     """
     with socket.socket(socket.AF_UNIX) as listener:
         try:
@@ -73,10 +74,7 @@ def listening(path: Path) -> Iterator[socket.socket]:
                 os.chown(path, -1, grp.getgrnam(_GROUP).gr_gid)
             listener.listen()  # only now, so that nobody gets in under the umask's mode
         except OSError as error:
-            raise AgentError(
-                f"Cannot listen on {path}: {error.strerror}.",
-                "Until the agent is restarted, `status` scans for itself.",
-            ) from None
+            raise AgentError(f"Cannot listen on {path}: {error.strerror}.", fix) from None
         try:
             yield listener
         finally:

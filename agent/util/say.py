@@ -12,3 +12,9 @@ def say(text: str, err: bool = False) -> None:
     # A terminal that has gone must not end the work that is being told of.
     with contextlib.suppress(OSError):
         click.echo(printable(text), err=err)
+
+
+def say_note(text: str) -> None:
+    """Prints a note to stderr. Its later lines are indented as they are, as they may be YAML."""
+    for line in f"note: {text}".split("\n"):
+        say(line, err=True)

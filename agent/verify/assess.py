@@ -8,7 +8,7 @@ from agent.gpus import health, no_gpu, offer, topology
 from agent.model.assessment import SEVERITY_RANK, Assessment, Finding, Verdict, Workload
 from agent.model.findings import new_finding
 from agent.model.snapshot import Snapshot, SourceFailure
-from agent.setup import pending
+from agent.setup import gate_choice, pending
 from agent.setup.runtime import gate_is_on
 from agent.verify import answers, starts, waiting
 from agent.verify.causes import DRIVER_MISMATCH
@@ -29,6 +29,7 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
             *starts.findings(snapshot),
             *waiting.findings(snapshot),
             *_breaker_open(snapshot),
+            *_gate_failing(snapshot),
             *_config_invalid(snapshot),
             *_restart_pending(snapshot),
             *_evidence_missing(snapshot, workloads),
@@ -184,10 +185,7 @@ def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) ->
         yield f"Xids are not watched, as this system has no {config.paths.kernel_log}."
     if config.respond.action == "dry-run":
         yield "respond.action is dry-run, so restarts are only logged."
-    if config.gate.enabled and snapshot.engine is not None and not gate_is_on(snapshot):
-        yield "The gate is enabled, but dockerd does not use it. Run `swarm-gpu-agent sync`."
-    if config.gpus.lease and not config.gate.enabled:
-        yield "gpus.lease is set, but without the gate GPU_LEASE has no effect."
+    yield from _gate_notes(snapshot, config)
     if snapshot.configured is None:
         return
     booting = snapshot.engine is None
@@ -195,6 +193,27 @@ def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) ->
     wanted = offer.wanted(listed, kind, snapshot.reading, config, booting, counted=counted)
     if offer.difference(listed, wanted.resources, kind, counted):
         yield "dockerd's config does not match these GPUs. See `swarm-gpu-agent sync --dry-run`."
+
+
+def _gate_notes(snapshot: Snapshot, config: Config) -> Iterator[str]:
+    if gate_choice.is_wanted(snapshot, config):
+        if snapshot.engine is not None and not gate_is_on(snapshot):
+            yield "The gate is enabled, but dockerd does not use it. Run `swarm-gpu-agent sync`."
+        return
+    if why := gate_choice.why_off(snapshot, config):
+        yield why
+    if config.gpus.lease:
+        yield "gpus.lease is set, but without the gate GPU_LEASE has no effect."
+
+
+def _gate_failing(snapshot: Snapshot) -> Iterator[Finding]:
+    if snapshot.gate_failed:
+        yield new_finding(
+            "gate-failing",
+            subject="node",
+            message="The gate's Python has failed. A task gets Swarm's pick if that is plainly "
+            "free, and any other container that asks for a GPU is refused.",
+        )
 
 
 def _breaker_open(snapshot: Snapshot) -> Iterator[Finding]:

@@ -80,6 +80,7 @@ class Stage(Post):
 
     def config(self) -> dict[str, object]:
         return {
+            "gate": {"enabled": False},
             "gpus": {"lease": [self.spare]},
             "verify": {"interval": "200ms", "resync": "1s"},
             "respond": ARMED | {"replacement_timeout": "200ms"},

@@ -25,7 +25,6 @@ from soak.swarm.witness import Witness, from_wall
 # Room for two episodes, each with up to three whole GPUs, two instances and two leased GPUs.
 SEATS, _WHOLE, _INSTANCES, _LEASED = 2, 6, 4, 4
 _CARDS = _WHOLE + 1 + _LEASED + 1
-_TOKEN = "/etc/swarm-gpu-agent/token"
 _CGROUPS = "/sys/fs/cgroup"
 
 
@@ -67,8 +66,6 @@ class Site(Post):
     def prepare(self) -> None:
         node = self.node
         node.write(CONFIG, json.dumps(self._config()))
-        node.write(_TOKEN, "0123456789abcdef" * 2)
-        node.path(_TOKEN).chmod(0o600)
         node.path(jobs.FOLDER).mkdir()
         node.set_toolkit("1.19.0", swarm_resource=f"{SWARM_RESOURCE},{EXTRA_GPUS}")
         node.run(COMMAND, "sync", timeout=self.patience)
@@ -142,8 +139,6 @@ class Site(Post):
             "mig": {"resource_kind": MIG},
             "verify": {"interval": "250ms", "resync": "1s"},
             "respond": ARMED | {"replacement_timeout": "3s"},
-            "metrics": {"listen": "0.0.0.0:29835"},
-            "cluster": {"token_file": _TOKEN, "withhold": True},
         }
 
 

@@ -174,10 +174,11 @@ def test_no_task_is_killed_for_a_replacement_that_a_cordon_would_stop():
 
 def test_the_inventory_is_written_only_if_it_does_not_lead_the_gate_to_the_cordons():
     seen, current = judge(engine=GATED), inventory(judge(), ON)
-    assert cordoning.plan_gate(seen, ON, current) == cordoning.plan_gate(judge(), ON, None) == []
+    assert cordoning.inventory_for_gate(seen, ON, current) is None
+    assert cordoning.inventory_for_gate(judge(), ON, None) is None
     blind = judge(engine=GATED, **SILENT)
     for assessment, published in ((seen, None), (blind, current._replace(state=""))):
-        assert [s.inventory for s in cordoning.plan_gate(assessment, ON, published)] == [current]
+        assert cordoning.inventory_for_gate(assessment, ON, published) == current
 
 
 def test_status_shows_it_before_a_fault_and_warns_if_nothing_enforces_it():

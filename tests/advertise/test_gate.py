@@ -52,9 +52,9 @@ def codes(*things, **fields):
     ],
 )
 def test_turning_it_off_restores_the_default_and_leaves_it_registered(earlier, runtimes, restored):
-    settings = gate.keys({"runtimes": runtimes}, ON, None)
+    settings = gate.keys({"runtimes": runtimes}, ON.gate.path, None)
     assert set(settings["runtimes"]) == {RUNTIME_NAME, *runtimes}
-    assert gate.keys(settings, config(), earlier) == settings | {"default-runtime": restored}
+    assert gate.keys(settings, None, earlier) == settings | {"default-runtime": restored}
 
 
 def test_the_runtime_behind_the_gate():

@@ -13,10 +13,10 @@ from agent.allocation.formats import Claim
 from agent.model.plan import Managers, RestartDockerd
 from agent.model.snapshot import SourceFailure
 from agent.model.stored import Pause
-from rig.scenes import ENGINE, UUIDS, config, container, snapshot, use
+from rig.scenes import ENGINE, UUIDS, container, snapshot, use, watcher
 from tests.advertise.test_plan import UNDER_RUNC, WHEN_IDLE, facts, names
 
-VERIFY = config(verify={"exempt": [{"service": "exporter"}]}).verify
+VERIFY = watcher(verify={"exempt": [{"service": "exporter"}]}).verify
 MANAGER = replace(ENGINE, manager=True)
 NO_NVML = {"gpus": (), "gpus_complete": False, "use_known": ()}
 LOST = {"gpus_complete": False, "use_known": UUIDS[:3], "lost": (3,)}
@@ -65,15 +65,15 @@ def test_quorum(total, others, may_restart):
 
 def test_a_refusal_takes_the_restarts_place_but_not_a_reloads():
     in_the_way = obstacles(snapshot(TRAIN, DB), VERIFY, None)
-    plan = plan_sync(facts(()), config(), True, in_the_way)
+    plan = plan_sync(facts(()), watcher(), True, in_the_way)
     assert (names(plan), plan.restart_pending) == ("WriteDaemonJson Refuse", True)
     assert "GPU work (train.1), and would end plain containers (db)." in plan.steps[-1].cause
-    assert names(plan_sync(facts(seen=UNDER_RUNC), config(), True, in_the_way)) == "ReloadDockerd"
+    assert names(plan_sync(facts(seen=UNDER_RUNC), watcher(), True, in_the_way)) == "ReloadDockerd"
 
 
 def test_a_default_runtime_that_is_not_loaded_is_a_pending_reload():
-    assert plan_sync(facts(seen=UNDER_RUNC), config()).outlook.reload_pending
-    assert not plan_sync(facts(), config()).outlook.reload_pending
+    assert plan_sync(facts(seen=UNDER_RUNC), watcher()).outlook.reload_pending
+    assert not plan_sync(facts(), watcher()).outlook.reload_pending
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -85,6 +85,6 @@ def test_a_default_runtime_that_is_not_loaded_is_a_pending_reload():
 def test_only_an_empty_worker_is_restarted_unasked(containers, use_known, is_manager):
     engine = replace(ENGINE, resources=(), manager=is_manager)
     seen = {"containers": containers, "engine": engine, "use_known": use_known}
-    plan = plan_unattended(facts((), seen=seen), config(**WHEN_IDLE), Attempts(), now=1.0)
+    plan = plan_unattended(facts((), seen=seen), watcher(**WHEN_IDLE), Attempts(), now=1.0)
     restarts = any(isinstance(step, RestartDockerd) for step in plan.steps)
     assert restarts is (containers == () and not is_manager)

@@ -19,7 +19,19 @@ from agent.model.setup import DockerdSetup, Launch, UnitState
 from agent.model.snapshot import NvmlReading
 from agent.model.stored import Pause, Xid
 from agent.setup import redact
-from rig.scenes import ADVERTISED, BAD_TOOLKIT, ENGINE, GPUS, A, B, config, container, snapshot
+from agent.util.errors import AgentError
+from rig.scenes import (
+    ADVERTISED,
+    BAD_TOOLKIT,
+    ENGINE,
+    GPUS,
+    A,
+    B,
+    config,
+    container,
+    snapshot,
+    watcher,
+)
 
 KEY = "node-generic-resources"
 PATH = Path("/etc/docker/daemon.json")
@@ -29,6 +41,7 @@ GATED = {
     "runtimes": NVIDIA["runtimes"] | {RUNTIME_NAME: {"path": str(config().gate.path)}},
 }
 ON = {"gate": {"enabled": True}}
+AUTO = {"gate": {"enabled": "auto"}}
 WHEN_IDLE = {"advertise": {"restart_docker": "when-idle"}}
 REPLICAS = tuple(f"{entry}::{number}" for number in (0, 1) for entry in ADVERTISED)
 
@@ -84,6 +97,9 @@ SYNCS = [
     (facts(()), ON, False, "WriteGateWrapper WriteDaemonJson ReloadDockerd", True),
     (facts(()), ON, True, "WriteGateWrapper WriteDaemonJson RestartDockerd", False),
     (facts(keys=NVIDIA | {"labels": ["a=b"]}), ON, False, "WriteGateWrapper WriteDaemonJson Refuse", False),
+    (facts(keys={}), AUTO, False, "WriteGateWrapper WriteDaemonJson ReloadDockerd", False),
+    (facts(keys=GATED), AUTO, False, "", False),
+    (facts(keys={}), AUTO | {"advertise": {"write": False}}, False, "", False),
     (facts(keys=GATED), {}, False, "WriteDaemonJson ReloadDockerd", False),
     (facts(REPLICAS, keys=GATED), {}, False, "WriteDaemonJson", True),
     (facts(REPLICAS, keys=GATED), {}, True, "WriteDaemonJson RestartDockerd WriteDaemonJson ReloadDockerd", False),
@@ -93,7 +109,7 @@ SYNCS = [
 
 @pytest.mark.parametrize(("node", "sections", "may_restart", "expected", "pending"), SYNCS)
 def test_the_steps_of_sync(node, sections, may_restart, expected, pending):
-    plan = plan_sync(node, config(**sections), may_restart)
+    plan = plan_sync(node, watcher(**sections), may_restart)
     assert (names(plan), plan.restart_pending) == (expected, pending)
 
 
@@ -121,7 +137,7 @@ BUSY, MANAGER = (
     ],
 )
 def test_the_daemons_restraint(node, attempts, expected):
-    assert names(plan_unattended(node, config(**WHEN_IDLE), attempts, now=1.0)) == expected
+    assert names(plan_unattended(node, watcher(**WHEN_IDLE), attempts, now=1.0)) == expected
 
 
 nodes = st.builds(
@@ -131,13 +147,13 @@ nodes = st.builds(
     st.sampled_from([{}, NVIDIA, GATED, GATED | {"default-runtime": "nvidia"}]),
     stopped=st.booleans(),
 )
-configs = st.sampled_from([{}, ON, WHEN_IDLE, ON | {"gpus": {"replicas": 2, "exclude": [B]}}])
+configs = st.sampled_from([{}, ON, AUTO, WHEN_IDLE, ON | {"gpus": {"replicas": 2, "exclude": [B]}}])
 
 
 @settings(max_examples=200)
 @given(nodes, configs, st.booleans())
 def test_any_plan_keeps_the_safe_order_and_leaves_nothing_to_do(node, sections, may_restart):
-    plan = plan_sync(node, config(**sections), may_restart)
+    plan = plan_sync(node, watcher(**sections), may_restart)
     has_wrapper, checked = node.wrapper_exists, None
     for step in plan.steps:
         match step:
@@ -152,15 +168,43 @@ def test_any_plan_keeps_the_safe_order_and_leaves_nothing_to_do(node, sections, 
                 assert may_restart
                 assert step.file == checked
     if "ReloadDockerd" not in names(plan):  # whose effect the result does not foresee
-        assert names(plan_sync(plan.result, config(**sections), may_restart)) == ""
+        assert names(plan_sync(plan.result, watcher(**sections), may_restart)) == ""
 
 
 def notes(node, **sections):
-    return " ".join(plan_sync(node, config(**sections)).target.notes)
+    return " ".join(plan_sync(node, watcher(**sections)).target.notes)
 
 
-def test_going_in_over_runc_warns_of_cuda_images():
-    assert "gives a CUDA image every GPU" in notes(facts(keys={}), **ON)
+@pytest.mark.parametrize(
+    ("keys", "installed", "keeps_runc"),
+    [
+        ({}, None, True),
+        ({}, False, True),
+        (NVIDIA, True, False),
+        (GATED, True, True),
+        (GATED, False, False),  # as an earlier release left it
+    ],
+)
+def test_containers_that_ask_for_nothing_keep_their_runtime(keys, installed, keeps_runc):
+    node = facts(keys=keys, wrapper_keeps_runc=installed, wrapper_is_current=False)
+    assert plan_sync(node, config()).steps[0].wrapper.keeps_runc is keeps_runc
+
+
+def test_runc_stays_where_dockerd_has_yet_to_load_another_default():
+    assert plan_sync(facts(seen=UNDER_RUNC), config()).steps[0].wrapper.keeps_runc
+
+
+@pytest.mark.parametrize(("sections", "last"), [(AUTO, "Refuse"), (ON, "ReloadDockerd")])
+def test_the_daemon_applies_no_untried_edit_for_a_gate_that_nobody_asked_for(sections, last):
+    node = facts(keys={"authorization-plugins": ["new"]}, file_is_in_force=False)
+    assert names(plan_unattended(node, config(**sections), Attempts(), 0.0)).split()[-1] == last
+
+
+def test_no_switch_to_counts_under_a_manager_that_evicts_them():
+    counts = config(advertise={"values": "count"})
+    with pytest.raises(AgentError, match=r"Docker 24\.0\.9"):
+        plan_sync(facts(manager_versions=("26.1.5", "24.0.9")), counts)
+    assert plan_sync(facts(manager_versions=("25.0.3",)), counts).target.notes == ()
 
 
 def test_going_out_names_each_fault_that_the_gate_was_curing():
@@ -179,7 +223,7 @@ def test_going_out_names_each_fault_that_the_gate_was_curing():
 def test_the_gate_takes_the_flags_runtimes_into_the_file_and_that_is_no_foreign_edit():
     launch = replace(ADDS_RUNTIME, flags={"add-runtime": ("nvidia=/opt/nvidia", "crun=crun")})
     node = facts((), keys={}, launch=launch, seen={"engine": replace(ENGINE, resources=())})
-    plan = plan_unattended(node, config(**ON, **WHEN_IDLE), Attempts(), 0.0)
+    plan = plan_unattended(node, watcher(**ON, **WHEN_IDLE), Attempts(), 0.0)
     assert names(plan) == "WriteGateWrapper WriteDaemonJson ReloadDockerd RestartDockerd"
     assert list(plan.target.file.settings["runtimes"]) == ["nvidia", "crun", RUNTIME_NAME]
     assert plan.steps[0].wrapper.next_runtime == ("/opt/nvidia",)

@@ -10,7 +10,7 @@ from agent.install.rules.removal import plan_gate_removal
 from agent.model import plan as steps
 from agent.model.snapshot import NvmlReading, SourceFailure
 from agent.util.errors import AgentError
-from rig.scenes import ADVERTISED, GONE, GPUS, VARIABLE, C, D, config
+from rig.scenes import ADVERTISED, GONE, GPUS, VARIABLE, C, D, config, watcher
 from tests.advertise.test_plan import GATED, ON, facts, names
 
 COUNT = ON | {"advertise": {"values": "count"}}
@@ -37,14 +37,14 @@ def step(plan, kind):
 )
 def test_an_exclusion_is_applied_whatever_nvml_says(reading, silent, excluded, left, knows_enough):
     node = facts(reading=reading, silent=silent)
-    plan = plan_sync(node, config(gpus={"exclude": [excluded]}), may_restart=True)
+    plan = plan_sync(node, watcher(gpus={"exclude": [excluded]}), may_restart=True)
     assert (plan.result.snapshot.engine.resources, plan.target.knows_enough) == (left, knows_enough)
 
 
 def test_a_rule_whose_kind_differs_from_the_nodes_only_in_case_is_refused():
     node = facts(reading=NvmlReading((replace(GPUS[0], name="L4"), *GPUS[1:]), complete=True))
     with pytest.raises(AgentError, match="differ only in case"):
-        plan_sync(node, config(gpus={"kinds": {"nvidia-gpu": {"model": "L4"}}}))
+        plan_sync(node, watcher(gpus={"kinds": {"nvidia-gpu": {"model": "L4"}}}))
 
 
 def test_the_gate_knows_of_counts_before_they_are_written():
@@ -62,13 +62,13 @@ def test_no_count_is_written_where_the_gate_cannot_go():
 
 def test_the_gate_stays_until_dockerd_has_dropped_the_counts():
     node = facts(FOUR, keys=GATED, seen=OURS)
-    waiting = plan_sync(node, config()).result
+    waiting = plan_sync(node, watcher()).result
     assert waiting.file.settings["default-runtime"] == RUNTIME_NAME
-    assert wrapper_for(waiting, config()).counted == (VARIABLE,)
-    plan = plan_sync(waiting, config(), may_restart=True)
+    assert wrapper_for(waiting, watcher()).counted == (VARIABLE,)
+    plan = plan_sync(waiting, watcher(), may_restart=True)
     assert names(plan) == "RestartDockerd WriteDaemonJson ReloadDockerd"
     # A task that was assigned a count may still be on its way to the gate.
-    assert wrapper_for(plan.result, config()).counted == (VARIABLE,)
+    assert wrapper_for(plan.result, watcher()).counted == (VARIABLE,)
 
 
 def test_the_switch_to_counts_warns_of_the_managers_that_mishandle_them():
@@ -88,40 +88,40 @@ def test_the_switch_to_counts_warns_of_the_managers_that_mishandle_them():
 )
 def test_uninstall_waits_for_the_counts_to_go(listed, live, is_refused):
     node = facts(listed, live, GATED, OURS, reading=NvmlReading())
-    assert isinstance(plan_gate_removal(node, config(), False)[0][0], steps.Refuse) is is_refused
+    assert isinstance(plan_gate_removal(node, watcher(), False)[0][0], steps.Refuse) is is_refused
 
 
 def test_a_rollback_never_leaves_counts_without_the_gate():
     counted = facts(FOUR, keys=GATED).file
     taken_out = facts(ADVERTISED, FOUR, GATED | {"default-runtime": "nvidia"}, OURS, backup=counted)
-    rollback = step(plan_sync(taken_out, config(), True), steps.RestartDockerd).rollback
+    rollback = step(plan_sync(taken_out, watcher(), True), steps.RestartDockerd).rollback
     assert rollback.settings == counted.settings
     forgotten = facts(live=(), keys=GATED | {"default-runtime": "nvidia"}, backup=counted)
-    assert step(plan_sync(forgotten, config(), True), steps.RestartDockerd).rollback is None
+    assert step(plan_sync(forgotten, watcher(), True), steps.RestartDockerd).rollback is None
 
 
 def test_a_restart_warns_of_others_changes():
     def notes(**fields):
-        return " ".join(plan_sync(facts((), **fields), config(), may_restart=True).target.notes)
+        return " ".join(plan_sync(facts((), **fields), watcher(), may_restart=True).target.notes)
 
     assert "a rollback does not undo them" in notes(file_is_in_force=False)
     assert notes() == ""
 
 
 def test_malformed_labels_are_left_for_dockerds_check():
-    plan = plan_sync(facts((), keys={"labels": 5}), config(), may_restart=True)
+    plan = plan_sync(facts((), keys={"labels": 5}), watcher(), may_restart=True)
     assert step(plan, steps.CheckStart).file.settings["labels"] == 5
 
 
 def test_a_retired_stub_stays_until_the_gate_is_turned_on():
     keys = GATED | {"default-runtime": "nvidia"}
     node = facts(keys=keys, wrapper_is_current=False, wrapper_is_retired=True)
-    assert names(plan_sync(node, config())) == ""
-    assert names(plan_sync(node, config(**ON))).startswith("WriteGateWrapper")
+    assert names(plan_sync(node, watcher())) == ""
+    assert names(plan_sync(node, watcher(**ON))).startswith("WriteGateWrapper")
 
 
 @pytest.mark.parametrize("write", [True, False])
 def test_a_node_with_no_gpu_is_left_alone(write):
     node = facts((), seen={"gpus": ()}, reading=NvmlReading(complete=True))
-    plan = plan_sync(node, config(**ON, advertise={"write": write}), may_restart=True)
+    plan = plan_sync(node, watcher(**ON, advertise={"write": write}), may_restart=True)
     assert (plan.steps, plan.target.left_to_owner, plan.target.knows_enough) == ((), "", True)

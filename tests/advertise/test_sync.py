@@ -40,7 +40,7 @@ class FragileNode(SimulatedNode):
 def parts(node, **sections):
     folder = node.daemon_json.parent
     paths = {"state": folder / "state", "run": folder / "run"}
-    gate = {"path": folder / "gate"} | sections.pop("gate", {})
+    gate = {"enabled": False, "path": folder / "gate"} | sections.pop("gate", {})
     settings = config(paths=paths, gate=gate, **sections)
     return node.connect(settings, lambda: None), settings
 

@@ -86,7 +86,8 @@ def test_a_bad_file_is_left_untouched(agent, driver, file, text, cause):
     assert cause in result.stderr
 
 
-def test_status_says_what_it_cannot_see(agent, driver):
+def test_status_says_what_it_cannot_see(agent, driver, tmp_path):
+    (tmp_path / "daemon.json").write_text('{"node-generic-resources": ["NVIDIA-GPU=GPU-1"]}')
     driver.fail("init", 9)
     result = agent("status")
     assert result.returncode == 3

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from agent.cluster.records import Amount, RestartPolicy
+from agent.cluster.records import Amount, RestartPolicy, Swarm, SwarmNode
 from agent.cluster.rules import finished_jobs
 from agent.cluster.rules.move import plan_move
+from agent.cluster.rules.overview import overview
 from agent.cluster.rules.why import explain
 from agent.cluster.scheduling_records import Place, Ranking
 from agent.model.plan import Refuse
@@ -97,3 +98,18 @@ def test_a_running_task_that_runs_only_once_is_never_moved():
     elsewhere = Ranking(1, (Place(node("b"), "", KIND, 3, None),))
     (step,) = plan_move(once, swarm(A, once, task), elsewhere, interrupt=True, timeout=1)
     assert (type(step), "runs only once" in step.cause) == (Refuse, True)
+
+
+@pytest.mark.parametrize(
+    ("version", "offer", "is_found"),
+    [
+        ("24.0.9", Amount(4), True),
+        ("25.0.3", Amount(4), False),
+        ("24.0.9", Amount(1, ("a",)), False),
+    ],
+)
+def test_counts_under_a_manager_that_evicts_them_are_a_finding(version, offer, is_found):
+    manager = SwarmNode("m", "boss", role="manager", engine_version=version)
+    worker = SwarmNode("w", "gpu-1", engine_version="24.0.9", resources={"NVIDIA-GPU": offer})
+    found = [each.finding.code for each in overview(Swarm((manager, worker)), {}).findings]
+    assert found == ["counts-unsafe"] * is_found

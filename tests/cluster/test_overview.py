@@ -66,7 +66,7 @@ def status(said, *tasks, on=None, **service_fields):
     services = {t.service_id: Service(t.service_id, t.service_id, t.needs) for t in tasks}
     services = tuple(replace(each, **service_fields) for each in services.values())
     swarm = Swarm((on or node(),), services, tasks, NOW)
-    return cluster_document(overview(swarm, {"n": said}, 29835))
+    return cluster_document(overview(swarm, {"n": said}))
 
 
 def rows(cluster):

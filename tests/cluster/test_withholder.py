@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import socketserver
 import threading
 from dataclasses import replace
@@ -10,7 +11,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from agent.cluster.withholder import Withholder
-from agent.model.snapshot import Snapshot
+from agent.model.snapshot import Membership, Snapshot
 from agent.model.stored import Pause
 from agent.observe.scan import Scan
 from agent.part import NodeState
@@ -18,18 +19,19 @@ from agent.util import log
 from agent.verify.assess import assess
 from rig.scenes import ENGINE, KIND, config
 
-MANAGER = Snapshot("manager", KIND, engine=replace(ENGINE, manager=True))
+MANAGER = Snapshot(
+    "manager",
+    KIND,
+    engine=replace(ENGINE, manager=True, membership=Membership("own", is_manager=True)),
+)
 
 
 class Manager:
     def __init__(self, folder):
-        self.socket, self.token = folder / "docker.sock", folder / "token"
-        self.token.write_text("0123456789abcdef" * 2)
-        self.token.chmod(0o600)
+        self.socket = folder / "docker.sock"
         self.asked = []
         self.answers = {
             "version": {"ApiVersion": "1.45"},
-            "info": {"Swarm": {"NodeID": "own", "ControlAvailable": True}},
             "own": {"ManagerStatus": {"Leader": True}},
             "services": [],
             "nodes": [],
@@ -40,9 +42,8 @@ class Manager:
         lines, withholder = io.StringIO(), Withholder()
         log.configure(lines)
         settings = config(docker={"socket": str(self.socket)}, cluster=cluster)
-        verify = settings.verify.model_copy(update={"resync": 0})
-        settings = settings.model_copy(update={"verify": verify})
         for _ in range(3):
+            withholder._started_at = -math.inf  # as if it had rested
             withholder.update(NodeState(Scan(settings, snapshot), assess(snapshot, settings)), ())
         return [json.loads(line) for line in lines.getvalue().splitlines()]
 
@@ -70,7 +71,7 @@ def manager(tmp_path):
 
 
 def test_with_the_key_off_there_is_one_look_for_leftovers(manager):
-    assert (manager.run_rounds(), manager.asked) == ([], ["services"])
+    assert (manager.run_rounds(withhold=False), manager.asked) == ([], ["services"])
 
 
 @pytest.mark.parametrize(
@@ -79,27 +80,22 @@ def test_with_the_key_off_there_is_one_look_for_leftovers(manager):
     ids=["worker", "paused"],
 )
 def test_a_worker_or_a_paused_agent_asks_nothing(manager, snapshot):
-    manager.run_rounds(snapshot, withhold=True, token_file=str(manager.token))
+    manager.run_rounds(snapshot)
     assert manager.asked == []
 
 
 def test_a_follower_asks_only_whether_it_leads(manager):
     manager.answers["own"] = {"ManagerStatus": {}}
-    assert manager.run_rounds(withhold=True, token_file=str(manager.token)) == []
-    assert manager.asked == ["info", "own"] * 3
+    assert manager.run_rounds() == []
+    assert manager.asked == ["own"] * 3
 
 
 def test_the_leader_of_a_healthy_swarm_lists_no_tasks(manager):
-    assert manager.run_rounds(withhold=True, token_file=str(manager.token)) == []
-    assert manager.asked == ["info", "own", "services", "nodes"] * 3
+    assert manager.run_rounds() == []
+    assert manager.asked == ["own", "services", "nodes"] * 3
 
 
 def test_a_failure_is_logged_once_and_tried_again(manager):
     del manager.answers["nodes"]
-    (entry,) = manager.run_rounds(withhold=True, token_file=str(manager.token))
+    (entry,) = manager.run_rounds()
     assert (entry["event"], manager.asked.count("nodes")) == ("withholding_failed", 3)
-
-
-def test_a_missing_token_is_named(manager):
-    (entry,) = manager.run_rounds(withhold=True)
-    assert "cluster.token_file" in entry["fix"]

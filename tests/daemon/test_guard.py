@@ -29,7 +29,8 @@ PARTS = {
     "advertiser": "agent.advertise.advertiser.Advertiser",
     "withholder": "agent.cluster.withholder.Withholder",
     "inquirer": "agent.cluster.inquirer.Inquirer",
-    "watch on finished jobs": "agent.cluster.job_watch.JobWatch",
+    "watch on the swarm": "agent.cluster.swarm_watch.SwarmWatch",
+    "list of scrape targets": "agent.cluster.scrape_targets.ScrapeTargets",
     "HTTP server": "agent.daemon.server.HttpServer",
 }
 RESTART = {"action": "restart", "grace": "0"}

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import socket
 import threading
 from contextlib import ExitStack, suppress
@@ -10,9 +11,9 @@ from contextlib import ExitStack, suppress
 import pytest
 import requests
 
-from agent.daemon import server
+from agent.daemon import connections
 from agent.daemon.routes import Routes
-from agent.daemon.server import serving
+from agent.daemon.server import _covers, serving
 from agent.status.metrics import Metrics
 from agent.util import log
 from agent.util.errors import AgentError
@@ -27,7 +28,7 @@ def port():
 
 @pytest.fixture
 def served(port):
-    with serving(Metrics(), f"127.0.0.1:{port}", Routes()):
+    with serving(f"127.0.0.1:{port}", Routes(), Metrics()):
         yield port
 
 
@@ -35,7 +36,7 @@ def connect(port, host="127.0.0.1"):
     return socket.create_connection((host, port), timeout=5)
 
 
-def ask(port, request=b"GET /metrics HTTP/1.1\r\n\r\n", host="127.0.0.1"):
+def ask(port, request=b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n", host="127.0.0.1"):
     """All that the server says before it hangs up."""
     answer = b""
     with connect(port, host) as client, suppress(ConnectionResetError):
@@ -55,7 +56,7 @@ def test_every_path_serves_the_metrics(served, path):
 def test_the_ipv6_wildcard_serves_both_families(port):
     if not socket.has_dualstack_ipv6():
         pytest.skip("this kernel has no IPv6")
-    with serving(Metrics(), f"[::]:{port}", Routes()):
+    with serving(f"[::]:{port}", Routes(), Metrics()):
         for host in ("::1", "127.0.0.1"):
             assert ask(port, host=host).startswith(b"HTTP/1.1 200")
 
@@ -63,7 +64,7 @@ def test_the_ipv6_wildcard_serves_both_families(port):
 def test_a_reload_binds_the_same_port_at_once_and_leaves_nothing_behind(port):
     files, threads = set(os.listdir("/proc/self/fd")), set(threading.enumerate())
     for _ in range(5):
-        with ExitStack() as clients, serving(Metrics(), f"127.0.0.1:{port}", Routes()):
+        with ExitStack() as clients, serving(f"127.0.0.1:{port}", Routes(), Metrics()):
             clients.enter_context(connect(port))
             assert ask(port).startswith(b"HTTP/1.1 200")
     assert len(os.listdir("/proc/self/fd")) <= len(files)
@@ -74,14 +75,14 @@ def test_a_reload_binds_the_same_port_at_once_and_leaves_nothing_behind(port):
 def test_a_bad_address_is_an_error_with_a_fix(listen):
     with (
         pytest.raises(AgentError, match=r"Change metrics\.listen"),
-        serving(Metrics(), listen, Routes()),
+        serving(listen, Routes(), Metrics()),
     ):
         pass
 
 
 def test_a_port_that_is_taken_is_an_error(served):
     listen = f"127.0.0.1:{served}"
-    with pytest.raises(AgentError, match="already in use"), serving(Metrics(), listen, Routes()):
+    with pytest.raises(AgentError, match="already in use"), serving(listen, Routes(), Metrics()):
         pass
 
 
@@ -93,7 +94,7 @@ def test_the_oldest_idle_connections_make_way_for_a_scrape(served):
 
 
 def test_a_request_that_trickles_in_is_cut_off(served, monkeypatch):
-    monkeypatch.setattr(server, "_MAX_SECONDS", 0.2)
+    monkeypatch.setattr(connections, "_MAX_SECONDS", 0.2)
     with connect(served) as client, pytest.raises(ConnectionError):
         wait_for(lambda: client.sendall(b"G"), "the server to hang up", timeout=5)
 
@@ -101,23 +102,39 @@ def test_a_request_that_trickles_in_is_cut_off(served, monkeypatch):
 @pytest.mark.parametrize(
     ("sent", "status"),
     [
-        (b"\x16\x03\x01\xff\r\n\r\n", b"400"),
-        (b"GET /" + b"a" * 2**14 + b" HTTP/1.1\r\n\r\n", b"431"),
-        (b"GET / HTTP/1.1\r\nContent-Length: 1000000\r\n\r\n", b"413"),
-        (b"POST / HTTP/1.1\r\n\r\n", b"405"),
-        (b"GET / HTTP/1.1\r\n\r\n" * 50, b"200"),
+        (b"\xff\0\r\n\r\n", [b"400"]),
+        (b"\x16\x03\x01\xff\r\n\r\n", []),
+        (b"GET /" + b"a" * 2**14 + b" HTTP/1.0\r\n\r\n", []),
+        (b"GET / HTTP/1.0\r\nContent-Length: 1000000\r\n\r\n", [b"400"]),
+        (b"POST / HTTP/1.0\r\n\r\n", [b"405"]),
+        (b"GET / HTTP/1.1\r\nHost: x\r\n\r\n" * 50, [b"200"]),
     ],
-    ids=["junk", "long", "body", "post", "pipelined"],
+    ids=["junk", "tls", "long", "body", "post", "pipelined"],
 )
-def test_a_connection_gets_one_answer_and_no_log_line(served, caplog, sent, status):
-    answer = ask(served, sent)
-    assert (answer.split()[1], answer.count(b"\r\nServer: ")) == (status, 1)
+def test_a_connection_gets_one_answer_at_most_and_no_log_line(served, caplog, sent, status):
+    assert re.findall(rb"HTTP/1.1 (\d+)", ask(served, sent)) == status
     assert caplog.records == []
+
+
+@pytest.mark.parametrize(
+    ("listen", "address", "expected"),
+    [
+        ("0.0.0.0:1", "10.0.0.1", True),
+        ("[::]:1", "10.0.0.1", True),
+        ("10.0.0.1:1", "10.0.0.1", True),
+        ("0.0.0.0:1", "fd00::1", False),
+        ("0.0.0.0:2", "10.0.0.1", False),
+        ("127.0.0.1:1", "10.0.0.1", False),
+        (None, "10.0.0.1", False),
+    ],
+)
+def test_which_metrics_address_shares_its_port_with_tls(listen, address, expected):
+    assert _covers(listen, address, 1) is expected
 
 
 def test_a_fault_of_the_agents_own_is_logged_once(port, caplog):
     log.configure(lines := io.StringIO())
-    with serving(metrics := Metrics(), f"127.0.0.1:{port}", Routes()):
+    with serving(f"127.0.0.1:{port}", Routes(), metrics := Metrics()):
         metrics.open_findings = None
         assert [ask(port).split()[1] for _ in range(3)] == [b"500"] * 3
     assert json.loads(lines.getvalue())["event"] == "metrics_failed"

@@ -1,6 +1,5 @@
 """The decisions that the Ansible role leaves to its scripts, and its description of itself."""
 
-import json
 import re
 import runpy
 import zipfile
@@ -11,7 +10,6 @@ import pytest
 import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 
-from agent.config.reader import parse_config
 from agent.model.snapshot import SourceFailure
 from agent.model.stored import Pause
 from agent.status.document import status_document
@@ -111,16 +109,10 @@ def test_every_variable_is_specified_and_in_the_manual():
     assert defaults == set(specs["main"]["options"]) == set(manual) - {"swarm_gpu_agent_batch"}
 
 
-def test_the_example_inventory_holds_a_valid_config():
+def test_the_example_inventory_has_hosts_and_nothing_else():
     inventory = yaml.safe_load((ROOT / "ansible/inventory.example.yml").read_text())
-    config = inventory["gpu_nodes"]["vars"]["swarm_gpu_agent_config"]
-    own = inventory["gpu_nodes"]["hosts"]["gpu-1.example.com"]["swarm_gpu_agent_host_config"]
-    merged = parse_config(json.dumps(config | own), "inventory")
-    assert (merged.gate.enabled, len(merged.gpus.exclude)) == (True, 1)
-
-
-def test_new_powers_are_on_in_the_example_inventory_alone():
-    inventory = yaml.safe_load((ROOT / "ansible/inventory.example.yml").read_text())
-    defaults = yaml.safe_load((ROLE / "defaults/main.yml").read_text())
-    for name in ("swarm_gpu_agent_fix", "swarm_gpu_agent_cluster"):
-        assert (defaults[name], inventory["all"]["vars"][name]) == (False, True)
+    assert {name: list(group) for name, group in inventory.items()} == {
+        "swarm_managers": ["hosts"],
+        "gpu_nodes": ["hosts"],
+    }
+    assert not any(any(group["hosts"].values()) for group in inventory.values())

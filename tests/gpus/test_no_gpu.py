@@ -5,27 +5,24 @@ import pytest
 from agent.gpus.no_gpu import may_have_none
 from agent.host.nvidia import devices
 from agent.model.snapshot import NvmlReading
-from rig.scenes import ADVERTISED, GPUS, KIND, config
-
-ON = {"withhold": True}
+from rig.scenes import ADVERTISED, GPUS, KIND
 
 
 @pytest.mark.parametrize(
-    ("reading", "cluster", "advertised", "expected"),
+    ("reading", "advertised", "expected"),
     [
-        (NvmlReading(), ON, (), True),
-        (NvmlReading(), {"token_file": "/token"}, ("SSD=2",), True),
-        (NvmlReading(), {}, (), False),
-        (NvmlReading(), ON, ADVERTISED, False),
-        (NvmlReading(), ON, (f"{KIND}=2",), False),
-        (NvmlReading(), ON, None, False),
-        (NvmlReading(GPUS), ON, (), False),
-        (NvmlReading(lost=(0,)), ON, (), False),
-        (NvmlReading(driver_mismatch=True), ON, (), False),
+        (NvmlReading(), (), True),
+        (NvmlReading(), ("SSD=2",), True),
+        (NvmlReading(), ADVERTISED, False),
+        (NvmlReading(), (f"{KIND}=2",), False),
+        (NvmlReading(), None, False),
+        (NvmlReading(GPUS), (), False),
+        (NvmlReading(lost=(0,)), (), False),
+        (NvmlReading(driver_mismatch=True), (), False),
     ],
 )
-def test_any_sign_of_a_gpu_counts(reading, cluster, advertised, expected):
-    assert may_have_none(reading, config(cluster=cluster), advertised, KIND) is expected
+def test_any_sign_of_a_gpu_counts(reading, advertised, expected):
+    assert may_have_none(reading, advertised, KIND) is expected
 
 
 @pytest.mark.parametrize(

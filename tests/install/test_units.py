@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -6,8 +7,9 @@ from agent.config.reader import parse_config
 from agent.config.schema import Config
 from agent.host.installation import daemon_command_line, shipped
 from agent.install.rules import units
-from agent.install.rules.plan import starter_config
+from agent.install.rules.plan import InstallFacts, Unit, plan_install, starter_config
 from agent.install.rules.units import Installed, Site
+from agent.model.plan import WriteConfig
 from agent.model.setup import DAEMON_UNIT, SYNC_UNIT, DockerdSetup, Toolkit
 from agent.util.errors import AgentError
 from rig.scenes import ENGINE, container, snapshot
@@ -125,4 +127,12 @@ def test_the_starter_config_sets_nothing_and_takes_one_uncommented_line():
     assert parse_config(starter, "starter") == Config()
     live = [line.partition("#")[0].strip() for line in starter.splitlines()]
     assert all(line.endswith(":") for line in live if line)
-    assert parse_config(starter.replace("# enabled: false", "enabled: true"), "f").gate.enabled
+    assert parse_config(starter.replace("# wait: 2m", "wait: 5s"), "f").gate.wait == 5
+
+
+def test_a_refused_upgrade_still_leaves_a_watcher_a_watcher():
+    unit = Unit(DAEMON_UNIT, NEW, Installed(OLD, units.digest(OLD)), "enabled")
+    edit = WriteConfig(Path("/config.yaml"), b"", "gate: {enabled: false}")
+    facts = InstallFacts(USUAL, (unit,), edit, "", daemon_runs=True, daemon_is_current=False)
+    (first, refusal), after = plan_install(facts, "would take the GPUs from train.1")
+    assert (first, "Nothing else was changed" in refusal.cause, after) == (edit, True, [])

@@ -85,14 +85,15 @@ def test_a_manager_with_no_gpu_or_daemon_sees_the_swarm(cluster):
     assert TOKEN not in told
 
 
-def test_a_double_booking_shows_with_no_token_and_no_agent(boot):
+def test_a_double_booking_shows_with_no_agent(boot):
     manager, worker = boot(gpus=0), boot(gpus=4)
     worker.advertise()
     form_swarm(manager, worker)
     earlier, later = double_book(manager, worker)
     done = Agent(manager).run("cluster", "status", "--json", check=False)
     status = json.loads(done.stdout)
-    (finding,) = status["findings"]
+    finding, silence = status["findings"]
+    assert silence["code"] == "no-agent"
     assert (finding["code"], finding["service"], done.returncode) == ("double-booked", later, 1)
     assert finding["gpus"] == worker.assigned(worker.tasks(earlier)[0])
     states = [gpu["state"] for node in status["nodes"] for gpu in node["gpus"]]

@@ -52,7 +52,7 @@ def test_labels_change_only_with_a_restart(node):
     agent = swarm_with_agent(node)
     agent.configure(advertise={"labels": True}, gate={"enabled": True})
     assert "restart-pending" in agent.run("sync", "--dry-run").stdout
-    assert json.loads(agent.run("install", "--json").stdout)["restart_pending"]
+    assert json.loads(agent.run("install", "--no-fix", "--json").stdout)["restart_pending"]
     assert node.docker("info", "--format={{.DefaultRuntime}}") == "swarm-gpu-gate"
     assert live_labels(node) == settings(node)["labels"] == ["rack=7"]
     assert agent.codes() == ["restart-pending"]
@@ -80,10 +80,10 @@ def test_a_lost_gpu_can_be_excluded_and_the_rollout_accepts_that(node):
         check = ("python3", "/run/readiness.py", COMMAND, seconds, "127.0.0.1:29835")
         return node.run(*check, check=False).returncode == 0
 
-    assert agent.run("install", "--json", check=False).returncode == 3
+    assert agent.run("install", "--no-fix", "--json", check=False).returncode == 3
     assert not is_ready(0)
     agent.configure(gpus={"exclude": [lost.uuid]})
-    assert json.loads(agent.run("install", "--json").stdout)["restart_pending"]
+    assert json.loads(agent.run("install", "--no-fix", "--json").stdout)["restart_pending"]
     assert is_ready(20)
     restart(agent)
     offered = node.docker("info", "--format={{json .GenericResources}}")

@@ -68,6 +68,7 @@ def test_on_and_off_restart_nothing_and_break_no_container(boot, old):
     assert (node.tasks("before"), node.tasks("under")) == (before, [under])
 
 
+@pytest.mark.main
 def test_tasks_get_their_own_gpu_on_every_toolkit(node):
     agent = gate_on(swarm_with_agent(node))
     node.create_service("train", replicas=2)
@@ -121,6 +122,7 @@ def test_a_faulty_gpu_is_avoided_and_a_shortage_reaches_service_ps(node):
     wait_for(lambda: message in node.docker("service", "ps", "--no-trunc", "b"), "the refusal")
 
 
+@pytest.mark.main
 def test_leases(boot):
     node = boot(5)
     node.driver.set_topology([["X", *["SYS"] * 4], *(["SYS", *row] for row in BRIDGED)])
@@ -192,6 +194,7 @@ def test_numa_nodes_are_read_from_sysfs(boot):
     assert reach(node, node.run_container("-eGPU_LEASE=2")) == [0, 2]
 
 
+@pytest.mark.main
 def test_deny(node):
     agent = gate_on(swarm_with_agent(node))
     node.run_container("--name=notebook")

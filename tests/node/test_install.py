@@ -54,8 +54,8 @@ def a_first_install_reloads_nothing(agent):
     assert f"Would write {UNITS}/{UNIT}." in agent.run("install", "--dry-run").stdout
     assert not node.path(CONFIG).exists()
 
-    said = agent.run("install").stdout
-    for words in ("write a starter", "sync --restart-docker", "reload-revokes-access", "Next:"):
+    said = agent.run("install", "--watch-only").stdout
+    for words in ("write a starter", "reload-revokes-access", "install --restart-docker"):
         assert words in said
     assert (node.show(UNIT, "ActiveState"), node.daemon_reloads()) == ("active", 0)
     started = node.show(UNIT, "InvocationID")
@@ -172,8 +172,6 @@ def test_boots_and_failures(boot):
 def the_manual_leads_to_a_verified_service(agent):
     node = agent.node
     agent.run("install")
-    agent.run("doctor", "--fix", check=False)
-    agent.run("sync", "--restart-docker")
     agent.run("doctor")
     stack = (REPOSITORY / "examples/stack.yml").read_text()
     deploy = ("docker", "stack", "deploy", "--resolve-image=never", "--compose-file=-", "gpu-check")
@@ -204,7 +202,7 @@ def a_swapped_card_is_advertised_at_boot(agent):
 
 def a_hung_driver_does_not_keep_docker_down(agent):
     node = agent.node
-    agent.configure(nvml={"open_timeout": "2s"})
+    agent.configure(gate={"enabled": "auto"}, nvml={"open_timeout": "2s"})
     before = node.read(node.daemon_json)
     node.driver.hang("init")
     node.reboot()

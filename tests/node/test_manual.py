@@ -11,11 +11,12 @@ from rig.wait import wait_for
 # Those of other tests, and those that start tests.
 OTHER_PAGES = {"fleet.md", "stacks.md", "benchmarks.md", "soak.md", "testing.md"}
 RUNBOOKS = ("A failed GPU", "A card swap", "A driver upgrade")
-# A node has no package index and no nvidia-smi. test_upgrade.py switches environments.
-NOT_HERE = re.compile(r"^(python3 -m venv|\S+/pip |ln -sf? \S+ /usr/local/bin/|nvidia-smi).*", re.M)
+# A node has no package index and no nvidia-smi. Other tests switch environments and packages.
+NOT_HERE = re.compile(
+    r"^(apt install|python3 -m venv|\S+/pip |ln -sf? \S+ /usr/local/bin/|nvidia-smi).*", re.M
+)
 GATE = {"gate": {"enabled": True}}
 CLUSTER = {
-    "metrics": {"listen": "0.0.0.0:29835"},
     "cluster": {"token_file": "/etc/swarm-gpu-agent/token", "withhold": True},
 }
 
@@ -54,7 +55,8 @@ def install(reader):
     node.set_toolkit("1.19.0", swarm_resource=None)
     node.restart_docker()
     node.init_swarm()
-    reader.type("install.md", "swarm-gpu-agent install")
+    assert "This node is ready." in reader.type("install.md", "apt install")
+    reader.type("install.md", "venv")
     reader.type("install.md", "doctor --fix")
 
     node.write("/root/examples/stack.yml", (REPOSITORY / "examples/stack.yml").read_text())
@@ -88,6 +90,7 @@ def ask_the_cluster(reader):
     assert "Best: " in reader.type("cluster.md", "place --gpus")
     reader.type("cluster.md", "--apply")
     reader.node.docker("context", "create", "prod", "--docker=host=unix:///run/docker.sock")
+    assert "Uncordoned GPU 1" in reader.type("cluster.md", "docker gpu doctor")
     assert "train: running" in reader.type("cluster.md", "docker gpu")
 
 

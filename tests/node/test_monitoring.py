@@ -13,6 +13,7 @@ def test_discovery_finds_the_agent_and_no_rule_minds_a_node_without_one(boot, tm
     manager, worker = boot(gpus=0), boot(gpus=2)
     worker.advertise()
     form_swarm(manager, worker)
+    Agent(manager).start(metrics={"listen": "off"}, cluster={"listen": "off"})  # it lists the nodes
     with (
         run_prometheus(manager, tmp_path) as prometheus,
         run_alertmanager(worker, tmp_path) as alertmanager,

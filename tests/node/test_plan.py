@@ -33,6 +33,7 @@ def test_a_dry_run_and_the_real_one_say_the_same(node):
 
 
 def test_a_dropped_session_does_not_leave_dockerd_down(node):
+    Agent(node).configure()
     before = node.read(node.daemon_json)
     refuse = f"grep -q GPU- {node.daemon_json} || exit 0; touch /run/held; read go </run/go; exit 1"
     node.write(DROP_IN, f"[Service]\nRestart=no\nExecStartPre=sh -c '{refuse}'\n")
@@ -108,13 +109,14 @@ def test_the_installed_config_is_used_and_its_loss_is_refused(node, path):
     node.write(path, f"gate: {{enabled: true}}\ngpus: {{exclude: [{excluded}]}}\n")
     hint = "`swarm-gpu-agent sync --restart-docker`"
     assert (hint in agent.run("--config", path, "sync").stdout) == (path == CONFIG)
-    assert hint in agent.run("--config", path, "install").stdout
+    said = agent.run("--config", path, "install", "--no-fix").stdout
+    assert "`swarm-gpu-agent install --restart-docker`" in said
     agent.run("sync", "--restart-docker")
     assert (default_runtime(node), live(node)) == (GATE, entries(node)[:1])
 
     node.run("rm", path)
     assert refuses()
-    node.run("systemctl", "reload", "swarm-gpu-agent")
+    assert node.run("systemctl", "reload", "swarm-gpu-agent", check=False).returncode == 1
     wait_for(lambda: "config_rejected" in str(agent.journal()), "the daemon to keep its config")
     node.run("rm", "/etc/systemd/system/swarm-gpu-agent.service")
     node.run("sh", "-ec", f"mkdir -p $(dirname {CONFIG}); ln -s /nowhere {CONFIG}")

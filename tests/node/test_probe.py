@@ -8,8 +8,10 @@ import json
 
 import pytest
 
-from rig.agent import Agent
+from rig.agent import Agent, swarm_with_agent
+from rig.process import run_on_host
 from rig.product import COMMAND
+from rig.sandbox import ENVIRONMENT
 from rig.toolkit import SWARM_RESOURCE
 from rig.wait import wait_for
 from tests.node.test_verify import answers
@@ -82,3 +84,13 @@ def test_the_check_stays_out_of_a_cgroup_that_is_near_a_limit(node):
     job = Job(node, "--cpus=0.1", "while :; do :; done")
     wait_for(lambda: job.number("cpu", "stat", "nr_throttled") >= 20, "the job to be throttled")
     assert job.look("cpu") == (None, "")  # To be throttled is normal, so it alerts nobody.
+
+
+def test_reach_is_seen_under_nsenter(boot):
+    node = boot(toolkit="1.19.0")
+    swarm_with_agent(node)
+    node.create_service("train")
+    path = f"PATH={ENVIRONMENT['PATH']}"
+    enter = ["nsenter", "--all", f"--target={node.init_pid}", "env", "-i", path]
+    (task,) = json.loads(run_on_host(*enter, COMMAND, "status", "--json"))["containers"]
+    assert task["reachable"] == node.assigned(node.tasks("train")[0])

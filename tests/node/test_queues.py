@@ -33,6 +33,7 @@ def minor(node, index):
     return node.driver.gpus[index].minor
 
 
+@pytest.mark.main
 def test_a_cordon_costs_no_job_without_withholding(boot):
     leader, agent = pair(boot, 0, 2, withhold=False)
     agent.run("cordon", "0")

@@ -70,6 +70,7 @@ def test_with_a_cause_that_nobody_knows_kills_stay_bounded_across_restarts(node)
     assert set(node.tasks("train")) == {victim, offender}
 
 
+@pytest.mark.main
 def test_dry_run_says_what_restart_then_does(node):
     agent = swarm_with_agent(node)
     tasks = pile_up(node)

@@ -1,5 +1,6 @@
 """The stand-ins behave like what they stand for; the other node tests mean nothing otherwise."""
 
+import json
 import signal
 import subprocess
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from rig.boot import boot_node
 from rig.cgroups import cgroups_of
 from rig.driver import make_gpus
+from rig.engine import FEATURES
 from rig.process import CommandError
 from rig.product import VENV
 
@@ -113,3 +115,11 @@ def test_a_node_leaves_nothing_behind(old, require_host):
     assert stray.returncode is not None
     assert node.name not in Path("/proc/self/mounts").read_text()
     assert not [cgroup for cgroup in cgroups_of("self").values() if (cgroup / node.name).exists()]
+
+
+@pytest.mark.main
+def test_the_features_that_were_asked_for_are_in_force(node):
+    info = json.loads(node.docker("info", "--format={{json .}}"))
+    has_containerds_store = "io.containerd.snapshotter" in str(info["DriverStatus"])
+    assert has_containerds_store == ("containerd-snapshotter" in FEATURES)
+    assert info.get("CDISpecDirs") or "cdi" not in FEATURES

@@ -21,6 +21,7 @@ def entries(node):
     return [f"NVIDIA-GPU={gpu.uuid}" for gpu in node.driver.gpus]
 
 
+@pytest.mark.main
 def test_docker_is_restarted_only_when_asked(node):
     agent = Agent(node)
     job = node.run_container(image="plain")
@@ -41,7 +42,9 @@ def test_a_dockerd_that_fails_to_come_back_gets_its_old_file(node):
     node.run("systemctl", "daemon-reload")
     result = Agent(node).run("sync", "--restart-docker", check=False)
     assert (result.returncode, "running again" in result.stderr) == (1, True)
-    assert (node.read(node.daemon_json), live(node)) == (before, [])
+    restored = json.loads(node.read(node.daemon_json))
+    del restored["runtimes"]["swarm-gpu-gate"]  # it stays, for any container that was made under it
+    assert (restored, live(node)) == (json.loads(before), [])
     assert "GPU-" in node.read(f"{node.daemon_json}.swarm-gpu-agent.rejected")
 
 
@@ -58,6 +61,7 @@ def test_a_stopped_dockerd_is_found_and_left_stopped(node):
 
 
 def test_gpus_in_flags_are_only_compared(node):
+    Agent(node).configure()
     first, second = entries(node)
     before = node.read(node.daemon_json)
     start = f"/usr/sbin/dockerd -H fd:// --node-generic-resource {first}"
@@ -101,6 +105,7 @@ def test_the_daemon_follows_the_gpus_and_restarts_an_idle_docker(node):
 
 
 def test_flags_that_a_wrapper_hides_are_not_guessed(node):
+    Agent(node).configure()
     start = f"sh -c 'exec dockerd -H fd:// --node-generic-resource {entries(node)[0]}'"
     node.write(DROP_IN, f"[Service]\nExecStart=\nExecStart={start}\n")
     node.run("systemctl", "daemon-reload")

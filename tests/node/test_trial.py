@@ -2,12 +2,13 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 from agent.allocation.trial import LABEL
-from rig.agent import Agent
+from rig.agent import Agent, swarm_with_agent
 from rig.driver import make_gpus, split, under_wsl
 from rig.product import COMMAND
 from rig.wait import wait_for
@@ -177,3 +178,16 @@ def test_mig_replicas_wsl_and_no_trial_at_all(boot):
     node.advertise(["all"])
     (note,) = passes(Agent(node))
     assert "the one device that WSL has" in note
+
+
+@pytest.mark.main
+def test_trials_at_once_do_not_trip_over_each_others_images(boot):
+    agent = swarm_with_agent(boot(toolkit="1.19.0"))
+    with ThreadPoolExecutor(4) as pool:
+        trials = list(
+            pool.map(lambda _: agent.run("doctor", "--try", "--json", check=False), range(8))
+        )
+    assert [(each.stderr, json.loads(each.stdout)["trial"]) for each in trials] == [
+        ("", "passed")
+    ] * 8
+    assert "trial" not in agent.node.docker("images")

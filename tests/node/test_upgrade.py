@@ -1,10 +1,11 @@
 """From each earlier release to this one, and back, with jobs running."""
 
+import json
 import shutil
 
 import pytest
 
-from rig.agent import UNIT, Agent
+from rig.agent import CONFIG, QUICK, UNIT, Agent
 from rig.product import COMMAND, VENV, dropped_wheels, earlier_wheel
 from rig.prometheus import run_webhook
 from rig.wait import wait_for
@@ -47,13 +48,14 @@ def test_an_upgrade_and_the_way_back_disturb_nothing(boot, tmp_path, release):
     node.run("umount", "/proc/sys/kernel/random/boot_id")
     node.write(KMSG, "")
     with run_webhook(node, tmp_path, 8000) as webhook:
-        agent.configure(
-            gate={"enabled": True},
-            gpus={"lease": uuids[2:]},
-            paths={"kernel_log": KMSG},
-            respond={"action": "restart"},
-            alerts={"webhooks": [{"url": webhook.url}], "group_wait": "0", "resolve_after": "0"},
-        )
+        settings = {
+            "gate": {"enabled": True},
+            "gpus": {"lease": uuids[2:]},
+            "paths": {"kernel_log": KMSG},
+            "respond": {"action": "restart"},
+            "alerts": {"webhooks": [{"url": webhook.url}], "group_wait": "0", "resolve_after": "0"},
+        }
+        node.write(CONFIG, json.dumps(settings | QUICK))  # with no key that came later
         switch_to(agent, OLD)
         node.create_service("train")
         jobs = [*node.tasks("train"), node.run_container("-eGPU_LEASE=1", "-eGPU_LEASE_NAME=x")]

@@ -21,6 +21,7 @@ def answers(status, container):
 def test_two_replicas_on_one_gpu_are_caught(boot, old):
     node = boot(make_gpus(2, minors=[1, 0]), toolkit="1.18.1", old=old)
     agent = Agent(node)
+    agent.configure()
     agent.run("sync")
     node.restart_docker()
     node.init_swarm()
@@ -50,6 +51,7 @@ def test_two_replicas_on_one_gpu_are_caught(boot, old):
     assert len(agent.logged("finding_opened")) == 3
 
 
+@pytest.mark.main
 def test_a_healthy_node_raises_nothing_through_churn(boot):
     node = boot(3, toolkit="1.19.0")
     agent = swarm_with_agent(node)
@@ -81,6 +83,7 @@ def test_a_healthy_node_raises_nothing_through_churn(boot):
     assert xorg.poll() is None
 
 
+@pytest.mark.main
 def test_swarms_double_booking_is_caught_on_the_worker(boot):
     manager, worker = boot(0), boot(4, toolkit="1.19.0")
     worker.advertise()

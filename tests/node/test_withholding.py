@@ -15,23 +15,16 @@ from rig.engine import KIND
 from rig.process import CommandError
 from rig.wait import wait_for
 
-TOKEN = "/etc/swarm-gpu-agent/token"
 ONCE = ["--restart-condition=none"]
 
 
-def settings(node, withhold=True, **more):
-    node.write(TOKEN, "0123456789abcdef" * 2)
-    node.run("chmod", "600", TOKEN)
-    return {
-        "cluster": {"token_file": TOKEN, "withhold": withhold},
-        "metrics": {"listen": "0.0.0.0:29835"},
-        "gate": {"enabled": True},
-    } | more
+def settings(withhold=True, **more):
+    return {"cluster": {"withhold": withhold}, "gate": {"enabled": True}} | more
 
 
 def start_agent(node, **options):
     agent = Agent(node)
-    agent.configure(**settings(node, **options))
+    agent.configure(**settings(**options))
     if node.driver.gpus:
         agent.run("sync")
     agent.start()
@@ -173,7 +166,7 @@ def test_a_placeholder_outlasts_restarts_and_blindness_but_not_its_key(boot, old
     errors = ("service", "ps", "--no-trunc", "--format={{.Error}}", "pair")
     wait_for(lambda: "insufficient resources" in node.docker(*errors), "the task to be turned down")
 
-    agent.configure(**settings(node, withhold=False))
+    agent.configure(**settings(withhold=False))
     agent.signal("HUP")
     agent.wait_for("placeholder_removed", reason="cluster.withhold is off")
     assert placeholders(node) == []
@@ -195,7 +188,7 @@ def test_managers_with_no_gpu_install_quietly_and_take_over_from_each_other(boot
     agent = start_agent(worker, advertise={"values": "count"})
     follower, leader = Agent(second), start_agent(first)
     daemon_json = second.read(second.daemon_json)
-    follower.configure(**settings(second))
+    follower.configure(**settings())
     assert "This node has no GPU" in follower.run("install").stdout
     assert json.loads(follower.run("install", "--json").stdout)["changes"] == []
     assert (follower.status()["verdict"], second.read(second.daemon_json)) == ("ok", daemon_json)

@@ -12,7 +12,7 @@ from agent.model.snapshot import Link
 from agent.model.stored import Xid
 from agent.setup import labels
 from agent.status.snapshot import redacted
-from rig.scenes import GPUS, SPLIT, config
+from rig.scenes import GPUS, SPLIT, watcher
 from tests.advertise.test_plan import NVIDIA, ON, PATH, WHEN_IDLE, facts, names
 
 OURS = list(labels.describing(GPUS))
@@ -65,7 +65,7 @@ def test_a_link_that_is_down_takes_no_label_away_but_another_model_does():
 
 
 def test_the_gate_goes_in_while_they_wait_for_a_restart():
-    plan = plan_sync(node(), config(**ON))
+    plan = plan_sync(node(), watcher(**ON))
     assert (names(plan), plan.restart_pending) == (
         "WriteGateWrapper WriteDaemonJson ReloadDockerd",
         True,
@@ -78,8 +78,8 @@ def test_the_gate_goes_in_while_they_wait_for_a_restart():
 )
 def test_they_come_and_go_with_a_restart_which_can_be_rolled_back(before, wants, after):
     start = node(before, wants, backup=parse(PATH, b"{}"))
-    by_command = plan_sync(start, config(), may_restart=True)
-    for plan in (by_command, plan_unattended(start, config(**WHEN_IDLE), Attempts(), 0.0)):
+    by_command = plan_sync(start, watcher(), may_restart=True)
+    for plan in (by_command, plan_unattended(start, watcher(**WHEN_IDLE), Attempts(), 0.0)):
         assert names(plan) == "RestartDockerd"
         (restart,) = (step for step in plan.steps if isinstance(step, steps.RestartDockerd))
         assert restart.file.settings["labels"] == after
@@ -89,11 +89,11 @@ def test_they_come_and_go_with_a_restart_which_can_be_rolled_back(before, wants,
 
 def test_labels_that_dockerd_failed_with_are_not_tried_again_unattended():
     failed = node(rejected=labels.written(node().file, OURS))
-    assert names(plan_unattended(failed, config(**WHEN_IDLE), Attempts(), 0.0)) == "Refuse"
+    assert names(plan_unattended(failed, watcher(**WHEN_IDLE), Attempts(), 0.0)) == "Refuse"
 
 
 def test_they_are_written_while_dockerd_is_down():
-    assert plan_sync(node(stopped=True), config()).result.file.settings["labels"] == THEIRS + OURS
+    assert plan_sync(node(stopped=True), watcher()).result.file.settings["labels"] == THEIRS + OURS
 
 
 @pytest.mark.parametrize(
@@ -107,21 +107,21 @@ def test_they_are_written_while_dockerd_is_down():
 @pytest.mark.parametrize("stopped", [False, True])
 def test_no_fault_changes_them(seen, stopped):
     described = node(list(labels.describing(linked((0, 1, 2, 3)))), seen=seen, stopped=stopped)
-    plan = plan_sync(described, config())
+    plan = plan_sync(described, watcher())
     assert (names(plan), plan.restart_pending) == ("", False)
 
 
 def test_a_persons_own_labels_stay_while_the_key_is_off():
-    assert names(plan_sync(node(["gpu.model=a100"], wants=False), config(), True)) == ""
+    assert names(plan_sync(node(["gpu.model=a100"], wants=False), watcher(), True)) == ""
 
 
 def test_under_label_flags_they_are_only_named():
     flagged = node(wants=None)
     flagged = replace(flagged, launch=replace(flagged.launch, flags={"label": ("a=b",)}))
-    plan = plan_sync(flagged, config(advertise={"labels": True}), may_restart=True)
+    plan = plan_sync(flagged, watcher(advertise={"labels": True}), may_restart=True)
     assert (names(plan), "labels" in plan.target.keys) == ("", False)
     assert "--label gpu.model=h100-80gb-hbm3" in plan.target.notes[0]
 
 
 def test_a_snapshot_keeps_only_ours():
-    assert list(redacted(node(THEIRS + OURS).snapshot, config()).engine.labels) == OURS
+    assert list(redacted(node(THEIRS + OURS).snapshot, watcher()).engine.labels) == OURS

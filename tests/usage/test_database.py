@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from agent.model.stored import Cordon
 from agent.usage import read, write
 from agent.usage.records import STARTED, Batch, HistoryEntry, KnownGpu
 from agent.usage.rules import entries, hold_counter
@@ -32,7 +33,10 @@ def events(history):
 
 
 def test_a_cordon_that_the_command_and_the_daemon_both_record_is_there_once(path):
-    first, second = entries.cordon(A, "fan", 1), entries.cordon(A, "fan", 5)
+    first, second = (
+        entries.cordon(Cordon(A, A, reason="fan", since=1)),
+        entries.cordon(Cordon(A, A, reason="fan", since=5)),
+    )
     for entry in (first, entries.uncordon(A, 2), second, first, entries.uncordon(A, 3), second):
         write.record(path, entry)
     assert events(read.history(path, 0)) == ["cordon", "uncordon", "cordon"]
@@ -83,7 +87,7 @@ def test_who_held_it_then(path):
 
 def test_a_moment_has_the_findings_and_cordons_in_force_and_what_happened_near_it(path):
     for entry in (
-        entries.cordon(B, "fan", 0),
+        entries.cordon(Cordon(B, B, reason="fan", since=0)),
         HistoryEntry(1 * HOUR, "finding_opened", "name \udcff", (A,), begins="x"),
         HistoryEntry(2 * HOUR, "task_replaced", gpus=(A,)),
         HistoryEntry(3 * HOUR, "finding_resolved", ends="x"),
@@ -111,7 +115,10 @@ def test_history_keeps_the_latest_and_says_when_it_cuts(path):
 def test_pruning_drops_only_what_had_ended(path):
     old = Metered(uptime=0).see(container("old.1", [1])).run(10).meter.checkpoint().stretches
     holds = (hold(1, 0, 10), hold(2, 0, 10, ended=False), hold(3, 0, 200))
-    told = (entries.cordon(A, "", EPOCH), HistoryEntry(EPOCH, "task_replaced"))
+    told = (
+        entries.cordon(Cordon(A, A, reason="", since=EPOCH)),
+        HistoryEntry(EPOCH, "task_replaced"),
+    )
     write.write(path, Batch(holds=holds, stretches=old, entries=told))
     write.prune(path, EPOCH + 100)
     history = read.history(path, 0)
@@ -146,7 +153,7 @@ def test_a_file_that_is_damaged_or_not_this_releases_is_left_as_it_is(path, spoi
     spoil(path)
     before = path.read_bytes()
     with pytest.raises(AgentError, match=f"{cause}.*move it away"):
-        write.record(path, entries.cordon(A, "", 0))
+        write.record(path, entries.cordon(Cordon(A, A, reason="", since=0)))
     assert path.read_bytes() == before
 
 

@@ -11,9 +11,9 @@ from agent.config.schema import Config
 from agent.gpus import offer
 from agent.model.assessment import Assessment
 from agent.model.phrases import TURN_ON_THE_GATE, listing, name_container
-from agent.model.plan import Step, WriteInventory
 from agent.model.snapshot import Gpu, Snapshot
 from agent.model.stored import Cordon, Cordons, KnownCards
+from agent.setup import gate_choice
 from agent.setup.runtime import gate_is_on
 from agent.util.errors import AgentError
 
@@ -52,13 +52,15 @@ def cordon_for(name: str, reason: str, seen: GpuEvidence) -> Cordon:
 def with_cordon(stored: Cordons, cordon: Cordon) -> Cordons:
     """Adds a cordon, as the last one. A second cordon of one GPU keeps the first one's time.
 
-    It keeps the first one's reason too, unless it gives another.
+    It keeps the first one's reason and author too, unless it gives another reason.
     """
     others = tuple(each for each in stored.cordons if each.gpu != cordon.gpu)
     if len(others) >= _MAX_CORDONS:
         raise AgentError(f"There are {_MAX_CORDONS} cordons already.", "Lift those that are stale.")
     for old in set(stored.cordons).difference(others):
-        cordon = replace(cordon, since=old.since, reason=cordon.reason or old.reason)
+        if not cordon.reason:
+            cordon = replace(cordon, reason=old.reason, by=old.by or cordon.by)
+        cordon = replace(cordon, since=old.since)
     return Cordons((*others, cordon))
 
 
@@ -76,18 +78,20 @@ def to_lift(name: str, seen: GpuEvidence) -> tuple[Cordon, ...]:
     return tuple(cordon for cordon in cordons if target.gpu in (cordon.gpu, cordon.board))
 
 
-def plan_gate(assessment: Assessment, config: Config, published: Inventory | None) -> list[Step]:
-    """Plans a write of the inventory, if that does not yet tell the gate where the cordons are.
+def inventory_for_gate(
+    assessment: Assessment, config: Config, published: Inventory | None
+) -> Inventory | None:
+    """Returns a new inventory, unless the published one tells the gate where the cordons are.
 
     The gate reads the cordons itself, so it needs nothing more.
     """
     if not gate_is_on(assessment.snapshot) and published is None:
-        return []
+        return None
     state = str(config.paths.state)
     if published is not None and published.state == state:
-        return []
+        return None
     fresh = inventory.due(assessment, config, published, wrapper_exists=True) or published
-    return [WriteInventory(fresh._replace(state=state))] if fresh else []
+    return fresh._replace(state=state) if fresh else None
 
 
 def consequences(cordon: Cordon, assessment: Assessment, config: Config) -> Iterator[str]:
@@ -101,7 +105,9 @@ def consequences(cordon: Cordon, assessment: Assessment, config: Config) -> Iter
         f"add {cordon.gpu} to gpus.exclude, drain the node and run "
         "`swarm-gpu-agent sync --restart-docker`"
     )
-    if gate_is_on(snapshot) or (snapshot.engine is None and config.gate.enabled):
+    if gate_is_on(snapshot) or (
+        snapshot.engine is None and gate_choice.is_wanted(snapshot, config)
+    ):
         yield "The gate hands it to nobody."
         if config.gpus.leases(cordon.gpu) or config.gpus.leases(cordon.board):
             return

@@ -45,13 +45,13 @@ def needs_gate(resources: Iterable[str], counted: Collection[str]) -> bool:
     )
 
 
-def keys(settings: Settings, config: Config, earlier_default: str | None) -> dict[str, Any]:
-    """Returns the keys of daemon.json that turn the gate on or off, as the config says.
+def keys(settings: Settings, path: PurePath | None, earlier_default: str | None) -> dict[str, Any]:
+    """Returns the keys of daemon.json that turn on the gate at `path`, or with None turn it off.
 
     A gate that is turned off stays registered: containers made under it still call it by name.
     """
-    if config.gate.enabled:
-        entry = {RUNTIME_NAME: {"path": str(config.gate.path)}}
+    if path is not None:
+        entry = {RUNTIME_NAME: {"path": str(path)}}
         return {"runtimes": runtimes(settings) | entry, "default-runtime": RUNTIME_NAME}
     kept = {"runtimes": runtimes(settings)} if RUNTIME_NAME in runtimes(settings) else {}
     if default_runtime(settings) != RUNTIME_NAME:
@@ -102,6 +102,8 @@ def wrapper(settings: Settings, config: Config, earlier_default: str | None) -> 
         next_runtime=_next_runtime(settings, config, replaced),
         inventory=str(config.paths.run / INVENTORY_FILE),
         deny=config.verify.unreserved == "deny",
+        keeps_runc=replaced == "runc",
+        state_folder=str(config.paths.state),
     )
 
 

@@ -1,4 +1,4 @@
-"""Says what an operator should know before the gate is turned on or off."""
+"""Says what an operator should know before the gate is turned off."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,13 +18,8 @@ from agent.setup.runtimes import Settings
 def notes(
     snapshot: Snapshot, settings: Settings, changes: Settings, config: Config
 ) -> Iterator[str]:
-    """Yields warnings of what follows if `changes` turn the gate on or off."""
+    """Yields warnings of what follows if `changes` turn the gate off."""
     before, after = default_runtime(settings), default_runtime({**settings, **changes})
-    if (before, after) == ("runc", RUNTIME_NAME) and config.verify.unreserved != "deny":
-        yield (
-            "Containers will now pass through NVIDIA's runtime, which gives a CUDA image every "
-            "GPU. Set verify.unreserved to deny to prevent that."
-        )
     live = snapshot.engine.default_runtime if snapshot.engine else before
     if RUNTIME_NAME in (before, live) and after != RUNTIME_NAME:
         yield from _no_longer_cured(snapshot, after, config)

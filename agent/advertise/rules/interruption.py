@@ -76,6 +76,10 @@ def _quorum(managers: Managers | None) -> Iterator[RestartObstacle]:
     if managers is None:
         cost = "may lose quorum, as the managers could not be counted"
         yield RestartObstacle("quorum", cost, "Check that `docker node ls` answers.")
+    elif managers.locks_at_restart:
+        cost = "would leave this manager locked, and so count against quorum"
+        fix = "Run `swarm-gpu-agent sync --restart-docker` there, and then `docker swarm unlock`."
+        yield RestartObstacle("quorum", cost, fix)
     elif managers.others_reachable <= managers.total // 2:
         left = f"{managers.others_reachable} of {managers.total} managers would be left"
         fix = "Add managers, or choose a time to run `swarm-gpu-agent sync --restart-docker` there."

@@ -10,6 +10,7 @@ from agent.gpus.devices import Device, devices
 from agent.gpus.health import faulty_gpus
 from agent.model.assessment import Assessment
 from agent.model.snapshot import Gpu, GpuUse
+from agent.setup import gate_choice
 from agent.util.encoding import printable
 from agent.verify.answers import accountable_uses
 
@@ -29,7 +30,7 @@ def due(
     """
     snapshot = assessment.snapshot
     # Containers made under the gate go on using it after it is turned off.
-    if not (config.gate.enabled or wrapper_exists) or not snapshot.gpus:
+    if not (wrapper_exists or gate_choice.is_wanted(snapshot, config)) or not snapshot.gpus:
         return None
     knows_gpus = snapshot.gpus_complete or bool(snapshot.lost and not snapshot.pause)
     knows_offer = snapshot.engine is not None or dockerd_is_down

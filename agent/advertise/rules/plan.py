@@ -31,7 +31,7 @@ from agent.model.plan import (
 )
 from agent.model.setup import GateWrapper
 from agent.model.stored import Written
-from agent.setup import labels, pending, redact, runtimes
+from agent.setup import gate_choice, labels, pending, redact, runtimes
 from agent.setup.runtime import nvidia_runtimes
 from agent.setup.runtimes import Settings
 from agent.util.diff import diff
@@ -106,6 +106,8 @@ def plan_sync(
         steps.append(WriteInventory(due))
     steps += with_last_check(last)
     result = replace(written, wrapper_is_current=True, inventory=due or facts.inventory)
+    if isinstance(steps[0], WriteGateWrapper):
+        result = replace(result, wrapper_keeps_runc=steps[0].wrapper.keeps_runc)
     if not any(isinstance(step, RestartDockerd) for step in last):
         return Plan(tuple(steps), goal, result)
     # The restart may free GPUs for leases, or let the gate come out.
@@ -114,7 +116,7 @@ def plan_sync(
     sequel = plan_sync(replace(restarted, wrapper_is_current=is_current), config)
     steps += [step for step in sequel.steps if not _is_only_a_warning(step)]
     notes = goal.notes if sequel.target.file is goal.file else sequel.target.notes
-    if written.written.others_digest != gate.others_digest(written.file.settings):
+    if may_hold_untried_edits(written):
         notes += (
             f"{facts.file.path} may hold others' changes that dockerd has never run with. The "
             "restart applies them too, and a rollback does not undo them.",
@@ -127,7 +129,7 @@ def wrapper_steps(facts: Facts, goal: Target, config: Config) -> Iterator[Step]:
 
     A gate that is turned off still serves the containers that were made under it.
     """
-    enabled = config.gate.enabled
+    enabled = gate_choice.is_wanted(facts.snapshot, config)
     if facts.wrapper_is_current or not (
         enabled or RUNTIME_NAME in gate.runtimes(goal.file.settings)
     ):
@@ -150,6 +152,14 @@ def wrapper_for(facts: Facts, config: Config) -> GateWrapper:
         raise AgentError(cause, "Set gate.enabled to false, or install Docker from its packages.")
     settings = gate.with_flags_runtimes(facts.file.settings, facts.launch.flags)
     wrapper = gate.wrapper(settings, config, facts.written.default_runtime)
+    goes_in = gate.default_runtime(settings) != RUNTIME_NAME and gate_choice.is_wanted(
+        facts.snapshot, config
+    )
+    # Once it is in, containers keep getting what they get, even across an upgrade.
+    if not goes_in and facts.wrapper_keeps_runc is not None:
+        wrapper = replace(wrapper, keeps_runc=facts.wrapper_keeps_runc)
+    elif facts.snapshot.engine and facts.snapshot.engine.default_runtime == "runc":
+        wrapper = replace(wrapper, keeps_runc=True)  # whatever the file has in store
     return replace(wrapper, counted=counted_variables(facts, config))
 
 
@@ -228,6 +238,20 @@ def with_running_settings(facts: Facts) -> Written:
     if not facts.file_is_in_force:
         return facts.written
     return replace(facts.written, others_digest=gate.others_digest(facts.file.settings))
+
+
+def may_hold_untried_edits(facts: Facts) -> bool:
+    """Tells whether daemon.json may differ, in others' settings, from what dockerd started with."""
+    return with_running_settings(facts).others_digest != gate.others_digest(facts.file.settings)
+
+
+def is_unasked_risk(step: Step, facts: Facts, config: Config) -> bool:
+    """Tells whether a step is a reload that nobody asked for, and that applies others' edits too.
+
+    Such an edit, as of an authorization plugin, could keep every container from starting.
+    """
+    is_unasked = config.gate.enabled == "auto" and not config.needs_gate
+    return is_unasked and isinstance(step, ReloadDockerd) and may_hold_untried_edits(facts)
 
 
 def _our_part(settings: Settings, goal: Target) -> dict[str, object]:

@@ -8,11 +8,12 @@ from typing import Any
 from agent.advertise.rules import gate, gate_notes
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config.schema import Config
-from agent.gpus import counts, devices, offer
+from agent.gpus import counts, devices, models, offer
 from agent.model.daemon_json import DaemonJson
+from agent.model.phrases import listing
 from agent.model.plan import Facts
 from agent.model.setup import WHAT_IT_IS, how_to_edit
-from agent.setup import labels
+from agent.setup import gate_choice, labels, versions
 from agent.setup.runtimes import Settings
 from agent.util.errors import AgentError
 
@@ -46,7 +47,7 @@ class Target:
 def target(facts: Facts, config: Config) -> Target:
     """Works out the target for this node from its GPUs, its daemon.json and the config.
 
-    Raises AgentError if two kinds differ only in case.
+    Raises AgentError if two kinds differ only in case, or a switch to counts would evict tasks.
     """
     snapshot, before = facts.snapshot, facts.file
     configured = snapshot.configured or ()
@@ -57,16 +58,18 @@ def target(facts: Facts, config: Config) -> Target:
     counted = counted_variables(facts, config)
 
     settings = gate.with_flags_runtimes(before.settings, facts.launch.flags)
-    gate_keys = gate.keys(settings, config, facts.written.default_runtime)
-    notes = [*wanted.notes, *wanted.undecided]
-    if config.gate.enabled or not gate.needs_gate((*_live(facts), *resources), counted):
+    wants_gate = gate_choice.is_wanted(snapshot, config)
+    gate_path = config.gate.path if wants_gate else None
+    gate_keys = gate.keys(settings, gate_path, facts.written.default_runtime)
+    notes = [*wanted.notes, *wanted.undecided, *models.notes(configured, resources, snapshot.gpus)]
+    if wants_gate or not gate.needs_gate((*_live(facts), *resources), counted):
         notes += gate_notes.notes(snapshot, before.settings, gate_keys, config)
     elif "default-runtime" in gate_keys:
         gate_keys["default-runtime"] = RUNTIME_NAME
         notes.append("The gate stays on until dockerd no longer advertises replicas or counts.")
 
     if offer.counts_in(resources, counted) and not offer.counts_in(_live(facts), counted):
-        notes.append(_OLD_MANAGERS)
+        notes += _check_managers(facts.manager_versions)
 
     keys = {offer.KEY: list(wanted.resources), **gate_keys}
     after = before
@@ -96,6 +99,19 @@ def target(facts: Facts, config: Config) -> Target:
         knows_enough=_knows_enough(facts, config),
         is_undecided=bool(wanted.undecided),
     )
+
+
+def _check_managers(known: tuple[str, ...] | None) -> list[str]:
+    """Refuses counts under a manager that evicts them. Where that cannot be seen, it warns."""
+    if known is None:
+        return [_OLD_MANAGERS]
+    if unfit := sorted(set(filter(versions.evicts_counts, known))):
+        raise AgentError(
+            f"The GPUs were not switched to counts: under a manager on Docker {listing(unfit)}, "
+            "any node update evicts the tasks that hold one.",
+            "Upgrade Docker on the managers to 25.0.3 or later, or set advertise.values to uuids.",
+        )
+    return []
 
 
 def _knows_enough(facts: Facts, config: Config) -> bool:

@@ -39,11 +39,23 @@ def plan_unattended(facts: Facts, config: Config, attempts: Attempts, now: float
     writes = list(sync.write_steps(facts, goal))
     if writes and (obstacle := _obstacle_to_writing(facts, goal, attempts, now)):
         return sync.Plan((*steps, obstacle), goal, facts)
-    changes = [*writes, *sync.reload_steps(written, config)]
+    changes = [*writes, *_reload_steps(written, config)]
     changes += sync.with_last_check(_last_step(written, goal, config, attempts))
     if not all(isinstance(step, Refuse) for step in changes):
         steps.append(sync.start_check(written))
     return sync.Plan((*steps, *changes), goal, written)
+
+
+def _reload_steps(facts: Facts, config: Config) -> Iterator[Step]:
+    for step in sync.reload_steps(facts, config):
+        if sync.is_unasked_risk(step, facts, config):
+            yield Refuse(
+                f"dockerd was not reloaded for the gate, as {facts.file.path} may hold other "
+                "changes that it has never run with.",
+                "Check them, then run `swarm-gpu-agent sync`.",
+            )
+        else:
+            yield step
 
 
 def _obstacle_to_writing(facts: Facts, goal: Target, attempts: Attempts, now: float) -> Step | None:

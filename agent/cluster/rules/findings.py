@@ -6,7 +6,7 @@ from typing import Final
 from agent.allocation.assignment import gpu_of
 from agent.cluster.overview_records import NodeView
 from agent.cluster.records import Task
-from agent.cluster.rules import finished_jobs
+from agent.cluster.rules import finished_jobs, unsafe_counts
 from agent.cluster.rules.bookings import Bookings
 from agent.cluster.rules.join import is_container_of
 from agent.model.assessment import Finding
@@ -15,16 +15,14 @@ from agent.model.findings import new_finding
 from agent.model.phrases import listing, short_uuid
 
 NO_AGENT: Final = "no-agent"
+_OF_THE_SWARM = (finished_jobs.CODE, unsafe_counts.CODE)  # the leader's agent tells of these too
 
 
-def node_findings(
-    view: NodeView, booked: Bookings, kinds: Collection[str], port: int
-) -> Iterator[Finding]:
+def node_findings(view: NodeView, booked: Bookings, kinds: Collection[str]) -> Iterator[Finding]:
     """Yields the agent's own findings, then `no-agent`, and each GPU that Swarm booked twice."""
-    # The leader's agent also tells of finished jobs, which are the swarm's matter and not a node's.
     reported = view.answer.findings
-    yield from (_from_agent(each) for each in reported if each["code"] != finished_jobs.CODE)
-    yield from _no_agent(view, port)
+    yield from (_from_agent(each) for each in reported if each["code"] not in _OF_THE_SWARM)
+    yield from _no_agent(view)
     holders: dict[str, list[Task]] = {}  # one value can stand under two kinds
     for kind in booked.pools:
         if kind in kinds:
@@ -52,17 +50,17 @@ def _from_agent(found: FindingJson) -> Finding:
     )
 
 
-def _no_agent(view: NodeView, port: int) -> Iterator[Finding]:
+def _no_agent(view: NodeView) -> Iterator[Finding]:
     if not view.gpus or view.answer.state in ("ok", "none"):
         return
     if view.node.state == "down":
         fix = "Bring the node back, or remove it with `docker node rm`."
     elif view.answer.state == "refused":
-        fix = "Give that node this release, and the same token in its cluster.token_file."
+        fix = "Ask on a manager, or give that node the same token in its cluster.token_file."
     else:
         fix = (
-            "On that node, see `systemctl status swarm-gpu-agent`. Its metrics.listen must be "
-            f"open to this machine, such as 0.0.0.0:{port}."
+            "Run `swarm-gpu-agent install` on that node, with release 0.2.0 or later, and open "
+            "its port to this machine."
         )
     yield new_finding(NO_AGENT, view.node.id, view.answer.problem, fix)
 

@@ -4,7 +4,6 @@ Before Docker 29.6, each node update or election has the leader add up a node's 
 among them, and reject one that does not fit. If that is the job's, the job runs again.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
@@ -13,9 +12,9 @@ from agent.cluster.scheduling_records import Explanation
 from agent.model.assessment import Finding
 from agent.model.findings import new_finding
 from agent.model.phrases import listing
+from agent.setup import versions
 
 CODE: Final = "eviction-risk"
-_FIXED_IN = (29, 6)
 _EVICTED = "no longer meets constraints"  # Swarm's words, whatever it was that did not fit
 
 
@@ -28,8 +27,8 @@ class Risk(NamedTuple):
 
 def counts_finished_jobs(nodes: Sequence[SwarmNode]) -> bool:
     """Tells whether any manager's Docker still counts finished jobs, since any may come to lead."""
-    versions = (re.match(r"(\d+)\.(\d+)", n.engine_version) for n in nodes if n.role == "manager")
-    return any((int(each[1]), int(each[2])) < _FIXED_IN for each in versions if each)
+    managers = (node for node in nodes if node.role == "manager")
+    return any(versions.counts_finished_jobs(node.engine_version) for node in managers)
 
 
 def finished_by_node(swarm: Swarm) -> dict[str, list[Task]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from agent.cluster.overview_records import NodeFinding, NodeView, Overview, Total, Waiting
 from agent.cluster.records import AgentAnswer, Answers, Swarm
-from agent.cluster.rules import finished_jobs
+from agent.cluster.rules import finished_jobs, unsafe_counts
 from agent.cluster.rules.bookings import Bookings, bookings, gpu_kinds
 from agent.cluster.rules.findings import NO_AGENT, node_findings
 from agent.cluster.rules.join import join
@@ -17,18 +17,19 @@ from agent.model.findings import new_finding
 MAX_TRIALS = 10_000  # of a waiting service against a node; a long queue must not slow the screen
 
 
-def overview(swarm: Swarm, answers: Answers, port: int) -> Overview:
-    """Builds all that `cluster status` shows. `port` is where the agents were asked."""
+def overview(swarm: Swarm, answers: Answers) -> Overview:
+    """Builds all that `cluster status` shows."""
     kinds, booked = gpu_kinds(swarm, answers), bookings(swarm)
     nodes, findings = [], []
     for node_id, node_bookings in booked.items():
         view = join(swarm, node_bookings, answers.get(node_id, AgentAnswer()), kinds)
         nodes.append(view)
-        found = node_findings(view, node_bookings, kinds, port)
+        found = node_findings(view, node_bookings, kinds)
         findings += [NodeFinding(view.node.hostname, finding) for finding in found]
     waiting = tuple(_waiting(swarm, answers, booked))
     findings += _swarms_faults(waiting)
-    findings += [NodeFinding("", finding) for finding in finished_jobs.findings(swarm)]
+    evictions = (*finished_jobs.findings(swarm), *unsafe_counts.findings(swarm.nodes, kinds))
+    findings += [NodeFinding("", finding) for finding in evictions]
     findings.sort(key=lambda each: (-SEVERITY_RANK[each.finding.severity], each.finding.code))
     unasked = dict.fromkeys(view.answer.problem for view in nodes if view.answer.state == "none")
     return Overview(
@@ -37,7 +38,7 @@ def overview(swarm: Swarm, answers: Answers, port: int) -> Overview:
         tuple(nodes),
         tuple(findings),
         waiting,
-        tuple(f"No agent was asked, so this is only Swarm's half: {why}" for why in unasked),
+        tuple(f"No agent was asked, so this is only Swarm's half. {why}" for why in unasked),
         swarm.taken_at,
     )
 

@@ -168,7 +168,7 @@ def _why_none(
     query: GpuQuery, searches: Sequence[Search], roomy: int, silent: Sequence[str]
 ) -> Explanation | None:
     if silent:
-        fix = "Set cluster.token_file, here and on the nodes; see `swarm-gpu-agent cluster status`."
+        fix = "`swarm-gpu-agent cluster status` shows what is in the way."
         return Explanation(None, _unheard(query, silent), fix)
     if not roomy:
         largest = searches[0]

@@ -11,7 +11,7 @@ from agent.model.diagnosis import Diagnosis, Fault, Remedy
 from agent.model.phrases import listing
 from agent.model.setup import DockerdSetup, FileLocation, Toolkit
 from agent.model.snapshot import Snapshot, Source
-from agent.setup import cdi, dockerd, labels, managed_files, runtime, toolkit
+from agent.setup import cdi, dockerd, gate_choice, labels, managed_files, runtime, toolkit
 from agent.setup.pending import pending_restart
 from agent.verify.causes import CURED_BY_THE_GATE, DRIVER_MISMATCH, reload_revokes_access
 
@@ -28,8 +28,14 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
         found = [fault for fault in found if fault not in cured]
         if cured:
             notes.append(f"The gate cures {listing(dict.fromkeys(f.code for f in cured))}.")
-    elif config.gate.enabled and config.advertise.write and not (setup and setup.managed_by):
-        found = [replace(f, remedies=(TURN_GATE_ON,)) if f in cured else f for f in found]
+    elif _sync_brings_gate(snapshot, config):
+        if config.gate.enabled is True or config.needs_gate:
+            found = [_left_to_the_gate(fault) for fault in found]
+        elif cured:  # nobody has asked for the gate, so the other remedies stay on offer
+            codes = listing(dict.fromkeys(fault.code for fault in cured))
+            notes.append(f"`swarm-gpu-agent sync` turns the gate on, which cures {codes}.")
+    if why := gate_choice.why_off(snapshot, config):
+        notes.append(why)
     found = order.held_back([_as_it_works_here(fault, snapshot, config) for fault in found])
     stopped = setup is not None and setup.stopped
     if snapshot.engine is None:
@@ -48,6 +54,20 @@ def examine(snapshot: Snapshot, config: Config) -> Diagnosis:
     has_tasks = any(map(snapshot.reservation_of, snapshot.containers or ()))
     steps = order.steps(faults, setup or DockerdSetup(), has_tasks)
     return Diagnosis(snapshot.node, tuple(faults), steps, tuple(notes))
+
+
+def _sync_brings_gate(snapshot: Snapshot, config: Config) -> bool:
+    is_ours = config.advertise.write and not (snapshot.dockerd and snapshot.dockerd.managed_by)
+    return is_ours and gate_choice.is_wanted(snapshot, config)
+
+
+def _left_to_the_gate(fault: Fault) -> Fault:
+    """Puts the gate in place of a fault's own remedies, if it cures that fault."""
+    # The gate needs NVIDIA's runtime only to be installed, not to be registered or the default.
+    needs_only_edits = all(remedy.is_automatic for remedy in fault.remedies)
+    is_unregistered = fault.code == "runtime-missing" and fault.effect == runtime.NO_GPU
+    is_cured = fault.code in CURED_BY_THE_GATE or (is_unregistered and needs_only_edits)
+    return replace(fault, remedies=(TURN_GATE_ON,)) if is_cured else fault
 
 
 def _as_it_works_here(fault: Fault, snapshot: Snapshot, config: Config) -> Fault:

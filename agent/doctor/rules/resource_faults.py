@@ -11,7 +11,7 @@ from agent.gpus import offer
 from agent.model.diagnosis import Fault, Remedy
 from agent.model.phrases import listing, name_gpus
 from agent.model.setup import FileLocation
-from agent.setup import blockers, options
+from agent.setup import blockers, gate_choice, options
 from agent.setup.dockerd import WILL_NOT_START
 
 _REJECTED = 'Once the toolkit reads it, a task that gets it fails to start: "unknown device".'
@@ -87,7 +87,9 @@ def _bad_values(resources: ResourceLists, listed: Sequence[ResourceEntry]) -> It
         if bad := [entry for entry in listed if entry.form == form]:
             message = f"{problem}: {listing((e.text[:80] for e in bad), most=MOST_SPELT_OUT)}."
             fault = _fault(resources, code, message, effect, [entry.place for entry in bad])
-            awaits_gate = form in ("replica", "ungated-count") and resources.config.gate.enabled
+            awaits_gate = form in ("replica", "ungated-count") and gate_choice.is_wanted(
+                resources.snapshot, resources.config
+            )
             yield replace(fault, remedies=(TURN_GATE_ON,)) if awaits_gate else fault
 
 

@@ -18,6 +18,7 @@ from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.config import schema
 from agent.host.docker import failures, local_socket
 from agent.host.docker.failures import RECORD
+from agent.host.docker.membership import membership
 from agent.host.linux import files
 from agent.model.snapshot import Container, Engine, FailedStart
 
@@ -76,6 +77,7 @@ class DockerClient:
             # A locked or starting node does not tell its role, so it may be a manager.
             manager=bool(swarm.get("ControlAvailable"))
             or swarm.get("LocalNodeState") in ("locked", "pending", "error"),
+            membership=membership(info),
         )
 
     def _has_been_slow_too_long(self) -> bool:

@@ -1,6 +1,7 @@
-"""Reads a Docker context, as the CLI stores it.
+"""Reads a Docker context, and the variables for TLS, as the CLI does.
 
-docker-py finds contexts only beside a config.json, which `docker context create` does not write.
+docker-py finds contexts only beside a config.json, which `docker context create` does not write,
+and it turns TLS on for DOCKER_CERT_PATH alone.
 """
 
 import hashlib
@@ -17,7 +18,7 @@ _FIX = "See `docker context ls`, and choose one with `docker context use`."
 
 def endpoint_of(name: str) -> tuple[str, docker.TLSConfig | None]:
     """Returns a context's host and TLS settings. Raises NoAnswerError if they cannot be read."""
-    store = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "contexts")
+    store = _config_folder() / "contexts"
     digest = hashlib.sha256(os.fsencode(name)).hexdigest()
     try:
         meta = json.loads((store / "meta" / digest / "meta.json").read_bytes())
@@ -28,6 +29,22 @@ def endpoint_of(name: str) -> tuple[str, docker.TLSConfig | None]:
         raise NoAnswerError(f"There is no Docker context named {name}.", _FIX) from None
     except (OSError, ValueError, LookupError, TypeError):
         raise NoAnswerError(f"The Docker context {name} cannot be read.", _FIX) from None
+
+
+def tls_from_environment() -> docker.TLSConfig | None:
+    """Returns the TLS settings for DOCKER_HOST, or None unless a variable turns TLS on."""
+    verifies = bool(os.environ.get("DOCKER_TLS_VERIFY"))
+    if not (verifies or os.environ.get("DOCKER_TLS")):
+        return None
+    folder = Path(os.environ.get("DOCKER_CERT_PATH") or _config_folder())
+    if verifies and not (folder / "ca.pem").exists():
+        cause = f"DOCKER_TLS_VERIFY is set, but there is no {folder / 'ca.pem'}."
+        raise NoAnswerError(cause, "Set DOCKER_CERT_PATH to the folder that has it.")
+    return _tls(folder, skip_verify=not verifies)
+
+
+def _config_folder() -> Path:
+    return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
 
 
 def _tls(folder: Path, skip_verify: bool) -> docker.TLSConfig | None:

@@ -8,39 +8,42 @@ import docker
 import requests
 import urllib3
 from docker.context.config import get_current_context_name
-from docker.utils import kwargs_from_env
 
 from agent.config import schema
 from agent.host.docker import context, local_socket, transport
+from agent.host.docker.membership import host_of
 from agent.model.plan import Managers
 from agent.util.errors import NoAnswerError
 
 _LEAST_TIMEOUT = 15.0  # a busy manager takes seconds to list thousands of tasks
-
-
 _UNAVAILABLE = 503
-
-
+_ENDED = ("complete", "shutdown", "failed", "rejected", "orphaned", "remove")
 _ELSEWHERE = "Run this on a manager, or point DOCKER_HOST or a Docker context at one."
-
-
 _ERRORS = (docker.errors.DockerException, urllib3.exceptions.HTTPError, OSError, ValueError)
-
-
-def host_of(address: str) -> str:
-    """Returns the host of a `host:port` address, without the brackets of IPv6."""
-    return address.rpartition(":")[0].strip("[]")
 
 
 def count_managers(settings: schema.Docker) -> Managers:
     """Counts the swarm's voting managers, and the reachable others. Call it on a manager."""
     with manager(settings, local=True) as api:
-        own_id = api.info()["Swarm"]["NodeID"]
-        nodes = api.nodes()
-    # Not by role: one that is being promoted or demoted votes only while it has this status.
-    voters = {node["ID"]: node["ManagerStatus"] for node in nodes if node.get("ManagerStatus")}
+        swarm, nodes = api.info()["Swarm"], api.nodes()
+        own_id = swarm["NodeID"]
+        # Not by role: one that is being promoted or demoted votes only while it has this status.
+        voters = {node["ID"]: node["ManagerStatus"] for node in nodes if node.get("ManagerStatus")}
+        leads = voters.get(own_id, {}).get("Leader")
+        tasks = api.tasks() if leads else ()  # type: ignore[no-untyped-call]
     others = [status for node_id, status in voters.items() if node_id != own_id]
-    return Managers(len(voters), sum(each.get("Reachability") == "reachable" for each in others))
+    engines = (node["Description"].get("Engine", {}) for node in nodes if node["ID"] in voters)
+    encryption = (swarm.get("Cluster") or {}).get("Spec", {}).get("EncryptionConfig", {})
+    return Managers(
+        total=len(voters),
+        others_reachable=sum(each.get("Reachability") == "reachable" for each in others),
+        is_only_node=len(nodes) == 1,
+        leads_gpu_tasks=any(
+            task.get("GenericResources") and task["Status"]["State"] not in _ENDED for task in tasks
+        ),
+        locks_at_restart=bool(encryption.get("AutoLockManagers")),
+        versions=tuple(engine.get("EngineVersion", "") for engine in engines),
+    )
 
 
 @contextlib.contextmanager
@@ -70,7 +73,7 @@ def _chosen_endpoint() -> tuple[str, docker.TLSConfig | None]:
     """
     if host := os.environ.get("DOCKER_HOST"):
         with _translated_errors(host):
-            return host, kwargs_from_env().get("tls")
+            return host, context.tls_from_environment()
     name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
     if name in ("", "default"):
         return "", None

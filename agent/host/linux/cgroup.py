@@ -17,6 +17,7 @@ _PROBE = Path(__file__).parents[1] / "cgroup_probe.py"
 _DEADLINE = 2.0
 _MAX_PROBES = 4
 _NEEDS_HOST = "Run the agent as root on the host, without PrivateDevices= or ProtectControlGroups=."
+_FROM_INSIDE = "Under `nsenter -a`, put `systemd-run --pipe --quiet` before the command."
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _probe_all(visits: list[_Visit]) -> dict[str, Answer]:
 def _probe(visits: list[_Visit]) -> list[str]:
     stops = (f"{','.join(map(_question, visit.visible))}:{visit.cgroup}" for visit in visits)
     try:
-        home = _cgroup_of(os.getpid())
+        home = _cgroup_of(1 if _is_outside_namespace() else os.getpid())
         argv = [sys.executable, "-I", "-S", str(_PROBE), str(os.getpid()), str(home), *stops]
         lifeline, held = os.pipe()
         with open(lifeline) as stdin, open(held, "w"):
@@ -145,6 +146,11 @@ def _probe(visits: list[_Visit]) -> list[str]:
     return output.decode().splitlines()
 
 
+def _is_outside_namespace() -> bool:
+    """Tells whether this process's own cgroup is out of its sight, as under `nsenter -a`."""
+    return procfs.cgroups(os.getpid()).get(procfs.device_hierarchy(), "").startswith("/..")
+
+
 def _question(node: nodes.Node) -> str:
     return f"{nodes.path(node)}={access_mode(node)}"
 
@@ -152,7 +158,10 @@ def _question(node: nodes.Node) -> str:
 def _parse(line: str, visit: _Visit) -> Answer:
     word, *rest = line.split()
     if word == "errno":
-        return _failure(f"Cannot enter a container's device cgroup: {os.strerror(int(rest[0]))}.")
+        cause = f"Cannot enter a container's device cgroup: {os.strerror(int(rest[0]))}."
+        # With the mount option nsdelegate, the kernel lets nothing in from outside.
+        fix = _FROM_INSIDE if _is_outside_namespace() else _NEEDS_HOST
+        return SourceFailure("access", cause, fix)
     allowed = tuple(node for node in visit.visible if nodes.path(node) in rest)
     return Access(visit.visible, allowed if word == "ok" else None)
 

@@ -77,10 +77,39 @@ def _replace(
             draft.unlink()
 
 
+def write_for_everyone(path: Path, data: bytes, mode: int = 0o644) -> None:
+    """Replaces a file atomically, and opens any folder that it makes to all, whatever the umask."""
+    try:
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir()
+                folder.chmod(0o755)
+    except OSError as error:
+        raise write_error(path, error) from None
+    with locked(path.parent):
+        write_atomically(path, data, mode)
+
+
+def remove(path: Path) -> None:
+    """Removes a file, unless it is gone already."""
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise write_error(path, error) from None
+
+
 def keep_room(folder: Path) -> None:
     """Sets room aside, as much as there is, for writes to this folder once its disk is full."""
     with contextlib.suppress(OSError), (folder / _RESERVE).open("ab", buffering=0) as file:
         file.write(bytes(max(0, _RESERVE_BYTES - file.tell())))
+
+
+def may_hold_program(path: Path) -> bool:
+    """Tells whether a path's file system is writable, and lets programs run. A doubt is a yes."""
+    with contextlib.suppress(OSError, AttributeError):  # macOS lacks ST_NOEXEC, for the demo
+        folder = next(each for each in path.parents if each.exists())
+        return not os.statvfs(folder).f_flag & (os.ST_RDONLY | os.ST_NOEXEC)
+    return True
 
 
 def backup_path(path: Path) -> Path:

@@ -11,6 +11,8 @@ from agent.model.setup import UNITS_FOLDER
 from agent.util.errors import AgentError
 
 _TIMEOUT = 720.0  # a stop waits for a dockerd restart that is under way
+# With --no-reload, systemd would urge a daemon-reload at every command from then on.
+_ON_DISK_ONLY = "--root=/"
 
 
 def require_systemd_and_root(command: str) -> None:
@@ -46,19 +48,16 @@ def control(verb: str, unit: str, folders: Iterable[Path] = ()) -> None:
     if verb == "remove":
         _remove(unit)
     elif verb == "enable":
-        _systemctl("enable", "--no-reload", unit)
+        _systemctl("enable", _ON_DISK_ONLY, unit)
     else:
         _systemctl(verb, unit)
 
 
 def _remove(unit: str) -> None:
-    _systemctl("disable", "--no-reload", unit)
+    _systemctl("disable", _ON_DISK_ONLY, unit)
     _systemctl("stop", unit)
     commands.run("systemctl", "reset-failed", unit)  # fails if systemd has forgotten it already
-    try:
-        (UNITS_FOLDER / unit).unlink()
-    except OSError as error:
-        raise files.write_error(UNITS_FOLDER / unit, error) from None
+    files.remove(UNITS_FOLDER / unit)
 
 
 def loaded_variable(unit: str, name: str) -> str | None:

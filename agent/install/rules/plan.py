@@ -1,6 +1,7 @@
 """Plans the steps of `install`, besides those of its `sync`."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,12 @@ from agent.model.plan import (
     Refuse,
     ReloadSystemd,
     Step,
+    WriteConfig,
     WriteOwnFile,
 )
-from agent.model.setup import DAEMON_UNIT, UNITS_FOLDER
+from agent.model.setup import DAEMON_UNIT, DOCKER_PLUGIN, UNITS_FOLDER
+
+PLUGIN_MARK = "# `swarm-gpu-agent install` writes this file."
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,8 @@ class InstallFacts:
 
     site: units.Site
     units: tuple[Unit, ...]
-    missing_config: Path | None
-    example_config: str
+    write_config: WriteConfig | None
+    plugin: str | None  # the text at its path: empty if it may be replaced, None if another's
     daemon_runs: bool
     daemon_is_current: bool  # it has this code and this config
 
@@ -44,13 +48,15 @@ class InstallFacts:
 
 
 def plan_install(facts: InstallFacts, reload_risk: str | None) -> tuple[list[Step], list[Step]]:
-    """Returns the steps before the first sync, and those after it. A refusal is the only step."""
+    """Returns the steps before the first sync, and those after it. A refusal ends them.
+
+    The config comes even before that, since the daemon's next start runs this release anyway.
+    """
+    before: list[Step] = [facts.write_config] if facts.write_config else []
     if refusal := _refusal(facts, reload_risk):
-        return [refusal], []
-    before: list[Step] = []
-    if facts.missing_config is not None:
-        starter = starter_config(facts.example_config)
-        before.append(WriteOwnFile(facts.missing_config, starter, "starter"))
+        return [*before, refusal], []
+    if facts.plugin not in (None, script := plugin_script(facts.site.command)):
+        before.append(WriteOwnFile(DOCKER_PLUGIN, script, "plugin"))
     for unit in facts.units:
         before += _unit_steps(unit)
     if facts.needs_reload:
@@ -62,6 +68,12 @@ def plan_install(facts: InstallFacts, reload_risk: str | None) -> tuple[list[Ste
         before.append(ControlUnit("stop", DAEMON_UNIT))
     folders = tuple(map(Path, units.closed_folders(facts.site)))
     return before, [ControlUnit("start", DAEMON_UNIT, folders)]
+
+
+def plugin_script(command: str) -> str:
+    """Returns the Docker plugin, which follows the command's link to whichever release that is."""
+    folder = f'$(dirname "$(readlink -f {shlex.quote(command)})")'
+    return f'#!/bin/sh\n{PLUGIN_MARK}\nexec "{folder}/docker-gpu" "$@"\n'
 
 
 def starter_config(example: str) -> str:
@@ -77,7 +89,7 @@ def _refusal(facts: InstallFacts, reload_risk: str | None) -> Refuse | None:
     if facts.needs_reload and reload_risk:
         return Refuse(
             "The units have changed, which needs a `systemctl daemon-reload`. On this node, that "
-            f"{reload_risk}. Nothing was changed.",
+            f"{reload_risk}. Nothing {'else ' if facts.write_config else ''}was changed.",
             "Drain the node and install again, or accept that with --allow-daemon-reload.",
         )
     return None
@@ -85,7 +97,8 @@ def _refusal(facts: InstallFacts, reload_risk: str | None) -> Refuse | None:
 
 def _unit_steps(unit: Unit) -> Iterator[Step]:
     old = unit.installed.text
-    if old != unit.wanted:
+    # A new comment alone is not worth it, as systemd would urge a daemon-reload.
+    if old is None or units.was_edited(old) or units.digest(old) != units.digest(unit.wanted):
         if old is not None and units.was_edited(old):
             yield WriteOwnFile(UNITS_FOLDER / f"{unit.name}.bak", old, "backup")
         yield WriteOwnFile(UNITS_FOLDER / unit.name, unit.wanted, "unit")

@@ -70,7 +70,8 @@ def retired_wrapper(facts: Facts, config: Config) -> RetireGateWrapper:
         next_runtime = wrapper.next_runtime
     except AgentError:  # the default runtime has changed since the gate was on
         next_runtime = (NVIDIA_RUNTIME,)
-    return RetireGateWrapper(Path(registered or config.gate.path), next_runtime)
+    path = Path(registered or config.gate.path)
+    return RetireGateWrapper(path, next_runtime, keeps_runc=bool(facts.wrapper_keeps_runc))
 
 
 def plan_gate_removal(
@@ -105,9 +106,10 @@ def plan_gate_removal(
 def _what_remains(facts: Facts, wrapper: RetireGateWrapper) -> Iterator[str]:
     containers, path = facts.snapshot.containers or (), facts.file.path
     if leased := [c.title for c in containers if c.claim is not None and not c.service]:
+        then = "what their image asks for, which for a CUDA image is every GPU"
         yield (
             f"The gate chose the GPUs of {listing(leased)}. From their next start, containers get "
-            "what their image asks for, which for a CUDA image is every GPU."
+            f"{'a GPU only by --gpus' if wrapper.keeps_runc else then}."
         )
     if gate.default_runtime(facts.file.settings) == RUNTIME_NAME:
         yield f"Have the owner of {path} set default-runtime to nvidia."

@@ -4,6 +4,7 @@ from typing_extensions import assert_never
 
 from agent.model import events
 from agent.model.assessment import Finding
+from agent.model.stored import Cordon
 from agent.usage.records import HistoryEntry
 
 
@@ -43,7 +44,7 @@ def entry_for(event: events.Event) -> HistoryEntry | None:
                 else HistoryEntry(event.at, "resumed", ends="pause")
             )
         case events.Cordoned(placed):
-            return cordon(placed.gpu, placed.reason, placed.since)
+            return cordon(placed)
         case events.Uncordoned(gpu):
             return uncordon(gpu, event.at)
         case (
@@ -58,9 +59,12 @@ def entry_for(event: events.Event) -> HistoryEntry | None:
             assert_never(event)
 
 
-def cordon(gpu: str, reason: str, at: float) -> HistoryEntry:
-    """Returns the entry that begins a GPU's cordon, with the reason as its message."""
-    return HistoryEntry(at, "cordon", reason, (gpu,), begins=f"cordon:{gpu}")
+def cordon(placed: Cordon) -> HistoryEntry:
+    """Returns the entry that begins a GPU's cordon, with its reason and author as the message."""
+    message = f"{placed.reason} (by {placed.by})".lstrip() if placed.by else placed.reason
+    return HistoryEntry(
+        placed.since, "cordon", message, (placed.gpu,), begins=f"cordon:{placed.gpu}"
+    )
 
 
 def uncordon(gpu: str, at: float) -> HistoryEntry:

@@ -6,8 +6,10 @@ import yaml
 
 from rig.agent import CONFIG, UNIT, Agent
 from rig.fleet import LINK, TOKEN, as_installed
+from rig.stock import make_stock
 from rig.wait import wait_for
 
+WITHOUT_GATE = {"gate": {"enabled": False}}
 ALERTS = {"alertmanagers": [{"url": "http://127.0.0.1:9093"}]}
 
 
@@ -28,10 +30,10 @@ def quorum_obstacles(node):
 
 
 def test_one_play_takes_three_managers_and_three_workers_to_tasks_with_gpus(boot_fleet):
-    fleet = boot_fleet(as_installed, {"m1": 2, "m2": 0, "m3": 0}, {"w1": 2, "w2": 3, "w3": 2})
+    fleet = boot_fleet(make_stock, {"m1": 2, "m2": 0, "m3": 0}, {"w1": 2, "w2": 3, "w3": 2})
     fleet["w3"].advertise()  # so a reload will do there
     excluded, before = fleet["w2"].driver.gpus[0].uuid, fleet.dockerd_starts()
-    fleet.set(fix=True, cluster=True, config={"alerts": ALERTS, "gpus": {"replicas": 1}})
+    fleet.set(config={"alerts": ALERTS, "gpus": {"replicas": 1}})
     fleet.set("w2", host_config={"gpus": {"exclude": [excluded]}, "alerts": {"group_wait": "1s"}})
     fleet.manager.docker("node", "update", "--availability=drain", fleet["w3"].name)
     fleet.manager.create_service("web", gpus=None, image="plain")
@@ -41,7 +43,7 @@ def test_one_play_takes_three_managers_and_three_workers_to_tasks_with_gpus(boot
     assert ("No node is pending." in run.text, "DOCTOR" in run.text) == (True, False)
     restarted = {name for name, start in fleet.dockerd_starts().items() if start != before[name]}
     assert restarted == {"m1", "w1", "w2"}
-    assert fleet["w3"].docker("info", "--format={{.DefaultRuntime}}") == "nvidia"
+    assert fleet["w3"].docker("info", "--format={{.DefaultRuntime}}") == "swarm-gpu-gate"
     assert [node.daemon_reloads() for node in fleet.nodes.values()] == [0] * 6
     history = {name: fleet.availabilities(name, ask=fleet["m2"]) for name in ("m1", "w1", "w3")}
     there_and_back = ["pause", "drain", "active"]
@@ -50,12 +52,6 @@ def test_one_play_takes_three_managers_and_three_workers_to_tasks_with_gpus(boot
     config = yaml.safe_load(fleet["w2"].read(CONFIG))
     assert config["alerts"] == ALERTS | {"group_wait": "1s"}
     assert config["gpus"] == {"replicas": 1, "exclude": [excluded]}
-
-    (token,) = {node.read(TOKEN).strip() for node in fleet.nodes.values()}
-    assert (len(token), token in run.output) == (48, False)
-    for node in fleet.nodes.values():
-        assert node.run("stat", "--format=%U %a", TOKEN).stdout == "root 600\n"
-        assert token not in node.run("journalctl", "--all", "--output=export").stdout
 
     fleet["m2"].wait_for_service("web")
     fleet["m2"].create_service("train", replicas=6)
@@ -77,6 +73,7 @@ def test_one_play_takes_three_managers_and_three_workers_to_tasks_with_gpus(boot
 def test_a_node_that_fails_its_trial_stays_out_of_service_until_it_passes(boot_fleet):
     fleet = boot_fleet(as_installed, {"manager": 0}, {"worker": 2})
     worker = fleet["worker"]
+    fleet.set(config=WITHOUT_GATE)
     run = fleet.roll_out(check=False)
     assert (run.failed, fleet.availability("worker")) == ({"worker"}, "drain")
     for words in ("trial-failed", "With swarm_gpu_agent_fix", "It stays out of service"):
@@ -103,8 +100,8 @@ def test_a_node_that_fails_its_trial_stays_out_of_service_until_it_passes(boot_f
     assert fleet.roll_out().changed == set()
     assert (worker.show(UNIT, "InvocationID"), worker.tasks("train")) == before
 
-    # Nobody asked for the cluster.
-    assert not fleet.manager.path(LINK).exists()
+    # The manager has the agent too, and nobody asked for a token.
+    assert fleet.manager.path(LINK).exists()
     assert (worker.path(TOKEN).exists(), "token_file" in worker.read(CONFIG)) == (False, False)
 
 
@@ -118,7 +115,7 @@ def test_a_rollout_interrupts_nothing_and_calls_no_broken_node_a_success(boot_fl
     manager.set_toolkit("1.19.0")
     manager.create_service("train", args=["--constraint=node.role==worker"])
     worker.write(CONFIG, "# by hand\n")
-    fleet.set(fix=True)
+    fleet.set(fix=True, config=WITHOUT_GATE)
 
     def at_stake():
         toolkit = worker.read("/etc/nvidia-container-runtime/config.toml")

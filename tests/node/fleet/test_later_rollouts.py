@@ -69,7 +69,7 @@ def test_a_failed_canary_goes_back_and_stops_the_rollout(boot_fleet):
     blind = fleet.release("9.0.1", unit_setting="InaccessiblePaths=/etc/fake-nvml")
     for change, cause in (
         ({"source": blind, "timeout": 1}, "NVML did not start"),
-        ({"config": {}}, "toolkit-ignores-swarm"),  # without the gate, it fails its trial
+        ({"config": {"gate": {"enabled": False}}}, "toolkit-ignores-swarm"),  # it fails its trial
     ):
         run = fleet.roll_out(check=False, **change)
         assert (run.failed, run.changed) == ({"worker"}, {"worker"})

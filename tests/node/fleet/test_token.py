@@ -19,8 +19,12 @@ def test_the_token_outlasts_a_limit_and_a_different_one_is_never_replaced(boot_f
     worker.advertise([worker.driver.gpus[0].uuid])
     worker.driver.lose(1)
     fleet.set("worker", host_config={"gpus": {"exclude": [lost]}})
-    assert "does not work on manager yet" in fleet.roll_out("--limit=worker").text
+    run = fleet.roll_out("--limit=worker", "--diff", "-v")
     token = worker.read(TOKEN)
+    assert "does not work on manager yet" in run.text
+    assert worker.run("stat", "--format=%U %a", TOKEN).stdout == "root 600\n"
+    journal = worker.run("journalctl", "--all", "--output=export").stdout
+    assert (len(token.strip()), token.strip() in run.output + journal) == (48, False)
 
     manager.write(TOKEN, "another\n")
     run = fleet.roll_out("--limit=worker", "-v", check=False)

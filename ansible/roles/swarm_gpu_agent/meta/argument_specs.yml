@@ -23,7 +23,7 @@ argument_specs:
         description: Take the safe steps of C(doctor), while the node is drained.
       swarm_gpu_agent_cluster:
         type: bool
-        description: Share a token and set up every manager, so that C(cluster status) works.
+        description: Share a token, for users of the C(cluster) commands who are not on a manager.
       swarm_gpu_agent_allow_interruption:
         type: bool
         description: Restart dockerd even under GPU work or a plain container.

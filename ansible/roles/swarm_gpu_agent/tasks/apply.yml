@@ -16,10 +16,12 @@
     - swarm_gpu_agent_node.advertises
     - not swarm_gpu_agent_only_manages
 
+# The rollout takes doctor's steps and restarts dockerd itself, on a drained node.
 - name: Set up the units, sync, and start the daemon
   ansible.builtin.command: >-
     {{ swarm_gpu_agent_command }} --config {{ swarm_gpu_agent_config_file }}
     {{ swarm_gpu_agent_install_arguments }}
+    --no-fix
   register: swarm_gpu_agent_install
   changed_when: swarm_gpu_agent_install.rc == 0 and swarm_gpu_agent_sync.changes != []
 

@@ -38,8 +38,16 @@
         force: true
         follow: false
 
+    - name: See which options its `install` has
+      ansible.builtin.command: "{{ swarm_gpu_agent_command }} install --help"
+      register: swarm_gpu_agent_install_help
+      changed_when: false
+      failed_when: false
+
     - name: Start the earlier release
-      ansible.builtin.command: "{{ swarm_gpu_agent_command }} {{ swarm_gpu_agent_install_arguments }}"
+      ansible.builtin.command: >-
+        {{ swarm_gpu_agent_command }} {{ swarm_gpu_agent_install_arguments }}
+        {{ '--no-fix' if '--no-fix' in swarm_gpu_agent_install_help.stdout | default('') else '' }}
       register: swarm_gpu_agent_reinstall
       changed_when: true
       failed_when: false

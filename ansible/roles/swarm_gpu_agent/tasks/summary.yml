@@ -3,9 +3,8 @@
   when: not ansible_check_mode
   vars:
     nodes: "{{ ansible_play_hosts | map('extract', hostvars) | list }}"
-    with_token: "{{ nodes | selectattr('swarm_gpu_agent_own_token', 'defined') | map(attribute='inventory_hostname') | list }}"
-    gpu_nodes: "{{ with_token | select('in', groups.gpu_nodes | default(with_token)) | list }}"
-    asker: "{{ with_token | select('in', groups.swarm_managers | default([])) | first | default(swarm_gpu_agent_manager) }}"
+    gpu_nodes: "{{ ansible_play_hosts | select('in', groups.gpu_nodes | default(ansible_play_hosts)) | list }}"
+    asker: "{{ ansible_play_hosts | select('in', groups.swarm_managers | default([])) | first | default(swarm_gpu_agent_manager) }}"
   block:
     - name: List the nodes that need more
       ansible.builtin.debug:
@@ -23,13 +22,11 @@
       become: true
       register: swarm_gpu_agent_heard
       changed_when: false
-      when:
-        - inventory_hostname == ansible_play_hosts | first
-        - with_token != []
+      when: inventory_hostname == ansible_play_hosts | first
 
     - name: Say if that manager has yet to be set up
       ansible.builtin.debug:
-        msg: "`cluster status` does not work on {{ asker }} yet. Roll out to it too, with swarm_gpu_agent_cluster."
+        msg: "`cluster status` does not work on {{ asker }} yet. Roll out to it too."
       when:
         - swarm_gpu_agent_heard is not skipped
         - not (swarm_gpu_agent_heard.stdout_lines | last | from_json).is_set_up

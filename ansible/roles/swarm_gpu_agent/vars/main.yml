@@ -8,8 +8,6 @@ swarm_gpu_agent_drain_record: "{{ swarm_gpu_agent_home }}/availability"
 # A playbook of one's own need not have the group gpu_nodes.
 swarm_gpu_agent_only_manages: >-
   {{ 'swarm_managers' in group_names and 'gpu_nodes' in groups and 'gpu_nodes' not in group_names }}
-swarm_gpu_agent_belongs_here: >-
-  {{ swarm_gpu_agent_cluster | bool or not swarm_gpu_agent_only_manages }}
 
 # A script's answer is the last line of its output, after anything that sudo had to say.
 swarm_gpu_agent_node: "{{ swarm_gpu_agent_survey.stdout_lines | last | from_json }}"

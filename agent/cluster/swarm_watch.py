@@ -1,13 +1,18 @@
-"""Watches, on the leading manager, for finished jobs that could get a task evicted."""
+"""Watches, on the leading manager, for the bugs by which Swarm would evict a running task."""
 
 import contextlib
 import math
 import time
 from collections.abc import Sequence
 
+import docker
+
 from agent.cluster import placeholders, swarm
-from agent.cluster.rules import finished_jobs
+from agent.cluster.records import Swarm
+from agent.cluster.rules import finished_jobs, unsafe_counts
+from agent.cluster.rules.bookings import gpu_kinds
 from agent.host.docker.manager import manager
+from agent.model.assessment import Finding
 from agent.model.events import Event
 from agent.part import NodeState, Part
 from agent.util.errors import NoAnswerError
@@ -16,10 +21,10 @@ _MIN_REST = 2.0
 _MAX_FINDINGS = 100  # each is an alert; `cluster status` has them all
 
 
-class JobWatch(Part):
-    """Raises `eviction-risk` while this node leads."""
+class SwarmWatch(Part):
+    """Raises `eviction-risk` and `counts-unsafe` while this node leads."""
 
-    name = "watch on finished jobs"
+    name = "watch on the swarm"
     stop_timeout = 0
 
     def __init__(self) -> None:
@@ -37,9 +42,12 @@ class JobWatch(Part):
             return left
         # What was found stands while the swarm has no leader to ask.
         with contextlib.suppress(NoAnswerError), manager(config.docker, local=True) as api:
-            if swarm.has_jobs(api) and placeholders.leads(api):
-                self.findings = tuple(finished_jobs.findings(swarm.read_from(api)))[:_MAX_FINDINGS]
-            else:
-                self.findings = ()
+            leads = placeholders.leads(api, engine.membership)
+            self.findings = _findings(api)[:_MAX_FINDINGS] if leads else ()
         self._ended_at = time.monotonic()
         return None
+
+
+def _findings(api: docker.APIClient) -> tuple[Finding, ...]:
+    seen = swarm.read_from(api) if swarm.has_jobs(api) else placeholders.with_nodes(api, Swarm())
+    return (*unsafe_counts.findings(seen.nodes, gpu_kinds(seen, {})), *finished_jobs.findings(seen))
