@@ -1,30 +1,32 @@
-"""A pretend NVIDIA driver: the library built from nvml.c, and the scenario that it answers from."""
+"""A pretend NVIDIA driver: the libraries of nvml.c and cuda.c, and the scenario behind them."""
 
 import hashlib
 import os
 import platform
 import shutil
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID
 
+from rig import health
 from rig.cache import cached
 from rig.process import own_pid, run_on_host
-from rig.topology import topology_records, unlinked
+from rig.topology import ancestor_records, link_ends, unlinked
 from rig.work import Timeline
 
-SOURCE = Path(__file__).with_name("nvml.c")
-INCLUDED = Path(__file__).with_name("nvml_load.c")
+SOURCES = Path(__file__).parent
 LIBRARY = "libnvidia-ml.so.1"
+CUDA_LIBRARY = "libcuda.so.1"
 DEFAULT_DIRECTORY = "/etc/fake-nvml"  # Where the library looks when its variable is unset.
 
 PROCESS_LISTS = ("compute", "graphics", "mps")
 GPU_PROPERTIES = ("uuid", "minor", "name", "memory", "pci", "mig", "topology", "nvlink")
 LOAD_CALLS = ("utilization", "samples", "video", "video_samples", "process_samples")
-GPU_CALLS = ("handle", *GPU_PROPERTIES, "instances", *PROCESS_LISTS, *LOAD_CALLS, "sensors")
+GPU_CALLS = ("handle", *GPU_PROPERTIES, "instances", *PROCESS_LISTS, *LOAD_CALLS, "health")
 CALLS = ("init", "count", *GPU_CALLS)
 
 NOT_SUPPORTED = 3
@@ -38,7 +40,8 @@ HANG = -1
 NVIDIA_MAJOR = 195
 CONTROL_MINOR = 255
 # The real ones are dynamic. These are reserved for local use, so that no driver is behind them.
-CAPS_MAJOR, DXG_MAJOR = 120, 121
+CAPS_MAJOR, DXG_MAJOR, UVM_MAJOR, OTHER_UVM_MAJOR = 120, 121, 122, 123
+UVM = "/dev/nvidia-uvm"
 H100_SLICES = {"3g.40gb": (2, 40), "2g.20gb": (3, 20), "1g.10gb": (9, 10)}  # first GI, and GiB
 
 
@@ -128,7 +131,7 @@ def as_jetson(gpu):
 
 
 class Driver:
-    """What pynvml sees in a process started with `env`. Changes show at its next call."""
+    """What pynvml and CUDA see in a process started with `env`. Changes show at its next call."""
 
     def __init__(self, directory, gpus, old=False, early_r535=False):
         """An `old` driver has only R470's _v2 process lists. Early R535 has 32-byte records."""
@@ -139,6 +142,13 @@ class Driver:
         self._scenario = directory / "scenario"
         self._client_lock = directory / "scenario.clients"
         self._client_lock.touch()
+        self._cuda_library = directory / CUDA_LIBRARY
+        self._install_cuda()
+        self._cuda_journal = directory / "scenario.cuda"
+        self._cuda_journal.write_text("")
+        self._cuda_journal.chmod(0o666)
+        self.uvm_major = UVM_MAJOR
+        self._health = defaultdict(dict)  # By UUID, the groups that differ from a healthy GPU's.
         self.env = {"LD_LIBRARY_PATH": str(directory), "FAKE_NVML_SCENARIO": str(self._scenario)}
         self._processes = []
         self._faults = []
@@ -149,21 +159,21 @@ class Driver:
     def install_library(self, old=False, early_r535=False):
         """As a package upgrade does: a process that has loaded the earlier one keeps it."""
         defines = ["-DOLD_DRIVER"] * old + ["-DEARLY_R535"] * early_r535
-        draft = shutil.copy(_build_library(defines), self.library.with_suffix(".draft"))
-        Path(draft).replace(self.library)
+        _replace_library(self.library, _build_library("nvml", defines))
 
     def devices(self):
         """What `FakeGpu.devices` gives, for the whole node."""
         return {uuid: nodes for gpu in self.gpus for uuid, nodes in gpu.devices().items()}
 
     def set_gpus(self, gpus):
-        """Swap the cards. Processes stay with their UUID; the topology starts afresh."""
+        """Swap the cards. Processes and health stay with their UUID; the topology starts afresh."""
         self.gpus = list(gpus)
         self.set_topology(unlinked(len(self.gpus)))
 
     def set_topology(self, matrix, nvswitch=False, numa=None):
         """Link the GPUs as `nvidia-smi topo -m` would print it. `numa` is each GPU's socket."""
-        self._topology = list(topology_records(matrix, nvswitch, numa))
+        self._ancestors = list(ancestor_records(matrix, numa))
+        self._links = {index: link_ends(row, nvswitch) for index, row in enumerate(matrix)}
         self._publish()
 
     def add_process(self, index, pid, kind="compute", memory=2**30, linger=False, instance=None):
@@ -206,6 +216,30 @@ class Driver:
         self._timeline.step_clock(seconds)
         self._publish()
 
+    def set_health(self, index, **groups):
+        """Change the readings of one GPU, or with None of all. `rig.health` lists the groups."""
+        if groups.get("cuda") == health.MISSING:
+            assert index is None, "a node has one library for all its GPUs"
+            # An empty file fails to load too, and keeps the loader from a real library.
+            _replace_library(self._cuda_library, os.devnull)
+            del groups["cuda"]
+        for gpu in self.gpus if index is None else [self.gpus[index]]:
+            self._health[gpu.uuid] = health.merge(self._health[gpu.uuid], groups)
+        self._publish()
+
+    def clear_health(self):
+        """Undo every `set_health`."""
+        self._health.clear()
+        self._install_cuda()
+        self._publish()
+
+    def cuda_calls(self):
+        """Every step that CUDA was asked for so far, failed ones too, as (step, UUID).
+
+        The steps are init, once for each visible device; context; allocate; and release.
+        """
+        return [tuple(line.split()) for line in self._cuda_journal.read_text().splitlines()]
+
     def charge_costs(self):
         """Make each call burn as much of its caller's CPU time as the real one, for benchmarks."""
         self._costs_charged = True
@@ -240,6 +274,9 @@ class Driver:
                     pids.add(own_pid(holder))
         return pids
 
+    def _install_cuda(self):
+        _replace_library(self._cuda_library, _build_library("cuda"))
+
     def _gpus_of(self, pid, index):
         uuids = {each.uuid for each in self._processes if each.pid == pid}
         if index is not None:
@@ -257,6 +294,7 @@ class Driver:
         for index, gpu in enumerate(self.gpus):
             name = os.fsdecode(gpu.name)
             yield f"gpu {gpu.uuid} {gpu.minor} {gpu.memory} {gpu.bus_id} {gpu.mig:d} {name}"
+            yield health.record(index, self._health[gpu.uuid])
             for each in gpu.instances:
                 ids = f"{each.slot} {each.uuid} {each.gpu_instance} {each.compute_instance}"
                 yield f"instance {index} {ids} {each.memory} {name} MIG {each.profile}"
@@ -265,7 +303,10 @@ class Driver:
             for uuid, kind, pid, memory, linger, (gi, ci) in self._processes:
                 if uuid == gpu.uuid:
                     yield f"process {index} {kind} {pid} {memory} {linger:d} {gi} {ci}"
-        yield from self._topology
+            for peer in health.ports(self._health[gpu.uuid], self._links.get(index, [])):
+                yield f"link {index} {peer}"
+        yield from self._ancestors
+        yield f"uvm {self.uvm_major}"
         yield from self._faults
         yield from self._timeline.records([gpu.uuid for gpu in self.gpus])
         yield f"costs {self._costs_charged:d}"
@@ -289,17 +330,16 @@ def _bus_id(slot):
     return f"{domain:08X}:{0x18 + 0x12 * position:02X}:00.0"
 
 
-def _build_library(defines):
+def _replace_library(path, source):
+    Path(shutil.copyfile(source, path.with_suffix(".draft"))).replace(path)
+
+
+def _build_library(name, defines=()):
     flags = ["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", *defines]
 
     def compile_into(directory):
-        run_on_host("gcc", *flags, "-o", directory / LIBRARY, SOURCE)
+        run_on_host("gcc", *flags, "-o", directory / "library.so", SOURCES / f"{name}.c")
 
-    inputs = (
-        SOURCE.read_text(),
-        INCLUDED.read_text(),
-        flags,
-        platform.machine(),
-        platform.libc_ver(),
-    )
-    return cached("nvml", inputs, compile_into) / LIBRARY
+    sources = [SOURCES / "scenario.c", *sorted(SOURCES.glob(f"{name}*.c"))]
+    inputs = (*map(Path.read_text, sources), flags, platform.machine(), platform.libc_ver())
+    return cached(name, inputs, compile_into) / "library.so"

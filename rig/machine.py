@@ -7,7 +7,16 @@ import tempfile
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from rig.driver import CONTROL_MINOR, DEFAULT_DIRECTORY, NVIDIA_MAJOR, Driver
+from rig.driver import (
+    CONTROL_MINOR,
+    CUDA_LIBRARY,
+    DEFAULT_DIRECTORY,
+    LIBRARY,
+    NVIDIA_MAJOR,
+    OTHER_UVM_MAJOR,
+    UVM,
+    Driver,
+)
 from rig.process import checked, own_pid
 from rig.product import product_layer
 from rig.sandbox import Sandbox
@@ -85,6 +94,7 @@ class Machine(ABC):
         nodes = {}
         if not any(gpu.wsl for gpu in gpus):
             nodes["/dev/nvidiactl"] = (NVIDIA_MAJOR, CONTROL_MINOR)
+            nodes[UVM] = (self.driver.uvm_major, 0)
         for more in (*(gpu.own_node() for gpu in gpus), *self.driver.devices().values()):
             nodes |= more
         script = [f"mkdir -p /dev/char {' '.join({str(Path(path).parent) for path in nodes})}"]
@@ -94,6 +104,12 @@ class Machine(ABC):
             # systemd finds a container's devices by these links, which udev makes on a real host.
             script.append(f"ln -sf ..{path.removeprefix('/dev')} /dev/char/{major}:{minor}")
         self.run("sh", "-ec", "\n".join(script))
+
+    def reload_uvm(self, major=OTHER_UVM_MAJOR):
+        """Give /dev/nvidia-uvm another major, as a reboot can. An earlier CDI spec is now stale."""
+        self.driver.uvm_major = major
+        self.run("rm", "-f", UVM)
+        self.set_gpus(self.driver.gpus)
 
     @property
     def _root(self):
@@ -113,8 +129,8 @@ class Machine(ABC):
         """Write the files that the node has from its first moment."""
         libraries = root / "usr/lib" / sysconfig.get_config_var("MULTIARCH")
         libraries.mkdir(parents=True)
-        library = self.driver.library.name
-        (libraries / library).symlink_to(f"{DEFAULT_DIRECTORY}/{library}")
+        for library in (LIBRARY, CUDA_LIBRARY):
+            (libraries / library).symlink_to(f"{DEFAULT_DIRECTORY}/{library}")
 
     @abstractmethod
     def _system_tree(self):

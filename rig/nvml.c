@@ -1,56 +1,9 @@
-/* A stand-in for libnvidia-ml.so.1 that answers from a scenario file.
- *
- * driver.py writes the file, one record a line:
- *
- *   gpu UUID MINOR MEMORY BUS_ID MIG NAME     in index order; NAME runs to the end of the line
- *   instance GPU SLOT UUID GI CI MEMORY NAME  a MIG instance; slots can have holes
- *   process GPU LIST PID MEMORY LINGER GI CI  LIST is compute, graphics or mps
- *   ancestor GPU OTHER LEVEL
- *   link GPU PEER                             one NVLink; PEER -1 is a switch
- *   fault CALL GPU CODE                       GPU -1 is any; CODE -1 blocks the caller
- *   work GPU PID ENGINE PERCENT FROM UNTIL    in microseconds; UNTIL is -1 if steady, FROM if a burst
- *   clock SKIPPED STEPPED_AT STEP             how far it runs ahead, and a step in its stamps
- *   costs CHARGED                             1 makes each call take the CPU time of the real one
- *
- * Like the rest of the rig, it expects calls from one thread at a time.
- */
-#define _GNU_SOURCE
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <signal.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/param.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
+/* A stand-in for libnvidia-ml.so.1 that answers from the scenario. */
+#include "scenario.c"
 
-enum {
-    SUCCESS = 0,
-    UNINITIALIZED = 1,
-    INVALID_ARGUMENT = 2,
-    NOT_SUPPORTED = 3,
-    NOT_FOUND = 6,
-    INSUFFICIENT_SIZE = 7,
-    DRIVER_NOT_LOADED = 9,
-};
-enum { MAX_GPUS = 64, MAX_SLOTS = 7, MAX_LINKS = 36, MAX_PROCESSES = 4096, MAX_FAULTS = 1024 };
-enum { MAX_WORKS = 4096 };
-enum { ANY_GPU = -1, SWITCH = -1, HANG = -1, STEADY = -1 };
 enum { REMOTE_IS_GPU = 0, REMOTE_IS_SWITCH = 2 };
-enum { HANG_POLL_MICROSECONDS = 10000 };
 
 #define SWITCH_BUS_ID "00000000:05:00.0"
-#define TRY(call)                       \
-    do {                                \
-        int status_ = (call);           \
-        if (status_ != SUCCESS)         \
-            return status_;             \
-    } while (0)
 
 /* NVML's own layouts. */
 typedef struct {
@@ -63,102 +16,9 @@ typedef struct {
 } ProcessInfo;
 typedef struct { char legacy_id[16]; unsigned domain, bus, device, ids[2]; char bus_id[32]; } PciInfo;
 
-/* The scenario's records. A handle is a pointer to a Gpu, which can be a MIG instance. */
-typedef struct Gpu {
-    const struct Gpu *parent;
-    unsigned gpu_instance, compute_instance;
-    char uuid[96], name[96], bus_id[32];
-    unsigned minor, mig, link_count;
-    unsigned long memory;
-    int ancestors[MAX_GPUS], peers[MAX_LINKS];
-} Gpu;
-typedef struct { int gpu, pid, linger; char list[16]; unsigned long memory; unsigned gi, ci; } Process;
-typedef struct { char call[16]; int gpu, code; } Fault;
-typedef struct { int gpu, pid; char engine[16]; unsigned percent; long from, until; } Work;
-
-static Gpu gpus[MAX_GPUS], instances[MAX_GPUS][MAX_SLOTS];
-static Process processes[MAX_PROCESSES];
-static Fault faults[MAX_FAULTS];
-static Work works[MAX_WORKS];
-static unsigned gpu_count, process_count, fault_count, work_count, costs_charged;
-static long skipped, stepped_at, step;
-static struct timespec loaded_version;
 static int init_count, client_lock = -1;
 
-/* ---- The scenario ---- */
-
-static const char *scenario_path(void) {
-    const char *path = getenv("FAKE_NVML_SCENARIO");
-    return path ? path : "/etc/fake-nvml/scenario";
-}
-
-static void parse_record(const char *line) {
-    Gpu gpu = {0};
-    Process process;
-    Fault fault;
-    Work work;
-    unsigned index, other;
-    int value;
-
-    if (sscanf(line, "gpu %95s %u %lu %31s %u %95[^\n]", gpu.uuid, &gpu.minor, &gpu.memory,
-               gpu.bus_id, &gpu.mig, gpu.name) >= 5 && gpu_count < MAX_GPUS)
-        gpus[gpu_count++] = gpu;
-    else if (sscanf(line, "instance %u %u %95s %u %u %lu %95[^\n]", &index, &other, gpu.uuid,
-                    &gpu.gpu_instance, &gpu.compute_instance, &gpu.memory, gpu.name) == 7
-             && index < gpu_count && other < MAX_SLOTS) {
-        gpu.parent = &gpus[index];
-        instances[index][other] = gpu;
-    } else if (sscanf(line, "process %d %15s %d %lu %d %u %u", &process.gpu, process.list,
-                      &process.pid, &process.memory, &process.linger, &process.gi, &process.ci) == 7
-               && process_count < MAX_PROCESSES)
-        processes[process_count++] = process;
-    else if (sscanf(line, "ancestor %u %u %d", &index, &other, &value) == 3
-             && index < gpu_count && other < gpu_count)
-        gpus[index].ancestors[other] = value;
-    else if (sscanf(line, "link %u %d", &index, &value) == 2
-             && index < gpu_count && gpus[index].link_count < MAX_LINKS)
-        gpus[index].peers[gpus[index].link_count++] = value;
-    else if (sscanf(line, "fault %15s %d %d", fault.call, &fault.gpu, &fault.code) == 3
-             && fault_count < MAX_FAULTS)
-        faults[fault_count++] = fault;
-    else if (sscanf(line, "work %d %d %15s %u %ld %ld", &work.gpu, &work.pid, work.engine,
-                    &work.percent, &work.from, &work.until) == 6 && work_count < MAX_WORKS)
-        works[work_count++] = work;
-    else if (sscanf(line, "clock %ld %ld %ld", &skipped, &stepped_at, &step) != 3
-             && sscanf(line, "costs %u", &costs_charged) != 1) {
-        /* Dropping a record would let a test pass for the wrong reason. */
-        fprintf(stderr, "fake NVML: bad or surplus record: %s", line);
-        abort();
-    }
-}
-
-/* Costs one stat while nothing changes. The writer gives each version its own mtime. */
-static int refresh_scenario(void) {
-    struct stat now;
-    if (stat(scenario_path(), &now) != 0)
-        return DRIVER_NOT_LOADED;
-    if (now.st_mtim.tv_sec == loaded_version.tv_sec && now.st_mtim.tv_nsec == loaded_version.tv_nsec)
-        return SUCCESS;
-
-    FILE *file = fopen(scenario_path(), "re");
-    if (!file)
-        return DRIVER_NOT_LOADED;
-    gpu_count = process_count = fault_count = work_count = 0;
-    memset(instances, 0, sizeof instances);
-    for (char line[512]; fgets(line, sizeof line, file);)
-        parse_record(line);
-    fclose(file);
-    loaded_version = now.st_mtim;
-    return SUCCESS;
-}
-
-/* The newest fault that matches wins. */
-static int find_fault(const char *call, int gpu) {
-    for (unsigned i = fault_count; i-- > 0;)
-        if (strcmp(faults[i].call, call) == 0 && (faults[i].gpu == ANY_GPU || faults[i].gpu == gpu))
-            return faults[i].code;
-    return SUCCESS;
-}
+/* ---- The start of every call ---- */
 
 static int apply_scenario(const char *call, int gpu) {
     for (;;) {
@@ -182,7 +42,7 @@ static int begin_query(const char *call, const Gpu *gpu) {
 /* For the few queries that a MIG instance answers too. It shares its parent's faults. */
 static int begin_device_query(const char *call, const Gpu *device) {
     TRY(begin_call("", ANY_GPU)); /* The instance may be gone by now. */
-    return begin_query(call, device->parent ? device->parent : device);
+    return begin_query(call, board_of(device));
 }
 
 /* ---- Costs ---- */
@@ -322,11 +182,6 @@ int nvmlDeviceGetComputeInstanceId(const Gpu *instance, unsigned *id) {
 
 /* ---- Process lists ---- */
 
-static bool is_listed(const Process *process, const char *list, const Gpu *gpu) {
-    return process->gpu == gpu - gpus && strcmp(process->list, list) == 0
-        && (process->linger || kill(process->pid, 0) == 0 || errno != ESRCH);
-}
-
 static bool has_entry(int pid, const char *list, const Gpu *gpu) {
     for (const Process *process = processes; process < processes + process_count; process++)
         if (process->pid == pid && is_listed(process, list, gpu))
@@ -374,13 +229,15 @@ int nvmlDeviceGetRunningProcessDetailList(void) { return NOT_SUPPORTED; }
 
 static int find_peer(const Gpu *gpu, unsigned link, int *peer) {
     TRY(begin_query("nvlink", gpu));
-    if (gpu->mig || gpu->link_count == 0)
-        return NOT_SUPPORTED;
-    if (link >= gpu->link_count)
+    if (link >= MAX_LINKS)
         return INVALID_ARGUMENT;
+    if (gpu->mig || link >= gpu->link_count)
+        return NOT_SUPPORTED;
     *peer = gpu->peers[link];
     return SUCCESS;
 }
+
+static bool is_up(int peer) { return peer != DOWN && peer != ASLEEP; }
 
 int nvmlDeviceGetTopologyCommonAncestor(const Gpu *gpu, const Gpu *other, int *level) {
     TRY(begin_query("topology", gpu));
@@ -389,16 +246,11 @@ int nvmlDeviceGetTopologyCommonAncestor(const Gpu *gpu, const Gpu *other, int *l
     return SUCCESS;
 }
 
-int nvmlDeviceGetNvLinkState(const Gpu *gpu, unsigned link, unsigned *active) {
-    int peer;
-    TRY(find_peer(gpu, link, &peer));
-    *active = true;
-    return SUCCESS;
-}
-
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(const Gpu *gpu, unsigned link, PciInfo *info) {
     int peer;
     TRY(find_peer(gpu, link, &peer));
+    if (!is_up(peer))
+        return NOT_SUPPORTED;
     return describe_pci(info, peer == SWITCH ? SWITCH_BUS_ID : gpus[peer].bus_id);
 }
 
@@ -406,7 +258,8 @@ int nvmlDeviceGetNvLinkRemoteDeviceType(const Gpu *gpu, unsigned link, unsigned 
     int peer;
     TRY(find_peer(gpu, link, &peer));
     *type = peer == SWITCH ? REMOTE_IS_SWITCH : REMOTE_IS_GPU;
-    return SUCCESS;
+    return is_up(peer) ? SUCCESS : NOT_SUPPORTED;
 }
 
 #include "nvml_load.c"
+#include "nvml_health.c"

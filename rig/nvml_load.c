@@ -3,41 +3,20 @@
 enum { PERIOD = 200000, KEPT_SAMPLES = 71, RECENTLY = 2000000 }; /* Times are in microseconds. */
 enum { GPU_SAMPLES = 1, ENCODER_SAMPLES = 3, DECODER_SAMPLES = 4, UNSIGNED_INT = 1 };
 
-#define RESERVED_MEMORY (480UL << 20)
-#define MEMORY_NOT_AVAILABLE ULONG_MAX
-
 /* NVML's own layouts. */
 typedef struct { uint64_t total, free, used; } MemoryInfo;
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } MemoryInfoV2;
 typedef struct { unsigned gpu, memory; } Rates;
 typedef struct { uint64_t stamp, value; } Sample;
-typedef struct { unsigned id, scope; int64_t stamp, latency; int type, status; uint64_t value; } Field;
 typedef struct { unsigned pid; uint64_t stamp; unsigned sm, memory, encoder, decoder; } ProcessSample;
 
 /* ---- Memory ---- */
 
-static bool runs_on(const Process *process, const Gpu *device) {
-    if (!device->parent)
-        return is_listed(process, process->list, device);
-    return is_listed(process, process->list, device->parent)
-        && process->gi == device->gpu_instance;
-}
-
-/* A process can be in several lists, and holds its memory once. */
-static bool is_first_entry(const Process *process) {
-    for (const Process *other = processes; other < process; other++)
-        if (other->gpu == process->gpu && other->pid == process->pid)
-            return false;
-    return true;
-}
-
 static int describe_memory(const Gpu *device, MemoryInfoV2 *info) {
     TRY(begin_device_query("memory", device));
-    uint64_t reserved = device->parent ? 0 : RESERVED_MEMORY, used = 0;
-    for (const Process *process = processes; process < processes + process_count; process++)
-        if (runs_on(process, device) && is_first_entry(process) && process->memory != MEMORY_NOT_AVAILABLE)
-            used += process->memory;
-    used = MIN(used, device->memory - reserved);
+    if (health_or(device, "memory.reserved_mib", -1) < 0)
+        return NOT_SUPPORTED;
+    uint64_t reserved = reserved_memory(device), used = used_memory(device);
     *info = (MemoryInfoV2){info->version, device->memory, reserved, device->memory - reserved - used, used};
     return SUCCESS;
 }
@@ -199,32 +178,11 @@ int nvmlDeviceGetProcessUtilization(const Gpu *gpu, ProcessSample *out, unsigned
 
 /* ---- What only other monitors ask for. If unmeasured, it costs what the cheapest call does. ---- */
 
-static int sensor(const Gpu *gpu, unsigned *out, unsigned value) {
+int nvmlDeviceGetPcieThroughput(const Gpu *gpu, int direction, unsigned *out) {
+    (void)direction;
     charge(70);
-    TRY(begin_query("sensors", gpu));
-    *out = value;
-    return SUCCESS;
-}
-
-int nvmlDeviceGetPowerUsage(const Gpu *gpu, unsigned *out) { return sensor(gpu, out, 70000); }
-int nvmlDeviceGetPowerManagementLimit(const Gpu *gpu, unsigned *out) { return sensor(gpu, out, 700000); }
-
-#define EXPORT_SENSOR_BY_KIND(symbol, value)              \
-    int symbol(const Gpu *gpu, int kind, unsigned *out) { \
-        (void)kind;                                       \
-        return sensor(gpu, out, value);                   \
-    }
-
-EXPORT_SENSOR_BY_KIND(nvmlDeviceGetTemperature, 35)
-EXPORT_SENSOR_BY_KIND(nvmlDeviceGetClockInfo, 1980)
-EXPORT_SENSOR_BY_KIND(nvmlDeviceGetPcieThroughput, 0)
-
-int nvmlDeviceGetFieldValues(const Gpu *gpu, int count, Field *fields) {
-    charge(270);
-    TRY(begin_query("sensors", gpu));
-    for (int i = 0; i < count; i++)
-        fields[i].status = NOT_SUPPORTED;
-    return SUCCESS;
+    *out = 0;
+    return begin_query("health", gpu);
 }
 
 /* A missing symbol would have nvitop spend its time on logging tracebacks. */
@@ -232,10 +190,8 @@ int nvmlDeviceGetFieldValues(const Gpu *gpu, int count, Field *fields) {
 
 EXPORT_UNSUPPORTED(nvmlDeviceGetFanSpeed)
 EXPORT_UNSUPPORTED(nvmlDeviceGetDriverModel)
-EXPORT_UNSUPPORTED(nvmlDeviceGetComputeMode)
 EXPORT_UNSUPPORTED(nvmlDeviceGetDisplayActive)
 EXPORT_UNSUPPORTED(nvmlDeviceGetPerformanceState)
 EXPORT_UNSUPPORTED(nvmlDeviceGetPersistenceMode)
-EXPORT_UNSUPPORTED(nvmlDeviceGetTotalEccErrors)
 EXPORT_UNSUPPORTED(nvmlSystemGetDriverVersion)
 EXPORT_UNSUPPORTED(nvmlSystemGetCudaDriverVersion)

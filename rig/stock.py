@@ -17,8 +17,9 @@ def make_stock(node, toolkit="1.18.1"):
 
 
 def without_nvidia(node):
-    library, toolkit = "/usr/lib/*/libnvidia-ml.so.1", "/usr/bin/nvidia-* /etc/nvidia-container-*"
-    node.run("sh", "-c", f"rm -r {library} {toolkit} /dev/nvidiactl")
+    libraries = "/usr/lib/*/libnvidia-ml.so.1 /usr/lib/*/libcuda.so.1"
+    toolkit = "/usr/bin/nvidia-* /etc/nvidia-container-*"
+    node.run("sh", "-c", f"rm -r {libraries} {toolkit} /dev/nvidiactl /dev/nvidia-uvm")
     node.edit_daemon_json(runtimes=None, default_runtime=None)
     node.restart_docker()
     return node

@@ -9,13 +9,11 @@ def unlinked(count):
     return [["X" if gpu == other else "SYS" for other in range(count)] for gpu in range(count)]
 
 
-def topology_records(matrix, nvswitch=False, numa=None):
+def ancestor_records(matrix, numa=None):
     for gpu, row in enumerate(matrix):
         for other, cell in enumerate(row):
             same_socket = numa is None or numa[gpu] == numa[other]
             yield f"ancestor {gpu} {other} {_pcie_level(cell, same_socket)}"
-        for peer in _link_ends(row, nvswitch):
-            yield f"link {gpu} {peer}"
 
 
 def _pcie_level(cell, same_socket):
@@ -24,7 +22,8 @@ def _pcie_level(cell, same_socket):
     return PCIE_LEVELS[cell]
 
 
-def _link_ends(row, nvswitch):
+def link_ends(row, nvswitch):
+    """What is at the far end of each of one GPU's NVLinks."""
     counts = [_link_count(cell) for cell in row]
     if nvswitch:  # NV<n> then means n links in all, not n to each peer.
         return [SWITCH] * max(counts)

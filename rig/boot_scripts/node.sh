@@ -21,4 +21,4 @@ exec systemd-nspawn --boot --directory=scratch/root --machine="$name" \
     --capability=all --system-call-filter='@keyring bpf' \
     --bind="$PWD/scratch/docker:/var/lib/docker" \
     --bind="$PWD/scratch/containerd:/var/lib/containerd" \
-    --bind-ro="$PWD/driver:/etc/fake-nvml"
+    --bind="$PWD/driver:/etc/fake-nvml"

@@ -47,7 +47,7 @@ done
 
 cp --archive --remove-destination product/* files/* "$root"
 mkdir -p "$root/etc/fake-nvml"
-mount --bind -o ro driver "$root/etc/fake-nvml"
+mount --bind driver "$root/etc/fake-nvml"
 
 cd "$root"
 pivot_root . mnt

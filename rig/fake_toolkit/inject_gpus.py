@@ -13,10 +13,14 @@ import re
 import sys
 
 VERSION = "/usr/lib/fake-toolkit/version"
-SCENARIO = "/etc/fake-nvml/scenario"
+DRIVER = "/etc/fake-nvml"
+SCENARIO = f"{DRIVER}/scenario"
 HOOK = "nvidia-container-runtime-hook"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 DXG = "/dev/dxg"
+UVM = "/dev/nvidia-uvm"
+UVM_MISSING, UVM_WRONG_MAJOR = "container.uvm=1", "container.uvm=2"  # As in a health record.
+MAJOR_OF_NOTHING = 124
 
 
 class CreateError(Exception):
@@ -36,7 +40,7 @@ class Toolkit:
         if mode not in ("auto", "legacy", "cdi"):
             raise CreateError(f"the stand-in toolkit has no mode {mode!r}")
 
-        self.spec_names = read_spec_names(config) if mode == "cdi" else None
+        self.specs = read_specs(config) if mode == "cdi" else None
         self.uses_cdi = mode == "cdi" or (mode == "auto" and version >= (1, 18, 0))
         self.none_means_all = self.uses_cdi and version < (1, 18, 2)
         self.repeat_means_none = self.uses_cdi and version >= (1, 18, 2)
@@ -54,14 +58,15 @@ def config_file(version):
     return f"{os.environ.get('XDG_CONFIG_HOME') or '/etc'}/nvidia-container-runtime/config.toml"
 
 
-def read_spec_names(config):
+def read_specs(config):
+    """The text of all the CDI specs."""
     folders = config.get(("nvidia-container-runtime.modes.cdi", "spec-dirs"))
-    names = []
+    text = ""
     for folder in json.loads(folders) if folders else ("/etc/cdi", "/var/run/cdi"):
         for path in glob.glob(f"{folder}/*.yaml"):
             with open(path) as file:
-                names += re.findall(r'name: "?([^"\n]+)', file.read())
-    return names
+                text += file.read() + "\n"
+    return text
 
 
 def generate_spec(arguments):
@@ -75,6 +80,9 @@ def generate_spec(arguments):
     with open(path, "w") as file:
         file.write("kind: nvidia.com/gpu\ndevices:\n")
         file.writelines(f'- name: "{name}"\n' for name in names)
+        if os.path.exists(UVM):
+            file.write(f"containerEdits:\n  deviceNodes:\n  - path: {UVM}\n")
+            file.write(f"    major: {major_of(UVM)}\n    fileMode: 438\n    permissions: rwm\n")
 
 
 def read_config(path):
@@ -90,10 +98,14 @@ def read_config(path):
     return values
 
 
+def read_records():
+    with open(SCENARIO, errors="replace") as file:
+        return [line.split() for line in file]
+
+
 def read_devices():
     """The UUID, index and device nodes of each GPU and each MIG instance."""
-    with open(SCENARIO, errors="replace") as file:
-        records = [line.split() for line in file]
+    records = read_records()
     gpus = [(record[1], int(record[2])) for record in records if record[0] == "gpu"]
     devices = [(uuid, str(at), [f"/dev/nvidia{minor}"]) for at, (uuid, minor) in enumerate(gpus)]
     for _, gpu, slot, uuid, gi, ci, *_ in (record for record in records if record[0] == "instance"):
@@ -104,13 +116,16 @@ def read_devices():
     return devices
 
 
-def requested_devices(process, toolkit):
-    """The ids that the container asks for. An empty list leaves it untouched."""
+def environment(process):
     entries = process.get("env", [])
     if any("=" not in entry for entry in entries):
         raise CreateError("invalid environment variable")
-    env = dict(entry.split("=", 1) for entry in entries)  # The last of a repeated name wins.
+    return dict(entry.split("=", 1) for entry in entries)  # The last of a repeated name wins.
 
+
+def requested_devices(process, toolkit):
+    """The ids that the container asks for. An empty list leaves it untouched."""
+    env = environment(process)
     privileged = "CAP_SYS_ADMIN" in process.get("capabilities", {}).get("bounding", [])
     if not (privileged or toolkit.trusts_unprivileged):
         return []
@@ -127,7 +142,8 @@ def requested_devices(process, toolkit):
 
 def granted_nodes(ids, toolkit):
     devices = read_devices()
-    if toolkit.spec_names is not None and not set(ids).issubset(toolkit.spec_names):
+    names = re.findall(r'name: "?([^"\n]+)', toolkit.specs or "")
+    if toolkit.specs is not None and not set(ids).issubset(names):
         raise CreateError(f"unresolvable CDI devices nvidia.com/gpu={ids[0]}")
     if "all" in ids or (ids == ["none"] and toolkit.none_means_all):
         ids = [index for _, index, _ in devices if ":" not in index]  # No MIG instance.
@@ -145,9 +161,43 @@ def find_nodes(device_id, devices, toolkit):
     raise CreateError(f"device error: {device_id}: unknown device")
 
 
-def add_device(spec, path):
-    number = os.stat(path).st_rdev
-    device = {"type": "c", "major": os.major(number), "minor": os.minor(number)}
+def major_of(path):
+    return os.major(os.stat(path).st_rdev)
+
+
+def wants_compute(process):
+    capabilities = environment(process).get("NVIDIA_DRIVER_CAPABILITIES") or "utility,compute"
+    return bool({"compute", "all"} & set(capabilities.split(",")))
+
+
+def uvm_major(nodes, toolkit):
+    """The major of the /dev/nvidia-uvm that goes with these nodes, or None if none does."""
+    records = read_records()
+    paths = [f"/dev/nvidia{record[2]}" for record in records if record[0] == "gpu"]
+    of_each_gpu = [record for record in records if record[0] == "health"]
+    health = {word for record in of_each_gpu if paths[int(record[1])] in nodes for word in record}
+    if UVM_MISSING in health or not os.path.exists(UVM):
+        return None
+    if UVM_WRONG_MAJOR in health:
+        return MAJOR_OF_NOTHING
+    if toolkit.specs is None:
+        return major_of(UVM)
+    entry = re.search(rf"path: {UVM}\n(?: +major: (\d+))?", toolkit.specs)
+    return int(entry[1] or major_of(UVM)) if entry else None
+
+
+def add_cuda(spec, nodes, toolkit):
+    """Mounts libcuda at the host's own path for it, where the loader looks by default."""
+    mounts = [(path, path) for path in glob.glob("/usr/lib/*-linux-gnu/libcuda.so.1")]
+    for source, target in (*mounts, (DRIVER, "/.fake-driver")):
+        mount = {"source": os.path.realpath(source), "destination": target}
+        spec.setdefault("mounts", []).append({**mount, "type": "bind", "options": ["bind"]})
+    if major := uvm_major(nodes, toolkit):
+        add_device(spec, UVM, major)
+
+
+def add_device(spec, path, major):
+    device = {"type": "c", "major": major, "minor": os.minor(os.stat(path).st_rdev)}
     linux = spec["linux"]
     nodes = linux.setdefault("devices", [])
     if all(node["path"] != path for node in nodes):  # --privileged and --device bring their own.
@@ -163,8 +213,11 @@ def edit(spec, toolkit):
     ids = requested_devices(spec["process"], toolkit)
     if not ids:
         return
-    for path in granted_nodes(ids, toolkit):
-        add_device(spec, path)
+    nodes = granted_nodes(ids, toolkit)
+    for path in nodes:
+        add_device(spec, path, major_of(path))
+    if toolkit.uses_cdi or wants_compute(spec["process"]):
+        add_cuda(spec, nodes, toolkit)
     if toolkit.uses_cdi:
         spec["process"]["env"].append(f"{VISIBLE_DEVICES}=void")
 
