@@ -192,6 +192,4 @@ def _number(name, value):
         return _WORDS[name][value]
     if name == "clock.reasons":
         return sum(CLOCK_REASONS[reason] for reason in set(value))
-    return (
-        round(value * 1000) if name.startswith("power.") else int(value)
-    )  # In milliwatts.
+    return round(value * 1000) if name.startswith("power.") else int(value)  # In milliwatts.

@@ -7,22 +7,39 @@ from pathlib import Path
 
 import pytest
 
+from agent.host import cuda_probe
 from rig.boot import boot_node
 from rig.cgroups import cgroups_of
 from rig.driver import make_gpus
 from rig.engine import FEATURES
 from rig.process import CommandError
 from rig.product import VENV
+from rig.wait import wait_for
 
 on_both_kinds = pytest.mark.parametrize("old", [False, True], ids=["current", "old"])
 
-LIST_PIDS_AND_STAY = """
+LIST_PIDS = """
 import signal, pynvml
 pynvml.nvmlInit()
 gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
 print(*(each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)), flush=True)
-signal.pause()
 """
+LIST_PIDS_AND_STAY = f"{LIST_PIDS}signal.pause()"
+
+# The image is given the node's Python, but none of the driver's files.
+IMPORT_PYTHON = """
+python=$(realpath /usr/bin/python3)
+stdlib=/usr/lib/${python##*/}
+libraries=$(ldd $python $stdlib/lib-dynload/_ctypes.*.so | grep -o '/[^ ]* (' | tr -d '(' | sort -u)
+tar -ch --exclude=__pycache__ /usr/bin/python3 $libraries $stdlib/*.py $stdlib/ctypes \\
+    $stdlib/encodings $stdlib/lib-dynload/_ctypes.*.so | docker import - python
+"""
+PROBE = ("/usr/bin/python3", "-IS", "-c", Path(cuda_probe.__file__).read_text(), "memory")
+
+
+def probe_in_a_container(node, gpu, *options):
+    request = f"--env=NVIDIA_VISIBLE_DEVICES={gpu}"
+    return node.docker("run", "--rm", "--network=none", request, *options, "python", *PROBE)
 
 
 def uuids(node):
@@ -103,6 +120,57 @@ def test_nvml_in_the_node_lists_a_containers_process(boot, old):
     assert clients == {client_pid}
     assert client.returncode == -signal.SIGTERM
     assert node.driver.clients() == set()
+
+
+@on_both_kinds
+def test_cuda_in_a_container_needs_what_the_toolkit_brings(boot, old):
+    node = boot(old=old)
+    node.run("sh", "-ec", IMPORT_PYTHON)
+    first, second = uuids(node)
+    utility = "--env=NVIDIA_DRIVER_CAPABILITIES=utility"
+
+    assert probe_in_a_container(node, second, utility, "--read-only", "--user=1000") == "ok"
+    assert {uuid for _, uuid in node.driver.cuda_calls()} == {second}
+    assert probe_in_a_container(node, second, f"--env=CUDA_VISIBLE_DEVICES={first}") == "init 100"
+    assert probe_in_a_container(node, "void") == "library 0"
+
+    node.set_toolkit("1.18.1", mode="legacy")
+    assert probe_in_a_container(node, first) == "ok"
+    assert probe_in_a_container(node, first, utility) == "library 0"
+
+    for uvm in ("missing", "wrong-major"):
+        node.driver.set_health(0, container={"uvm": uvm})
+        assert probe_in_a_container(node, first) == "init 999"
+    assert probe_in_a_container(node, second) == "ok"
+    assert node.run(*PROBE).stdout == "ok\n"
+
+
+def test_a_cdi_spec_goes_stale_when_uvm_gets_another_major(node):
+    node.run("sh", "-ec", IMPORT_PYTHON)
+    node.set_toolkit("1.19.0", mode="cdi")
+    generate = ("nvidia-ctk", "cdi", "generate", "--output=/etc/cdi/nvidia.yaml")
+    node.run(*generate)
+    assert probe_in_a_container(node, "all") == "ok"
+
+    node.reload_uvm()
+    assert probe_in_a_container(node, "all") == "init 999"
+
+    node.run(*generate)
+    assert probe_in_a_container(node, "all") == "ok"
+
+
+def test_nvml_under_the_hardened_unit_lists_a_context_made_there(node):
+    unit = Path(__file__).parents[2] / "systemd/swarm-gpu-agent.service"
+    hardening = ("Protect", "Private", "Restrict", "SystemCall", "Capability")
+    lines = [line for line in unit.read_text().splitlines() if line.startswith(hardening)]
+    systemd_run = ("systemd-run", "--quiet", *(f"--property={line}" for line in lines))
+    node.driver.set_health(0, cuda={"hang": "copy"})
+
+    node.run(*systemd_run, "--unit=probe", *PROBE)
+    wait_for(lambda: ("allocate", uuids(node)[0]) in node.driver.cuda_calls(), "a context")
+    listed = node.run(*systemd_run, "--pipe", f"{VENV}/bin/python", "-c", LIST_PIDS).stdout
+
+    assert listed.split() == [node.show("probe", "MainPID")]
 
 
 @on_both_kinds
