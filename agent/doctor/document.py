@@ -14,6 +14,7 @@ def diagnosis_document(diagnosis: Diagnosis) -> dict[str, Any]:
         "verdict": diagnosis.verdict,
         "node": diagnosis.node,
         "trial": diagnosis.trial,
+        "cuda": diagnosis.cuda,
         "findings": [fault_document(fault, diagnosis) for fault in diagnosis.faults],
         "steps": [
             {

@@ -6,7 +6,8 @@ left from what another is still using.
 
 import contextlib
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 
 import docker
@@ -16,26 +17,26 @@ from docker.types import LogConfig
 from agent.allocation import trial
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.config import schema
-from agent.doctor import trial_image
 from agent.doctor.records import NotStarted, TrialRequest
+from agent.doctor.trial_image import Image
 from agent.host.docker import local_socket
 from agent.host.linux import procfs
 from agent.model.snapshot import Container
 from agent.util.errors import NoAnswerError
 
 _NAME = "swarm-gpu-agent-trial"
-_LIFETIME = 15  # seconds: enough for the access check, and how long it can outlast a killed doctor
+_LIFETIME = 30  # seconds: enough for the checks, and how long it can outlast a killed doctor
 _TIMEOUT = 60  # the toolkit is slow where the driver has to wake each GPU
 _OF_A_CUDA_IMAGE = ("NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility")
 
 
-def start(settings: schema.Docker, request: TrialRequest) -> Container | NotStarted:
+def start(settings: schema.Docker, image: Image, request: TrialRequest) -> Container | NotStarted:
     """Starts a trial container with the request, and returns it, or why it did not start.
 
     Raises NoAnswerError if nothing was learned. Call `clear_away` however it ends.
     """
     with _api(settings) as api:
-        container_id = _create(api, request)
+        container_id = _create(api, image, request)
         try:
             api.start(container_id)
         except docker.errors.APIError as error:
@@ -56,6 +57,29 @@ def start(settings: schema.Docker, request: TrialRequest) -> Container | NotStar
         if request.variable.startswith(VARIABLE_PREFIX)
         else {},
     )
+
+
+def run_in(
+    settings: schema.Docker, container: Container, command: Sequence[str], timeout: float
+) -> str | None:
+    """Runs a command in the container, and returns its output, or None if it takes too long.
+
+    One that takes too long ends with the container. Raises NoAnswerError if Docker fails.
+    """
+    with _api(settings) as api:
+        # With a terminal, Docker sends the output as it is.
+        created = api.exec_create(container.id, list(command), tty=True)
+        # docker-py's own call for this has no deadline.
+        url = f"{api.base_url}/v{api.api_version}/exec/{created['Id']}/start"
+        with api.post(url, json={"Tty": True}, timeout=timeout, stream=True) as answer:
+            answer.raise_for_status()
+            deadline = time.monotonic() + timeout
+            try:
+                return answer.content.decode(errors="replace").replace("\r", "")
+            except requests.ConnectionError:
+                if time.monotonic() < deadline:
+                    raise
+                return None
 
 
 def ended_early() -> NoAnswerError:
@@ -89,16 +113,16 @@ def _api(settings: schema.Docker) -> Iterator[docker.APIClient]:
         yield api
 
 
-def _create(api: docker.APIClient, request: TrialRequest) -> str:
+def _create(api: docker.APIClient, image: Image, request: TrialRequest) -> str:
     """Creates a container that, like a task, names no runtime, device or privilege."""
-    image, owner = trial_image.build(), _owner(os.getpid())
+    owner = _owner(os.getpid())
     api.import_image_from_data(image.archive, _NAME, owner, [f"LABEL {trial.LABEL}={owner}"])
     created = api.create_container(
         f"{_NAME}:{owner}",
         [trial.PROGRAM, str(_LIFETIME)],
         name=f"{_NAME}-{owner}",
         detach=True,
-        environment=[*_OF_A_CUDA_IMAGE, f"LD_LIBRARY_PATH={image.library_path}", str(request)],
+        environment=[*_OF_A_CUDA_IMAGE, *image.environment, str(request)],
         stop_signal="SIGKILL",  # as PID 1 it ignores any other, and would hold up dockerd's stop
         use_config_proxy=False,
         host_config=api.create_host_config(

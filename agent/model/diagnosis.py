@@ -88,6 +88,7 @@ class Diagnosis:
     steps: tuple[Remedy, ...]
     notes: tuple[str, ...] = ()
     trial: TrialResult | None = None  # None without `--try`
+    cuda: TrialResult | None = None  # of starting CUDA; None if no trial came that far
 
     @property
     def verdict(self) -> Literal["ok", "faults", "unknown"]:

@@ -1,4 +1,4 @@
-"""Checks that the CDI specs name the devices that Swarm hands out.
+"""Checks that the CDI specs name the devices that Swarm hands out, and says how to renew one.
 
 In cdi mode the toolkit gives out only what a spec names, and many specs name GPUs by index.
 """
@@ -9,6 +9,7 @@ from agent.model.diagnosis import Fault, Remedy
 from agent.model.phrases import listing
 from agent.model.setup import FileLocation, Toolkit
 
+STALE = "cdi-spec-stale"  # a cause of `trial-failed`
 _LOSES_INDEXES = "Containers that ask for a GPU by its index must then use its UUID."
 
 
@@ -30,6 +31,17 @@ def faults(toolkit: Toolkit, devices: Iterable[str]) -> Iterator[Fault]:
             (FileLocation(toolkit.cdi.file),),
             (_generate(toolkit, toolkit.cdi.file),),
         )
+
+
+def regenerate(toolkit: Toolkit, file: str) -> Remedy:
+    """Returns the step that brings a spec up to date with the driver's files and device numbers."""
+    if toolkit.managed_by == "snap":
+        return Remedy("generate-cdi-spec", "Run `snap restart docker.nvidia-container-toolkit`.")
+    if toolkit.managed_by == "nixos":
+        command = "systemctl restart nvidia-container-toolkit-cdi-generator"
+        text = f"Drain the node, as dockerd restarts with it, and run `{command}`."
+        return Remedy("generate-cdi-spec", text)
+    return _generate(toolkit, file)
 
 
 def _generate(toolkit: Toolkit, file: str) -> Remedy:

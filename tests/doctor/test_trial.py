@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from agent.allocation.formats import RUNTIME_NAME, Claim
-from agent.doctor.records import NotStarted, TrialRequest
+from agent.doctor.records import CudaTrial, NotStarted, Started, TrialRequest, UvmMajors
 from agent.doctor.rules import trial
 from agent.model.diagnosis import Diagnosis, Fault, Remedy
+from agent.model.health import CudaOutcome
 from agent.model.snapshot import SourceFailure
 from rig.scenes import (
     BAD_TOOLKIT,
@@ -77,7 +78,8 @@ def test_what_is_asked_for(node, leased, expected):
 
 
 def ran(assigned=(0,), **fields):
-    return container("trial", assigned, runtime="nvidia", **fields)
+    cuda = CudaTrial(CudaOutcome("ok"), UvmMajors(509, 509, 509), has_libcuda=True)
+    return Started(container("trial", assigned, runtime="nvidia", **fields), cuda)
 
 
 def judged(outcome, before=CLEAN, **fields):

@@ -1,5 +1,6 @@
 """Chooses what `doctor --try` asks for, and judges what came of it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import get_args
@@ -7,8 +8,15 @@ from typing import get_args
 from agent.allocation import assignment
 from agent.allocation.request import LEASE
 from agent.config.schema import Config, Verify
-from agent.doctor.records import NotStarted, TrialOutcome, TrialRequest
-from agent.doctor.rules import order
+from agent.doctor.records import (
+    CudaTrial,
+    NotStarted,
+    NotTried,
+    Started,
+    TrialOutcome,
+    TrialRequest,
+)
+from agent.doctor.rules import order, trial_cuda
 from agent.gpus import offer
 from agent.gpus.counts import counted_variables
 from agent.gpus.devices import devices, named_by
@@ -16,13 +24,17 @@ from agent.gpus.health import cordoned_gpus, faulty_gpus
 from agent.model.assessment import Cause
 from agent.model.diagnosis import Diagnosis, Fault, Remedy, TrialResult
 from agent.model.phrases import name_gpus
+from agent.model.setup import FileLocation
 from agent.model.snapshot import Container, Snapshot, SourceFailure
+from agent.setup import cdi
 from agent.setup.runtime import gate_is_on
 from agent.verify import starts
 from agent.verify.answers import workloads
 from agent.verify.causes import node_cause
 
 _MOST_FROM_SWARM = 8
+# The trial mounts nothing itself, so a file or a device that is gone is one that the toolkit adds.
+_IS_GONE = re.compile(r"\b(mount|mounting|stat)\b.*[Nn]o such file or directory")
 _AGAIN = "run `swarm-gpu-agent doctor --try` again."
 _AFTER_THE_OTHERS = f"Once the steps above are done, {_AGAIN}"
 _BY_HAND = "Check with `nvidia-smi -L` in a task that it sees its own GPU and no other."
@@ -80,6 +92,15 @@ def requests_to_try(snapshot: Snapshot, config: Config) -> list[TrialRequest]:
     return found
 
 
+def own_gpu(container: Container, snapshot: Snapshot) -> str | None:
+    """Returns the GPU that the container was given, if it reaches that and no other."""
+    (workload,) = workloads(replace(snapshot, containers=(container,)), Verify())
+    given, reached = workload.assigned, workload.reachable
+    if given and reached and (snapshot.wsl or set(given) == set(reached)):
+        return given[0]
+    return None
+
+
 def with_outcomes(
     diagnosis: Diagnosis, outcomes: Mapping[TrialRequest, TrialOutcome], snapshot: Snapshot
 ) -> Diagnosis:
@@ -92,7 +113,7 @@ def with_outcomes(
         if isinstance(outcome, SourceFailure):
             judged = with_failure(judged, outcome)
         elif isinstance(outcome, NotStarted):
-            judged = _with_error(judged, request, outcome.error, diagnosis)
+            judged = _with_error(judged, request, outcome.error, snapshot, diagnosis)
         else:
             judged = _with_reach(judged, request, outcome, snapshot, diagnosis)
     return judged
@@ -116,7 +137,7 @@ def with_obstacle(diagnosis: Diagnosis, obstacle: SourceFailure, snapshot: Snaps
 
 
 def _with_error(
-    judged: Diagnosis, request: TrialRequest, error: str, of_files: Diagnosis
+    judged: Diagnosis, request: TrialRequest, error: str, snapshot: Snapshot, of_files: Diagnosis
 ) -> Diagnosis:
     words, cause = starts.runtime_message(error), starts.cause_of(error)
     if cause.code == "command-missing":  # which says nothing of a task, with its own image
@@ -124,16 +145,22 @@ def _with_error(
             judged, SourceFailure("docker", f"This host's `sleep` did not run: {words}.", _BY_HAND)
         )
     message = f"A container with {request} did not start: {words}."
-    return _with_fault(judged, _failure(message, "Tasks fail in the same way.", cause, of_files))
+    effect, toolkit = "Tasks fail in the same way.", snapshot.toolkit
+    if not cause.code and toolkit and toolkit.cdi and _IS_GONE.search(words):
+        message += f" The cause is {cdi.STALE}."
+        place, remedy = FileLocation(toolkit.cdi.file), cdi.regenerate(toolkit, toolkit.cdi.file)
+        return _with_fault(judged, Fault("trial-failed", message, effect, (place,), (remedy,)))
+    return _with_fault(judged, _failure(message, effect, cause, of_files))
 
 
 def _with_reach(
     judged: Diagnosis,
     request: TrialRequest,
-    container: Container,
+    started: Started,
     snapshot: Snapshot,
     of_files: Diagnosis,
 ) -> Diagnosis:
+    container = started.container
     (workload,) = workloads(replace(snapshot, containers=(container,)), Verify())
     given, reached = workload.assigned, workload.reachable
     if reached is None or not snapshot.gpus or (given is None and not snapshot.gpus_complete):
@@ -144,10 +171,11 @@ def _with_reach(
         return name_gpus(gpus, snapshot.gpus) if gpus else "no GPU"
 
     who = f"A container with {request}, under the runtime {container.runtime},"
-    if given and snapshot.wsl and reached:
-        return _passed(judged, f"{who} reached the one device that WSL has for all GPUs.")
-    if given and set(given) == set(reached):
-        return _passed(judged, f"{who} was given {name(given)}, and reached it and no other.")
+    if own_gpu(container, snapshot):
+        reach = f"was given {name(reached)}, and reached it and no other"
+        if snapshot.wsl:
+            reach = "reached the one device that WSL has for all GPUs"
+        return _with_cuda(judged, who, reach, started.cuda, snapshot)
 
     message = f"{who} was given {name(given or ())}, but reached {name(reached)}."
     if not given:
@@ -158,6 +186,23 @@ def _with_reach(
     else:
         effect = "Tasks start, but cannot use the GPU that they reserved."
     return _with_fault(judged, _failure(message, effect, node_cause(container, snapshot), of_files))
+
+
+def _with_cuda(
+    judged: Diagnosis, who: str, reach: str, tried: CudaTrial | NotTried, snapshot: Snapshot
+) -> Diagnosis:
+    """Adds the outcome of a container that reached its own GPU, which depends on CUDA's start."""
+    why_unknown = trial_cuda.why_unknown(tried)
+    if why_unknown or isinstance(tried, NotTried):
+        # Not the trial's result: a node on which CUDA can never be tried must be able to pass.
+        note = f"It is unknown whether CUDA starts in a container. {why_unknown}"
+        judged = _passed(judged, f"{who} {reach}.")
+        judged = replace(judged, notes=tuple(dict.fromkeys((*judged.notes, note))))
+        return replace(judged, cuda=_worst(judged.cuda, "unknown"))
+    if tried.inside.step == "ok":
+        judged = _passed(judged, f"{who} {reach}. CUDA started in it.")
+        return replace(judged, cuda=_worst(judged.cuda, "passed"))
+    return _with_fault(replace(judged, cuda="failed"), trial_cuda.failure(who, tried, snapshot))
 
 
 def _failure(message: str, effect: str, cause: Cause | None, of_files: Diagnosis) -> Fault:
@@ -182,9 +227,12 @@ def _passed(diagnosis: Diagnosis, words: str) -> Diagnosis:
 
 
 def _with_result(diagnosis: Diagnosis, result: TrialResult) -> Diagnosis:
-    """Records a trial's result. Of several trials, the worst counts."""
-    worst = max(diagnosis.trial or result, result, key=get_args(TrialResult).index)
-    return replace(diagnosis, trial=worst)
+    return replace(diagnosis, trial=_worst(diagnosis.trial, result))
+
+
+def _worst(so_far: TrialResult | None, result: TrialResult) -> TrialResult:
+    """Returns the result that counts, which of several trials is the worst."""
+    return max(so_far or result, result, key=get_args(TrialResult).index)
 
 
 def _with_fault(diagnosis: Diagnosis, fault: Fault) -> Diagnosis:
