@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from agent.allocation.trial import LABEL
+from rig import health
 from rig.agent import Agent, swarm_with_agent
 from rig.driver import make_gpus, split, under_wsl
 from rig.product import COMMAND
@@ -66,8 +67,20 @@ def tried(agent, *flags, **options):
 def passes(agent, *flags):
     faults, notes = tried(agent, *flags)
     assert "trial" not in str(faults)
+    assert all(note.endswith("CUDA started in it.") for note in notes)
     assert left(agent.node) == [0, 0]
     return notes
+
+
+def fails(agent):
+    """The message and the fix of the one failure."""
+    faults, notes = tried(agent)
+    assert (notes, left(agent.node)) == ([], [0, 0])
+    return faults["trial-failed"]
+
+
+def probes(node):
+    return node.run("pgrep", "-f", "cuda_probe.py init", check=False).stdout.split()
 
 
 @contextmanager
@@ -147,7 +160,7 @@ def test_a_trial_is_in_nobodys_way_and_leaves_nothing(boot):
     ended(node, doctor)
     wait_for(lambda: node.docker("ps", "-q", f"--filter=label={LABEL}"), "the orphan to run")
     assert agent.settle() == before
-    wait_for(lambda: left(node) == [0, 1], "the orphan to go by itself")
+    wait_for(lambda: left(node) == [0, 1], "the orphan to go by itself", timeout=60)
     assert len(passes(agent)) == 2
 
     node.write(HOOK, "/gone/nvidia-ctk")
@@ -178,6 +191,66 @@ def test_mig_replicas_wsl_and_no_trial_at_all(boot):
     node.advertise(["all"])
     (note,) = passes(Agent(node))
     assert "the one device that WSL has" in note
+
+
+@pytest.mark.main
+def test_a_stale_cdi_spec_is_named_and_its_step_cures_it(boot):
+    case = health.cases()["uvm-major-changed"]
+    node = boot(health.gpus_of(case), toolkit="1.19.0")
+    agent = swarm_with_agent(node)
+    health.apply(node.driver, case)
+    assert "has the major number" in fails(agent)
+    node.driver.clear_health()
+
+    spec = "/etc/cdi/gpus.yaml"
+    node.run("nvidia-ctk", "cdi", "generate", "--device-name-strategy=uuid", f"--output={spec}")
+    node.set_toolkit("1.19.0", mode="cdi")
+    assert len(passes(agent)) == 1
+    node.reload_uvm()
+    failure = fails(agent)
+    assert ("CUDA starts on the host" in failure, "is cdi-spec-stale" in failure) == (True, True)
+    assert agent.run("status", check=False).returncode == 0
+    command = failure.split("`")[1]
+    assert command.endswith(spec)
+    node.run("sh", "-c", command)
+    assert len(passes(agent)) == 1
+
+
+def test_cuda_is_started_beside_a_job_and_its_faults_are_told_apart(boot):
+    node = boot(make_gpus(1), toolkit="1.19.0")
+    agent, driver = Agent(node), node.driver
+    node.set_toolkit("1.19.0", mode="legacy")
+    gate_on(agent, "--restart-docker")
+    node.init_swarm()
+    node.create_service("train")
+    (task,) = node.tasks("train")
+    node.compute(task)
+    driver.set_health(0, compute_mode="exclusive-process")
+    assert len(passes(agent)) == 1
+
+    driver.set_health(0, container={"uvm": "missing"})
+    assert "CUDA starts on the host. The container has no /dev/nvidia-uvm" in fails(agent)
+    driver.set_health(0, container={"uvm": None}, cuda={"init": 802})
+    assert "On the host, too, CUDA could not start (error 802" in fails(agent)
+    driver.set_health(0, cuda={"init": 2})
+    assert "unknown whether CUDA starts" in agent.run("doctor", "--try", check=False).stdout
+    driver.set_health(None, cuda="missing")
+    document = json.loads(agent.run("doctor", "--try", "--json", check=False).stdout)
+    assert (document["trial"], document["cuda"]) == ("passed", "unknown")
+    assert {step for step, _ in driver.cuda_calls()} == {"init"}
+
+
+def test_a_hang_in_cuda_ends_the_trial_and_leaves_nothing(boot):
+    node = boot(toolkit="1.19.0")
+    agent, (first, second) = Agent(node), node.driver.gpus
+    gate_on(agent, "--restart-docker", gpus={"lease": [second.uuid]})
+    node.driver.set_health(None, cuda={"hang": "init"})
+    assert "but CUDA did not answer in time" in fails(agent)
+    assert (node.driver.cuda_calls(), probes(node)) == ([("init", first.uuid)], [])
+
+    node.driver.set_health(None, container={"uvm": "missing"})
+    assert "On the host, too, CUDA did not answer in time" in fails(agent)
+    assert (node.driver.cuda_calls(), probes(node)) == ([("init", first.uuid)] * 3, [])
 
 
 @pytest.mark.main
