@@ -49,7 +49,7 @@ def cause_in(finding):
     [
         (tried(init(999), uvm=(510, 509, 509)), CDI, "cdi-spec-stale", f"--output={SPEC}"),
         (tried(init(999), uvm=(510, 509, None)), CDI, "cdi-spec-stale", f"--output={SPEC}"),
-        (tried(init(999), uvm=(510, 509, 509)), PLAIN, "uvm-stale", "nvidia-ctk cdi generate"),
+        (tried(init(999), uvm=(510, 509, 509)), PLAIN, "cdi-spec-stale", "--output=FILE"),
         (tried(init(999), uvm=(510, 510, 509)), CDI, "uvm-stale", "Remove /dev/nvidia-uvm"),
         (tried(init(999), uvm=(None, 509, 509)), CDI, "cdi-spec-stale", f"--output={SPEC}"),
         (tried(init(999), uvm=(None, 509, 509)), PLAIN, "uvm-missing", "capabilities"),
@@ -153,5 +153,5 @@ def test_only_a_start_passes_and_every_failure_has_a_step(
     assert (document["cuda"] == "passed") == (inside == OK)
     assert (document["cuda"] == "failed") == any(each["fix"] for each in document["findings"])
     assert (document["cuda"] == "unknown") == ("unknown whether" in str(document["notes"]))
-    assert toolkit == CDI or "cdi-spec-stale" not in str(document)
+    assert toolkit == CDI or uvm[0] != uvm[1] or "cdi-spec-stale" not in str(document)
     assert "None" not in " ".join(each["message"] for each in document["findings"])

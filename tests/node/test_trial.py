@@ -199,7 +199,7 @@ def test_a_stale_cdi_spec_is_named_and_its_step_cures_it(boot):
     node = boot(health.gpus_of(case), toolkit="1.19.0")
     agent = swarm_with_agent(node)
     health.apply(node.driver, case)
-    assert "has the major number" in fails(agent)
+    assert "The cause is cdi-spec-stale" in fails(agent)
     node.driver.clear_health()
 
     spec = "/etc/cdi/gpus.yaml"

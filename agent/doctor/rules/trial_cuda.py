@@ -13,15 +13,19 @@ from agent.verify.causes import DRIVER_MISMATCH
 _NO_VERDICT = (2, 46, *range(805, 810))
 _STUB, _OTHER_VERSION, _COMPATIBILITY = 34, 803, 804
 _MAKE_NODES = "`nvidia-modprobe -u -c=0`"
+_RENEW_SPECS = (
+    "Run `nvidia-ctk cdi generate --output=FILE` for each of NVIDIA's specs in /etc/cdi and "
+    "/var/run/cdi."
+)
 _CURES = {
     "uvm-missing": (
         f"Run {_MAKE_NODES}, and have it run at each boot before dockerd. If the host has "
         "/dev/nvidia-uvm, check that the toolkit's `supported-driver-capabilities` has `compute`."
     ),
     "uvm-stale": (
-        f"Remove /dev/nvidia-uvm and /dev/nvidia-uvm-tools, and run {_MAKE_NODES}. Then generate "
-        "again any CDI spec in /etc/cdi or /var/run/cdi, with `nvidia-ctk cdi generate`."
+        f"Remove /dev/nvidia-uvm and /dev/nvidia-uvm-tools, and run {_MAKE_NODES}. {_RENEW_SPECS}"
     ),
+    cdi.STALE: _RENEW_SPECS,  # where the toolkit's config does not tell which file
     "libcuda-missing": (
         "Run `ldconfig`, and check that `nvidia-container-cli list` names libcuda, and that the "
         "toolkit's `supported-driver-capabilities` has `compute`."
@@ -115,17 +119,17 @@ def _cause(tried: CudaTrial, has_uvm: bool) -> tuple[str, str]:
         return "cuda-failed", ""
     if uvm.inside and _right_major(uvm) not in (None, uvm.inside):
         numbers = f"{uvm.inside}, and the driver's is {_right_major(uvm)}"
-        return "uvm-stale", f"The container's /dev/nvidia-uvm has the major number {numbers}."
+        # If the host's own node is right, only a spec can have kept the old number.
+        cause = cdi.STALE if uvm.on_host == _right_major(uvm) else "uvm-stale"
+        return cause, f"The container's /dev/nvidia-uvm has the major number {numbers}."
     return "", ""
 
 
 def _comes_from_spec(cause: str, tried: CudaTrial) -> bool:
     """Tells whether the fault is in what a CDI spec lists, given that the toolkit goes by one."""
-    if cause == "uvm-stale":
-        return tried.uvm.on_host == _right_major(tried.uvm)
     if cause == "wrong-libcuda":
         return not _fails_on_host(tried)
-    return cause in ("uvm-missing", "libcuda-missing")
+    return cause in (cdi.STALE, "uvm-missing", "libcuda-missing")
 
 
 def _fails_on_host(tried: CudaTrial) -> bool:
