@@ -5,6 +5,7 @@ import time
 
 from agent.cluster.agents import ask_agents
 from agent.cluster.records import Service, Swarm, SwarmNode
+from agent.cluster.rules.crashes import has_run
 from agent.cluster.rules.service_names import service_named
 from agent.cluster.rules.why import at_the_gate, explain
 from agent.cluster.scheduling_documents import why_document
@@ -16,10 +17,11 @@ from agent.util.errors import Exit
 
 _READS = 5
 _BETWEEN_READS = 1.2  # longer than the scheduler puts off a pass
+_MAY_PASS = ("stranded", "leaked", "failed", "finished")
 
 
 def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
-    """Prints the explanation for one service. It exits 0 only if nothing waits."""
+    """Prints the explanation for one service. It exits 0 only if nothing waits or fails."""
     service, swarm, explanation = _settled(config, name)
     nodes = _nodes_to_ask(service, swarm, explanation)
     answers = ask_agents(swarm, config, nodes)
@@ -32,15 +34,17 @@ def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
         print_why(document)
     if explanation.reason is None:
         return Exit.UNKNOWN
-    return Exit.OK if explanation.reason == "running" else Exit.FAILED
+    return Exit.OK if explanation.reason in ("running", "finished") else Exit.FAILED
 
 
 def _nodes_to_ask(service: Service, swarm: Swarm, explanation: Explanation) -> list[SwarmNode]:
     """Returns the nodes whose agents can add to what Swarm says."""
     if explanation.reason in ("all-busy", "withheld"):
         return list(swarm.nodes)
-    starting = _starting_on(service, swarm)
-    return [node for node in swarm.nodes if node.id in starting]
+    node_ids = _starting_on(service, swarm)
+    if explanation.reason == "crash-looping":
+        node_ids.update(task.node_id for task in swarm.tasks_of(service) if has_run(task))
+    return [node for node in swarm.nodes if node.id in node_ids]
 
 
 def _starting_on(service: Service, swarm: Swarm) -> set[str]:
@@ -50,7 +54,8 @@ def _starting_on(service: Service, swarm: Swarm) -> set[str]:
 def _settled(config: Config, name: str) -> tuple[Service, Swarm, Explanation]:
     """Reads the swarm until its explanation is steady, or the tries run out.
 
-    Room may have come free this instant, so Swarm is blamed only by two readings in a row.
+    Room may have come free this instant, or a task have ended that Swarm is about to replace. So
+    the reasons that may pass take two readings in a row.
     """
     earlier = None
     for attempt in range(_READS):
@@ -62,7 +67,7 @@ def _settled(config: Config, name: str) -> tuple[Service, Swarm, Explanation]:
         reason = explanation.reason
         if reason is None and _starting_on(service, swarm):  # another reading would not tell
             break
-        if reason is not None and (reason == earlier or reason not in ("stranded", "leaked")):
+        if reason is not None and (reason == earlier or reason not in _MAY_PASS):
             break
         earlier = reason
     return service, swarm, explanation

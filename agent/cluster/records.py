@@ -129,8 +129,8 @@ class Task:
 
     id: str
     service_id: str
-    name: str  # as `docker service ps` shows it: train.2, or in the global modes train.NODE_ID
-    slot: int = 0
+    name: str  # as Docker has it: train.2; or train.NODE_ID if global, or the first of a job
+    slot: int = 0  # a job's slots count from 0
     node_id: str = ""  # a global service's task has one even while it waits
     state: str = "pending"
     desired_state: str = "running"
@@ -143,6 +143,15 @@ class Task:
     state_since: float = 0.0
     outdated: bool = False  # the next update of its service, however small, replaces it
     restart: RestartPolicy = RestartPolicy()
+    is_global: bool = False
+
+    @property
+    def seat(self) -> int | str:
+        """Returns what the task shares with those that replace it: its node if global, or its slot.
+
+        Its name will not do, as that of a job's first task changes with the node.
+        """
+        return self.node_id if self.is_global else self.slot
 
     @property
     def holds(self) -> bool:
@@ -173,6 +182,11 @@ class Swarm:
     def node(self, node_id: str) -> SwarmNode | None:
         """Returns the node with this id, or None if this reading has none."""
         return self._nodes.get(node_id)
+
+    def hostname(self, node_id: str) -> str:
+        """Names a node for a message, even one that is no longer in the swarm."""
+        node = self.node(node_id)
+        return node.hostname if node else "a node that has left"
 
     def service(self, service_id: str) -> Service | None:
         """Returns the service with this id, or None, as when a task has outlived its service."""

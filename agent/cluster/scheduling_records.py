@@ -8,6 +8,7 @@ from agent.model.plan import Refuse
 
 Reason = Literal[
     "running",
+    "finished",
     "unknown-kind",
     "exceeds-node",
     "constraint-unmet",
@@ -20,6 +21,8 @@ Reason = Literal[
     "stranded",
     "leaked",
     "start-failing",
+    "crash-looping",
+    "failed",
     "gpu-awaited",
     "eviction-risk",
 ]

@@ -105,8 +105,8 @@ def _task(task: Json, service_spec: Json) -> Task:
     service_id, node_id = task.get("ServiceID", ""), task.get("NodeID", "")
     # A task tells its ports only once it runs; until then they are those of its service.
     ports = _at(status, "PortStatus").get("Ports") or _at(service_spec, "EndpointSpec").get("Ports")
-    is_global = any(key.startswith("Global") for key in _at(service_spec, "Mode"))
-    suffix = node_id if is_global else task.get("Slot", 0)
+    # Docker names slot 0 after its node, even in a replicated job, and so do the nodes' agents.
+    suffix = task.get("Slot") or node_id or 0
     return Task(
         id=task["ID"],
         service_id=service_id,
@@ -124,6 +124,7 @@ def _task(task: Json, service_spec: Json) -> Task:
         state_since=parse_timestamp(status.get("Timestamp", "")),
         outdated=_but_placement(spec) != _but_placement(_at(service_spec, "TaskTemplate")),
         restart=_restart_policy(spec),
+        is_global=any(key.startswith("Global") for key in _at(service_spec, "Mode")),
     )
 
 

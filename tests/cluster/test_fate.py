@@ -52,3 +52,11 @@ def test_one_that_swarm_is_ending_is_unwanted(fields):
 def test_so_is_one_that_swarm_has_forgotten_or_whose_service_is_gone():
     task = running(TRAIN, "a", 0)
     assert (fate_of(None, swarm(TRAIN)), fate_of(task, swarm(task))) == ("unwanted", "unwanted")
+
+
+@pytest.mark.parametrize(("is_global", "fate"), [(False, "last-try"), (True, "few-tries")])
+def test_a_job_uses_up_attempts_on_any_node_unless_it_is_global(is_global, fate):
+    fields = {"slot": 0, "is_global": is_global, "restart": RestartPolicy("on-failure", 1)}
+    earlier = running(TRAIN, "a", 0, id="old", name="train.a", state="failed", **fields)
+    task = running(TRAIN, "b", 0, name="train.b", **fields)
+    assert fate_of(task, swarm(TRAIN, earlier, task)) == fate

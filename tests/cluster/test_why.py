@@ -18,6 +18,7 @@ from tests.cluster.swarms import (
     needs,
     node,
     running,
+    served,
     service,
     swarm,
     waiting,
@@ -48,6 +49,29 @@ def failed(error, state="failed", **fields):
     ended = {"id": "old", "state": state, "desired_state": "shutdown", "error": error}
     return running(TRAIN, "a", 0, **ended | fields)
 
+
+def crashes(count, code=42, **fields):
+    """Tasks that each lasted ten seconds. The first ended two minutes ago."""
+    found = []
+    for number in range(count):
+        times = {"created_at": NOW - 130 + 10 * number, "state_since": NOW - 120 + 10 * number}
+        task = failed(f"task: non-zero exit ({code})", id=f"old{number}", exit_code=code, **times)
+        found.append(replace(task, **fields))
+    return found
+
+
+def done(**fields):
+    return failed("", "complete", exit_code=0, **fields)
+
+
+def up_for(seconds):
+    return running(TRAIN, "a", 0, state_since=NOW - seconds)
+
+
+JOB = service(mode="replicated-job")
+NEXT = running(TRAIN, "a", 0, state="ready", desired_state="ready")  # in its restart delay
+FIRST_ON_A, FIRST_ON_B = ({"slot": 0, "node_id": on, "name": f"train.{on}"} for on in "ab")
+UNHEALTHY = "task: non-zero exit (143): dockerexec: unhealthy container"
 
 # For each reason, swarms with words of the message or the fix.
 CASES = {
@@ -192,13 +216,48 @@ CASES = {
     "start-failing": [
         (swarm(A, TRAIN, failed("OCI runtime")), "no other in its place. Run `swarm-gpu-agent"),
         (swarm(A, TRAIN, failed("No such image", "rejected")), "Give a what it lacks"),
-        (swarm(TRAIN, failed("task: non-zero exit (1)")), "docker service logs train"),
+        (swarm(TRAIN, failed("starting container failed", exit_code=127)), "a node that has left"),
+        (swarm(A, TRAIN, *crashes(3), failed("OCI runtime"), NEXT), "failed on a: OCI runtime"),
         (
             swarm(A, TRAIN, failed("OCI runtime"), waiting(TRAIN, created_at=NOW)),
             "train.1 is scheduled, but failed on a: OCI runtime. Run",
         ),
     ],
+    "crash-looping": [
+        (
+            swarm(A, TRAIN, *crashes(1), NEXT),
+            "train.1 ran on a, and ended with exit code 42. Swarm keeps starting it again. See its "
+            "output with `docker service logs train`.",
+        ),
+        (swarm(A, TRAIN, *crashes(3), up_for(5)), "At least 3 tasks have crashed in the last 2m"),
+        (swarm(A, TRAIN, *crashes(3, created_at=0), up_for(90)), "exit code 42"),
+        (swarm(A, TRAIN, *crashes(3, 137), NEXT), "(exit code 137): it ran out of memory, or"),
+        (swarm(A, TRAIN, *crashes(1, 143, error=UNHEALTHY), NEXT), "failed its health check"),
+        (swarm(A, TRAIN, *crashes(1, 137, error=UNHEALTHY), NEXT), "failed its health check"),
+        (swarm(A, B, JOB, *crashes(1, **FIRST_ON_A), replace(NEXT, **FIRST_ON_B)), "train.a ran"),
+    ],
+    "failed": [
+        (swarm(A, TRAIN, *crashes(1)), "exit code 42. Swarm has started no other in its place."),
+        (swarm(A, TRAIN, *crashes(4)), "`docker service logs train`"),
+        (swarm(A, TRAIN, *crashes(1, 143)), "was told to stop (exit code 143)"),
+        (swarm(A, TRAIN, *crashes(1, exit_code=None)), "and failed: task: non-zero exit (42)."),
+        (swarm(A, JOB, *crashes(1), *crashes(1, slot=2), done(slot=3)), "2 tasks have failed"),
+    ],
+    "finished": [
+        (swarm(A, TRAIN, done()), "1 task ended with code 0."),
+        (swarm(A, JOB, *crashes(3), done(), done(slot=2)), "2 tasks ended"),
+        (swarm(A, B, JOB, *crashes(1, **FIRST_ON_A), done(**FIRST_ON_B)), "1 task ended"),
+    ],
     "running": [
+        (swarm(A, TRAIN, *crashes(2), up_for(5)), "1 task running"),
+        (swarm(A, TRAIN, *crashes(3), up_for(90)), "1 task running"),
+        (swarm(A, TRAIN, *crashes(3, state_since=NOW - 601), up_for(5)), "1 task running"),
+        (swarm(A, TRAIN, *crashes(3, outdated=True), up_for(5)), "1 task running"),
+        (swarm(A, TRAIN, *crashes(3, slot=2), up_for(5)), "1 task running"),
+        (swarm(A, TRAIN, *crashes(3, 143), NEXT), "1 placed and starting"),
+        (swarm(A, TRAIN, *crashes(1, 137), NEXT), "1 placed and starting"),
+        (swarm(A, TRAIN, *crashes(3, state="shutdown"), NEXT), "1 placed and starting"),
+        (swarm(A, TRAIN, done(), done(), done(), NEXT), "1 placed and starting"),
         (swarm(A, TRAIN, failed("x"), running(TRAIN, "a", 0)), "waits: 1 task running."),
         (swarm(A, TRAIN, failed("x", slot=2), running(TRAIN, "a", 0)), "1 task running"),
         (
@@ -206,13 +265,13 @@ CASES = {
             "0 tasks running, and 1 placed and starting.",
         ),
         (swarm(A, service(replicas=0), failed("x")), "scaled to 0"),
-        (swarm(A, TRAIN, running(TRAIN, "a", 0, state="complete")), "run to their end"),
         (wait(A, of={"labels": {WITHHELD_LABEL: ""}}), "the agent's placeholder"),
     ],
     None: [
         (wait(A, task={"created_at": NOW - 1}), "Swarm has yet to look"),
         (wait(A, of={"update_state": "updating"}, task={"outdated": True}), "yet to reach it"),
         (wait(A, task={"error": ""}), "Swarm says: nothing."),
+        (swarm(A, TRAIN, done(), failed("", "shutdown")), "were shut down"),
         (swarm(A, TRAIN), "no task for it yet"),
         (
             swarm(A, TRAIN, failed("", "shutdown")),
@@ -230,7 +289,7 @@ def test_reasons(reason, scene, words):
     found = explain(scene.service("train"), scene, {})
     assert words in f"{found.message} {found.fix}"
     assert found.reason == reason
-    assert bool(found.fix) == (reason != "running")
+    assert bool(found.fix) == (reason not in ("running", "finished"))
 
 
 def test_the_agents_name_the_withheld_gpu_and_the_idle_holder():
@@ -240,6 +299,21 @@ def test_the_agents_name_the_withheld_gpu_and_the_idle_holder():
     scene = wait(*A_FULL)
     found = explain(scene.service("train"), scene, {"a": answer("a", held={0: "big.1"}, idle=7200)})
     assert found.fix.endswith("big.1 has been idle for 2h.")
+
+
+@pytest.mark.parametrize("fix", ["Raise its limit.", "See `docker service logs train`."])
+def test_the_agent_tells_more_of_a_crash_loop(fix):
+    scene = swarm(A, TRAIN, *crashes(3, 137), NEXT)
+
+    def why(of):
+        finding = {"code": "crash-looping", "service": of, "message": "No memory.", "fix": fix}
+        answers = {"a": replace(answer("a"), status=served(findings=[finding]))}
+        return explain(TRAIN, scene, answers)
+
+    assert (why("train").reason, why("train").message) == ("crash-looping", "On a: No memory.")
+    assert why("train").fix.startswith(fix)
+    assert why("train").fix.count("`docker service logs train`") == 1
+    assert why("another") == explain(TRAIN, scene, {})
 
 
 def test_a_service_is_found_by_name_or_id():

@@ -17,6 +17,7 @@ from agent.cluster.rules.shortage import Search, why_no_room
 from agent.cluster.swarm import read_swarm
 from agent.config.schema import Docker
 from agent.util.errors import NoAnswerError
+from rig.agent import Agent
 from rig.engine import KIND
 from rig.scheduling import COUNTED, two_nodes
 from rig.wait import wait_for
@@ -39,7 +40,7 @@ def expect(service, reason, words):
     answer = json.loads(result.stdout)
     assert (answer["service"], answer["reason"]) == (service, reason), answer
     assert words in answer["message"]
-    assert result.exit_code == (0 if reason == "running" else 1)
+    assert result.exit_code == (0 if reason in ("running", "finished") else 1)
     return answer["fix"]
 
 
@@ -74,6 +75,56 @@ def test_every_reason_is_provoked_and_its_fix_works(bench, monkeypatch):
     bench.small.docker("swarm", "leave")
     with pytest.raises(NoAnswerError, match="is not in a swarm"):
         read_swarm(Docker())
+
+
+def test_tasks_that_have_run_and_the_names_of_a_jobs_tasks(bench):
+    def create(name, script, *flags):
+        flags = ("--detach", "--no-resolve-image", f"--name={name}", *flags)
+        bench.docker("service", "create", *flags, "--entrypoint=sh", "plain", "-c", script)
+
+    def wait_until(name, state, count=1):
+        wait_for(lambda: len(bench.tasks(name, state)) >= count, f"{name} to be {state}", 60)
+
+    once, soon, job = "--restart-condition=none", "--restart-delay=100ms", "--mode=replicated-job"
+    create("loop", "echo out of luck; sleep 1; exit 42", soon)
+    wait_until("loop", "failed", 3)
+    wait_until("loop", "running")
+    fix = expect("loop", "crash-looping", "ended with exit code 42")
+    assert "out of luck" in bench.docker(*re.findall(r"`docker ([^`]*)`", fix)[0].split())
+    bench.update("loop", "--args=-c 'exec sleep 600'")
+    wait_for(lambda: "600" in str([t["Spec"] for t in bench.tasks("loop", "running")]), "the cure")
+    expect("loop", "running", "1 task running")
+
+    for name, flags, attempts in (
+        ("once", [once], 1),
+        ("once-job", [job, once], 1),
+        ("twice-job", [job, soon, "--restart-max-attempts=1"], 2),
+    ):
+        create(name, "exit 42", *flags)
+        wait_until(name, "failed", attempts)
+        expect(name, "failed", "exit code 42. Swarm has started no other")
+    create("done", "true", once)
+    wait_until("done", "complete")
+    expect("done", "finished", "1 task ended with code 0")
+
+    on_big = f"--constraint=node.hostname=={bench.big.name}"
+    create("stopped", "exec sleep 600", "--restart-delay=1h", on_big)
+    wait_until("stopped", "running")
+    bench.docker("stop", "-t", "0", *bench.big.tasks("stopped"))
+    wait_until("stopped", "ready")
+    expect("stopped", "running", "1 placed and starting")
+    bench.remove()
+
+    with_gpu = (on_big, f"--generic-resource={KIND}=1")
+    create("pair", "exec sleep 600", job, "--replicas=2", *with_gpu)
+    create("each", "exec sleep 600", "--mode=global-job", *with_gpu)
+    wait_until("pair", "running", 2)
+    wait_until("each", "running")
+    by_manager = {task.container_id: task.name for task in read_swarm(Docker()).tasks if task.holds}
+    by_node = {row["id"]: row["name"] for row in Agent(bench.big).status()["containers"]}
+    by_docker = bench.docker("service", "ps", "--format={{.Name}}", "pair", "each").split()
+    assert by_manager == by_node
+    assert sorted(by_manager.values()) == sorted(by_docker)
 
 
 def never_fits(bench):
@@ -149,7 +200,7 @@ def failing(bench):
     bench.big.create_service("crash", args=("--restart-delay=1h", "--entrypoint=false"), wait=False)
     wait_for(lambda: bench.tasks("broken", "failed") and bench.tasks("crash", "failed"), "failures")
     assert "doctor --try" in expect("broken", "start-failing", "OCI runtime")
-    assert "service logs crash" in expect("crash", "start-failing", "non-zero exit (1)")
+    assert "service logs crash" in expect("crash", "crash-looping", "exit code 1.")
     assert SECRET in bench.tasks("broken")[0]["Status"]["Err"]
     assert SECRET not in repr(read_swarm(Docker()))
 
@@ -160,7 +211,7 @@ def global_services_and_jobs(bench):
     job = ("--name=job", "--mode=replicated-job", four, "plain", "true")
     bench.docker(*create, *job)
     wait_for(lambda: bench.tasks("job", "complete"), "the job to end")
-    expect("job", "running", "run to their end")
+    expect("job", "finished", "1 task ended with code 0")
     bench.docker(*create, "--name=each", "--mode=global", four, "cuda")
     bench.wait_until_turned_down("each")
     expect("each", "exceeds-node", f"{bench.small.name} does not offer 4 {KIND}")

@@ -24,7 +24,7 @@ def fate_of(task: Task | None, swarm: Swarm) -> Fate:
     earlier = [
         other
         for other in swarm.tasks_of(service)
-        if other.id != task.id and (other.name, other.outdated) == (task.name, task.outdated)
+        if other.id != task.id and (other.seat, other.outdated) == (task.seat, task.outdated)
     ]
     attempts_left = task.restart.max_attempts - len(earlier)
     if attempts_left <= 0:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from agent.cluster.records import AgentAnswer, Answers, Service, Swarm, Task
-from agent.cluster.rules import finished_jobs, fit
+from agent.cluster.rules import crashes, finished_jobs, fit
 from agent.cluster.rules.bookings import Bookings, bookings
 from agent.cluster.rules.impossible import too_small_for_global, why_impossible
 from agent.cluster.rules.shortage import Search, why_no_room
@@ -43,10 +43,12 @@ def explain(
     overdue = [task for task in waiting if swarm.taken_at - task.created_at >= SETTLES_IN]
     if overdue:
         return _despite_room(service, overdue[0], replace(search, only_node=overdue[0].node_id))
-    if failures := _failures(service, tasks):
-        return _evicted(failures[-1], service, swarm) or _start_failing(
-            failures[-1], service, swarm
-        )
+    failures = _failures(service, tasks)
+    if unstarted := [task for task in failures if not crashes.has_run(task)]:
+        last = unstarted[-1]
+        return _evicted(last, service, swarm) or _start_failing(last, service, swarm)
+    if crashing := crashes.why_crashing(service, failures, swarm, answers):
+        return crashing
     if waiting:
         return Explanation(None, "A node has room, and Swarm has yet to look.", _ASK_AGAIN)
     return (
@@ -66,7 +68,7 @@ def at_the_gate(tasks: Sequence[Task], answers: Answers) -> list[Task]:
 
 
 def _gpu_awaited(tasks: Sequence[Task], swarm: Swarm, answers: Answers) -> Explanation:
-    first, node = tasks[0], _node_name(tasks[0], swarm)
+    first, node = tasks[0], swarm.hostname(tasks[0].node_id)
     reason = answers[first.node_id].waiting[first.id]
     message = f"{first.name} waits at the gate of {node}: {reason}"
     if len(tasks) > 1:
@@ -86,7 +88,8 @@ def _may_be_at_the_gate(
         is_slow = task.state == "starting" and swarm.taken_at - task.state_since > _USUAL_START
         answer = answers.get(task.node_id, AgentAnswer())
         if is_slow and task.is_wanted and task.assigned and answer.state != "ok":
-            node, age = _node_name(task, swarm), format_duration(swarm.taken_at - task.state_since)
+            node = swarm.hostname(task.node_id)
+            age = format_duration(swarm.taken_at - task.state_since)
             message = (
                 f"{task.name} has been starting on {node} for {age}. It may wait at the gate, or "
                 f"for its health check. Only the agent there can tell. {answer.problem}"
@@ -117,7 +120,8 @@ def _not_on_its_node(task: Task, search: Search) -> Explanation:
         return too_small_for_global(search.needs, node)
     return Explanation(
         "constraint-unmet",
-        f"Its task is bound to {_node_name(task, search.swarm)}, which does not qualify for it.",
+        f"Its task is bound to {search.swarm.hostname(task.node_id)}, which does not qualify "
+        "for it.",
         "Add a constraint that rules that node out.",
     )
 
@@ -125,10 +129,12 @@ def _not_on_its_node(task: Task, search: Search) -> Explanation:
 def _start_first(service: Service, search: Search) -> Explanation | None:
     if not service.start_first:
         return None
-    waiting = {task.name for task in search.swarm.tasks_of(service) if task.waits}
+    waiting = {task.seat for task in search.swarm.tasks_of(service) if task.waits}
     for each in search.candidates():
         for old in each.tasks:
-            is_being_replaced = old.name in waiting and old.is_wanted
+            is_being_replaced = (
+                old.service_id == service.id and old.seat in waiting and old.is_wanted
+            )
             if is_being_replaced and fit.fits(service.needs, each.without({old.id}), service.id):
                 return Explanation(
                     "start-first-no-spare",
@@ -183,19 +189,23 @@ def _was_changed_since(service: Service, task: Task) -> bool:
 
 def _failures(service: Service, tasks: Sequence[Task]) -> list[Task]:
     """Lists, oldest first, each slot's last task to end, if it failed and none runs there now."""
-    running = {task.name for task in tasks if task.state == "running" and task.is_wanted}
+    running = {task.seat for task in tasks if task.state == "running" and task.is_wanted}
     if service.mode == "replicated" and len(running) >= (service.replicas or 0):
         return []
-    current = [task for task in tasks if task.desired_state != "remove"]
-    retried = {task.name for task in current if task.holds or task.waits}
-    last_ended = {task.name: task for task in current if not (task.holds or task.waits)}
+    retried = {task.seat for task in tasks if task.is_wanted and (task.holds or task.waits)}
     failures = [
         task
-        for name, task in last_ended.items()
-        if task.state in _FAILED and name not in running
-        if not (task.outdated and name in retried)  # an update may have cured it
+        for task in _last_to_end(tasks)
+        if task.state in _FAILED and task.seat not in running
+        if not (task.outdated and task.seat in retried)  # an update may have cured it
     ]
     return sorted(failures, key=lambda task: task.state_since)
+
+
+def _last_to_end(tasks: Sequence[Task]) -> list[Task]:
+    """Lists each slot's last task to end, without the slots that Swarm is removing."""
+    ended = (t for t in tasks if not (t.holds or t.waits) and t.desired_state != "remove")
+    return list({task.seat: task for task in ended}.values())
 
 
 def _evicted(task: Task, service: Service, swarm: Swarm) -> Explanation | None:
@@ -210,13 +220,11 @@ def _evicted(task: Task, service: Service, swarm: Swarm) -> Explanation | None:
 
 
 def _start_failing(task: Task, service: Service, swarm: Swarm) -> Explanation:
-    node = _node_name(task, swarm)
+    node = swarm.hostname(task.node_id)
     message = f"{task.name} is scheduled, but failed on {node}: {task.error.rstrip('.')}."
     if not any(each.holds or each.waits for each in swarm.tasks_of(service)):
         message += " Swarm has started no other in its place."
-    if "non-zero exit" in task.error or "unhealthy container" in task.error:
-        fix = f"The program itself ends. See `docker service logs {service.name}`."
-    elif task.state == "rejected":
+    if task.state == "rejected":
         fix = f"Give {node} what it lacks, such as the image or a mount's source."
     else:
         fix = f"Run `swarm-gpu-agent status` and `swarm-gpu-agent doctor --try` on {node}."
@@ -233,8 +241,8 @@ def _nothing_waits(service: Service, tasks: Sequence[Task], search: Search) -> E
         )
     if service.replicas == 0:
         return Explanation("running", "Nothing waits: it is scaled to 0.")
-    if any(task.state == "complete" for task in tasks):
-        return Explanation("running", "Nothing waits: its tasks have run to their end.")
+    if done := sum(task.state == "complete" for task in _last_to_end(tasks)):
+        return Explanation("finished", f"Nothing runs: {counted(done, 'task')} ended with code 0.")
     # A global service gets no task at all for a node that is ruled out or away.
     obstacle = why_impossible(service.needs, search.swarm.nodes) or why_no_room(search)
     if obstacle:
@@ -244,8 +252,3 @@ def _nothing_waits(service: Service, tasks: Sequence[Task], search: Search) -> E
         fix = f"See its restart policy, or run `docker service update --force {service.name}`."
         return Explanation(None, message, fix)
     return Explanation(None, "Swarm has made no task for it yet.", _ASK_AGAIN)
-
-
-def _node_name(task: Task, swarm: Swarm) -> str:
-    node = swarm.node(task.node_id)
-    return node.hostname if node else "a node that has left"
