@@ -5,7 +5,6 @@ import time
 
 from agent.cluster.agents import ask_agents
 from agent.cluster.records import Service, Swarm, SwarmNode
-from agent.cluster.rules.crashes import has_run
 from agent.cluster.rules.service_names import service_named
 from agent.cluster.rules.why import at_the_gate, explain
 from agent.cluster.scheduling_documents import why_document
@@ -42,8 +41,8 @@ def _nodes_to_ask(service: Service, swarm: Swarm, explanation: Explanation) -> l
     if explanation.reason in ("all-busy", "withheld"):
         return list(swarm.nodes)
     node_ids = _starting_on(service, swarm)
-    if explanation.reason == "crash-looping":
-        node_ids.update(task.node_id for task in swarm.tasks_of(service) if has_run(task))
+    if explanation.reason in ("start-failing", "crash-looping"):
+        node_ids.update(task.node_id for task in swarm.tasks_of(service) if task.state == "failed")
     return [node for node in swarm.nodes if node.id in node_ids]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from agent.allocation import assignment
 from agent.allocation.placement import adjacent_order
 from agent.config.schema import Config
-from agent.gpus import topology
+from agent.gpus import topology, wiped
 from agent.gpus.devices import Device, devices, is_kept_back, named_by
 from agent.gpus.kinds import GENERIC_KIND, Chooser, Sorting
 from agent.model.phrases import listing, name_gpus
@@ -145,9 +145,18 @@ def wanted(
 
     Entries that are not GPUs stay as they are, and so does the order of everything that stays.
     `booting` means that dockerd has yet to start, so it will run with this list until its next
-    restart. `silent` are the GPUs that do not answer, but are remembered.
+    restart. `silent` are the GPUs that do not answer, but are remembered. MIG instances that were
+    wiped stay listed, so that making them again needs no restart.
     """
     known = replace(reading, gpus=(*reading.gpus, *silent))
+    resources = tuple(
+        entry for entry in current if not is_kept_back(split_entry(entry)[1], known, config.gpus)
+    )
+    gone = wiped.instances(_pairs(current), kind, reading, config, counted)
+    about_gone = (f"{gone.message} {gone.fix}",) if gone else ()
+    if gone and gone.has_left_mig_mode:  # a job on the whole GPU would keep it from being split
+        return Advertisement(resources, undecided=about_gone)
+
     free, ids = offered(reading, config), [device.id for device in devices(reading)]
     sorting = Sorting(_pairs(current), kind, reading, config, free)
     undecided = list(sorting.undecided())
@@ -155,13 +164,10 @@ def wanted(
     if as_counts and (undecided or sorting.has_hand_kinds):
         as_counts = False
         undecided.append(_NO_COUNTS_BY_HAND)
-    chooser = Chooser(sorting, reading, silent, config, booting, as_counts)
+    chooser = Chooser(sorting, reading, silent, config, booting or bool(gone), as_counts)
     counted_kinds = dict(_pairs(counts_in(current, counted)))
     every_kind = dict.fromkeys((*sorting.own_kinds, *counted_kinds, *sorting.listed))
 
-    resources = tuple(
-        entry for entry in current if not is_kept_back(split_entry(entry)[1], known, config.gpus)
-    )
     for each in every_kind:
         now = [value for listed_kind, value in _pairs(resources) if listed_kind == each]
         values = chooser.values(each, now, sorting.members(each), each in counted_kinds)
@@ -170,10 +176,10 @@ def wanted(
     notes = (
         *sorting.notes(),
         *_emptied(current, resources, every_kind),
-        *_notes(reading, config),
+        *(() if gone else _notes(reading, config)),
         *_twice(resources, reading),
     )
-    return Advertisement(resources, notes, tuple(filter(None, undecided)))
+    return Advertisement(resources, notes, (*filter(None, undecided), *about_gone))
 
 
 def kinds_of(device: str, resources: Iterable[str], ids: Sequence[str]) -> list[str]:

@@ -2,7 +2,8 @@
 
 from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
-from agent.gpus import offer
+from agent.config.schema import Config
+from agent.gpus import offer, wiped
 from agent.gpus.devices import devices, named_by
 from agent.model.assessment import Cause
 from agent.model.diagnosis import Fault
@@ -74,8 +75,16 @@ def double_booking_cause(gpu: str, snapshot: Snapshot) -> Cause | None:
     )
 
 
-def assignment_cause(value: str, snapshot: Snapshot) -> Cause:
+def wiped_instances(snapshot: Snapshot, config: Config) -> wiped.Wiped | None:
+    """Finds the MIG instances that dockerd's config lists, and that are gone."""
+    pairs = map(offer.split_entry, snapshot.configured or ())
+    return wiped.instances(pairs, snapshot.kind, snapshot.reading, config, snapshot.counted)
+
+
+def assignment_cause(value: str, snapshot: Snapshot, config: Config) -> Cause:
     """Explains a value in an assignment that the toolkit cannot honour."""
+    if assignment.names_mig_device(value) and (gone := wiped_instances(snapshot, config)):
+        return Cause(wiped.CODE, f"{gone.message} {gone.fix}")
     is_short = assignment.expand(value, [gpu.uuid for gpu in snapshot.gpus]) is not None
     code = "count-not-uuid" if assignment.is_count(value) else "stale-uuid"
     fix = "Run `swarm-gpu-agent sync`, drain the node and restart dockerd; then replace the task."

@@ -2,15 +2,23 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from agent.allocation.formats import RUNTIME_NAME
+from agent.config.schema import Config
+from agent.gpus import wiped
 from agent.model.assessment import Cause, Finding
 from agent.model.findings import new_finding
 from agent.model.snapshot import FailedStart, Snapshot
 from agent.util.durations import parse_timestamp
+from agent.verify.causes import wiped_instances
 
 _TRIES_OF_A_LOOP = 3  # fewer may be a person at a terminal
 _ASK_DOCTOR = "Run `swarm-gpu-agent doctor`, and take its steps."
+_IF_WIPED = (
+    "If a reboot has destroyed this node's MIG instances, create them again, and have that done at "
+    "each boot. `swarm-gpu-agent doctor` tells whether, and how."
+)
 _REINSTALL = "Reinstall the NVIDIA Container Toolkit, all its packages in one version."
 # The first that matches the runtime's error is its cause.
 _CAUSES = (
@@ -33,6 +41,7 @@ _CAUSES = (
         "Swarm cannot tell which GPUs its free replicas are on. End a task on a full GPU, or run "
         "tasks that need several GPUs on a node without gpus.replicas.",
     ),
+    (rf"{RUNTIME_NAME}: the task needs .* 0 of 0 are free", "gate-refused", _IF_WIPED),
     (rf"{RUNTIME_NAME}: .* free", "gate-refused", "Free a GPU, or ask for fewer."),
     (rf"{RUNTIME_NAME}: ", "gate-refused", "Do as the gate's message says."),
     (r"version mismatch", "driver-mismatch", "Drain the node and reboot, to load the new driver."),
@@ -48,6 +57,7 @@ _CAUSES = (
     ),
     (r"could not select device driver", "toolkit-missing", _REINSTALL),
     (r"unresolvable CDI", "cdi-name-missing", _ASK_DOCTOR),
+    (r"MIG-\S+: unknown device", "unknown-device", _IF_WIPED),
     (r"unknown device|failed to get device handle", "unknown-device", _ASK_DOCTOR),
     (
         r"unsatisfied condition",
@@ -80,6 +90,16 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
                 task="" if last.service else last.name,
                 cause=cause.code,
             )
+
+
+def on_wiped_instances(snapshot: Snapshot, config: Config) -> Iterator[Finding]:
+    """Yields `start-failing` for each kind whose MIG instances are gone, before any task fails."""
+    if gone := wiped_instances(snapshot, config):
+        for kind in gone.kinds:
+            of_kind = replace(gone, entries=tuple(e for e in gone.entries if e[0] == kind))
+            message = f"{of_kind.message} A task that is given one cannot start."
+            subject = wiped.subject(kind)
+            yield new_finding("start-failing", subject, message, gone.fix, cause=wiped.CODE)
 
 
 def notes(snapshot: Snapshot) -> Iterator[str]:

@@ -7,6 +7,7 @@ import pytest
 from agent.cluster.records import WITHHELD_LABEL, Amount, Platform
 from agent.cluster.rules.service_names import service_named
 from agent.cluster.rules.why import explain
+from agent.gpus import wiped
 from agent.util.errors import AgentError
 from tests.cluster.swarms import (
     GIB,
@@ -198,7 +199,7 @@ CASES = {
         ),
         (swarm(node("a", availability="drain"), service(mode="global", replicas=None)), "drained"),
     ],
-    "withheld": [(wait(A, *HOLD, gpus=4), "a has 3 free, and 1 withheld: faulty or cordoned.")],
+    "withheld": [(wait(A, *HOLD, gpus=4), "a has 3 free, and 1 withheld: out of service.")],
     "start-first-no-spare": [
         (
             wait(node("a", 1), running(TRAIN, "a", 0), of={"start_first": True}),
@@ -314,6 +315,23 @@ def test_the_agent_tells_more_of_a_crash_loop(fix):
     assert why("train").fix.startswith(fix)
     assert why("train").fix.count("`docker service logs train`") == 1
     assert why("another") == explain(TRAIN, scene, {})
+
+
+@pytest.mark.parametrize(
+    ("scene", "on", "kind", "is_told"),
+    [
+        (wait(A, *HOLD, gpus=4), "a", KIND, True),
+        (swarm(A, B, TRAIN, failed("unknown device")), "a", KIND, True),
+        (swarm(A, B, TRAIN, failed("unknown device")), "b", KIND, False),
+        (swarm(A, B, TRAIN, failed("unknown device")), "a", "another", False),
+        (swarm(A, TRAIN, *crashes(1)), "a", KIND, False),
+    ],
+)
+def test_the_agent_tells_of_mig_instances_that_are_gone(scene, on, kind, is_told):
+    finding = {"key": wiped.finding_key(kind), "message": "Gone.", "fix": "Create them."}
+    answers = {on: replace(answer(on), status=served(findings=[finding]))}
+    found = explain(scene.service("train"), scene, answers)
+    assert (found.message.endswith("On a: Gone."), found.fix == "Create them.") == (is_told,) * 2
 
 
 def test_a_service_is_found_by_name_or_id():

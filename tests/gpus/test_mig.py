@@ -45,8 +45,8 @@ def under(kind, *values):
     return [f"{kind}={value}" for value in values]
 
 
-def wanted(current, gpus=SPLIT, complete=True, booting=False, **sections):
-    settings = config(gate={"enabled": True}, **sections)
+def wanted(current, gpus=SPLIT, complete=True, booting=False, exclude=(), **sections):
+    settings = config(gate={"enabled": True}, gpus={"exclude": list(exclude)}, **sections)
     reading = NvmlReading(gpus, complete)
     return list(offer.wanted(current, "gpu", reading, settings, booting).resources)
 
@@ -66,9 +66,15 @@ ADVERTISING = {
     ),
     "a kind for a size stays": (under("3g", X), {}, under("3g", X) + under("gpu", B, Y, Z)),
     "one is gone": (under("gpu", X, Y, B), {"gpus": SPLIT[1:]}, under("gpu", Y, B, Z)),
-    "all are gone": (under("gpu", X, B), {"gpus": UNSPLIT}, under("gpu", B)),
+    "all are gone": (under("gpu", X, B), {"gpus": UNSPLIT}, under("gpu", X, B)),
+    "and given up": (
+        under("gpu", X, B),
+        {"gpus": UNSPLIT, "exclude": [A]},
+        under("gpu", B),
+    ),
     "not yet made": (under("gpu", X, A, B), {"gpus": UNSPLIT, "booting": True}, under("gpu", X, B)),
-    "MIG is off": (under("gpu", X, B), {"gpus": GPUS[:2], "booting": True}, under("gpu", B, A)),
+    "MIG is off": (under("gpu", X, B), {"gpus": GPUS[:2], "booting": True}, under("gpu", X, B)),
+    "on purpose": (under("gpu", B), {"gpus": GPUS[:2], "booting": True}, under("gpu", B, A)),
 }
 
 

@@ -114,7 +114,8 @@ def test_mig_instances_that_come_after_the_boot(boot):
     node.create_service("infer", replicas=2)
     reach = sorted(list(node.reachable(task)) for task in node.tasks("infer"))
     assert reach == sorted([uuid] for uuid in uuids)
-    assert agent.settle() == []
+    assert {finding["cause"] for finding in agent.settle()} <= {"mig-instances-gone"}
+    assert agent.codes() == []
 
 
 def test_wsl(boot):

@@ -121,7 +121,7 @@ def test_tasks_that_have_run_and_the_names_of_a_jobs_tasks(bench):
     wait_until("pair", "running", 2)
     wait_until("each", "running")
     by_manager = {task.container_id: task.name for task in read_swarm(Docker()).tasks if task.holds}
-    by_node = {row["id"]: row["name"] for row in Agent(bench.big).status()["containers"]}
+    by_node = {row["id"]: row["task"] for row in Agent(bench.big).status()["containers"]}
     by_docker = bench.docker("service", "ps", "--format={{.Name}}", "pair", "each").split()
     assert by_manager == by_node
     assert sorted(by_manager.values()) == sorted(by_docker)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from agent.allocation import assignment
 from agent.cluster.records import AgentAnswer, AgentGpu, Amount, SwarmNode
 from agent.cluster.rules.bookings import holds_gpus
+from agent.gpus import wiped
 from agent.model.phrases import listing, short_uuid
 
 _OUT_OF_SERVICE = ("faulty", "cordoned")
@@ -22,10 +23,13 @@ class Outage:
     gpus: tuple[tuple[AgentGpu, int], ...] = ()  # each with its share of the offer
     size: int = 0
     futile: str = ""  # why a placeholder would cost a good GPU and leave the bad one on offer
+    is_wiped: bool = False  # the whole kind was MIG instances, and they are gone
 
     @property
     def reason(self) -> str:
         """Names each GPU and its state, as in "GPU 0 is faulty"."""
+        if self.is_wiped:
+            return "its MIG instances are gone"
         return listing(f"GPU {gpu.number} is {gpu.state}" for gpu, _ in self.gpus)
 
 
@@ -60,12 +64,24 @@ def outages(node: SwarmNode, answer: AgentAnswer) -> dict[str, Outage]:
         return dict.fromkeys(node.resources, Outage())
     found = {}
     for kind, offer in node.resources.items():
+        if _is_all_wiped(kind, answer):
+            found[kind] = Outage(size=offer.count, is_wiped=True)
+            continue
         if offer.values:
             shares = _by_value(offer.values, answer)
         else:
             shares = _by_count(kind, offer, answer, _unlisted_cordons(kind, node, answer))
         found[kind] = _outage(kind, offer, shares, answer)
     return found
+
+
+def _is_all_wiped(kind: str, answer: AgentAnswer) -> bool:
+    """Tells whether the node's agent says that a kind's MIG instances are gone, and none is left.
+
+    Part of a kind cannot be withheld, as the gate has no exchange for an instance that is gone.
+    """
+    is_told = any(each["key"] == wiped.finding_key(kind) for each in answer.findings)
+    return is_told and all(gpu.kind not in (kind, None) for gpu in answer.gpus)
 
 
 def _outage(

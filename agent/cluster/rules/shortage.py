@@ -96,7 +96,7 @@ def _withheld(search: Search, active: Sequence[Bookings]) -> Explanation | None:
             return Explanation(
                 "withheld",
                 f"A task needs {fit.least(search.needs)[kind]} {kind}. {name} has {pool.free} "
-                f"free, and {pool.withheld} withheld: {listing(states) or 'faulty or cordoned'}.",
+                f"free, and {pool.withheld} withheld: {listing(states) or 'out of service'}.",
                 f"Run `swarm-gpu-agent status` on {name}. The task starts by itself once "
                 "the GPUs there are repaired or uncordoned.",
             )

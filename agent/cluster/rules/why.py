@@ -10,6 +10,7 @@ from agent.cluster.rules.bookings import Bookings, bookings
 from agent.cluster.rules.impossible import too_small_for_global, why_impossible
 from agent.cluster.rules.shortage import Search, why_no_room
 from agent.cluster.scheduling_records import Explanation
+from agent.gpus import wiped
 from agent.model.phrases import counted
 from agent.util.durations import format_duration
 
@@ -26,6 +27,32 @@ def explain(
 
     To explain many services, pass `bookings(swarm)` as `booked`, so that it is made only once.
     """
+    found = _explain(service, swarm, answers, booked)
+    if found.reason in ("start-failing", "gpu-awaited", "withheld"):
+        return _with_wiped_instances(found, service, swarm, answers)
+    return found
+
+
+def _with_wiped_instances(
+    found: Explanation, service: Service, swarm: Swarm, answers: Answers
+) -> Explanation:
+    """Adds what a node's agent says of MIG instances that are gone, if the service wants them."""
+    keys = [wiped.finding_key(kind) for kind in service.needs.resources]
+    tried_on = {task.node_id for task in swarm.tasks_of(service)}
+    for node in swarm.nodes:
+        is_concerned = node.id in tried_on or found.reason == "withheld"
+        if not (is_concerned and node.id in answers and fit.is_allowed(service.needs, node)):
+            continue
+        for finding in answers[node.id].findings:
+            if finding["key"] in keys:
+                message = f"{found.message} On {node.hostname}: {finding['message']}"
+                return replace(found, message=message, fix=finding["fix"])
+    return found
+
+
+def _explain(
+    service: Service, swarm: Swarm, answers: Answers, booked: Mapping[str, Bookings] | None
+) -> Explanation:
     if service.is_placeholder:
         message = "It is the agent's placeholder: its tasks run nothing, and withhold GPUs."
         return Explanation("running", message)

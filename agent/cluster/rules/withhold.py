@@ -28,6 +28,7 @@ from agent.cluster.withholding_records import (
     Withholding,
     WithholdingStep,
 )
+from agent.gpus import wiped
 from agent.model.assessment import Assessment
 
 MAX_STEPS = 64  # in one round; the next takes up the rest
@@ -94,7 +95,8 @@ def plan_release(swarm: Swarm, services: Sequence[Service], reason: str) -> list
 def wants_image(assessment: Assessment) -> bool | None:
     """Tells whether a placeholder may come to this node, or returns None if that is not known."""
     snapshot = assessment.snapshot
-    if snapshot.cordons or any(each.code == "gpu-fault" for each in assessment.findings):
+    has_outage = any(f.code == "gpu-fault" or f.cause == wiped.CODE for f in assessment.findings)
+    if snapshot.cordons or has_outage:
         return True
     return False if snapshot.gpus_complete else None
 

@@ -42,6 +42,7 @@ class EntryReader:
         everything: Sequence[OptionValue],
         gated: bool,
         counted: Collection[str],
+        has_wiped_instances: bool = False,
     ) -> None:
         """Learns from `everything` which kinds are GPUs.
 
@@ -52,7 +53,8 @@ class EntryReader:
         self._uuids = [gpu.uuid for gpu in snapshot.gpus if not gpu.mig_enabled]
         # A reboot takes MIG instances away, and whatever makes them may not have run yet.
         is_down = snapshot.dockerd is not None and snapshot.dockerd.stopped
-        self.awaits_instances = is_down and any(gpu.mig_enabled for gpu in snapshot.gpus)
+        may_be_early = is_down and any(gpu.mig_enabled for gpu in snapshot.gpus)
+        self.awaits_instances = has_wiped_instances or may_be_early
         pairs = [offer.split_entry(value.text) for value in everything if "=" in value.text]
         self._kinds = {kind for kind, value in pairs if self._is_surely_gpu(kind, value)}
         if not self._kinds:

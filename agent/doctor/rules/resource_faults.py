@@ -7,7 +7,7 @@ from dataclasses import replace
 from agent.allocation import assignment
 from agent.doctor.rules.entries import ResourceEntry
 from agent.doctor.rules.resources import MOST_SPELT_OUT, TURN_GATE_ON, ResourceLists
-from agent.gpus import offer
+from agent.gpus import offer, wiped
 from agent.model.diagnosis import Fault, Remedy
 from agent.model.phrases import listing, name_gpus
 from agent.model.setup import FileLocation
@@ -50,6 +50,7 @@ def faults(resources: ResourceLists) -> Iterator[Fault]:
         )
     if resources.setup.unparsable:
         return
+    yield from _wiped(resources)
     yield from _missing(resources)
     yield from _miscounted(resources)
     yield from _missorted(resources)
@@ -108,7 +109,16 @@ def _duplicates(resources: ResourceLists, listed: Sequence[ResourceEntry]) -> It
         yield Fault("duplicate-uuid", message, effect, tuple(places), remedies, "warning")
 
 
+def _wiped(resources: ResourceLists) -> Iterator[Fault]:
+    if gone := resources.wiped:
+        places = tuple(e.place for e in resources.entries if (e.kind, e.value) in gone.entries)
+        effect = "A task that Swarm gives one of them cannot start."
+        yield Fault(wiped.CODE, gone.message, effect, places, (Remedy("check-evidence", gone.fix),))
+
+
 def _missing(resources: ResourceLists) -> Iterator[Fault]:
+    if resources.wiped and resources.wiped.has_left_mig_mode:  # its GPU is left out on purpose
+        return
     listed = {
         e.device: e for each in resources.lists for e in resources.reader.read(each) if e.device
     }

@@ -7,7 +7,7 @@ from functools import cached_property
 from agent.allocation import assignment
 from agent.config.schema import Config
 from agent.doctor.rules import entries
-from agent.gpus import offer
+from agent.gpus import offer, wiped
 from agent.gpus.counts import counted_variables
 from agent.model.diagnosis import Edit, Remedy
 from agent.model.phrases import listing
@@ -43,7 +43,11 @@ class ResourceLists:
         in_effect = [*self.in_file, *self.in_flags]
         self.base = in_effect or ignored
         self.counted = counted_variables(snapshot, config, None)
-        self.reader = entries.EntryReader(snapshot, [*in_effect, *ignored], gated, self.counted)
+        pairs = (offer.split_entry(value.text) for value in in_effect)
+        self.wiped = wiped.instances(pairs, snapshot.kind, snapshot.reading, config, self.counted)
+        self.reader = entries.EntryReader(
+            snapshot, [*in_effect, *ignored], gated, self.counted, self.wiped is not None
+        )
         self.entries = self.reader.read(self.base)
         self.variables = entries.variables(self.entries)  # that Swarm sets, or was meant to
 
