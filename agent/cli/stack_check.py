@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from agent.cluster.records import Swarm
 from agent.cluster.swarm import read_swarm
 from agent.config.schema import Config
-from agent.stack.document import stack_document
+from agent.stack.document import stack_document, unreadable_document
 from agent.stack.files import read_env_files, read_stack_files
+from agent.stack.records import UnreadableError
 from agent.stack.rules.check import NoManager, check_stack
 from agent.stack.rules.load import env_file_names, load_file, load_stack
 from agent.stack.screen import print_stack
@@ -19,8 +20,13 @@ def run_check(
     config: Config, names: Sequence[str], *, name: str | None, offline: bool, as_json: bool
 ) -> Exit:
     """Checks the stack files in `names` and prints the findings. `name` is the stack's name."""
-    files = [load_file(source, os.environ) for source in read_stack_files(names)]
-    stack = load_stack(files, read_env_files(env_file_names(files), names[0]), os.environ)
+    try:
+        files = [load_file(source, os.environ) for source in read_stack_files(names)]
+        stack = load_stack(files, read_env_files(env_file_names(files), names[0]), os.environ)
+    except UnreadableError as error:
+        if as_json:
+            print(json.dumps(unreadable_document(names, error), indent=2))
+        raise
     swarm = NoManager("--offline was given.") if offline else _swarm(config)
     document = stack_document(check_stack(stack, swarm, config, name))
     if as_json:

@@ -1,9 +1,10 @@
 """Builds the JSON of `stack check`. Keys may be added, never renamed or removed."""
 
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from agent.model.documents import SCHEMA
-from agent.stack.records import GpuCode, StackFinding, StackReport
+from agent.stack.records import GpuCode, StackFinding, StackReport, UnreadableError
 
 
 def stack_document(report: StackReport) -> dict[str, Any]:
@@ -25,13 +26,20 @@ def stack_document(report: StackReport) -> dict[str, Any]:
     }
 
 
+def unreadable_document(files: Sequence[str], error: UnreadableError) -> dict[str, Any]:
+    """Returns the document of a check that ended at a file which it could not read."""
+    finding = StackFinding("unreadable", "critical", "", error.line, error.cause, error.fix)
+    not_checked = ("Everything, as a file cannot be read.",)
+    return stack_document(StackReport(tuple(files), (), (finding,), not_checked))
+
+
 def _finding(finding: StackFinding) -> dict[str, Any]:
     return {
         "code": finding.code,
         "severity": finding.severity,
         "service": finding.service,
         "file": finding.line.file,
-        "line": finding.line.number,
+        "line": finding.line.number or None,
         "message": finding.message,
         "fix": f"{finding.fix}\n{finding.lines}" if finding.lines else finding.fix,
         "lines": finding.lines,

@@ -1,11 +1,13 @@
 """Defines the records of a stack's files as Docker reads them, and of what is wrong with them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from agent.cluster.records import Needs
 from agent.model.assessment import Severity
+from agent.util.errors import AgentError
 
 GpuCode = Literal[
     "compose-only-key",
@@ -24,9 +26,17 @@ GpuCode = Literal[
     "slot-as-index",
     "cuda-hides-gpu",
     "eviction-risk",
+    "shm-ignored",
+    "needs-more-gpus",
 ]
 OtherCode = Literal[
-    "rejected", "depends-on-cli", "kind-repeated", "lease-refused", "other-resources", "may-wait"
+    "rejected",
+    "depends-on-cli",
+    "kind-repeated",
+    "lease-refused",
+    "other-resources",
+    "may-wait",
+    "unreadable",
 ]
 
 Keys = tuple[str | int, ...]  # the path to a value, as in services, train, ports, 0
@@ -40,6 +50,14 @@ class Line(NamedTuple):
 
 
 NOWHERE = Line("", 0)
+
+
+class UnreadableError(AgentError):
+    """Means that a file cannot be read, so nothing is checked. Line 0 stands for the whole file."""
+
+    def __init__(self, line: Line, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.line = line
 
 
 @dataclass(frozen=True)
@@ -139,10 +157,60 @@ class GpuRequest:
 
 
 @dataclass(frozen=True)
+class Command:
+    """Holds the words of one program that a task starts."""
+
+    words: tuple[Value, ...]
+    is_conditional: bool = False  # it stands in a script's `if` or `case`
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Holds what a task runs, and all its variables. Any of it may be secret, so none is shown."""
+
+    commands: tuple[Command, ...] = ()
+    declared: dict[str, Value] = field(default_factory=dict)  # in its environment
+    assigned: tuple[tuple[str, Value], ...] = ()  # by its script, in order
+    variables: dict[str, Value] = field(default_factory=dict)  # as its last command has them
+
+
+class Option(NamedTuple):
+    """Holds one flag or variable. Its value may be a secret, so no finding quotes it."""
+
+    name: str  # as it is written
+    value: str
+    line: Line
+
+    @property
+    def is_flag(self) -> bool:
+        """Tells whether it is on the command line, and not a variable."""
+        return self.name.startswith("-")
+
+    @property
+    def number(self) -> int | None:
+        """Returns its value if that is a small whole number."""
+        return int(self.value) if re.fullmatch(r"[0-9]{1,4}", self.value) else None
+
+
+@dataclass(frozen=True)
+class Program:
+    """Describes one program that a task starts."""
+
+    names: frozenset[str]  # its image's name and each word of its command, without folders
+    options: dict[str, Option]  # `--num_gpus` and NUM_GPUS are both under num-gpus
+    is_conditional: bool = False
+
+    def option(self, *names: str) -> Option | None:
+        """Returns whichever of these options is set. A flag goes before a variable."""
+        found = [self.options[name] for name in names if name in self.options]
+        return min(found, key=lambda option: not option.is_flag, default=None)
+
+
+@dataclass(frozen=True)
 class StackService:
     """Holds one service, with every file laid over the one before.
 
-    Of its environment, it keeps only the GPU variables.
+    `variables` has only the GPU variables, which findings may quote.
     """
 
     name: str
@@ -158,6 +226,8 @@ class StackService:
     requests: tuple[GpuRequest, ...] = ()
     variables: dict[str, Value] = field(default_factory=dict)
     devices: tuple[Value, ...] = ()
+    launch: Launch = field(default_factory=Launch, repr=False)
+    programs: tuple[Program, ...] = field(default=(), repr=False)
     layers: tuple[Value, ...] = field(default=(), repr=False)  # as each file has it
 
     @property

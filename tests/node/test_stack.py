@@ -49,6 +49,7 @@ def as_read(service):
         "sizes": (service.needs.memory_bytes, service.needs.nano_cpus),
         "placement": (list(service.needs.constraints), service.needs.max_per_node),
         "devices": [each.text for each in service.devices],
+        "words": [word.text for command in service.launch.commands for word in command.words],
         "variables": {name: value.text for name, value in service.variables.items()},
     }
 
@@ -73,6 +74,7 @@ def as_printed(config):
         "sizes": (int(reserved.get("memory", 0)), Decimal(reserved.get("cpus", 0)) * 10**9),
         "placement": (placement.get("constraints", []), placement.get("max_replicas_per_node", 0)),
         "devices": service.get("devices", []),
+        "words": service.get("entrypoint", []) + service.get("command", []),
         "variables": {
             name: str(value)
             for name, value in service.get("environment", {}).items()
@@ -99,6 +101,9 @@ def test_files_are_read_as_docker_reads_them(node):
     assert 30 < sum(each is None for each in dockers.values()) < len(dockers) - 30
 
     is_old = node.docker_release() < 28
+    text = app(oom_score_adj=-500)
+    assert codes(text) == ["depends-on-cli"]
+    assert (docker_stack(node, "config", [text]).returncode == 0) == (node.docker_release() >= 27)
     for text, old_accepts, new_accepts in readings.BY_VERSION:
         done = docker_stack(node, "config", [text])
         assert (done.returncode == 0) == (old_accepts if is_old else new_accepts), text
@@ -149,7 +154,13 @@ def test_on_a_real_swarm(swarm):
     the_cases(swarm)
     if swarm.docker_release() < 23:
         pytest.skip("the other scenes' files have no `version`, which Docker 20.10 demands")
-    for scene in (the_advice_deploys, a_deployed_stack, odd_values, what_is_rejected):
+    for scene in (
+        the_advice_deploys,
+        shared_memory,
+        a_deployed_stack,
+        odd_values,
+        what_is_rejected,
+    ):
         scene(swarm)
 
 
@@ -175,6 +186,30 @@ def the_advice_deploys(node):
         node.wait_for_service(f"{name}_app")
         assert len(node.reachable(*node.tasks(f"{name}_app"))) == gpus
         remove(node, name)
+
+
+def shared_memory(node):
+    def shm_bytes(text):
+        done = deploy(node, text, "shm")
+        assert done.returncode == 0, done.stderr
+        node.wait_for_service("shm_app")
+        (task,) = node.tasks("shm_app")
+        shm = f"/proc/{node.docker('inspect', '--format={{.State.Pid}}', task)}/root/dev/shm"
+        blocks, size = node.run("stat", "--file-system", "--format=%b %S", shm).stdout.split()
+        assert node.run("stat", "--format=%a", shm).stdout.strip() == "1777"  # for any user
+        remove(node, "shm")
+        wait_for(lambda: not node.tasks("shm_app"), "the task to end")
+        return int(blocks) * int(size)
+
+    for keys, _ in readings.SMALL_SHM:
+        assert shm_bytes(on_host_network(reserves(1) | keys)) == 64 * 2**20, keys
+    for keys in readings.LARGE_SHM:
+        assert shm_bytes(on_host_network(reserves(1) | keys)) > 64 * 2**20, keys
+    # The lines are pasted as they are printed.
+    faulty = app(reserves(1), networks=["host"], shm_size="3g")
+    screen = CliRunner().invoke(check_command, ["-"], faulty + HOST_NETWORK).stdout
+    cured = faulty + "".join(re.findall(r"^    .*\n", screen, re.MULTILINE)) + HOST_NETWORK
+    assert (found(cured), shm_bytes(cured)) == ([], 3 * 2**30)
 
 
 def a_deployed_stack(node):

@@ -63,9 +63,26 @@ _OTHER = reserves(
 _FULL["deploy"]["resources"]["reservations"] |= {"memory": "1.5G", "cpus": "0.5"}
 _ZEROS["deploy"]["resources"]["reservations"] |= {"memory": "0", "cpus": "0"}
 _LAYERS = [
-    app(_FULL, environment={"A_GPU": 1, "B_GPU": 1, "C_GPU": 1}, devices=["/dev/nvidia0"]),
-    app(_ZEROS, environment=["A_GPU=", "B_GPU", "C_GPU=0", "GPU_ID="], image="cuda"),
-    app(_OTHER, environment={"A_GPU": None, "B_GPU": ""}, env_file="b.env", devices=["/dev/dri"]),
+    app(
+        _FULL,
+        environment={"A_GPU": 1, "B_GPU": 1, "C_GPU": 1},
+        devices=["/dev/nvidia0"],
+        command="run 'a b' --c=\"d\"\n e",
+    ),
+    app(
+        _ZEROS,
+        environment=["A_GPU=", "B_GPU", "C_GPU=0", "GPU_ID="],
+        image="cuda",
+        command=[],
+        entrypoint="init",
+    ),
+    app(
+        _OTHER,
+        environment={"A_GPU": None, "B_GPU": ""},
+        env_file="b.env",
+        devices=["/dev/dri"],
+        command=["x y"],
+    ),
     app(deploy=None),
 ]
 
@@ -105,6 +122,7 @@ LOADED = [
             *("ports: [22:22, 80, '53:53/udp', 1-2:1-2]", "ports: ['$UNSET:80']", "ports: [a]"),
             *("ports: [{target: 80, published: '80'}]", "ulimits: {memlock: -1}", "shm_size: 1g"),
             *("user:\troot\t", "user: 1000", "command: [sleep, 1]", "profiles: [a]", "ipc: host"),
+            "shm_size: 1024",
         )
     ),
 ]
@@ -132,4 +150,28 @@ DEPLOYED = [
     *({key: ["undefined"]} for key in ("networks", "secrets", "configs")),
     *({"volumes": [each]} for each in ("undefined:/a", "./here:/a:ro", "/a")),
     *({"restart": each} for each in ("unless-stopped", "on-failure:3", "never")),
+]
+
+
+def shm_mount(size):
+    return {"volumes": [{"type": "tmpfs", "target": "/dev/shm", "tmpfs": {"size": size}}]}
+
+
+# Each is a service's keys that leave /dev/shm at 64 MiB, with the size to advise.
+SMALL_SHM = [
+    ({"shm_size": "2gb"}, 2 * 2**30),
+    ({"ipc": "host"}, 8 * 2**30),
+    ({"tmpfs": "/dev/shm:rw,size=512m"}, 2**29),
+    ({"tmpfs": ["/tmp", "/dev/shm/"], "shm_size": str(2**30), "ipc": "host"}, 2**30),
+    ({"shm_size": "1g", **shm_mount(2**26)}, 2**30),
+]
+# Each has a mount that makes up for its `shm_size`.
+LARGE_SHM = [
+    {"shm_size": "1g", **keys}
+    for keys in (
+        shm_mount(2**29),
+        {"volumes": [{"type": "tmpfs", "target": "/dev/shm/"}]},
+        {"volumes": ["/dev/shm:/dev/shm:rw"]},
+        {"volumes": ["/dev:/dev"]},
+    )
 ]

@@ -19,10 +19,12 @@ CULPRITS = {
     "exceeds-cluster": ("replicas: 3",),
     "constraint-unmet": ("node.labels.workload",),
     "start-first-no-spare": ("order: start-first",),
-    "no-reservation": ("NVIDIA_", "resources:"),
+    "no-reservation": ("NVIDIA_", "resources:", "DEVICE=cuda", "command:"),
     "devices-ignored": ("/dev/nvidia0",),
     "pinned-visible-devices": ("NVIDIA_VISIBLE_DEVICES",),
-    "slot-as-index": ("NVIDIA_VISIBLE_DEVICES",),
+    "slot-as-index": ("NVIDIA_VISIBLE_DEVICES", "|"),
+    "shm-ignored": ("ipc: host", "/dev/shm:size"),
+    "needs-more-gpus": ("command:",),
     "cuda-hides-gpu": ("CUDA_VISIBLE_DEVICES",),
     "depends-on-cli": ("<<: *on-gpu-node",),
 }
@@ -36,7 +38,7 @@ def found(case, **options):
 
 
 def test_the_cases_cover_every_code():
-    assert len(CASES) == 28
+    assert len(CASES) == 38
     assert {code for case in CASES for code in case.problems} == set(CULPRITS) - {"depends-on-cli"}
 
 

@@ -134,6 +134,43 @@ def test_a_file_that_cannot_be_read_fails(run, name, words):
     assert (done.returncode, done.stdout, words in done.stderr) == (1, "", True)
 
 
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [(None, None), (b"", None), (b"# caf\xe9\n", None), (b"- a\n", None), (b"a:\n\tb: 1\n", 2)],
+)
+def test_a_file_that_cannot_be_read_still_gives_a_document(run, content, line):
+    files = {"good.yml": app()} | ({} if content is None else {"bad.yml": content})
+    done = run("good.yml", "bad.yml", "--json", files=files)
+    document = json.loads(done.stdout)
+    assert (done.returncode, document["verdict"], document["findings"]) == (1, "faults", [])
+    assert document.keys() == json.loads(run("good.yml", "--json").stdout).keys()
+    (finding,) = document["other_findings"]
+    assert (finding["code"], finding["file"], finding["line"]) == ("unreadable", "bad.yml", line)
+    assert finding["message"] in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        (["pipe"], "might never end"),
+        (["/dev/zero"], "might never end"),
+        (["large.env"], "larger than 1 MiB"),
+        ([f"{'./' * count}a.env" for count in range(100)], "come to over 4 MiB"),
+    ],
+)
+def test_an_env_file_without_an_end_is_refused(run, tmp_path, names, words):
+    os.mkfifo(tmp_path / "pipe")
+    files = {"large.env": "#" * (2**20 + 1), "a.env": "A=1\n" * 2**17}
+    done = run("-", "--json", stdin=app(env_file=names), files=files)
+    (finding,) = json.loads(done.stdout)["other_findings"]
+    assert (done.returncode, finding["code"]) == (1, "unreadable")
+    assert words in finding["message"]
+
+
+def test_dev_null_is_an_empty_env_file(run):
+    assert run("-", stdin=app(env_file="/dev/null")).returncode == 0
+
+
 def test_a_name_cannot_steer_the_terminal(run):
     done = run("-", stdin=app(reserves(("gpu\x1b[2J", 0))))
     assert ("\x1b" in done.stdout, "gpu\\x1b[2J" in done.stdout) == (False, True)

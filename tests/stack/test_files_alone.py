@@ -126,7 +126,15 @@ FAULTY = {
         env(GPU_LEASE=1, **{CUDA: 1}),
         app(ONE, environment=[f'{CUDA}=""']),
     ],
-    "depends-on-cli": [app(reservations(memory="2Gi")), app_with("restart: no"), "version: '3.13'"],
+    "depends-on-cli": [
+        app(reservations(memory="2Gi")),
+        app_with("restart: no"),
+        "version: '3.13'",
+        app(oom_score_adj=-500),
+        "version: '3'\n" + app(healthcheck={"start_interval": "1s"}),
+        app(networks={"default": {"driver_opts": {"a": "b"}}}),
+    ],
+    "rejected": ["version: '3.12'\n" + app(oom_score_adj=-500)],
     "kind-repeated": [app(reserves(1, 1))],
     "lease-refused": [env(ONE, GPU_LEASE=1), env(GPU_LEASE=0), env(GPU_LEASE_NAME="x")],
 }

@@ -58,11 +58,17 @@ def test_a_file_at_the_limit_of_nesting_is_read():
     assert codes("x-a: " + "[" * 32 + "]" * 32) == []
 
 
-@pytest.mark.parametrize("piece", ["${a-", "$", "1", "{{", "a.", "a/", ":"])
+def test_variables_cannot_make_a_file_grow_without_bound():
+    with pytest.raises(AgentError, match="is larger than 8 MiB"):
+        check(app(user="$BIG" * 100_000), env={"BIG": "x" * 100_000})
+
+
+@pytest.mark.parametrize("piece", ["${a-", "$", "1", "{{", "a.", "a/", ":", "$$(", "$${", '"\\'])
 def test_no_long_value_makes_a_pattern_crawl(piece):
     long = piece * 50_000 + "!"
     variables = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "GPU_LEASE_NAME", long), long)
     keys = {"image": long, "ports": [long], "volumes": [long], "stop_grace_period": long}
+    keys |= {"entrypoint": ["sh", "-c", long[:100_000]], "tmpfs": long, "shm_size": long}
     text = app(reserves((long, long), placement={"constraints": [long]}), **keys)
     assert "rejected" in codes(text, app(environment=variables))
 

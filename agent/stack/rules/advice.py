@@ -22,6 +22,11 @@ def reserve(kind: str, count: int) -> str:
     )
 
 
+def mount_tmpfs(target: str, size: int) -> str:
+    """Returns the YAML that mounts `size` bytes of memory at the target."""
+    return f"volumes:\n  - type: tmpfs\n    target: {target}\n    tmpfs:\n      size: {size}"
+
+
 def setting(keys: Sequence[str], value: str | int) -> str:
     """Returns the YAML that sets a value under these nested keys."""
     lines = (f"{'  ' * depth}{key}:" for depth, key in enumerate(keys))

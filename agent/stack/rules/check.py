@@ -15,7 +15,9 @@ from agent.stack.rules.load import Stack
 from agent.stack.rules.overlay import replicas_of
 from agent.stack.rules.own_stack import deployed_as
 from agent.stack.rules.placeable import unplaceable
-from agent.stack.rules.reservations import before_reserving, faulty_requests
+from agent.stack.rules.reservations import faulty_requests, steps_before
+from agent.stack.rules.shared_memory import ignored_shm
+from agent.stack.rules.too_few import too_few_gpus
 from agent.stack.rules.unreserved import may_be_monitor, unreserved
 from agent.stack.rules.variables import faulty_variables
 
@@ -39,7 +41,7 @@ def check_stack(
     kinds = known_kinds(swarm, config)
     findings = list(stack.findings)
     for service in stack.services:
-        for rule in (faulty_requests, faulty_variables, unreserved):
+        for rule in (faulty_requests, faulty_variables, unreserved, too_few_gpus, ignored_shm):
             findings += rule(service, kinds)
     own_stack = ""
     if swarm is not None:
@@ -77,15 +79,15 @@ def _eviction_risk(service: StackService, swarm: Swarm, kinds: Kinds) -> Iterato
 
 
 def _finished(findings: Sequence[StackFinding], stack: Stack) -> tuple[StackFinding, ...]:
-    """Drops repeats, sorts by file and line, and makes the advice to reserve safe to follow."""
+    """Drops repeats, sorts by file and line, and makes the advised lines safe to follow."""
     order = {file.name: at for at, file in enumerate(stack.files)}
     in_order = sorted(
         dict.fromkeys(findings), key=lambda each: (order.get(each.line.file, len(order)), each.line)
     )
-    first = {service.name: before_reserving(stack, service) for service in stack.services}
+    services = {service.name: service for service in stack.services}
     return tuple(
-        replace(each, fix=first[each.service] + each.fix)
-        if "generic_resources" in each.lines
+        replace(each, fix=steps_before(each.lines, stack, services[each.service]) + each.fix)
+        if each.lines
         else each
         for each in in_order
     )

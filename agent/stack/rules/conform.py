@@ -20,6 +20,9 @@ from agent.stack.rules.format import (
 from agent.stack.rules.rejection import dotted, rejection, service_of
 
 _VERSIONS = {f"3.{minor}": minor for minor in range(LATEST + 1)} | {"3": LATEST, "": LATEST}
+_IN_EVERY_CLI = 10  # the newest 3.x of CLI 23, the first to take a file with no `version`
+# The first Docker CLI that knows each of these keys. Without a `version`, a CLI goes by its newest.
+_FIRST_CLI = {"start_interval": "25", "driver_opts": "27", "oom_score_adj": "27.1"}
 _TYPES = {
     "text": "text",
     "whole number": "a whole number",
@@ -46,13 +49,15 @@ def nonconformities(root: Value, told: Collection[Keys]) -> Iterator[StackFindin
     if (named := root.at("version")).written == f"3.{LATEST}":
         message, fix = "Docker CLIs before 27 reject this version.", "Leave `version` out."
         yield StackFinding("depends-on-cli", "info", "", named.line, message, fix)
-    yield from _Walk(LATEST if version is None else version, told).value(root, STACK_FILE, ())
+    walk = _Walk(LATEST if version is None else version, told, named.written in ("", "3"))
+    yield from walk.value(root, STACK_FILE, ())
 
 
 @dataclass(frozen=True)
 class _Walk:
     version: int
     told: Collection[Keys]
+    is_unversioned: bool
 
     def value(self, value: Value, shape: Shape, keys: Keys) -> Iterator[StackFinding]:
         """Checks a value, and everything below it, against its shape."""
@@ -95,6 +100,8 @@ class _Walk:
                 problem = f"needs version 3.{since}, and the file is of 3.{self.version}"
                 fix = f'Write `version: "3.{max(8, since)}"` at the top of each file.'
                 yield rejection(at, entry.line, problem, fix)
+            elif self.is_unversioned and since > _IN_EVERY_CLI:
+                yield _new_key(entry, at)
             yield from self.value(entry, shape, at)
 
 
@@ -135,6 +142,13 @@ def _old_truth(value: Value, keys: Keys, *, is_wanted: bool) -> StackFinding:
     else:
         effect, fix = "CLIs before 28 take for true or false, and reject", "Put quotes around it."
     message = f"{dotted(keys)} is a word that Docker {effect}."
+    return StackFinding("depends-on-cli", "info", service_of(keys), value.line, message, fix)
+
+
+def _new_key(value: Value, keys: Keys) -> StackFinding:
+    first = _FIRST_CLI[str(keys[-1])]
+    message = f"Docker CLIs before {first} do not know {dotted(keys)}, and reject the stack."
+    fix = f"Deploy with CLI {first} or later, or remove it."
     return StackFinding("depends-on-cli", "info", service_of(keys), value.line, message, fix)
 
 

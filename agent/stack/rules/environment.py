@@ -1,7 +1,7 @@
-"""Collects a service's GPU variables from its env files and `environment`, and drops all others."""
+"""Collects a service's variables from its env files and `environment`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from agent.stack.records import Line, SourceFile, StackFinding, Value
@@ -22,7 +22,7 @@ def env_files_of(service: Value) -> list[Value]:
 
 
 def parse_env_file(source: SourceFile) -> tuple[Variables, list[StackFinding]]:
-    """Returns an env file's GPU variables, and a finding for its first bad name.
+    """Returns an env file's variables, and a finding for its first bad name.
 
     Docker takes a value as it stands: it strips no quotes and fills in no variables.
     """
@@ -34,8 +34,7 @@ def parse_env_file(source: SourceFile) -> tuple[Variables, list[StackFinding]]:
             continue
         line = Line(source.name, number)
         name, value = _assignment(row, line)
-        if _is_about_gpus(name):
-            variables[name] = value
+        variables[name] = value
         if not findings and (not name or " " in name or "\t" in name):
             fix = "Write NAME=value, with no `export` and no space before the =."
             findings.append(rejection(("env_file",), line, "has a line with a bad name", fix))
@@ -45,7 +44,7 @@ def parse_env_file(source: SourceFile) -> tuple[Variables, list[StackFinding]]:
 def variables_of(
     layers: Sequence[Value], env_files: Mapping[str, Variables], shell: Mapping[str, str]
 ) -> Variables:
-    """Merges a service's GPU variables from all files, filling empty ones from the shell.
+    """Merges a service's variables from all files, filling empty ones from the shell.
 
     An empty value in a later file does not replace that of an earlier one.
     """
@@ -63,11 +62,14 @@ def variables_of(
     return {name: value for name, value in variables.items() if value.data is not None}
 
 
-def _declared(environment: Value) -> Iterator[tuple[str, Value]]:
+def about_gpus(variables: Variables) -> Variables:
+    """Returns only the GPU variables, which hold no secrets."""
+    return {name: value for name, value in variables.items() if _is_about_gpus(name)}
+
+
+def _declared(environment: Value) -> Variables:
     listed = (_assignment(item.text, item.line) for item in environment.items)
-    for name, value in (*environment.entries.items(), *listed):
-        if _is_about_gpus(name):
-            yield name, value
+    return environment.entries | dict(listed)
 
 
 def _assignment(text: str, line: Line) -> tuple[str, Value]:

@@ -168,7 +168,7 @@ _SERVICE = _section(
     oom_score_adj=_WHOLE,
     pid=_TEXT + _NOTHING,
     ports=_list(_PORT + _NUMBER + _LONG_PORT, unique=True),
-    shm_size=_TEXT + _NUMBER,
+    shm_size=_TEXT,  # the schema also allows a number, but the loader then fails
     stop_grace_period=_DURATION,
     ulimits=_open(_WHOLE + _section(hard=_WHOLE, soft=_WHOLE)),
     volumes=_list(_TEXT + _MOUNT),

@@ -4,23 +4,22 @@ import re
 
 from agent.allocation import assignment
 from agent.allocation.request import LEASE
-from agent.stack.records import StackService, Value
-from agent.stack.rules.environment import CAPABILITIES, CUDA_VISIBLE, VISIBLE
+from agent.stack.records import Line, StackService, Value
+from agent.stack.rules.environment import CAPABILITIES, CHOOSES_A_CARD, CUDA_VISIBLE, VISIBLE
+from agent.stack.rules.gpu_requests import RUNTIME
 from agent.stack.rules.kinds import Kinds
+from agent.stack.rules.launchers import largest_ask
+from agent.stack.rules.shell import SLOT
 
 NVIDIA_DEVICE = re.compile(r"/dev/(nvidia|dxg)|(runtime\.)?nvidia\.com/gpu=")
 
 _INDEX = re.compile(r"[0-9]{1,4}(:[0-9]{1,4})?")
+_CARD_FLAG = re.compile(r"(cuda-|gpu-)?devices?(-ids?|-index)?|(main-)?gpus?(-ids?|-index)?")
 _MONITOR = re.compile(
     r"dcgm|telegraf|netdata|glances|beszel|cadvisor|datadog|zabbix|nvi?top|gpu.?stat|nvidia.smi"
     r"|(gpu|nvidia|nvml)\S{0,20}(exporter|monitor|metrics)"
 )
 _MAYBE_MONITOR = re.compile(r"exporter|monitor|metrics")  # but also traffic-monitor
-_WITHOUT_GPU = re.compile(r"cpu|(?<![a-z])(no|non|without)[_.-]?(gpu|cuda)")
-_GPU_IMAGE = re.compile(
-    r"(?<![a-z])(cuda|cudnn|cudagl|cu1[0-9]{2}|tensorrt|tritonserver|vllm-openai)(?![a-z])"
-    r"|[:_-]gpu(:|$)|:(.*[_.-])?gpu[_.-]"
-)
 
 
 def holds_gpu(service: StackService, kinds: Kinds) -> bool:
@@ -30,6 +29,26 @@ def holds_gpu(service: StackService, kinds: Kinds) -> bool:
     )
     is_leased = bool(service.variable(LEASE).text.strip())
     return is_leased or any(kinds.may_book_gpu(request.kind) for request in requests)
+
+
+def own_count(service: StackService, kinds: Kinds) -> int | None:
+    """Returns how many GPUs a task sees, or None if the file does not tell."""
+    requests = [
+        request
+        for request in service.requests
+        if kinds.may_be_gpu(request.kind) and request.keys != RUNTIME
+    ]
+    if requests:
+        by_kind = {
+            request.kind: request.count or 0
+            for request in sorted(requests, key=lambda request: request.count or 0)
+        }
+        is_known = all((request.count or 0) > 0 for request in requests)
+        is_gpu = any(not kind or kinds.is_gpu(kind) for kind in by_kind)
+        return sum(by_kind.values()) if is_known and is_gpu else None
+    if re.fullmatch(r"[0-9]{1,3}", lease := service.variable(LEASE).text.strip()):
+        return int(lease)
+    return len(cards_named(service.variable(VISIBLE))) or None
 
 
 def shows_gpus(service: StackService) -> bool:
@@ -46,17 +65,44 @@ def cards_named(value: Value) -> list[str]:
 
 
 def cards_wanted(service: StackService) -> int:
-    """Returns how many GPUs to advise: as many as its variables name, or else 1."""
+    """Returns how many GPUs to advise: as many as it is told to use, or else 1."""
     named = cards_named(service.variable(CUDA_VISIBLE)) or cards_named(service.variable(VISIBLE))
-    return len(named) or 1
+    ask = largest_ask(service.programs)
+    return max(len(named), ask.gpus if ask else 1)
 
 
-def cuda_text(service: StackService) -> str:
-    """Returns CUDA_VISIBLE_DEVICES as it was meant, without quotes.
+def picked_by_slot(service: StackService) -> dict[str, Line]:
+    """Returns the variables and flags that choose a card by the task's slot, with their lines."""
+    launch = service.launch
+    picks = {
+        name: value.line
+        for name, value in (*launch.declared.items(), *launch.assigned)
+        if SLOT in value.text and CHOOSES_A_CARD.fullmatch(name)
+    }
+    for program in service.programs:
+        for name, option in program.options.items():
+            is_card = option.is_flag and _CARD_FLAG.fullmatch(name) and option.value == SLOT
+            if is_card or option.value == f"cuda:{SLOT}":
+                picks[option.name] = option.line
+    return picks
+
+
+def cuda_settings(service: StackService) -> list[Value]:
+    """Returns the values of CUDA_VISIBLE_DEVICES that its programs run with.
+
+    A script may hide the GPUs from one step on purpose, so only the last step's empty value counts.
+    """
+    scripted = [value for name, value in service.launch.assigned if name == CUDA_VISIBLE]
+    last = service.launch.variables.get(CUDA_VISIBLE)
+    return [*filter(cards_named, scripted), *([last] if last else [])]
+
+
+def cuda_text(value: Value) -> str:
+    """Returns a value of CUDA_VISIBLE_DEVICES as it was meant, without quotes.
 
     In a list or an env file, NAME="" keeps its quotes.
     """
-    return service.variable(CUDA_VISIBLE).text.strip("'\" ")
+    return value.text.strip("'\" ")
 
 
 def capabilities(service: StackService) -> set[str]:
@@ -73,10 +119,3 @@ def is_monitor(service: StackService) -> bool:
         return True
     works = bool(capabilities(service) & {"compute", "video", "graphics"}) and not service.is_global
     return bool(_MAYBE_MONITOR.search(names.lower())) and not works
-
-
-def has_gpu_image(service: StackService) -> bool:
-    """Tells whether its image is for GPUs, going by its name, its tag or NVIDIA's own registry."""
-    name = service.image.text.partition("@")[0].rpartition("/")[2].lower()
-    says_gpu = service.image.text.startswith("nvcr.io/") or _GPU_IMAGE.search(name[:256])
-    return bool(says_gpu) and not _WITHOUT_GPU.search(name)

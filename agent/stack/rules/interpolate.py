@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from agent.stack.records import Keys, StackFinding, Value
+from agent.stack.records import Keys, StackFinding, UnreadableError, Value
+from agent.stack.rules.parse import MAX_CHARACTERS
 from agent.stack.rules.rejection import rejection
 
 # A default ends at the first }, so defaults do not nest. Without braces it runs to the end.
@@ -12,6 +13,7 @@ _EXPRESSION = r"[_a-zA-Z][_a-zA-Z0-9]*(?::?[-?][^}]*)?"
 _DOLLAR = re.compile(
     rf"\$(?:(?P<escaped>\$)|(?P<bare>{_EXPRESSION})|\{{(?P<braced>{_EXPRESSION})(?P<end>\}})?|)"
 )
+_NAMED = re.compile(r"\$\{?([_a-zA-Z][_a-zA-Z0-9]*)")
 # Neither quotes the value, which may be a password with a $ in it.
 _MALFORMED = (
     "has a $ that starts no variable of a form that stacks know",
@@ -21,10 +23,15 @@ _EXPORT = "Export it first: `docker stack deploy` reads no .env file."
 
 
 def interpolate(root: Value, environment: Mapping[str, str]) -> tuple[Value, list[StackFinding]]:
-    """Returns the tree with its variables filled in, and a finding for each value that fails."""
+    """Returns the tree with its variables filled in, and a finding for each value that fails.
+
+    Raises UnreadableError if the variables make it too large.
+    """
     findings = []
+    room = MAX_CHARACTERS
 
     def filled(value: Value, keys: Keys) -> Value:
+        nonlocal room
         if isinstance(value.data, dict):
             entries = {key: filled(each, (*keys, key)) for key, each in value.data.items()}
             return replace(value, data=entries)
@@ -33,6 +40,11 @@ def interpolate(root: Value, environment: Mapping[str, str]) -> tuple[Value, lis
             return replace(value, data=items)
         if not isinstance(value.data, str) or "$" not in value.data:
             return value
+        room -= sum(len(environment.get(name, "")) for name in _NAMED.findall(value.data))
+        if room < 0:
+            size = f"{MAX_CHARACTERS // 2**20} MiB"
+            cause = f"With its variables filled in, {value.line.file} is larger than {size}."
+            raise UnreadableError(value.line, cause, "Move large values to a config or a secret.")
         text, problem = _substitute(value.data, environment)
         if problem:
             findings.append(rejection(keys, value.line, *problem))

@@ -4,14 +4,16 @@ Each file is parsed, has its variables filled in and is validated against the fo
 the files laid over each other.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from agent.stack.records import GpuRequest, SourceFile, StackFinding, StackService, Value
+from agent.stack.records import GpuRequest, Line, SourceFile, StackFinding, StackService, Value
 from agent.stack.rules.conform import minor_version, nonconformities
 from agent.stack.rules.environment import env_files_of, parse_env_file, variables_of
 from agent.stack.rules.gpu_requests import requests_of
 from agent.stack.rules.interpolate import interpolate
+from agent.stack.rules.options import programs_of
 from agent.stack.rules.overlay import overlaid
 from agent.stack.rules.parse import parse
 from agent.stack.rules.rejection import rejection
@@ -58,9 +60,9 @@ def load_file(source: SourceFile, shell: Mapping[str, str]) -> StackFile:
     return StackFile(source.name, root, requests, (*differences, *unfilled, *misshapen))
 
 
-def env_file_names(files: Sequence[StackFile]) -> set[str]:
-    """Returns the paths of the env files that must be read for `load_stack`."""
-    return {use.text for _, use in _env_file_uses(files)}
+def env_file_names(files: Sequence[StackFile]) -> list[str]:
+    """Returns the paths of the env files to read for `load_stack`, once for each use."""
+    return [use.text for _, use in _env_file_uses(files)]
 
 
 def load_stack(
@@ -82,7 +84,24 @@ def load_stack(
     roots, lines = [file.root for file in files], {finding.line for finding in findings}
     for service in services:
         findings += (each for each in why_undeployable(service, roots) if each.line not in lines)
-    return Stack(tuple(files), tuple(services), tuple(findings))
+    return Stack(tuple(files), tuple(_with_programs(services)), tuple(findings))
+
+
+def _with_programs(services: Sequence[StackService]) -> Iterator[StackService]:
+    """Adds each service's programs.
+
+    A variable that one line of an anchor or env file gives to unlike services counts for none.
+    """
+    users: defaultdict[tuple[str, Line], set[str]] = defaultdict(set)
+    for service in services:
+        words = (word.text for command in service.launch.commands for word in command.words)
+        program = " ".join((service.image.text, *words))
+        for name, value in service.launch.declared.items():
+            users[name, value.line].add(program)
+    for service in services:
+        declared = service.launch.declared.items()
+        shared = {name for name, value in declared if len(users[name, value.line]) > 1}
+        yield replace(service, programs=programs_of(service, shared))
 
 
 def _env_file_uses(files: Sequence[StackFile]) -> Iterator[tuple[str, Value]]:

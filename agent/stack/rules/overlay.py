@@ -4,24 +4,30 @@ Docker appends lists, and lets a later scalar replace an earlier one unless it i
 `replicas` can be set back to 0.
 """
 
+import posixpath
 from collections.abc import Sequence
 
 from agent.cluster.records import Needs
 from agent.stack.records import ABSENT, GpuRequest, StackService, Value
 from agent.stack.rules import parse
-from agent.stack.rules.environment import Variables
+from agent.stack.rules.environment import Variables, about_gpus
 from agent.stack.rules.gpu_requests import RESERVATIONS
+from agent.stack.rules.shell import launch_of, words_of
 
 _PLACEMENT = ("deploy", "placement")
 
 
 def overlaid(
-    name: str, layers: Sequence[Value], requests: Sequence[GpuRequest], variables: Variables
+    name: str,
+    layers: Sequence[Value],
+    requests: Sequence[GpuRequest],
+    environment: Variables,
 ) -> StackService:
     """Builds a service from its `layers`, which are its sections in each file, in order."""
     constraints = appended(layers, *_PLACEMENT, "constraints")
     replicas = (layer.at("deploy", "replicas") for layer in reversed(layers))
     limit = last_set(layers, *_PLACEMENT, "max_replicas_per_node")
+    words = _last_words(layers, "entrypoint") + _last_words(layers, "command")
     return StackService(
         name=name,
         line=layers[0].line,
@@ -40,8 +46,9 @@ def overlaid(
             max_per_node=max(0, parse.whole_number(limit) or 0),
         ),
         requests=tuple(requests),
-        variables=variables,
+        variables=about_gpus(environment),
         devices=appended(layers, "devices"),
+        launch=launch_of(words, environment, last_set(layers, "hostname")),
         layers=tuple(layers),
     )
 
@@ -50,6 +57,16 @@ def replicas_of(service: StackService) -> int:
     """Returns the service's `replicas`, or 1 if it gives no number."""
     count = parse.whole_number(service.replicas)
     return 1 if count is None else count
+
+
+def mounts_of(service: StackService) -> dict[str, Value]:
+    """Returns its `volumes` by target. A later file's mount replaces an earlier one there."""
+    mounts = {}
+    for mount in appended(service.layers, "volumes"):
+        source, _, rest = mount.text.partition(":")
+        target = mount.at("target").text or rest.partition(":")[0] or source
+        mounts[posixpath.normpath(target)] = mount
+    return mounts
 
 
 def appended(layers: Sequence[Value], *keys: str) -> tuple[Value, ...]:
@@ -65,6 +82,11 @@ def last_set(layers: Sequence[Value], *keys: str) -> Value:
         if value.text and not is_zero:
             return value
     return ABSENT
+
+
+def _last_words(layers: Sequence[Value], key: str) -> list[Value]:
+    """Returns the last `command` or `entrypoint`: these lists are replaced, not appended."""
+    return next(filter(None, (words_of(layer.at(key)) for layer in reversed(layers))), [])
 
 
 def _resources(requests: Sequence[GpuRequest]) -> dict[str, int]:

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import yaml
 
 from agent.config.reader import describe_syntax
-from agent.stack.records import Line, SourceFile, StackFinding, Value
+from agent.stack.records import Line, SourceFile, StackFinding, UnreadableError, Value
 from agent.util.encoding import MAX_DEPTH
-from agent.util.errors import AgentError
 
 _TRUTHS = {"true": True, "false": False}
 # YAML 1.1's. From version 28, the Docker CLI takes them for text.
@@ -78,20 +77,24 @@ def nano_cpus(text: str) -> int | None:
 def parse(source: SourceFile) -> tuple[Value, list[StackFinding]]:
     """Parses the file's first document as Docker CLIs before 28 do.
 
-    The findings say where later CLIs differ. Raises AgentError if it is not a YAML mapping.
+    The findings say where later CLIs differ. Raises UnreadableError unless it is a YAML mapping.
     """
     builder = _Builder(source)
     try:
         root = builder.first_document()
     except yaml.YAMLError as error:
         cause = describe_syntax(error, source.name, source.text)
-        raise AgentError(cause, "Correct the file. Nothing else in it was checked.") from None
+        mark = getattr(error, "problem_mark", None)
+        line = Line(source.name, mark.line + 1 if mark else 0)
+        fix = "Correct the file. Nothing else in it was checked."
+        raise UnreadableError(line, cause, fix) from None
     if root is None or not isinstance(root.data, dict):
         what = "is empty" if root is None or root.data is None else "has no `key: value` lines"
         fix = "Give a stack file, which has `services:` at its left margin."
         if "\u00a0" in source.text:
             fix = "It has non-breaking spaces, so retype them as plain ones."
-        raise AgentError(f"{source.name} {what}, so Docker would reject it.", fix)
+        cause = f"{source.name} {what}, so Docker would reject it."
+        raise UnreadableError(Line(source.name, 0), cause, fix)
     return root, builder.findings
 
 

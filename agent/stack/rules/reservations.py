@@ -8,22 +8,29 @@ from agent.stack.rules import advice
 from agent.stack.rules.conform import minor_version
 from agent.stack.rules.environment import CUDA_VISIBLE, VISIBLE
 from agent.stack.rules.gpu_requests import RUNTIME
-from agent.stack.rules.intent import cards_named, cards_wanted, is_monitor, shows_gpus
+from agent.stack.rules.intent import (
+    cards_named,
+    cards_wanted,
+    cuda_settings,
+    is_monitor,
+    shows_gpus,
+)
 from agent.stack.rules.kinds import Kinds
 from agent.stack.rules.load import Stack
 from agent.stack.rules.rejection import dotted
 
-_FIRST_WITH_RESERVATIONS = 5  # of the versions 3.x
+_FIRST_VERSIONS = {"generic_resources": 5, "tmpfs": 6}  # the first 3.x that has each advised key
 _NO_CARDS = "Swarm picks the cards; to choose among them, use a constraint or a kind."
 
 
-def before_reserving(stack: Stack, service: StackService) -> str:
-    """Returns the steps that must go with the advice to reserve, or it would cause a new fault."""
+def steps_before(lines: str, stack: Stack, service: StackService) -> str:
+    """Returns the steps that must go with the advised lines, or they would cause a new fault."""
     words = ""
-    version = minor_version(stack.files[0].root)
-    if version is None or version < _FIRST_WITH_RESERVATIONS:
+    version = minor_version(stack.files[0].root) or 0
+    if any(key in lines and version < first for key, first in _FIRST_VERSIONS.items()):
         words += 'Set `version: "3.8"` at the top. '
-    if cards_named(service.variable(CUDA_VISIBLE)) and not service.reservations:
+    is_first_reservation = "generic_resources" in lines and not service.reservations
+    if is_first_reservation and any(map(cards_named, cuda_settings(service))):
         words += f"Remove {CUDA_VISIBLE}, as a task finds its own GPUs from index 0. "
     return words
 

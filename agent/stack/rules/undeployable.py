@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from agent.cluster.rules import fit
 from agent.stack.records import StackFinding, StackService, Value
-from agent.stack.rules.overlay import appended, last_set, replicas_of
+from agent.stack.rules.overlay import appended, last_set, mounts_of, replicas_of
 from agent.stack.rules.rejection import rejection
 
 # Looser than Docker's own: it catches the blanks that unset variables leave, and capitals.
@@ -73,12 +73,7 @@ def _references(service: StackService) -> Iterator[tuple[str, str, Value]]:
     for section in ("secrets", "configs"):
         for use in appended(service.layers, section):
             yield section, use.text or use.at("source").text, use
-    # A later file's mount replaces an earlier one at the same target.
-    mounts = {
-        use.at("target").text or use.text.partition(":")[2].partition(":")[0]: use
-        for use in appended(service.layers, "volumes")
-    }
-    for use in mounts.values():
+    for use in mounts_of(service).values():
         if named := _VOLUME_NAME.match(use.text):
             yield "volumes", named[1], use
         elif use.at("type").text == "volume" and use.at("source").text:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from agent.stack.records import Line, StackFinding, StackService, Value
+from agent.stack.records import StackFinding, StackService, Value
 from agent.stack.rules import advice, intent
 from agent.stack.rules.environment import CAPABILITIES, CUDA_VISIBLE, VISIBLE
 from agent.stack.rules.gpu_requests import GENERIC_RESOURCES
 from agent.stack.rules.kinds import Kinds
 from agent.stack.rules.overlay import appended
 from agent.stack.rules.parse import whole_number
+from agent.stack.rules.signs import Sign, has_gpu_image, sign_in_programs
 
 _EFFECT = "Swarm may place it on any node, and counts the GPUs that it uses as free."
 
@@ -41,37 +42,41 @@ def may_be_monitor(service: StackService, kinds: Kinds) -> bool:
 
 
 def _may_compute(service: StackService, kinds: Kinds) -> bool:
-    cuda = service.variable(CUDA_VISIBLE)
+    cuda = service.launch.variables.get(CUDA_VISIBLE)
     if service.variable(VISIBLE).exists:
         opts_out = not intent.shows_gpus(service)
     else:
-        opts_out = cuda.exists and intent.cuda_text(service) in ("", "-1")
+        opts_out = cuda is not None and intent.cuda_text(cuda) in ("", "-1")
     return not (opts_out or intent.holds_gpu(service, kinds) or intent.is_monitor(service))
 
 
-def _sign_of_work(service: StackService) -> tuple[Line, str] | None:
+def _sign_of_work(service: StackService) -> Sign | None:
     visible, cuda = service.variable(VISIBLE), service.variable(CUDA_VISIBLE)
     if intent.cards_named(visible) or "{{" in visible.text:
-        return visible.line, f"It chooses GPUs by {VISIBLE}"
+        return Sign(visible.line, f"It chooses GPUs by {VISIBLE}")
     if intent.cards_named(cuda) or "{{" in cuda.text:
-        return cuda.line, f"It chooses GPUs by {CUDA_VISIBLE}"
+        return Sign(cuda.line, f"It chooses GPUs by {CUDA_VISIBLE}")
+    if picks := intent.picked_by_slot(service):
+        return Sign(min(picks.values()), "It chooses GPUs by its slot")
+    if scripted := list(filter(intent.cards_named, intent.cuda_settings(service))):
+        return Sign(scripted[0].line, f"Its command chooses GPUs by {CUDA_VISIBLE}")
     if intent.capabilities(service):
         name = VISIBLE if visible.exists else CAPABILITIES
-        return service.variable(name).line, f"It sets {name}"
+        return Sign(service.variable(name).line, f"It sets {name}")
     for device in service.devices:
         if intent.NVIDIA_DEVICE.match(device.text):
-            return device.line, "It lists a GPU under `devices`"
-    return None
+            return Sign(device.line, "It lists a GPU under `devices`")
+    return sign_in_programs(service)
 
 
-def _sign_of_access(service: StackService) -> tuple[Line, str] | None:
+def _sign_of_access(service: StackService) -> Sign | None:
     if intent.shows_gpus(service):
-        return service.variable(VISIBLE).line, f"It sets {VISIBLE}"
-    if intent.has_gpu_image(service):
-        return service.image.line, "By its name, its image is one for GPUs"
+        return Sign(service.variable(VISIBLE).line, f"It sets {VISIBLE}")
+    if has_gpu_image(service):
+        return Sign(service.image.line, "By its name, its image is one for GPUs")
     for mount in appended(service.layers, "volumes"):
         if intent.NVIDIA_DEVICE.match(mount.text or mount.at("source").text):
-            return mount.line, "It mounts a GPU's device"
+            return Sign(mount.line, "It mounts a GPU's device")
     return None
 
 

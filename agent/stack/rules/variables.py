@@ -5,23 +5,24 @@ from collections.abc import Iterator
 
 from agent.allocation import assignment
 from agent.allocation.request import LEASE, RefusedError, parse_request
-from agent.model.phrases import counted
-from agent.stack.records import GpuCode, StackFinding, StackService, Value
+from agent.model.phrases import counted, listing
+from agent.stack.records import GpuCode, Line, StackFinding, StackService, Value
 from agent.stack.rules import advice
-from agent.stack.rules.environment import CHOOSES_A_CARD, CUDA_VISIBLE, VISIBLE
-from agent.stack.rules.gpu_requests import RUNTIME
+from agent.stack.rules.environment import CUDA_VISIBLE, VISIBLE
 from agent.stack.rules.intent import (
     NVIDIA_DEVICE,
     cards_named,
     cards_wanted,
+    cuda_settings,
     cuda_text,
     holds_gpu,
     is_monitor,
+    own_count,
+    picked_by_slot,
     shows_gpus,
 )
 from agent.stack.rules.kinds import Kinds
 
-_SLOT = re.compile(r"\{\{[^{}]{0,80}\.Task\.Slot")
 _TEMPLATE = re.compile(r"\{\{[^{}]*\}\}")
 _OTHER_GPU = re.compile(r"/dev/(dri|kfd)\b")
 
@@ -36,25 +37,25 @@ def faulty_variables(service: StackService, kinds: Kinds) -> Iterator[StackFindi
 
 
 def _removal(
-    code: GpuCode, service: StackService, value: Value, message: str, fix: str, kinds: Kinds
+    code: GpuCode, service: StackService, line: Line, message: str, fix: str, kinds: Kinds
 ) -> StackFinding:
     """Makes a warning whose fix is to remove something, and to reserve if the service does not."""
     if holds_gpu(service, kinds):
-        return StackFinding(code, "warning", service.name, value.line, message, f"{fix}.")
+        return StackFinding(code, "warning", service.name, line, message, f"{fix}.")
     lines = advice.reserve(kinds.usual, cards_wanted(service))
     fix += ", and reserve instead:"
-    return StackFinding(code, "warning", service.name, value.line, message, fix, lines)
+    return StackFinding(code, "warning", service.name, line, message, fix, lines)
 
 
 def _slots(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
-    for name, value in service.variables.items():
-        if CHOOSES_A_CARD.fullmatch(name) and _SLOT.search(value.text):
-            message = (
-                f"{name} picks the card by the task's slot. Slots start at 1 and count across "
-                "nodes, so card 0 stays idle, and tasks ask for cards that they do not have."
-            )
-            fix = f"Remove {name}, as a task finds its own GPUs from index 0"
-            yield _removal("slot-as-index", service, value, message, fix, kinds)
+    if picks := picked_by_slot(service):
+        names = listing([name[:60] for name in picks], 3)
+        message = (
+            f"The task's slot picks the card, through {names}. Slots start at 1 and count across "
+            "nodes, so cards stay idle, and tasks ask for cards that they do not have."
+        )
+        fix = f"Remove {names}, as a task finds its own GPUs from index 0"
+        yield _removal("slot-as-index", service, min(picks.values()), message, fix, kinds)
 
 
 def _pinned(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
@@ -67,60 +68,51 @@ def _pinned(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
     else:
         effect = "That bypasses Swarm, which gives the same cards to other tasks."
     message = f"{VISIBLE} names particular cards. {effect}"
-    yield _removal("pinned-visible-devices", service, value, message, f"Remove {VISIBLE}", kinds)
+    yield _removal(
+        "pinned-visible-devices", service, value.line, message, f"Remove {VISIBLE}", kinds
+    )
 
 
 def _hidden(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
-    value, own = service.variable(CUDA_VISIBLE), _own_count(service, kinds)
+    own = own_count(service, kinds)
     is_given_gpus = (
         own or shows_gpus(service) or any(kinds.is_gpu(a.kind) for a in service.requests)
     )
-    if not value.exists or not is_given_gpus or (is_monitor(service) and not service.reservations):
+    if not is_given_gpus or (is_monitor(service) and not service.reservations):
         return
+    is_held = holds_gpu(service, kinds)
+    for value in cuda_settings(service):
+        if effect := _hiding(value, own, is_held=is_held):
+            message = f"{CUDA_VISIBLE} {effect}."
+            fix = f"Remove {CUDA_VISIBLE}: a task sees only its own GPUs anyway."
+            yield StackFinding("cuda-hides-gpu", "critical", service.name, value.line, message, fix)
+            return
+
+
+def _hiding(value: Value, own: int | None, *, is_held: bool) -> str:
+    """Says how a value of CUDA_VISIBLE_DEVICES hides the task's GPUs, if it does."""
     cards = cards_named(value)
     past = [card for card in cards if card.isdigit() and own and int(card) >= own]
-    if not cuda_text(service):
-        effect = "is empty, so CUDA sees no GPU"
-    elif cuda_text(service) == "-1" and holds_gpu(service, kinds):
-        effect = "is -1, so CUDA sees no GPU"
-    elif past:
-        effect = (
+    if not cuda_text(value):
+        return "is empty, so CUDA sees no GPU"
+    if cuda_text(value) == "-1" and is_held:
+        return "is -1, so CUDA sees no GPU"
+    if past:
+        return (
             f"names index {past[0]}, but the task has {counted(own or 0, 'GPU')}, numbered from 0. "
             f"CUDA sees {'none' if past[0] == cards[0] else 'only those named before it'}"
         )
-    elif any(map(assignment.names_device, cards)) and holds_gpu(service, kinds):
-        effect = "names a card by its UUID, so CUDA sees none whenever the task gets another"
-    else:
-        return
-    message = f"{CUDA_VISIBLE} {effect}."
-    fix = f"Remove {CUDA_VISIBLE}: a task sees only its own GPUs anyway."
-    yield StackFinding("cuda-hides-gpu", "critical", service.name, value.line, message, fix)
-
-
-def _own_count(service: StackService, kinds: Kinds) -> int | None:
-    """Returns how many GPUs a task sees, or None if the file does not tell."""
-    requests = [
-        request
-        for request in service.requests
-        if kinds.may_be_gpu(request.kind) and request.keys != RUNTIME
-    ]
-    if requests:
-        by_kind = {
-            request.kind: request.count or 0
-            for request in sorted(requests, key=lambda request: request.count or 0)
-        }
-        is_known = all((request.count or 0) > 0 for request in requests)
-        is_gpu = any(not kind or kinds.is_gpu(kind) for kind in by_kind)
-        return sum(by_kind.values()) if is_known and is_gpu else None
-    if re.fullmatch(r"[0-9]{1,3}", lease := service.variable(LEASE).text.strip()):
-        return int(lease)
-    return len(cards_named(service.variable(VISIBLE))) or None
+    if any(map(assignment.names_device, cards)) and is_held:
+        return "names a card by its UUID, so CUDA sees none whenever the task gets another"
+    return ""
 
 
 def _devices(service: StackService, kinds: Kinds) -> Iterator[StackFinding]:
     message = "Swarm drops `devices` with a warning, so the GPU listed there is not passed on."
     if nvidia := [each for each in service.devices if NVIDIA_DEVICE.match(each.text)]:
-        yield _removal("devices-ignored", service, nvidia[0], message, "Remove `devices`", kinds)
+        yield _removal(
+            "devices-ignored", service, nvidia[0].line, message, "Remove `devices`", kinds
+        )
     elif other := [each for each in service.devices if _OTHER_GPU.match(each.text)]:
         fix = "Remove `devices`. Only a node's default runtime can give a task such a device."
         yield StackFinding("devices-ignored", "warning", service.name, other[0].line, message, fix)
