@@ -11,6 +11,7 @@ groups:
             code!~"gpu-fault|breaker-open|evidence-missing|restart-pending|start-failing",
             code!~"idle-reservation|books-failing|gpu-awaited|eviction-risk|config-invalid",
             code!~"part-failing|gate-failing|cluster-cut-off|counts-unsafe",
+            code!~"gpu-degraded|crash-looping",
             severity!="info"
           } > 0
         for: 1m
@@ -21,8 +22,21 @@ groups:
       - alert: SwarmGpuFault
         expr: swarm_gpu_agent_findings{code="gpu-fault", severity!="info"} > 0
         annotations:
-          summary: A GPU on {{ $labels.node }} is lost or logged a hardware Xid.
-          description: Drain the node. `swarm-gpu-agent status` there names the GPU.
+          summary: A GPU on {{ $labels.node }} has failed, and must not be used.
+          description: Run `swarm-gpu-agent status` there for the GPU, the cause and the cure.
+
+      - alert: SwarmGpuDegraded
+        # The agent has already waited.
+        expr: swarm_gpu_agent_findings{code="gpu-degraded", severity!="info"} > 0
+        annotations:
+          summary: A GPU on {{ $labels.node }} works badly, and slows its jobs.
+          description: Run `swarm-gpu-agent status` there for the GPU, the cause and the cure.
+
+      - alert: SwarmGpuCrashLooping
+        expr: swarm_gpu_agent_findings{code="crash-looping"} > 0
+        annotations:
+          summary: GPU tasks on {{ $labels.node }} start and fail again and again.
+          description: Run `swarm-gpu-agent status` there for the service and its exit code.
 
       - alert: SwarmGpuBreakerOpen
         expr: swarm_gpu_agent_findings{code="breaker-open"} > 0

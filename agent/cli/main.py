@@ -265,7 +265,7 @@ def breaker(config_file: Path | None) -> None:
 @click.argument("gpu", required=False)
 @click.pass_obj
 def faults(config_file: Path | None, gpu: str | None) -> None:
-    """Forget the Xids of one GPU (an index, UUID or bus id), or of all."""
+    """Overrule the faults of one GPU (an index, UUID or bus id), or of all."""
     from agent.cli import maintenance
 
     maintenance.reset_faults(_load(config_file), gpu)

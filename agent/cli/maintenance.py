@@ -40,11 +40,15 @@ def reset_breaker(config: Config) -> None:
 
 
 def reset_faults(config: Config, name: str | None) -> None:
-    """Clears the Xids of the named GPU, or of all GPUs, and lists them."""
+    """Clears the Xids and overrules the symptoms of the named GPU, or of all, and lists them."""
     with contextlib.closing(this_machine(config)) as machine:
-        xids = maintenance.reset_faults(machine, config, name)
-    cleared = listing(dict.fromkeys(map(_name, xids)))
-    click.echo(f"Cleared {cleared}." if xids else "There was no Xid to clear.")
+        xids, symptoms = maintenance.reset_faults(machine, config, name)
+    if xids:
+        click.echo(f"Cleared {listing(dict.fromkeys(map(_name, xids)))}.")
+    for gpu, symptom in symptoms:
+        click.echo(f"Overruled until it gets worse: GPU {gpu.index} {symptom.text}.")
+    if not (xids or symptoms):
+        click.echo("There was no fault to clear.")
 
 
 def _name(xid: Xid) -> str:

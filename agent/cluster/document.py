@@ -55,6 +55,8 @@ def _node(view: NodeView) -> dict[str, Any]:
 def _gpu(gpu: GpuView, view: NodeView) -> dict[str, Any]:
     seen = gpu.seen
     index = seen.number.partition(":")[0]
+    reported = view.answer.status["gpus"] if view.answer.status else ()
+    health = next((each.get("health") for each in reported if each["uuid"] == seen.uuid), None)
     return {
         "uuid": seen.uuid or None,
         "index": int(index) if index else None,
@@ -67,6 +69,7 @@ def _gpu(gpu: GpuView, view: NodeView) -> dict[str, Any]:
         "memory_bytes": seen.memory_bytes,
         "memory_used_bytes": seen.memory_used_bytes,
         "utilization": seen.utilization,
+        "health": health,
         "holders": [
             *(_holder(holder, "agent") for holder in seen.holders),
             *(_holder(holder, "swarm") for holder in gpu.booked),
@@ -98,6 +101,7 @@ def _finding(each: NodeFinding) -> dict[str, Any]:
         "service": finding.service,
         "task": finding.task,
         "gpus": list(finding.gpus),
+        "cause": finding.cause,
         "message": finding.message,
         "fix": finding.fix,
         "key": finding.key,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agent.model.documents import Document
 from agent.model.phrases import listing, short_uuid
-from agent.status.tables import UNKNOWN, duration, size
+from agent.status.tables import UNKNOWN, duration, sensors, size
 from agent.util.durations import parse_timestamp
 from agent.util.screen import STYLES, WIDTH, LongTable
 
@@ -38,11 +38,14 @@ def gpus_table(cluster: Document, width: int) -> LongTable:
     now = parse_timestamp(cluster["time"])
     rows = [_row(node, gpu, now) for node in cluster["nodes"] for gpu in node["gpus"]]
     without = {"MODEL", "HELD"} if width < WIDTH else set()
+    for header in ("TEMP", "POWER"):
+        if width < WIDTH or all(row[header] == UNKNOWN for row in rows):
+            without.add(header)
     headers = [header for header in rows[0] if header not in without]
     return LongTable(
         headers,
         [[row[header] for header in headers] for row in rows],
-        figures=("GPU", "MEMORY", "UTIL", "HELD", "IDLE"),
+        figures=("GPU", "MEMORY", "UTIL", "TEMP", "POWER", "HELD", "IDLE"),
         styles=[_STATE_STYLES.get(row["STATE"], "") for row in rows],
     )
 
@@ -80,13 +83,17 @@ def _row(node: Document, gpu: Document, now: float) -> dict[str, str]:
     held = [now - parse_timestamp(each["held_since"]) for each in holders if each["held_since"]]
     idle = [each["idle_seconds"] for each in holders]
     memory = f"{size(gpu['memory_used_bytes'])}/{size(gpu['memory_bytes'])}"
+    temperature, power = sensors(gpu["health"])
+    is_degraded = gpu["health"] is not None and gpu["health"]["state"] == "degraded"
     return {
         "NODE": node["hostname"],
         "GPU": gpu["number"] or UNKNOWN,
         "MODEL": _model(gpu["name"]) if gpu["name"] else short_uuid(gpu["uuid"] or UNKNOWN),
-        "STATE": _state(node, gpu),
+        "STATE": _state(node, gpu) + (", degraded" if is_degraded else ""),
         "MEMORY": memory if gpu["name"] else UNKNOWN,
         "UTIL": UNKNOWN if percent is None else f"{percent:.0f}%",
+        "TEMP": temperature,
+        "POWER": power,
         "HELD": duration(max(held, default=None)) if holders else "-",
         "IDLE": duration(None if None in idle else min(idle)) if holders else "-",
         "WHO": listing((_who(each) for each in holders), _MOST_HOLDERS)

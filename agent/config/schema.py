@@ -254,8 +254,10 @@ class Gate(Section):
 
 
 class Health(Section):
-    """Says which Xids mean a hardware fault."""
+    """Says how the GPUs' health is checked, and which Xids mean a hardware fault."""
 
+    interval: Period = 30.0
+    cuda_test: bool = True
     # Those after which NVIDIA's catalogue asks for a reset or a reboot.
     xids: tuple[int, ...] = (
         *(46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from agent.config.schema import Config
 from agent.daemon import wakeups
+from agent.daemon.cuda_tester import CudaTester
 from agent.daemon.failure_log import FailureLog
 from agent.daemon.guard import Guard
 from agent.daemon.loop import Loop
@@ -53,6 +54,9 @@ class Scanner:
             machine.nvml, NvmlMarker(config.paths.run), lambda: bool(observer.stored.pause())
         )
         self.status = StatusScan(machine, observer, self._nvml, lambda: inbox.post(Wake.SCAN))
+        self._cuda = CudaTester(
+            machine.cuda, observer.health, self._nvml, lambda: inbox.post(Wake.SCAN)
+        )
         self._timers = wakeups.Timers(_periods(config))
         self._needs_restart: tuple[str, ...] = ()
         self._listed_at = 0.0
@@ -78,6 +82,7 @@ class Scanner:
                     self._turn(reasons, await_inventory)
                 rest = min(self._timers.rest(), units.watchdog_interval() or _IDLE_POLL)
                 reasons = self._inbox.wait(rest) | self._timers.due()
+            self._cuda.abandon()
             self._machine.close()
         finally:
             self._loop.stop()
@@ -86,7 +91,7 @@ class Scanner:
         observer = self._observer
         try:
             wakeups.follow_events(self._machine.docker, self._inbox)
-            self._nvml.request()
+            self._nvml.request(with_health=True)
             self._resync()
             observer.collect_nvml(_FIRST_READING_WAIT)
             snapshot, action = observer.snapshot(), observer.config.respond.action
@@ -96,26 +101,28 @@ class Scanner:
 
     def _turn(self, reasons: set[WakeReason], await_inventory: Callable[[NodeState], None]) -> None:
         if Wake.RELOAD in reasons and self._reload():
-            reasons |= {Wake.TICK, Wake.RESYNC, Wake.IDLE_POLL}  # the timers have started afresh
+            reasons |= set(self._timers.periods)  # the timers have started afresh
         answered = self._observe(reasons)
         if reasons == {Wake.NVML_REPLY} and not answered and self._machine.nvml.is_open:
             return  # that reply was taken in the turn before
         if self._failure_log.note(self._observer.stored.failed_starts, self._loop.state.assessment):
             self._nvml.renew_soon()  # an upgraded driver may be the cause
         on_disk = self._config_on_disk()
+        self._cuda.collect()
         state = self._loop.judge(self._scan(answered, on_disk))
         if state is None:
             return
+        self._cuda.advance(state, await_inventory)  # before a gate that waits for this scan goes on
         if self.status.is_complete(state):
             await_inventory(state)  # the gate reads that as soon as it has its answer
             self.status.answer(state, is_config_current=dict(on_disk) == dict(state.scan.config))
-        self._nvml.open_or_close(state.assessment, self._observer.reading)
+        self._nvml.open_or_close(state.assessment, self._observer.reading, self._cuda.is_running)
 
     def _observe(self, reasons: set[WakeReason]) -> bool:
         """Reads whatever is due, and tells whether NVML has answered."""
         observer = self._observer
         if changed := [reason for reason in reasons if isinstance(reason, str)]:
-            observer.containers.update(changed)
+            observer.take_changes(changed)
         if self._recheck_requests:
             self._nvml.request_from_new_process()
             self._rechecking = self._recheck_requests.pop()
@@ -187,5 +194,6 @@ def _periods(config: Config) -> dict[Wake, float]:
     return {
         Wake.TICK: config.verify.interval,
         Wake.RESYNC: config.verify.resync,
+        Wake.HEALTH: config.health.interval,
         Wake.IDLE_POLL: _IDLE_POLL_IN_A_CLUSTER if config.cluster.is_served else _IDLE_POLL,
     }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from agent.config.schema import Config, Paths
-from agent.gpus import health
+from agent.gpus import condition, health
 from agent.host.state_files import Stores
 from agent.model.events import Event
 from agent.model.snapshot import SeenGpus
@@ -27,6 +27,8 @@ class StateSaver(Part):
             self._save_gpus,
             self._save_xids,
             self._save_cards,
+            self._save_health,
+            self._follow_overruled,
         )
         self._saves = [(save, LogOnce("state_failed")) for save in saves]
 
@@ -62,3 +64,13 @@ class StateSaver(Part):
         store, gpus = self._stores.cards, scan.snapshot.gpus
         if health.with_cards(store.read(), gpus) != store.read():
             store.update(lambda old: health.with_cards(old, gpus))
+
+    def _save_health(self, scan: Scan) -> None:
+        if scan.snapshot.gpus:
+            self._stores.health.overwrite(scan.snapshot.health)
+
+    def _follow_overruled(self, scan: Scan) -> None:
+        # Only what this scan went by, since `reset faults` may have seen a newer reading.
+        known, snapshot = scan.snapshot.overruled, scan.snapshot
+        if (left := condition.still_overruled(known, snapshot)) != known:
+            self._stores.overruled.update(lambda stored: left if stored == known else stored)

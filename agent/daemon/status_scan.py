@@ -46,7 +46,7 @@ class StatusScan:
         request, is_paused = self._waiting.pop(), self._is_paused()
         if not is_paused:
             self._nvml.renew_soon()
-            self._nvml.request()
+            self._nvml.request_for_status()
             self._observer.resync()
             self._check_containers_without_gpus()
         self._request, self._readings = request, 0

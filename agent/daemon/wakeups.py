@@ -24,6 +24,7 @@ class Wake(enum.Enum):
     TICK = enum.auto()
     RESYNC = enum.auto()
     IDLE_POLL = enum.auto()
+    HEALTH = enum.auto()
     SCAN = enum.auto()  # a file may have changed, or a request has come
     NVML_REPLY = enum.auto()
     RELOAD = enum.auto()

@@ -20,11 +20,13 @@ from agent.host.docker import daemon_json
 from agent.host.machine import Machine
 from agent.model.activity import GpuLoad, ProcessLoad
 from agent.model.documents import timestamp
+from agent.model.health import Signals
 from agent.model.setup import GateWrapper, Launch, Toolkit
-from agent.model.snapshot import Access, Container, Engine, FailedStart, Gpu, NvmlReading
+from agent.model.snapshot import Access, Container, Crash, Engine, FailedStart, Gpu, NvmlReading
 
 _MODEL, _GIB = "NVIDIA H100 80GB HBM3", 2**30
 _JOB_MEMORY, _JOB_UTILIZATION = 36 * _GIB, 97
+_BUSY, _IDLE = Signals(celsius=68, watts=612), Signals(celsius=31, watts=72)
 GPUS = (
     Gpu("GPU-3f9c1a52-7be4-4d10-9a6e-52c8d1f07b33", 0, 0, _MODEL, 80 * _GIB, "0000:18:00.0"),
     Gpu("GPU-a81d64e0-25cf-4b97-8c02-e7b3946d5a18", 1, 1, _MODEL, 80 * _GIB, "0000:2a:00.0"),
@@ -145,6 +147,14 @@ class SimulatedNode:
         """Returns the failed starts that have been put in `failures`."""
         return list(self.failures)
 
+    def crashes(self, variables: Sequence[str], ended: Sequence[str] = ()) -> list[Crash]:
+        """Returns none, as no simulated job fails."""
+        return []
+
+    def stopped_services(self) -> set[str]:
+        """Returns none, as a container that ends is gone at once."""
+        return set()
+
     def events(self) -> Iterator[str]:
         """Yields the id of each container that starts or ends, and blocks in between."""
         return iter(self._events.get, "")
@@ -200,14 +210,15 @@ class _Nvml:
         self._reading: NvmlReading | None = None
         self._read_at = time.monotonic()
 
-    def request(self) -> None:
+    def request(self, *, with_health: bool = False) -> None:
         """Reads the simulated GPUs, and reports the reply at once."""
         pids = {gpu.uuid: self._node.pids_on(gpu) for gpu in GPUS}
         before, self._read_at = self._read_at, time.monotonic()
         load = {
             gpu: self._node.load_on(on_it, self._read_at - before) for gpu, on_it in pids.items()
         }
-        self._reading = NvmlReading(GPUS, complete=True, pids=pids, load=load)
+        signals = {gpu: _BUSY if load[gpu].worked else _IDLE for gpu in load if with_health}
+        self._reading = NvmlReading(GPUS, complete=True, pids=pids, load=load, signals=signals)
         self._on_reply()
 
     def take(self, wait: float = 0.0) -> NvmlReading | None:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -22,8 +23,10 @@ from agent.allocation.request import (
     parse_reservation,
 )
 from agent.allocation.waiting import can_be_served, with_waiters
-from agent.gate import bundles, leases, spec, waiters
+from agent.gate import bundles, handover, leases, spec, waiters
 from agent.gate.records import Records
+
+_TEST_POLL, _TEST_PATIENCE = 0.05, 60.0
 
 
 class _Node(NamedTuple):
@@ -95,16 +98,33 @@ class Admission:
             claim = allocate(request, node.inventory, {}, cordoned=node.cordoned)
             self._grant(claim._replace(kind="trial"), request, node)
         elif request is not None:
-            with bundles.locked(os.path.dirname(self._bundle)):
-                node = self._read_node()  # the wait for the lock may have been long
-                claim = self._choose(request, node)
-                if isinstance(request, Lease):
-                    leases.remember(node.state_folder, self.container, claim)
-                self._grant(claim, request, node)
+            # The daemon's test of a GPU ends soon, so it is no shortage and no reason to refuse.
+            deadline = time.monotonic() + _TEST_PATIENCE
+            while not self._claim(request, despite_tests=time.monotonic() > deadline):
+                time.sleep(_TEST_POLL)
         elif self._deny and _asks_unreserved(self.spec, node):
             self._grant(Claim("denied"), None, node)
         elif was_edited:
             self._write_spec()
+
+    def _claim(self, request: Request, *, despite_tests: bool) -> bool:
+        """Chooses and grants the GPUs, or returns False while the daemon is testing one of them."""
+        with bundles.locked(os.path.dirname(self._bundle)):
+            node = self._read_node()  # the wait for the lock may have been long
+            claim = self._choose(request, node)
+            # A test may have failed since the inventory was read.
+            is_noted = handover.note(
+                self.run_folder,
+                claim.gpus,
+                self._bundle,
+                is_current=lambda: self._read_node().inventory == node.inventory,
+            )
+            if not (is_noted or despite_tests):
+                return False
+            if isinstance(request, Lease):
+                leases.remember(node.state_folder, self.container, claim)
+            self._grant(claim, request, node)
+        return True
 
     def _drop_inherited_reservation(self, node: _Node) -> bool:
         """Removes the variables that `docker commit` copied from a task, and tells if it did."""

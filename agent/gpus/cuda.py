@@ -3,6 +3,7 @@
 import re
 
 from agent.model.health import CudaOutcome
+from agent.model.snapshot import Snapshot
 
 FABRIC_NOT_READY = 802
 _LINE = re.compile(r"^(ok|library|init|context|allocate|copy|compare)(?: (\d{1,9}))?$", re.M)
@@ -50,6 +51,13 @@ def blames_gpu(outcome: CudaOutcome) -> bool:
     if outcome.step in _ACTIONS:
         return outcome.code in _OF_THE_GPU
     return outcome.step in ("compare", "timeout")
+
+
+def failed(snapshot: Snapshot) -> set[str]:
+    """Returns the GPUs whose card has failed its latest test."""
+    blamed = {uuid for uuid, outcome in snapshot.health.cuda.items() if blames_gpu(outcome)}
+    boards = {gpu.board for gpu in snapshot.gpus if gpu.uuid in blamed}
+    return {gpu.uuid for gpu in snapshot.gpus if gpu.board in boards}
 
 
 def describe(outcome: CudaOutcome) -> str:

@@ -1,11 +1,13 @@
-"""Tells which GPUs are out of service: lost, faulty by the kernel log, or cordoned."""
+"""Tells which GPUs are out of service: lost, faulty or cordoned; and which are degraded."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal, NamedTuple
 
+from agent.gpus import condition, cuda
 from agent.model.assessment import Finding, Workload
 from agent.model.findings import new_finding
-from agent.model.phrases import listing, name_container, short_uuid
+from agent.model.phrases import listing, name_container, name_gpus, short_uuid
 from agent.model.snapshot import Gpu, Snapshot
 from agent.model.stored import FAILED_PROBE, OFF_THE_BUS, Cordon, Cordons, KeptXids, KnownCards, Xid
 
@@ -71,8 +73,38 @@ def with_cards(known: KnownCards, gpus: Sequence[Gpu]) -> KnownCards:
 
 
 def faulty_gpus(snapshot: Snapshot) -> list[str]:
-    """Returns the UUIDs of the listed GPUs that are lost, or have a hardware Xid."""
-    return [gpu.uuid for gpu in snapshot.gpus if gpu.index in snapshot.lost or _xids(gpu, snapshot)]
+    """Returns the UUIDs of the listed GPUs that are lost, or faulty by an Xid, reading or test."""
+    return [
+        g.uuid for g in snapshot.gpus if is_down(g, snapshot) or condition.fault_of(g, snapshot)
+    ]
+
+
+def is_down(gpu: Gpu, snapshot: Snapshot) -> bool:
+    """Tells whether a GPU is lost, or has a hardware Xid."""
+    return gpu.index in snapshot.lost or bool(_xids(gpu, snapshot))
+
+
+class Summary(NamedTuple):
+    """Sums up a GPU's health, for documents and metrics."""
+
+    state: Literal["ok", "degraded", "faulty", "unknown"]
+    cause: str
+    cuda: Literal["passed", "failed", "untested"]
+
+
+def health_of(gpu: Gpu, snapshot: Snapshot) -> Summary:
+    """Sums up a GPU's health. It is `ok` only if the latest reading was whole."""
+    outcome, signals = snapshot.health.cuda.get(gpu.uuid), snapshot.signals.get(gpu.board)
+    summary = Summary("ok" if signals and not signals.unanswered else "unknown", "", "untested")
+    if outcome is not None and (outcome.step == "ok" or cuda.blames_gpu(outcome)):
+        summary = summary._replace(cuda="passed" if outcome.step == "ok" else "failed")
+    if fault := condition.fault_of(gpu, snapshot):
+        return summary._replace(state="faulty", cause=fault.cause)
+    if is_down(gpu, snapshot):
+        return summary._replace(state="faulty")
+    if ailments := condition.ailments(gpu, snapshot):
+        return summary._replace(state="degraded", cause=ailments[0].cause)
+    return summary
 
 
 def _xids(gpu: Gpu, snapshot: Snapshot) -> list[Xid]:
@@ -128,11 +160,29 @@ def knows_every_gpu(snapshot: Snapshot) -> bool:
 
 
 def findings(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
-    """Yields a `gpu-fault` for each faulty card. Once that is cordoned, its severity is `info`."""
-    for fault in _faults(snapshot, workloads):
+    """Yields one finding for each faulty or degraded card. Once that is cordoned, it is `info`."""
+    for fault in (*_of_listed_cards(snapshot, workloads), *_of_the_others(snapshot, workloads)):
         if is_acknowledged(fault, snapshot):
             fault = replace(fault, severity="info", message=f"{fault.message} It is cordoned.")
         yield fault
+
+
+def notes(snapshot: Snapshot) -> Iterator[str]:
+    """Tells what keeps the GPUs' health from being fully known, and what is overruled."""
+    said: dict[str, list[str]] = {}
+    for gpu in snapshot.gpus:
+        signals, outcome = snapshot.signals.get(gpu.board), snapshot.health.cuda.get(gpu.uuid)
+        texts = []
+        if signals and signals.unanswered and not is_down(gpu, snapshot):
+            texts.append(f"NVML failed to give the {listing(signals.unanswered, 3)} of {{}}.")
+        if outcome and outcome.step != "ok" and not cuda.blames_gpu(outcome):
+            texts.append(f"The test of {{}} gave no verdict: {cuda.describe(outcome)}.")
+        if gpu.board in snapshot.overruled.levels:
+            texts.append("`reset faults` has overruled a symptom of {}, until it gets worse.")
+        for text in texts:
+            said.setdefault(text, []).append(gpu.uuid)
+    for text, uuids in said.items():
+        yield text.format(name_gpus(uuids, snapshot.gpus))
 
 
 def is_acknowledged(fault: Finding, snapshot: Snapshot) -> bool:
@@ -147,15 +197,49 @@ def is_acknowledged(fault: Finding, snapshot: Snapshot) -> bool:
     )
 
 
-def _faults(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
-    faulty = faulty_gpus(snapshot)
+def _of_listed_cards(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
     # A fault is the board's, and takes all its MIG instances with it.
-    for board, gpu in {gpu.board: gpu for gpu in snapshot.gpus if gpu.uuid in faulty}.items():
+    for board, gpu in {gpu.board: gpu for gpu in snapshot.gpus}.items():
+        ailment = next(iter(condition.ailments(gpu, snapshot)), None)
+        if ailment is None and not is_down(gpu, snapshot):
+            continue
         uuids = tuple(each.uuid for each in snapshot.gpus if each.board == board)
         on_it = [w for w in workloads if {*(w.assigned or ()), *w.seen_on}.intersection(uuids)]
-        lost = gpu.index in snapshot.lost
-        finding = _fault(board, f"GPU {gpu.index}", lost, _xids(gpu, snapshot), on_it)
+        lost, xids = gpu.index in snapshot.lost, _xids(gpu, snapshot)
+        if ailment is not None and not lost and (ailment.is_fault or not xids):
+            finding = _of_ailment(gpu, ailment, xids, on_it)
+        else:
+            finding = _fault(board, f"GPU {gpu.index}", lost, xids, on_it)
         yield replace(finding, gpus=uuids)
+
+
+def _of_ailment(
+    gpu: Gpu, ailment: condition.Ailment, xids: list[Xid], on_it: list[Workload]
+) -> Finding:
+    message, fix = f"GPU {gpu.index} {ailment.symptom.text}.", ailment.cure
+    if xids:
+        message += f" It logged Xid {listing(map(_name_xid, xids))}."
+        fix += " Short of a reboot, then run `swarm-gpu-agent reset faults`."
+    is_settling = ailment.symptom.is_settling and not xids
+    if is_settling:
+        message += " That is normal just after a boot."
+    return new_finding(
+        "gpu-fault" if ailment.is_fault else "gpu-degraded",
+        gpu.board,
+        message + _who_is_on_it(on_it),
+        fix,
+        severity="info" if is_settling else None,
+        victims=[workload.container.id for workload in on_it],
+        cause=ailment.cause,
+    )
+
+
+def _who_is_on_it(on_it: list[Workload]) -> str:
+    tasks = listing(name_container(workload.container) for workload in on_it)
+    return f" On it: {tasks}." if tasks else ""
+
+
+def _of_the_others(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[Finding]:
     # A GPU that was lost before the agent ever saw it has only an index, or only a bus id.
     known = {gpu.uuid for gpu in snapshot.gpus}
     stranded = [w for w in workloads if not known.issuperset(w.assigned or ())]
@@ -189,7 +273,6 @@ def _fault(subject: str, name: str, lost: bool, xids: list[Xid], on_it: list[Wor
     symptoms = ["does not answer"] if lost else []
     if xids:
         symptoms.append(f"logged Xid {listing(map(_name_xid, xids))}")
-    tasks = listing(name_container(workload.container) for workload in on_it)
     xid_fix = (
         "Drain the node, then reboot it; or reset the GPU and run `swarm-gpu-agent reset faults`."
     )
@@ -198,7 +281,7 @@ def _fault(subject: str, name: str, lost: bool, xids: list[Xid], on_it: list[Wor
     return new_finding(
         "gpu-fault",
         subject,
-        message=f"{name} {listing(symptoms)}." + (f" On it: {tasks}." if tasks else ""),
+        message=f"{name} {listing(symptoms)}.{_who_is_on_it(on_it)}",
         fix=_LOST_FIX if lost else xid_fix,
         victims=tuple(workload.container.id for workload in on_it),
     )

@@ -10,6 +10,8 @@ It prints one line: `ok`, or the step that failed and CUDA's error code. The ste
 import ctypes
 import sys
 
+PROCESS_NAME = "swarm-gpu-cuda"  # by which every scan knows it for the agent's own
+_SET_NAME = 15
 _WORDS = 2**20
 _PATTERN = 0xA5C3_5A3C
 
@@ -70,4 +72,5 @@ def _test(depth: str) -> str:
 
 
 if __name__ == "__main__":
+    ctypes.CDLL(None).prctl(_SET_NAME, PROCESS_NAME.encode(), 0, 0, 0)
     print(_test(sys.argv[1]), flush=True)

@@ -8,8 +8,9 @@ from agent.config.schema import Config
 from agent.host import gate, kernel
 from agent.host.docker import client, dockerd
 from agent.host.nvidia import nvml, toolkit
+from agent.host.nvidia.cuda import Probe, StartProbe
 from agent.model.setup import GateWrapper, Launch, Toolkit
-from agent.model.snapshot import Container, Engine, FailedStart, NvmlReading
+from agent.model.snapshot import Container, Crash, Engine, FailedStart, NvmlReading
 
 
 class Nvml(Protocol):
@@ -23,7 +24,7 @@ class Nvml(Protocol):
     def is_asked(self) -> bool:
         """Tells whether an answer is still due."""
 
-    def request(self) -> None:
+    def request(self, *, with_health: bool = False) -> None:
         """Asks for a reading, unless one is already due. Opens NVML if it is closed."""
 
     def take(self, wait: float = 0.0) -> NvmlReading | None:
@@ -50,6 +51,12 @@ class Docker(Protocol):
 
     def failed_starts(self, variables: Sequence[str]) -> list[FailedStart]:
         """Lists recent GPU containers that did not start. `variables` are Swarm's for GPUs."""
+
+    def crashes(self, variables: Sequence[str], ended: Sequence[str] = ()) -> list[Crash]:
+        """Lists the crashed GPU tasks among `ended`, or else those that `failed_starts` passed."""
+
+    def stopped_services(self) -> set[str]:
+        """Returns the services of the containers that `failed_starts` last passed."""
 
     def events(self) -> Iterator[str]:
         """Subscribes at once, then yields the id of each container that changes."""
@@ -97,6 +104,7 @@ class Machine:
     toolkit: Callable[[str, Launch | None], Toolkit | None]  # takes its runtime's program
     has_wrapper: Callable[[GateWrapper], bool]
     install_wrapper: Callable[[GateWrapper], None]
+    cuda: StartProbe | None = None  # a simulated node has none
 
     def close(self) -> None:
         """Closes NVML and the connection to Docker."""
@@ -118,4 +126,5 @@ def this_machine(config: Config, on_nvml_reply: Callable[[], None] = lambda: Non
         toolkit.ToolkitReader().read,
         gate.has_wrapper,
         gate.install_wrapper,
+        Probe,
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 from agent.allocation.formats import CORDONS_FILE, SPARE_PREFIX
 from agent.config.schema import Paths
 from agent.host.store import Store
+from agent.model.health import Health, Overruled
 from agent.model.snapshot import SeenGpus
 from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause, Written
 
@@ -23,6 +24,8 @@ class Stores:
         self.cards = Store(paths.state / "cards.json", KnownCards())
         self.cordons = Store(paths.state / CORDONS_FILE, Cordons(), spare=spare(CORDONS_FILE))
         self.seen_gpus = Store(paths.run / "gpus.json", SeenGpus())
+        self.health = Store(paths.run / "health.json", Health())
+        self.overruled = Store(paths.state / "overruled.json", Overruled())
 
     def unsaved(self) -> tuple[str, ...]:
         """Lists the files whose records are only in the run folder, which a reboot empties."""

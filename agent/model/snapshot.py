@@ -9,11 +9,13 @@ from agent.allocation.assignment import gpu_variables, variable_for
 from agent.allocation.formats import Claim, Fate
 from agent.allocation.nodes import DXG, Node, cap
 from agent.model.activity import Load
+from agent.model.health import Health, Overruled, Signals
 from agent.model.setup import DockerdSetup, Toolkit
 from agent.model.stored import Cordon, Ledger, Pause, Xid
 from agent.util.durations import parse_timestamp
 
 Source = Literal["nvml", "docker", "access", "dockerd-config", "kernel-log", "state"]
+CRASH_WINDOW = 600.0
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class NvmlReading:
     wsl: bool = False  # the GPUs share one node, and list no processes
     asked_at: float = field(default=math.inf, compare=False)  # in seconds since boot
     load: Load = field(default_factory=dict, compare=False)
+    signals: dict[str, Signals] = field(default_factory=dict, compare=False)  # by card, if asked
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,7 @@ class Process:
     name: str
     container_ids: tuple[str, ...]  # those in its cgroup path, outermost first; then its ancestors'
     born: float = 0.0  # in seconds since boot; it tells the holders of one PID apart
+    is_cuda_test: bool = False  # it has the name of the daemon's own, and its user
 
 
 @dataclass(frozen=True)
@@ -206,6 +210,19 @@ class FailedStart:
 
 
 @dataclass(frozen=True)
+class Crash:
+    """Describes a GPU task that started, and then failed without being told to stop."""
+
+    container: str
+    service: str
+    at: float
+    exit_code: int
+    is_out_of_memory: bool = False
+    gpus: tuple[str, ...] = ()  # empty if they are not known
+    is_service_gone: bool = False  # none of its containers is left on this node
+
+
+@dataclass(frozen=True)
 class Membership:
     """Holds what any node, even a worker, knows of its place in a swarm."""
 
@@ -252,6 +269,10 @@ class Snapshot:
     driver_mismatch: bool = False
     xids: tuple[Xid, ...] = ()  # hardware Xids that nobody has cleared
     xids_watched: bool = True
+    signals: dict[str, Signals] = field(default_factory=dict)  # the latest, by the card's UUID
+    health: Health = field(default_factory=Health)
+    overruled: Overruled = field(default_factory=Overruled)
+    crashes: tuple[Crash, ...] = ()  # within `CRASH_WINDOW`, oldest first
     pause: Pause | None = None  # None: not paused
     ledger: Ledger | None = field(default_factory=Ledger)
     wsl: bool = False

@@ -110,7 +110,8 @@ class GpuUsers:
     def _uses(self) -> Iterator[GpuUse]:
         for gpu, pids in self._reading.pids.items():
             for process, container, by_exec in filter(None, map(self._users.get, pids)):
-                yield GpuUse(gpu, process.pid, process.name, container, by_exec)
+                if container or not process.is_cuda_test:
+                    yield GpuUse(gpu, process.pid, process.name, container, by_exec)
 
     def _hidden_failure(self) -> SourceFailure | None:
         if not self._hidden:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections.abc import Sequence
 
 from agent.config.schema import Config
 from agent.gpus import no_gpu
@@ -12,6 +13,7 @@ from agent.host.state_files import Stores
 from agent.model.snapshot import Gpu, NvmlReading, Snapshot
 from agent.observe.containers import Containers
 from agent.observe.gpu_users import GpuUsers
+from agent.observe.health_watch import HealthWatch
 from agent.observe.setup_watch import SetupWatch
 from agent.observe.stored_state import StoredState
 from agent.util.errors import NoAnswerError
@@ -27,6 +29,7 @@ class Observer:
         self.containers = Containers(machine, after_update=self._trace)
         self.stores = Stores(config.paths)
         self.stored = StoredState(self.stores, machine.kernel)
+        self.health = HealthWatch(self.stores.health)
         self.reading = NvmlReading()
         self._gpus: tuple[Gpu, ...] = ()
         self._users = GpuUsers(machine.kernel, self.containers)
@@ -42,7 +45,7 @@ class Observer:
 
     def scan_once(self) -> Snapshot:
         """Reads every source, waits for NVML, and returns the snapshot."""
-        self._machine.nvml.request()  # NVML starts up while Docker is being read
+        self._machine.nvml.request(with_health=True)  # NVML starts up while Docker is being read
         self.resync()
         self.collect_nvml(wait=math.inf)
         if self._users.needs_second_reading:
@@ -56,7 +59,14 @@ class Observer:
         self._users.forget_changed()
         self._trace()
         self.setup.read(self.config, self.containers.engine)
-        self.stored.refresh(self._machine.docker, self.config, self.setup.kind)
+        running = {container.service for container in self.containers.by_id.values()}
+        self.stored.refresh(self._machine.docker, self.config, self.setup.kind, running)
+
+    def take_changes(self, container_ids: Sequence[str]) -> None:
+        """Takes in what Docker's events say has changed."""
+        self.containers.update(container_ids)
+        if ended := [key for key in container_ids if key not in self.containers.by_id]:
+            self.stored.note_exits(self._machine.docker, ended)
 
     def collect_nvml(self, wait: float = 0.0) -> bool:
         """Takes in NVML's answer to the open request, waiting up to `wait` seconds for it.
@@ -71,6 +81,7 @@ class Observer:
         self.reading, self._lost, self._wsl = reading, reading.lost, reading.wsl
         self._as_old_as_gpus = set(self.containers.by_id)
         self._users.take_reading(reading)
+        self.health.take_reading(reading, self.config.health)
         self._trace()
         # A GPU that stops answering keeps its number, so reach can still be judged.
         remembered = () if reading.complete else self._gpus
@@ -101,6 +112,7 @@ class Observer:
         """Drops NVML's last answer, which goes stale once NVML is closed for a pause."""
         self.reading = NvmlReading()
         self._users.take_reading(self.reading)
+        self.health.take_reading(self.reading, self.config.health)
         self._users.trace()
 
     def _trace(self) -> None:
@@ -132,6 +144,8 @@ class Observer:
             gaps=tuple(filter(None, failures)),
             lost=self._lost,
             driver_mismatch=self.reading.driver_mismatch,
+            signals=self.health.signals,
+            health=self.health.health(self.config.health),
             wsl=self._wsl,
             newer_than_gpus=self._newer_than_gpus(),
             config_problem=self.config_problem,

@@ -1,7 +1,7 @@
-"""Reads what a snapshot tells of the past: stored state, the kernel log and failed starts."""
+"""Reads what a snapshot tells of the past: stored state, the kernel log and failed tasks."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from typing import TypeVar
 
@@ -15,9 +15,11 @@ from agent.host.kernel import Kernel
 from agent.host.machine import Docker
 from agent.host.state_files import Stores
 from agent.host.store import Store
+from agent.model.health import Overruled
 from agent.model.snapshot import FailedStart, Gpu, SeenGpus, Snapshot, SourceFailure, WaitingTask
 from agent.model.stored import Cordons, KeptXids, KnownCards, Ledger, Pause
 from agent.observe import failed_starts
+from agent.observe.crashes import Crashes
 from agent.setup.runtime import gate_is_on
 from agent.util.durations import LONGEST
 from agent.util.errors import NoAnswerError
@@ -34,6 +36,8 @@ class StoredState:
         self._kernel = kernel
         self._config = Config()
         self._counted: tuple[str, ...] = ()
+        self._variables: tuple[str, ...] = ()  # Swarm's, for GPUs
+        self._crashes = Crashes()
         self._failures: dict[object, SourceFailure] = {}
         self._current_failed_starts: tuple[FailedStart, ...] | None = ()
         self.failed_starts: list[FailedStart] = []  # all that Docker and the gate still know of
@@ -45,12 +49,13 @@ class StoredState:
         """Returns a failure for each source that could not be read at the last try."""
         return list(self._failures.values())
 
-    def refresh(self, docker: Docker, config: Config, kind: str) -> None:
-        """Reads what is too slow for every snapshot. Call it after each listing of containers."""
+    def refresh(self, docker: Docker, config: Config, kind: str, running: Set[str]) -> None:
+        """Reads what is too slow for every snapshot. `running` are the services just listed."""
         self._config = config
         self._counted = gate.counted_by_wrapper(config.gate.path)
+        self._variables = (variable_for(kind), *self._counted)
         try:
-            in_docker = docker.failed_starts((variable_for(kind), *self._counted))
+            in_docker = docker.failed_starts(self._variables)
         except NoAnswerError as error:
             self._current_failed_starts = None
             self._failures["docker"] = SourceFailure("docker", error.cause, error.fix)
@@ -61,6 +66,12 @@ class StoredState:
         self._current_failed_starts = failed_starts.current(
             self.failed_starts, ids, time.time(), config.verify.resync
         )
+        self._crashes.add(docker.crashes(self._variables), time.time())
+        self._crashes.keep_to(docker.stopped_services().union(running))
+
+    def note_exits(self, docker: Docker, container_ids: Sequence[str]) -> None:
+        """Notes which of these containers have crashed, before Swarm can remove them."""
+        self._crashes.add(docker.crashes(self._variables, container_ids), time.time())
 
     def complete(self, snapshot: Snapshot) -> Snapshot:
         """Returns the snapshot with the stored state, the Xids and the gate's line added."""
@@ -79,6 +90,8 @@ class StoredState:
             ledger=ledger,
             xids=tuple(health.faults(kept, snapshot.gpus or self.gpus(), known)),
             xids_watched=self.xids_watched,
+            overruled=self._read(self._stores.overruled) or Overruled(),
+            crashes=self._crashes.recent(time.time(), snapshot.gpus, self._config.paths.run),
             failed_starts=self._current_failed_starts,
             inventory_problem=problem,
             gate_failed=gate_is_on(snapshot) and gate.has_failed(self._config.paths.run),
@@ -120,7 +133,11 @@ class StoredState:
         try:
             record = store.read()
         except NoAnswerError as error:
-            is_unrelated = store in (self._stores.ledger, self._stores.pause)
+            is_unrelated = store in (
+                self._stores.ledger,
+                self._stores.pause,
+                self._stores.overruled,
+            )
             self._failures[store] = SourceFailure(
                 "state", error.cause, error.fix, is_unrelated=is_unrelated
             )

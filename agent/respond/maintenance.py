@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from agent.allocation.assignment import expand
 from agent.config.schema import Config
-from agent.gpus import health
+from agent.gpus import condition, health
 from agent.host.instance import NvmlMarker, nudge_daemon
 from agent.host.machine import Machine
 from agent.host.state_files import Stores
-from agent.model.snapshot import Snapshot
+from agent.model.health import Symptom
+from agent.model.snapshot import Gpu, Snapshot
 from agent.model.stored import Pause, Xid
 from agent.observe.observer import Observer
 from agent.util.errors import AgentError
@@ -47,32 +48,39 @@ def reset_breaker(config: Config) -> bool:
     return was_open
 
 
-def reset_faults(machine: Machine, config: Config, name: str | None) -> list[Xid]:
-    """Clears the Xid faults of the named GPU, or of every GPU, and returns them."""
+def reset_faults(
+    machine: Machine, config: Config, name: str | None
+) -> tuple[list[Xid], list[tuple[Gpu, Symptom]]]:
+    """Clears the Xids and overrules the symptoms of the named GPU, or of all, and returns both."""
     snapshot = Observer(machine, config).scan_once()
-    faults = list(snapshot.xids)
+    faults, gpus = list(snapshot.xids), list(snapshot.gpus)
     if name is not None:
-        buses = _bus_ids(name, snapshot)
+        gpus, buses = _named(name, snapshot)
         faults = [xid for xid in faults if xid.bus_id in buses]
-    boot_id, codes = machine.kernel.boot_id, config.health.xids
-    Stores(config.paths).xids.update(
+    cards = {gpu.board: gpu for gpu in gpus}.values()
+    symptoms = [(gpu, each.symptom) for gpu in cards for each in condition.ailments(gpu, snapshot)]
+    boot_id, codes, stores = machine.kernel.boot_id, config.health.xids, Stores(config.paths)
+    stores.xids.update(
         lambda old: health.clear(health.remember(old, faults, boot_id, codes), faults)
     )
+    if by_card := [(gpu.board, symptom) for gpu, symptom in symptoms]:
+        stores.overruled.update(lambda old: condition.overrule(old, by_card))
     nudge_daemon(config.paths.run)
-    return faults
+    return faults, symptoms
 
 
-def _bus_ids(name: str, snapshot: Snapshot) -> list[str | None]:
-    """Returns the bus ids for `name`: an index, a UUID, or the bus id of a GPU that has neither."""
+def _named(name: str, snapshot: Snapshot) -> tuple[list[Gpu], list[str | None]]:
+    """Returns the listed GPUs and all the bus ids that an index, a UUID or a bus id names."""
     uuids = {each for gpu in snapshot.gpus for each in (gpu.uuid, gpu.board)}
     uuid = expand(name, uuids.union(xid.gpu for xid in snapshot.xids if xid.gpu))
-    buses = [
-        gpu.bus_id
+    gpus = [
+        gpu
         for gpu in snapshot.gpus
-        if uuid in (gpu.uuid, gpu.board) or name in (gpu.number, str(gpu.index))
+        if uuid in (gpu.uuid, gpu.board) or name.lower() in (gpu.number, str(gpu.index), gpu.bus_id)
     ]
+    buses = [gpu.bus_id for gpu in gpus]
     buses += [xid.bus_id for xid in snapshot.xids if name.lower() == xid.bus_id or uuid == xid.gpu]
     if not buses:
         fix = "Give an index, UUID or bus id from `status`."
         raise AgentError(f"No GPU here is {name!r}.", fix)
-    return buses
+    return gpus, buses

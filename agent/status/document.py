@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from agent.gpus.health import health_of
 from agent.model.activity import Account, Activity, GpuLoad, ProcessLoad
 from agent.model.assessment import Assessment, Decision, GpuStatus, Workload
 from agent.model.documents import (
@@ -13,12 +14,14 @@ from agent.model.documents import (
     pause_document,
     timestamp,
 )
+from agent.model.health import Signals
 from agent.model.snapshot import Gpu, Mig, Snapshot, WaitingTask
 from agent.model.stored import Replacement
 from agent.status.records import (
     ActionJson,
     ContainerJson,
     GpuJson,
+    HealthJson,
     MigJson,
     ProcessJson,
     Status,
@@ -121,6 +124,18 @@ def _gpu(gpu: Gpu, snapshot: Snapshot, details: Details) -> GpuJson:
         "memory_used_bytes": load.memory_used_bytes,
         "utilization": load.utilization,
         "processes": _processes(gpu, snapshot, load) if gpu.uuid in snapshot.use_known else None,
+        "health": _health(gpu, snapshot),
+    }
+
+
+def _health(gpu: Gpu, snapshot: Snapshot) -> HealthJson:
+    health, signals = health_of(gpu, snapshot), snapshot.signals.get(gpu.board, Signals())
+    return {
+        "state": health.state,
+        "cause": health.cause,
+        "cuda": health.cuda,
+        "temperature_celsius": signals.celsius,
+        "power_watts": signals.watts,
     }
 
 

@@ -8,11 +8,11 @@ from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from agent.gpus.health import knows_every_gpu
+from agent.gpus.health import health_of, knows_every_gpu
 from agent.model.activity import Account, Activity
 from agent.model.assessment import Assessment, Finding, GpuState, GpuStatus, Workload
 from agent.model.findings import FINDINGS
-from agent.model.snapshot import Source
+from agent.model.snapshot import Snapshot, Source
 from agent.part import NodeState
 from agent.util.encoding import printable
 from agent.verify.gpu_status import gpu_statuses
@@ -86,6 +86,7 @@ class Metrics:
             yield _counter(name, text, counts, "receiver")
         if (assessment := self.assessment) is not None:
             yield from _node(assessment)
+            yield from _health(assessment.snapshot)
             yield from _answers(assessment)
         yield _states(self.gpu_statuses)
         yield from _activity(self.activity)
@@ -114,6 +115,18 @@ def _node(assessment: Assessment) -> Iterator[Metric]:
     yield _gauge("gpu_info", "One series for each GPU.", gpus, "gpu", "index", "model")
     sizes = _known({gpu.uuid: gpu.memory_bytes for gpu in snapshot.gpus})
     yield _gauge("gpu_memory_bytes", "All the memory of the GPU.", sizes, "gpu")
+
+
+def _health(snapshot: Snapshot) -> Iterator[Metric]:
+    summaries = {gpu.uuid: health_of(gpu, snapshot) for gpu in snapshot.gpus}
+    states: Samples = {(gpu, each.state, each.cause): 1 for gpu, each in summaries.items()}
+    yield _gauge("gpu_health", "One series for each GPU.", states, "gpu", "health", "cause")
+    # By card, so that a sum does not count one again for each of its MIG instances.
+    cards = snapshot.signals.items()
+    heat = _known({card: signals.celsius for card, signals in cards})
+    yield _gauge("gpu_temperature_celsius", "The card's temperature.", heat, "gpu")
+    power = _known({card: signals.watts for card, signals in cards})
+    yield _gauge("gpu_power_watts", "The power that the card draws.", power, "gpu")
 
 
 def _answers(assessment: Assessment) -> Iterator[Metric]:

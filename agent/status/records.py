@@ -49,6 +49,16 @@ class MigJson(TypedDict, total=False):
     compute_instance: int
 
 
+class HealthJson(TypedDict):
+    """Holds the health of a GPU's card."""
+
+    state: str  # ok, degraded, faulty or unknown
+    cause: str
+    cuda: str  # passed, failed or untested
+    temperature_celsius: Count | None
+    power_watts: Count | None
+
+
 class GpuJson(TypedDict):
     """Describes a GPU or a MIG instance."""
 
@@ -67,6 +77,7 @@ class GpuJson(TypedDict):
     memory_used_bytes: Count | None
     utilization: Count | None
     processes: list[ProcessJson] | None
+    health: NotRequired[HealthJson]
 
 
 class ContainerJson(TypedDict):

@@ -15,12 +15,12 @@ from agent.util.durations import format_duration, parse_timestamp
 from agent.util.screen import STYLES, WIDTH, text
 
 if TYPE_CHECKING:
-    from agent.status.records import ContainerJson, GpuJson, Status
+    from agent.status.records import ContainerJson, GpuJson, HealthJson, Status
 
 Row = dict[str, Text]  # by header
 
 UNKNOWN = "?"
-_FIGURES = ("MEMORY", "UTIL", "HELD", "IDLE")
+_FIGURES = ("MEMORY", "UTIL", "TEMP", "POWER", "HELD", "IDLE")
 _KEPT_WHOLE = ("GPU", "STATE", "TREND", *_FIGURES)
 _GAP, _WIDEST = 2, 23
 # Recent utilisation by UUID, oldest first.
@@ -88,6 +88,13 @@ def duration(seconds: float | None) -> str:
     return format_duration(whole if whole < 60 else whole - whole % 60)
 
 
+def sensors(health: HealthJson | None) -> tuple[str, str]:
+    """Formats a GPU's temperature and power."""
+    celsius = health["temperature_celsius"] if health else None
+    watts = health["power_watts"] if health else None
+    return UNKNOWN if celsius is None else f"{celsius}C", UNKNOWN if watts is None else f"{watts}W"
+
+
 def faint(words: str) -> Text:
     """Returns the words as dim text."""
     return text(words, "dim")
@@ -99,6 +106,10 @@ def gpu_table(status: Status, width: int, trends: Trends | None = None) -> Table
     if width < _ROOM_FOR_MODEL:
         without.add("MODEL")
     rows = [_gpu_row(gpu, status, trends or {}) for gpu in status["gpus"]]
+    for header in ("TEMP", "POWER"):
+        is_known = any(row[header].plain != UNKNOWN for row in rows)
+        if width < WIDTH or not is_known:
+            without.add(header)
     return table(rows, width, spare="UUID", without=without)
 
 
@@ -112,13 +123,19 @@ def count_states(status: Status) -> str:
 
 def _gpu_row(gpu: GpuJson, status: Status, trends: Trends) -> Row:
     state, percent = _gpu_state(gpu), gpu["utilization"]
+    style, health = _STATE_STYLES.get(state, ""), gpu.get("health")
+    if health and health["state"] == "degraded":
+        state, style = f"{state}, degraded", STYLES["warning"]
+    temperature, power = sensors(health)
     return {
         "GPU": text(gpu["number"]),
         "UUID": faint(short_uuid(gpu["uuid"])),
         "MODEL": text(_model(gpu)),
-        "STATE": text(state, _STATE_STYLES.get(state, "")),
+        "STATE": text(state, style),
         "MEMORY": text(f"{size(gpu['memory_used_bytes'])}/{size(gpu['memory_bytes'])}"),
         "UTIL": text(UNKNOWN if percent is None else f"{percent}%"),
+        "TEMP": text(temperature),
+        "POWER": text(power),
         "TREND": text("".join(map(_bar, trends.get(gpu["uuid"], ()))).rjust(TREND_LENGTH), "cyan"),
         "WHO": _who(gpu, status),
     }

@@ -10,7 +10,7 @@ from agent.model.findings import new_finding
 from agent.model.snapshot import Snapshot, SourceFailure
 from agent.setup import gate_choice, pending
 from agent.setup.runtime import gate_is_on
-from agent.verify import answers, starts, waiting
+from agent.verify import answers, crashes, starts, waiting
 from agent.verify.causes import DRIVER_MISMATCH
 from agent.verify.drift import Drift
 
@@ -27,6 +27,7 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
             *health.findings(snapshot, workloads),
             *topology.poor_placements(snapshot, workloads, _advertised(snapshot)),
             *starts.findings(snapshot),
+            *crashes.findings(snapshot),
             *waiting.findings(snapshot),
             *_breaker_open(snapshot),
             *_gate_failing(snapshot),
@@ -177,6 +178,8 @@ def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) ->
                 "limit; its device nodes are those assigned."
             )
     yield from starts.notes(snapshot)
+    yield from crashes.notes(snapshot)
+    yield from health.notes(snapshot)
     if snapshot.wsl:
         yield USE_NOT_OBSERVABLE
     if not snapshot.xids_watched and all(

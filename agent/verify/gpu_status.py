@@ -1,9 +1,9 @@
 """Works out each GPU's status. A GPU is free only on evidence that nobody has it."""
 
 from agent.config.schema import Config
-from agent.gpus import counts, offer
+from agent.gpus import condition, counts, offer
 from agent.gpus.devices import devices
-from agent.gpus.health import cordoned_gpus, faulty_gpus
+from agent.gpus.health import cordoned_gpus, faulty_gpus, is_down
 from agent.model.assessment import Assessment, GpuState, GpuStatus
 from agent.model.snapshot import Gpu
 from agent.verify.answers import accountable_uses
@@ -33,6 +33,24 @@ def gpu_statuses(assessment: Assessment, config: Config) -> dict[str, GpuStatus]
         return GpuStatus(state, kind, uuid in for_lease and uuid not in claims["excluded"])
 
     return {gpu.uuid: gpu_status(gpu.uuid) for gpu in snapshot.gpus}
+
+
+def testable_gpus(assessment: Assessment, config: Config) -> list[str]:
+    """Returns the GPUs on which CUDA may be tried: known to be idle, and sound but for such a test.
+
+    Any process counts, even an exempt one.
+    """
+    snapshot = assessment.snapshot
+    others = {use.gpu for use in snapshot.uses}.union(cordoned_gpus(snapshot))
+    others |= _excluded(assessment, config) | _held(assessment, config)
+
+    def is_testable(gpu: Gpu) -> bool:
+        fault = condition.fault_of(gpu, snapshot)
+        if is_down(gpu, snapshot) or (fault and not condition.is_cuda_failure(fault)):
+            return False
+        return gpu.uuid in snapshot.use_known and not _may_be_held(gpu, assessment)
+
+    return [gpu.uuid for gpu in snapshot.gpus if gpu.uuid not in others and is_testable(gpu)]
 
 
 def _excluded(assessment: Assessment, config: Config) -> set[str]:

@@ -89,15 +89,15 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
         return snapshot.ledger is not None
     if finding.code == "idle-reservation":
         return snapshot.containers is not None and finding.container not in assessment.may_be_idle
-    if finding.code == "start-failing":
+    if finding.code in ("start-failing", "crash-looping"):
         return snapshot.failed_starts is not None and snapshot.containers is not None
     unread = set(finding.gpus).difference(snapshot.use_known)
     if snapshot.gpus_complete:  # nobody uses a MIG instance that is gone
         unread.intersection_update(gpu.uuid for gpu in snapshot.gpus)
     use_known = not unread
-    if finding.code == "gpu-fault" and is_acknowledged(finding, snapshot):
+    if finding.code in ("gpu-fault", "gpu-degraded") and is_acknowledged(finding, snapshot):
         return True
-    if finding.code == "gpu-fault":
+    if finding.code in ("gpu-fault", "gpu-degraded"):
         answers = snapshot.gpus_complete or (bool(finding.gpus) and use_known)
         return answers and all(
             failure.source not in ("state", "kernel-log") for failure in snapshot.gaps

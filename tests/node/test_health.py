@@ -37,7 +37,7 @@ def test_an_xid_outlasts_the_daemon_and_the_log_until_it_is_cleared(boot):
     agent.start()
     agent.wait_for("finding_opened", count=2, code="gpu-fault")
 
-    assert agent.run("reset", "faults", "1").stdout == "There was no Xid to clear.\n"
+    assert agent.run("reset", "faults", "1").stdout == "There was no fault to clear.\n"
     assert "Cleared Xid 79" in agent.run("reset", "faults", "0").stdout
     agent.wait_for("finding_resolved", code="gpu-fault")
     log_xid(node, 3, 79)

@@ -47,6 +47,7 @@ def _from_agent(found: FindingJson) -> Finding:
         service=found["service"],
         task=found["task"],
         gpus=tuple(found["gpus"]),
+        cause=found["cause"],
     )
 
 

@@ -20,7 +20,7 @@ from agent.host.docker import failures, local_socket
 from agent.host.docker.failures import RECORD
 from agent.host.docker.membership import membership
 from agent.host.linux import files
-from agent.model.snapshot import Container, Engine, FailedStart
+from agent.model.snapshot import Container, Crash, Engine, FailedStart
 
 _TASK_ID = "com.docker.swarm.task.id"
 _EVENTS = ["start", "kill", "die", "pause", "unpause", "update", "rename"]
@@ -117,6 +117,15 @@ class DockerClient:
             }
         attempts = (attempt for _, attempt in self._attempts.values() if attempt is not None)
         return list(failures.failures(attempts))
+
+    def crashes(self, variables: Sequence[str], ended: Sequence[str] = ()) -> list[Crash]:
+        """Lists the crashed GPU tasks among `ended`, or else those that `failed_starts` passed."""
+        attempts = [self._attempt(key, "exited", variables) for key in ended]
+        return [a.crash for _, a in attempts or self._attempts.values() if a and a.crash]
+
+    def stopped_services(self) -> set[str]:
+        """Returns the services of the containers that `failed_starts` last passed."""
+        return {attempt.service for _, attempt in self._attempts.values() if attempt}
 
     def _attempt(self, container_id: str, status: str, variables: Sequence[str]) -> _StampedAttempt:
         record = self._records / container_id

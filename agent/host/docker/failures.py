@@ -1,7 +1,8 @@
-"""Finds containers that asked for a GPU and did not start, from what Docker keeps of them."""
+"""Finds GPU containers that did not start, or crashed, from what Docker keeps of them."""
 
 import contextlib
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,22 +13,25 @@ from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
 from agent.allocation.request import LEASE
 from agent.host.docker.runtime_errors import without_secrets
-from agent.model.snapshot import Container, FailedStart
+from agent.model.snapshot import Container, Crash, FailedStart
 from agent.util.durations import parse_timestamp
 
 RECORD = "config.v2.json"
 _MAX_ERROR = 1000
 _FOUND_DEAD = 255  # by a dockerd that starts after a crash of the node
+_RESTORING = 60.0  # the seconds after its start in which it may find them so
 _FROM_THE_RUNTIME = re.compile(r"OCI runtime|shim|device driver|CDI|runtime name|/dev/nvidia")
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """Describes a container that is not running, with its failure if it is a failed GPU start."""
+    """Describes a container that is not running, and how it failed if it asked for a GPU."""
 
     title: str
+    service: str
     is_waiting: bool  # a task that Swarm has made ready, and starts after its restart delay
-    failure: FailedStart | None
+    failure: FailedStart | None = None
+    crash: Crash | None = None
 
 
 def read_record(record: Path, status: str) -> dict[str, Any] | None:
@@ -47,7 +51,7 @@ def read_record(record: Path, status: str) -> dict[str, Any] | None:
 def attempt(
     details: dict[str, Any], container: Container, record: Path, variables: Sequence[str]
 ) -> Attempt:
-    """Judges whether a container that is not running asked for a GPU and failed in the runtime.
+    """Judges whether a stopped container asked for a GPU, and failed to start or crashed.
 
     `record` is dockerd's folder for the container, and `variables` are Swarm's for GPUs.
     """
@@ -57,7 +61,8 @@ def attempt(
     # The gate refuses only those that ask for a GPU, and knows of counts of every kind.
     asks = f"{RUNTIME_NAME}: " in state["Error"] or _asks_for_gpu(details, environment, variables)
     if not (asks and _FROM_THE_RUNTIME.search(state["Error"])):
-        return Attempt(container.title, is_waiting, None)
+        crash = _crash(details, container, record, variables) if asks else None
+        return Attempt(container.title, container.service, is_waiting, crash=crash)
     failure = FailedStart(
         container.id,
         container.title,
@@ -66,7 +71,47 @@ def attempt(
         error=without_secrets(state["Error"], environment, details["Path"])[:_MAX_ERROR],
         retried=_docker_gave_up(details, record),
     )
-    return Attempt(container.title, is_waiting, failure)
+    return Attempt(container.title, container.service, is_waiting, failure)
+
+
+def _crash(
+    details: dict[str, Any], container: Container, record: Path, variables: Sequence[str]
+) -> Crash | None:
+    """Describes a task that ran and then failed by itself. Returns None for any other container."""
+    state = details["State"]
+    has_failed = state["ExitCode"] and not (state["Running"] or state["Error"])
+    was_stopped = details["HasBeenManuallyStopped"] or _ended_with_dockerd(details, record)
+    if not (container.service and has_failed) or was_stopped:
+        return None
+    # The gate may have given it other GPUs than Swarm's.
+    promised = () if container.runtime == RUNTIME_NAME else variables
+    texts = (
+        text
+        for variable in promised
+        for text in assignment.gpu_variables(container.resources, variable).values()
+    )
+    values = assignment.split_values(",".join(texts))
+    return Crash(
+        container.id,
+        container.service,
+        at=parse_timestamp(state["FinishedAt"]),
+        exit_code=state["ExitCode"],
+        is_out_of_memory=state["OOMKilled"],
+        gpus=tuple(dict.fromkeys(map(assignment.gpu_of, values))),
+    )
+
+
+def _ended_with_dockerd(details: dict[str, Any], record: Path) -> bool:
+    """Tells whether it ended before this dockerd was up, as all do at a restart or a reboot."""
+    margin = _RESTORING if details["State"]["ExitCode"] == _FOUND_DEAD else 0
+    return parse_timestamp(details["State"]["FinishedAt"]) < _dockerd_started(record) + margin
+
+
+def _dockerd_started(record: Path) -> float:
+    try:
+        return (record.parents[1] / "runtimes").stat().st_mtime  # it makes that folder anew
+    except OSError:
+        return math.inf
 
 
 def failures(newest_first: Iterable[Attempt]) -> Iterator[FailedStart]:
@@ -102,11 +147,7 @@ def _docker_gave_up(details: dict[str, Any], record: Path) -> bool:
         return False
     if details["RestartCount"] or state["ExitCode"] == _FOUND_DEAD:
         return True
-    try:
-        dockerd_started = (record.parents[1] / "runtimes").stat().st_mtime  # it makes that anew
-    except OSError:
-        return True
-    return parse_timestamp(state["FinishedAt"]) < dockerd_started
+    return parse_timestamp(state["FinishedAt"]) < _dockerd_started(record)
 
 
 def _time_of_last_try(details: dict[str, Any], record: Path) -> float:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from agent.host.cuda_probe import PROCESS_NAME
 from agent.model.snapshot import Process
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -122,12 +123,15 @@ def process(pid: int) -> Process | None:
             return None
         name = _read(pid, "comm").removesuffix("\n")
         ids = _container_ids(thread)
+        # Anyone can take the name, but not the user.
+        is_test = name == PROCESS_NAME and os.stat(f"/proc/{pid}").st_uid in (0, os.geteuid())
         birth = born(pid)  # last, so that it is never that of an earlier holder of the PID
     except GONE:
         return None
     if ids:
         ids += _ancestors_container_ids(pid)
-    return Process(pid, name, tuple(dict.fromkeys(ids)), birth) if _is_live(thread) else None
+    found = Process(pid, name, tuple(dict.fromkeys(ids)), birth, is_test)
+    return found if _is_live(thread) else None
 
 
 def is_unchanged(known: Process) -> bool:

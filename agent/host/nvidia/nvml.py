@@ -15,6 +15,7 @@ from typing import Any
 
 from agent.host.linux import gpu_nodes, procfs
 from agent.model.activity import GpuLoad, ProcessLoad
+from agent.model.health import Repairs, Signals
 from agent.model.snapshot import Gpu, Link, Mig, NvmlReading, SourceFailure
 from agent.util.durations import format_duration
 
@@ -35,7 +36,8 @@ _CHECK_WINDOWS = (
     "none in Linux, then run `wsl --shutdown`."
 )
 _WSL_LIBRARIES = "/usr/lib/wsl/lib"
-_NOT_SUPPORTED, _NO_FUNCTION, _LOST, _DRIVER_MISMATCH, _UNKNOWN = 3, 13, 15, 18, 999
+_NOT_SUPPORTED, _NO_FUNCTION, _DRIVER_MISMATCH = 3, 13, 18
+_LOST, _RESET_REQUIRED, _UNKNOWN = 15, 16, 999
 _FIXES = {  # by NVML's error code
     _NOT_SUPPORTED: "This GPU or driver does not offer it, so it cannot be verified.",
     4: "Run as root.",
@@ -65,10 +67,10 @@ class _Worker:
     def has_answered(self) -> bool:
         return bool(self._gpus)
 
-    def ask(self) -> None:
+    def ask(self, with_health: bool) -> None:
         assert self.process.stdin is not None
         with contextlib.suppress(BrokenPipeError):  # the listener reports its end
-            self.process.stdin.write(b"\n")
+            self.process.stdin.write(b"health\n" if with_health else b"\n")
             self.process.stdin.flush()
 
     def reply(self, timeout: float) -> bytes:
@@ -134,7 +136,7 @@ class NvmlClient:
         """Tells whether an answer is still due."""
         return self._deadline is not None
 
-    def request(self) -> None:
+    def request(self, *, with_health: bool = False) -> None:
         """Asks for a reading unless one is due, and starts the child if there is none."""
         if self._deadline is not None:
             return
@@ -150,7 +152,7 @@ class NvmlClient:
         except OSError as error:
             self._failure = _failed(f"Cannot start the NVML process: {error.strerror}.")
         else:
-            self._worker.ask()
+            self._worker.ask(with_health)
 
     def take(self, wait: float = 0.0) -> NvmlReading | None:
         """Returns the answer to the open request, or None while it is neither here nor overdue."""
@@ -217,6 +219,13 @@ def _load(record: dict[str, Any]) -> GpuLoad:
     return GpuLoad(**record, processes=by_pid)
 
 
+def _signals(record: dict[str, Any]) -> Signals:
+    for key in record.keys() & {"remapped_rows", "retired_pages"}:
+        record[key] = Repairs(*record[key])
+    record["unanswered"] = tuple(record["unanswered"])
+    return Signals(**record)
+
+
 def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlReading:
     errors = reply["errors"]
     return NvmlReading(
@@ -227,12 +236,13 @@ def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlRea
         lost=tuple(error["index"] for error in errors if _means_lost(error)),
         driver_mismatch=any(error["code"] == _DRIVER_MISMATCH for error in errors),
         load={uuid: _load(record) for uuid, record in reply.get("load", {}).items()},
+        signals={uuid: _signals(record) for uuid, record in reply.get("signals", {}).items()},
     )
 
 
 def _means_lost(error: dict[str, Any]) -> bool:
     """Tells whether an error means a lost GPU, whose lookup often gives Unknown instead of Lost."""
-    codes = (_LOST, _UNKNOWN) if error["step"] == "identify" else (_LOST,)
+    codes = (_LOST, _RESET_REQUIRED, _UNKNOWN) if error["step"] == "identify" else (_LOST,)
     return error["index"] is not None and error["code"] in codes
 
 

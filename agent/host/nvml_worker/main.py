@@ -1,6 +1,7 @@
 """Prints one JSON reading on stdout for each line on stdin.
 
-With the argument `wsl`, it asks for nothing but the list of GPUs.
+The line `health` asks for the health signals too. With the argument `wsl`, it asks for nothing but
+the list of GPUs.
 """
 
 import contextlib
@@ -32,7 +33,8 @@ def main() -> None:
             return
         match_process_records()
         reader = Reader(wsl="wsl" in sys.argv[1:])
-        for _request in sys.stdin:
-            print(json.dumps(reader.read(Moment.now())), file=replies)
+        for request in sys.stdin:
+            reading = reader.read(Moment.now(), with_health=request.strip() == "health")
+            print(json.dumps(reading), file=replies)
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()

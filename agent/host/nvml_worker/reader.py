@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import pynvml
 
-from agent.host.nvml_worker import devices, samples
+from agent.host.nvml_worker import devices, samples, signals
 from agent.host.nvml_worker.calls import Record, UnusableError
 from agent.host.nvml_worker.processes import Listed, ProcessLists, by_device
 from agent.host.nvml_worker.samples import Moment, WorkVerdict
@@ -38,10 +38,11 @@ class Reader:
         self._reported: list[Record] | None = None
         self._read_at = self._thorough_at = -math.inf
 
-    def read(self, now: Moment) -> Record:
+    def read(self, now: Moment, *, with_health: bool = False) -> Record:
         """Returns one reading. `gpus` is left out while it is the same as in the last one."""
         reading: Record = {"pids": {}, "load": {}, "errors": []}
         found: list[tuple[Record, Any]] = []
+        cards: dict[str, Any] = {}
         try:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
@@ -53,6 +54,7 @@ class Reader:
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 gpu = self._gpu(handle, index)
+                cards[gpu["uuid"]] = handle
                 step = "instances"
                 parts = list(self._instances(handle, gpu)) or [(gpu, handle)]
                 found += parts
@@ -65,6 +67,8 @@ class Reader:
                     self._read_whole(reading, handle, gpu, now, thorough)
             except (pynvml.NVMLError, UnicodeDecodeError, UnusableError) as error:
                 reading["errors"].append(failure(step, error, index))
+        if with_health and not self._wsl:
+            reading["signals"] = {uuid: _signals(reading, uuid, h) for uuid, h in cards.items()}
         self._kept, self._still_needed = self._still_needed, {}
         if (gpus := [gpu for gpu, _ in found]) != self._reported:
             self._reported = gpus
@@ -141,6 +145,13 @@ class Reader:
         kept: _Kept = self._kept[key] if key in self._kept else make()
         self._still_needed[key] = kept
         return kept
+
+
+def _signals(reading: Record, uuid: str, handle: Any) -> Record:
+    """Reads a card's health. One that is split into instances has no list or load of its own."""
+    is_vacant = reading["pids"].get(uuid) == []
+    utilization = reading["load"].get(uuid, {}).get("utilization")
+    return signals.read(handle, is_vacant=is_vacant) | {"utilization": utilization}
 
 
 def _process_loads(
