@@ -48,6 +48,8 @@ gate:
   wait: 2m                 # for a GPU, when no manager's agent says more
 
 health:
+  interval: 30s            # how often the GPUs' health is read
+  cuda_test: true          # of free GPUs: at the start, and after a crash or a fault
   # Those that mean a hardware fault, by NVIDIA's catalogue.
   xids: [46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 144, 145, 146, 147, 148, 149, 150, 154, 155, 156, 158]
 

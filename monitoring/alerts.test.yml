@@ -86,6 +86,23 @@ tests:
           - {labels: '{alertname="SwarmGpuConfigInvalid", code="config-invalid"}', value: 1}
           - {labels: '{alertname="SwarmGpuUnprotected", code="gate-failing"}', value: 1}
 
+  - name: a degraded GPU and a crash loop are not called drift
+    interval: 1m
+    input_series:
+      - *healthy
+      - series: swarm_gpu_agent_findings{code="gpu-degraded", severity="warning"}
+        values: 1x10
+      - series: swarm_gpu_agent_findings{code="gpu-degraded", severity="info"}  # it is cordoned
+        values: 1x10
+      - series: swarm_gpu_agent_findings{code="crash-looping", severity="warning"}
+        values: 1x10
+    promql_expr_test:
+      - expr: *by_code
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="SwarmGpuDegraded", code="gpu-degraded"}', value: 1}
+          - {labels: '{alertname="SwarmGpuCrashLooping", code="crash-looping"}', value: 1}
+
   - name: failing starts are not called drift, and a driver mismatch is critical at once
     interval: 1m
     input_series:

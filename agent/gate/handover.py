@@ -31,7 +31,7 @@ def note(
     """
     with contextlib.ExitStack() as stack:
         try:
-            files = [stack.enter_context(open_file(run_folder, uuid)) for uuid in uuids]
+            files = [stack.enter_context(open_file(run_folder, uuid)) for uuid in {*uuids}]
             for file in files:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -9,6 +9,7 @@ from rig.process import run_on_host
 from rig.prometheus import MONITORING, require
 
 ADA = 'stack="ml", service="train", owner="ada"'
+HOT = 'node="a", gpu="1", health="degraded", cause="thermal-slowdown"'
 # One sample a minute, for two hours.
 SERIES = {
     'gpu_state{node="a", gpu="0", kind="gpu", state="free"}': "1x120",
@@ -28,6 +29,12 @@ SERIES = {
     'gpu_memory_used_bytes{node="a", gpu="1"}': "20x120",
     'gpu_memory_bytes{node="a", gpu="0"}': "80x120",
     'gpu_memory_bytes{node="a", gpu="1"}': "80x120",
+    'gpu_health{node="a", gpu="0", health="ok"}': "1x120",
+    f"gpu_health{{{HOT}}}": "1x120",
+    'gpu_temperature_celsius{node="a", gpu="0"}': "40x120",
+    'gpu_temperature_celsius{node="a", gpu="1"}': "95x120",
+    'gpu_power_watts{node="a", gpu="0"}': "70x120",
+    'gpu_power_watts{node="a", gpu="1"}': "600x120",
 }
 ANSWERS = {
     "Free GPUs": [{'kind="gpu"': 2, 'kind="big"': 0, 'kind="(lease)"': 1}],
@@ -35,6 +42,9 @@ ANSWERS = {
     "GPUs by state": [{'state="free"': 4, 'state="held"': 1}],
     "GPU-hours": [{ADA: 3}, {ADA: 0.5}],
     "Utilisation and memory": [{'node="a"': 0.5}, {'node="a"': 0.25}],
+    "Unhealthy GPUs": [{HOT: 1}],
+    "Temperature": [{'node="a"': 95}],
+    "Power": [{'node="a"': 670}],
 }
 
 

@@ -13,6 +13,7 @@ from agent.alerts.webhook import json_message
 from agent.model.activity import Account, Activity, GpuLoad, GpuSeconds
 from agent.model.assessment import GpuStatus
 from agent.model.findings import Code
+from agent.model.health import Signals
 from agent.status.metrics import Metrics
 from rig.process import run_on_host
 from rig.product import REPOSITORY
@@ -30,7 +31,7 @@ def metrics_in(file):
 def exported():
     deliveries = Counter(("chat", outcome) for outcome in ("sent", "failed", "dropped"))
     families = Metrics(
-        judge(*PILE_UP),
+        judge(*PILE_UP, signals={A: Signals(celsius=40, watts=70)}),
         setup_faults=("stale-uuid",),
         deliveries=deliveries,
         gpu_statuses={A: GpuStatus("free")},
