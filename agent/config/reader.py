@@ -177,7 +177,8 @@ def _suggest_key(at: Location) -> str:
     keys = list(_keys(Config, ()))
     siblings = {key[-1]: key for key in keys if list(key[:-1]) == section}
     # The right name in the wrong section is the usual result of a slip in indentation.
-    anywhere = {name: key for key in keys for name in (key[-1], ".".join(key))}
+    # Of several sections that have it, the first is named.
+    anywhere = {name: key for key in reversed(keys) for name in (key[-1], ".".join(key))}
     for candidates, cutoff in ((anywhere | siblings, 1.0), (siblings, 0.6), (anywhere, 0.8)):
         for name in difflib.get_close_matches(typed.lower(), list(candidates), 1, cutoff):
             *parents, nearest = candidates[name]

@@ -58,7 +58,7 @@ def answer(holding=None, states=None, findings=(), **fields):
 
 
 def found(code, severity="critical", gpus=()):
-    words = dict.fromkeys(("container", "service", "task", "message", "fix"), "")
+    words = dict.fromkeys(("container", "service", "task", "cause", "message", "fix"), "")
     return words | {"code": code, "severity": severity, "gpus": list(gpus), "key": f"{code}:x"}
 
 

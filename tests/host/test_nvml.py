@@ -13,6 +13,7 @@ from agent.host.linux import gpu_nodes
 from agent.host.nvidia.nvml import NvmlClient
 from agent.host.nvml_worker.devices import caps
 from agent.model.activity import GpuLoad, ProcessLoad
+from agent.model.health import Repairs
 from agent.model.snapshot import Mig
 from rig.driver import HANG, LOAD_CALLS, as_gb10, as_jetson, make_gpus, split, under_wsl
 from rig.hosts import HOSTS, scores_of
@@ -311,3 +312,35 @@ def test_a_gb10_gives_its_work_and_no_memory(install_driver, client):
     (gpu,) = reading.gpus
     assert gpu.memory_bytes is None
     assert reading.load[gpu.uuid] == GpuLoad(None, 80, True, {11: ProcessLoad(GIB, True, 14)}, 14)
+
+
+def signals(client):
+    client.request(with_health=True)
+    return list(client.take(math.inf).signals.values())
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_health_is_read_only_when_it_is_asked_for(install_driver, client, old):
+    driver = install_driver(make_gpus(2), old=old)
+    driver.set_health(
+        1,
+        clock={"reasons": ["hw-thermal"]},
+        remapped_rows="unsupported",
+        retired_pages={"correctable": 2, "uncorrectable": 1, "pending": True},
+        recovery_action="reboot",
+        nvlinks=[0, "down", "asleep"],
+    )
+    assert read(client).signals == {}
+    sound, sick = signals(client)
+    assert (sound.celsius, sound.watts, sound.unanswered) == (35, 70, ())
+    assert sound.unlisted_bytes == (None if old else 0)  # an old driver would count its reserve
+    assert (sick.clock_reasons, sick.retired_pages) == (0x40, Repairs(2, 1, pending=True))
+    assert (sick.recovery_action, sick.nvlinks_up) == ((None, 1) if old else (2, 2))
+
+
+@pytest.mark.parametrize(("code", "is_unanswered"), [(3, False), (999, True), (16, True)])
+def test_a_health_call_that_fails_spoils_no_reading(driver, client, code, is_unanswered):
+    driver.fail("health", code, index=0)
+    failed, sound = signals(client)
+    assert (bool(failed.unanswered), failed.wants_reset) == (is_unanswered, code == 16)
+    assert (failed.ecc_errors, sound.ecc_errors, read(client).complete) == (None, 0, True)
