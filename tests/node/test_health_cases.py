@@ -16,9 +16,15 @@ def above_info(document):
     return [finding for finding in document["findings"] if finding["severity"] != "info"]
 
 
-def start_jobs(node, jobs):
-    """Puts a task to work on each of these GPUs. Every case has its jobs on the first ones."""
+def start_jobs(agent, jobs):
+    """Puts a task to work on each of these GPUs."""
+    node = agent.node
+    others = [str(index) for index in range(len(node.driver.gpus)) if index not in jobs]
+    for index in others:
+        agent.run("cordon", index)
     node.create_service("job", replicas=len(jobs))
+    for index in others:
+        agent.run("uncordon", index)
     for task in node.tasks("job"):
         uuid = node.compute(task)
         index = [gpu.uuid for gpu in node.driver.gpus].index(uuid)
@@ -91,7 +97,7 @@ def test_every_case_with_so_many_gpus(boot, count):
         jobs = health.apply(node.driver, case)
         agent.start()
         if jobs:
-            start_jobs(node, jobs)
+            start_jobs(agent, jobs)
         check(agent, case)
         agent.stop()
         node.run("docker", "service", "rm", "job", check=False)
