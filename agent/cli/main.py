@@ -124,7 +124,7 @@ def status(config_file: Path | None, as_json: bool, source: Path | None, watch: 
 @options.as_json
 @click.option("--fix", is_flag=True, help="Make the file edits that are safe now, with backups.")
 @click.option("--dry-run", is_flag=True, help="With --fix: show the diff, and change nothing.")
-@click.option("--try", "trial", is_flag=True, help="Also start a container, and check its GPU.")
+@click.option("--try", "trial", is_flag=True, help="Also check a GPU and CUDA in a container.")
 @click.option("--from", "source", type=_FILE, metavar="FILE", help="Judge a saved snapshot.")
 @click.pass_obj
 def doctor(

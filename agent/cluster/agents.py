@@ -179,6 +179,7 @@ def _gpu(gpu: GpuJson, holders: Iterable[GpuHolder]) -> AgentGpu:
         utilization=gpu["utilization"],
         holders=tuple(holders),
         for_lease=gpu["for_lease"],
+        health=gpu.get("health"),
     )
 
 

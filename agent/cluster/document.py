@@ -55,8 +55,6 @@ def _node(view: NodeView) -> dict[str, Any]:
 def _gpu(gpu: GpuView, view: NodeView) -> dict[str, Any]:
     seen = gpu.seen
     index = seen.number.partition(":")[0]
-    reported = view.answer.status["gpus"] if view.answer.status else ()
-    health = next((each.get("health") for each in reported if each["uuid"] == seen.uuid), None)
     return {
         "uuid": seen.uuid or None,
         "index": int(index) if index else None,
@@ -69,7 +67,7 @@ def _gpu(gpu: GpuView, view: NodeView) -> dict[str, Any]:
         "memory_bytes": seen.memory_bytes,
         "memory_used_bytes": seen.memory_used_bytes,
         "utilization": seen.utilization,
-        "health": health,
+        "health": seen.health,
         "holders": [
             *(_holder(holder, "agent") for holder in seen.holders),
             *(_holder(holder, "swarm") for holder in gpu.booked),

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from agent.model.assessment import GpuState
 from agent.model.documents import FindingJson
 from agent.model.snapshot import Membership
-from agent.status.records import ContainerJson, ServedStatus
+from agent.status.records import ContainerJson, HealthJson, ServedStatus
 
 WITHHELD_LABEL = "swarm-gpu-agent.withheld"
 STACK_LABEL = "com.docker.stack.namespace"
@@ -240,6 +240,7 @@ class AgentGpu:
     utilization: float | None = None  # percent
     holders: tuple[GpuHolder, ...] = ()
     for_lease: bool = False
+    health: HealthJson | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

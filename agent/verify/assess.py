@@ -27,6 +27,7 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
             *health.findings(snapshot, workloads),
             *topology.poor_placements(snapshot, workloads, _advertised(snapshot)),
             *starts.findings(snapshot),
+            *starts.on_wiped_instances(snapshot, config),
             *crashes.findings(snapshot),
             *waiting.findings(snapshot),
             *_breaker_open(snapshot),

@@ -11,7 +11,7 @@ from agent.model.assessment import Cause, Finding, Terms, Workload, by_container
 from agent.model.findings import Code, new_finding
 from agent.model.phrases import listing, name_container, name_gpus
 from agent.model.snapshot import GpuUse, Snapshot
-from agent.verify import advice, starts
+from agent.verify import advice
 from agent.verify.answers import accountable_uses
 from agent.verify.causes import assignment_cause, double_booking_cause, node_cause, revocation_cause
 
@@ -40,11 +40,7 @@ class Drift:
         }
 
     def findings(self) -> Iterator[Finding]:
-        """Yields the drift of live containers and host processes, then each double booking.
-
-        Before them come the MIG instances that Swarm assigns, though they are gone.
-        """
-        yield from starts.on_wiped_instances(self._snapshot, self._config)
+        """Yields the drift of live containers and host processes, then each double booking."""
         if self._snapshot.containers is None:  # then nobody's assignment is known
             return
         for workload in self._live:

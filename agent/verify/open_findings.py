@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from agent.gpus import wiped
 from agent.gpus.health import is_acknowledged, knows_every_gpu
 from agent.model.assessment import Assessment, Finding
 from agent.model.findings import kind_of
@@ -89,6 +90,8 @@ def has_ended(finding: Finding, assessment: Assessment) -> bool:
         return snapshot.ledger is not None
     if finding.code == "idle-reservation":
         return snapshot.containers is not None and finding.container not in assessment.may_be_idle
+    if finding.code == "start-failing" and finding.cause == wiped.CODE:
+        return snapshot.gpus_complete
     if finding.code in ("start-failing", "crash-looping"):
         return snapshot.failed_starts is not None and snapshot.containers is not None
     unread = set(finding.gpus).difference(snapshot.use_known)

@@ -40,6 +40,21 @@ def test_the_same_gpus_in_the_same_order():
     assert all(gpu.name == rows[gpu.index][2] for gpu in reading.gpus if not gpu.mig)
 
 
+def test_the_health_signals():
+    with contextlib.closing(NvmlClient(timeout=60, open_timeout=60)) as client:
+        client.request(with_health=True)
+        signals = client.take(math.inf).signals
+    columns = "uuid,temperature.gpu,clocks.max.sm,pcie.link.width.max"
+    rows = smi(f"--query-gpu={columns},ecc.errors.uncorrected.volatile.total")
+    assert list(signals) == [row[0] for row in rows]
+    for uuid, *texts in rows:
+        celsius, *exact = (int(text) if text.isdigit() else None for text in texts)
+        read = signals[uuid]
+        assert read.unanswered == ()
+        assert [read.max_mhz, read.pcie_max_width, read.ecc_errors] == exact
+        assert read.celsius == pytest.approx(celsius, abs=5)
+
+
 def test_the_same_mig_instances():
     listing = subprocess.check_output(["nvidia-smi", "-L"], text=True)
     theirs = re.findall(r"Device +(\d+): \(UUID: (MIG-[^)]+)\)", listing)

@@ -100,7 +100,9 @@ def test_a_task_waits_for_a_test_that_is_under_way(boot):
     wait_for(lambda: contexts(node, 0), "the test to be on the GPU")
     jobs = Jobs(node)
     jobs.submit()
-    wait_for(lambda: node.run("pgrep", "-f", "swarm-gpu-agent/gate", check=False).stdout, "the gate")
+    wait_for(
+        lambda: node.run("pgrep", "-f", "swarm-gpu-agent/gate", check=False).stdout, "the gate"
+    )
     own_scan = json.loads(agent.run("snapshot").stdout)
     assert (agent.settle(), own_scan["uses"], jobs.runs()) == ([], [], [])
     node.driver.set_health(0, cuda={"hang": None})
