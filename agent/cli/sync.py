@@ -16,7 +16,7 @@ from agent.advertise.rules.plan import Plan, plan_sync
 from agent.advertise.rules.target import target
 from agent.advertise.steps import StepPrinter
 from agent.config.schema import Config
-from agent.gpus import health
+from agent.gpus import health_findings
 from agent.gpus.offer import counts_in, gpu_entries
 from agent.host.config_source import find_config
 from agent.host.machine import this_machine
@@ -98,7 +98,7 @@ def tell_what_is_left(
     writes = goal.file is not facts.file
     if writes and plan.result.snapshot.engine is None:
         tell("dockerd did not answer; it will read the file when it next starts.")
-    for fault in health.findings(facts.snapshot, ()):
+    for fault in health_findings.findings(facts.snapshot, ()):
         if fault.cause == "failed-probe":  # or its entry would go as if it were merely stale
             printer.warn(f"gpu-fault: {fault.message} {fault.fix}")
     if goal.left_to_owner:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from agent.config.schema import Config
-from agent.gpus import health, no_gpu, offer, topology
+from agent.gpus import health, health_findings, no_gpu, offer, topology
 from agent.model.assessment import SEVERITY_RANK, Assessment, Finding, Verdict, Workload
 from agent.model.findings import new_finding
 from agent.model.snapshot import Snapshot, SourceFailure
@@ -24,7 +24,7 @@ def assess(snapshot: Snapshot, config: Config) -> Assessment:
     findings = _worst_first(
         (
             *drift.findings(),
-            *health.findings(snapshot, workloads),
+            *health_findings.findings(snapshot, workloads),
             *topology.poor_placements(snapshot, workloads, _advertised(snapshot)),
             *starts.findings(snapshot),
             *starts.on_wiped_instances(snapshot, config),
@@ -180,7 +180,7 @@ def _notes(snapshot: Snapshot, workloads: Sequence[Workload], config: Config) ->
             )
     yield from starts.notes(snapshot)
     yield from crashes.notes(snapshot)
-    yield from health.notes(snapshot)
+    yield from health_findings.notes(snapshot)
     if snapshot.wsl:
         yield USE_NOT_OBSERVABLE
     if not snapshot.xids_watched and all(

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agent.gpus import wiped
-from agent.gpus.health import is_acknowledged, knows_every_gpu
+from agent.gpus.health import knows_every_gpu
+from agent.gpus.health_findings import is_acknowledged
 from agent.model.assessment import Assessment, Finding
 from agent.model.findings import kind_of
 from agent.verify.causes import DRIVER_MISMATCH
