@@ -121,7 +121,7 @@ class _Setup:
 
     def _sync(self) -> None:
         config, is_asked = self._config, self._options.restart_docker
-        facts = sync.scan(self._machine, config)
+        facts = replace(sync.scan(self._machine, config), keeps_wiped=not is_asked)
         plan = plan_sync(facts, config, may_restart=is_asked)
         if no_gpu.has_none(facts.snapshot):  # its dockerd is left as it is
             sync.carry_out(plan, self.executor, config)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import shlex
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -43,7 +44,7 @@ def run_sync(
     if keep_quorum:
         heeded.add("quorum")
     with contextlib.closing(this_machine(config)) as machine:
-        facts = sync.scan(machine, config)
+        facts = replace(sync.scan(machine, config), keeps_wiped=not restart)
         managers = sync.managers(facts, config) if keep_quorum or as_json else None
         obstacles = interruption.obstacles(facts.snapshot, config.verify, managers)
         in_the_way = [obstacle for obstacle in obstacles if obstacle.code in heeded]

@@ -140,19 +140,20 @@ def wanted(
     *,
     silent: Sequence[Gpu] = (),
     counted: Collection[str] = (),
+    keeps_wiped: bool = True,
 ) -> Advertisement:
     """Returns what dockerd should advertise in place of `current`.
 
     Entries that are not GPUs stay as they are, and so does the order of everything that stays.
     `booting` means that dockerd has yet to start, so it will run with this list until its next
-    restart. `silent` are the GPUs that do not answer, but are remembered. MIG instances that were
-    wiped stay listed, so that making them again needs no restart.
+    restart. `silent` are the GPUs that do not answer, but are remembered. With `keeps_wiped`, MIG
+    instances that were wiped stay listed, so that making them again needs no restart.
     """
     known = replace(reading, gpus=(*reading.gpus, *silent))
     resources = tuple(
         entry for entry in current if not is_kept_back(split_entry(entry)[1], known, config.gpus)
     )
-    gone = wiped.instances(_pairs(current), kind, reading, config, counted)
+    gone = wiped.instances(_pairs(current), kind, reading, config, counted) if keeps_wiped else None
     about_gone = (f"{gone.message} {gone.fix}",) if gone else ()
     if gone and gone.has_left_mig_mode:  # a job on the whole GPU would keep it from being split
         return Advertisement(resources, undecided=about_gone)

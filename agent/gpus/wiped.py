@@ -50,13 +50,11 @@ class Wiped:
     def fix(self) -> str:
         """Says how to get the instances back for good, or else to give them up."""
         mode = "`nvidia-smi -i GPU -mig 1` and " if self.has_left_mig_mode else ""
-        entries = "their entries" if assignment.names_device(self.entries[0][1]) else "their count"
         return (
             f"Create them again: run `swarm-gpu-agent pause`, {mode}"
             "`nvidia-smi mig -i GPU -cgi PROFILES -C`, then `swarm-gpu-agent resume`. Have that "
             "done at each boot, before swarm-gpu-agent-sync.service, as nvidia-mig-manager.service "
-            f"does. To give them up instead, remove {entries} from dockerd's "
-            "node-generic-resources, drain the node and run "
+            "does. To give them up instead, drain the node and run "
             "`swarm-gpu-agent sync --restart-docker`."
         )
 

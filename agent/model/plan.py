@@ -240,6 +240,7 @@ class Facts:
     inventory: Inventory | None = None  # as the gate reads it now
     silent: tuple[Gpu, ...] = ()  # seen in this boot, and missing from an incomplete reading
     manager_versions: tuple[str, ...] | None = None  # of Docker; read only for a switch to counts
+    keeps_wiped: bool = True  # MIG instances that are gone stay listed, short of --restart-docker
 
     @property
     def managed_by(self) -> ManagedBy | None:

@@ -74,6 +74,9 @@ def test_wiped_instances_are_noticed_and_stay_listed(listed, gpus, sections, kin
         wanted = offer.wanted(entries, "gpu", reading, settings, booting, counted=COUNTED)
         assert any("Create them again" in text for text in wanted.undecided) == bool(kinds)
         assert wanted.resources == entries or not kinds
+    given_up = offer.wanted(entries, "gpu", reading, settings, counted=COUNTED, keeps_wiped=False)
+    pairs = map(offer.split_entry, given_up.resources)
+    assert not wiped.instances(pairs, "gpu", reading, settings, COUNTED)
 
 
 @pytest.mark.parametrize(("gpus", "sign"), [(UNSPLIT, "has no instances"), (WHOLE, "no GPU is in")])

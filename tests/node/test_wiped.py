@@ -43,7 +43,7 @@ def test_a_job_waits_until_they_are_made_again(boot, values, stays_in_mig_mode):
     assert [finding["cause"] for finding in agent.status()["findings"]] == [CODE]
     doctor = json.loads(agent.run("doctor", "--json", check=False).stdout)
     assert [fault["code"] for fault in doctor["findings"]] == [CODE]
-    for command in (["status"], ["doctor", "--fix"], ["sync", "--restart-docker"]):
+    for command in (["status"], ["doctor", "--fix"], ["sync"], ["install"]):
         assert CURE in said(*command)
     assert node.read(node.daemon_json) == before
 
@@ -59,3 +59,25 @@ def test_a_job_waits_until_they_are_made_again(boot, values, stays_in_mig_mode):
     assert agent.codes() == []
     assert node.read(node.daemon_json) == before
     assert node.show("docker.service", "InvocationID") == dockerd
+
+
+@pytest.mark.parametrize("command", ["sync", "install"])
+def test_a_restart_that_is_asked_for_gives_them_up(boot, command):
+    card, other = make_gpus(2)
+    node = boot([split(card, "3g.40gb", "1g.10gb"), other], toolkit="1.19.0")
+    agent = Agent(node)
+    node.init_swarm()
+    agent.run("install", "--restart-docker")
+    before = node.read(node.daemon_json)
+
+    agent.run("pause")
+    node.set_gpus([card, other])
+    agent.run("resume")
+    assert CURE in " ".join(agent.run(command, check=False).stderr.split())
+    assert node.read(node.daemon_json) == before
+
+    agent.run(command, "--restart-docker")
+    listed = json.loads(node.read(node.daemon_json))["node-generic-resources"]
+    assert {entry.partition("=")[2] for entry in listed} == {card.uuid, other.uuid}
+    node.create_service("train", gpus=2)
+    assert agent.codes() == []

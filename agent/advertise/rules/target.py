@@ -145,6 +145,7 @@ def _wanted(facts: Facts, config: Config) -> offer.Advertisement:
         booting=facts.stopped,
         silent=facts.silent,
         counted=counts.counted_variables(snapshot, config, facts.inventory),
+        keeps_wiped=facts.keeps_wiped,
     )
 
 
