@@ -3,6 +3,8 @@
 import math
 import os
 import signal
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -344,3 +346,34 @@ def test_a_health_call_that_fails_spoils_no_reading(driver, client, code, is_una
     failed, sound = signals(client)
     assert (bool(failed.unanswered), failed.wants_reset) == (is_unanswered, code == 16)
     assert (failed.ecc_errors, sound.ecc_errors, read(client).complete) == (None, 0, True)
+
+
+# Runs the reader in a child, with pynvml changed first. The stand-in has no persistence mode.
+READ_FABRIC = """
+import ctypes, sys, pynvml
+from agent.host.nvml_worker import signals
+exec(sys.argv[1])
+pynvml.nvmlInit()
+print(signals.read(pynvml.nvmlDeviceGetHandleByIndex(0), is_vacant=False).get("fabric_state"))
+"""
+AS_IN_12_550 = """
+fields = [("clusterUuid", ctypes.c_char * 80), *pynvml.c_nvmlGpuFabricInfo_t._fields_[1:]]
+pynvml.c_nvmlGpuFabricInfo_t = type("Info", (ctypes.Structure,), {"_fields_": fields})
+"""
+PERSISTENCE = "pynvml.nvmlDeviceGetPersistenceMode = lambda handle: {}"
+
+
+@pytest.mark.parametrize(
+    ("change", "fabric", "state"),
+    [
+        (AS_IN_12_550, "in-progress", "2"),
+        (PERSISTENCE.format(1), "in-progress", "2"),
+        (PERSISTENCE.format(0), "in-progress", "None"),
+        (PERSISTENCE.format(0), "failed", "3"),
+    ],
+    ids=["the oldest bindings", "kept awake", "just woken", "just woken, and failed"],
+)
+def test_the_fabric_state(driver, change, fabric, state):
+    driver.set_health(0, fabric=fabric)
+    output = subprocess.check_output([sys.executable, "-c", READ_FABRIC, change], text=True)
+    assert output.strip() == state

@@ -13,6 +13,7 @@ _SINGLE_BIT_PAGES, _DOUBLE_BIT_PAGES, _LINK_STATE, _RECOVERY_ACTION = 29, 30, 16
 _UNCORRECTED, _VOLATILE = 1, 0
 _ASLEEP = 2
 _VGPU = 2
+_JOINING = (1, 2)  # the fabric states "not started" and "in progress"
 _SRAM_STATUS_V1 = 0x1000068
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 _NO_SIGNAL = (
@@ -87,9 +88,23 @@ def _ecc(handle: Any) -> Record:
     return {"ecc_errors": errors, "is_sram_worn": bool(sram.bThresholdExceeded)}
 
 
+class _FabricInfo(ctypes.Structure):
+    """Has NVML's layout. Bindings 12.550 give the first field 80 bytes, and so misread the rest."""
+
+    _fields_ = (
+        ("cluster", ctypes.c_uint8 * 16),
+        ("status", ctypes.c_uint),
+        ("clique", ctypes.c_uint),
+        ("state", ctypes.c_uint8),
+    )
+
+
 def _fabric(handle: Any) -> Record:
-    info = pynvml.c_nvmlGpuFabricInfo_t()  # it stays 0, "not supported", if the call is not offered
+    info = _FabricInfo()  # its state stays 0, "not supported", if the call is not offered
     _ask("GpuFabricInfo", handle, ctypes.byref(info))
+    # Without persistence mode, this very reading may have woken the card, which then joins anew.
+    if info.state in _JOINING and _ask("PersistenceMode", handle) == 0:
+        return {}
     return {"fabric_state": info.state, "fabric_status": info.status}
 
 
