@@ -18,12 +18,14 @@ from agent.part import NodeState
 from agent.verify.gpu_status import testable_gpus
 
 _DEFAULT_MODE = 0  # in any other compute mode, a context could lock a job out
+_MOST_RESERVED = 8  # GPUs at once, as a container that gets one may wait for the tests of all
 
 
 class CudaTester:
     """Tests one free GPU at a time, without ever making the scanner wait.
 
-    A GPU is due at the start, after a pause, after a crash on it, and while it is faulty.
+    A GPU is due at the start, after a pause, after a crash on it, and while it is faulty. One that
+    lacked nvidia-uvm is due once a job has had that loaded.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class CudaTester:
         wanted = self._due(state.assessment.snapshot, config)
         if wanted:
             wanted = [uuid for uuid in testable_gpus(state.assessment, config) if uuid in wanted]
+            wanted = sorted(wanted, key=lambda uuid: uuid not in self._reserved)[:_MOST_RESERVED]
         if self._probe is not None and self._probe.uuid not in wanted:
             self.abandon()
         if self._probe is not None and self._is_abandoned:
@@ -97,10 +100,15 @@ class CudaTester:
             if crash.container not in self._crashes:
                 self._make_due(*crash.gpus)
         self._crashes = {crash.container for crash in snapshot.crashes if crash.gpus}
+        put_off = [uuid for uuid, each in snapshot.health.cuda.items() if each.step == "module"]
+        if put_off and not lacks_uvm():
+            self._make_due(*put_off)
         faulty = set(faulty_gpus(snapshot))
         if faulty:
             failed = cuda.failed(snapshot)
-            again = time.monotonic() - condition.LASTING * config.health.interval
+            is_settling = any(outcome.is_settling for outcome in snapshot.health.cuda.values())
+            intervals = 1 if is_settling else condition.LASTING
+            again = time.monotonic() - intervals * config.health.interval
             recent = {u for u in faulty & failed if self._tested_at.get(u, -math.inf) > again}
             self._make_due(*(faulty - recent))
         return [gpu.uuid for gpu in snapshot.gpus if gpu.uuid not in self._tested_at]

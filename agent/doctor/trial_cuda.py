@@ -3,10 +3,7 @@
 import contextlib
 import itertools
 import os
-import re
 import stat
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,12 +12,14 @@ from agent.doctor import trial_container, trial_image
 from agent.doctor.records import CudaTrial, NotTried, UvmMajors
 from agent.doctor.rules.trial_cuda import is_failure
 from agent.gpus import cuda
+from agent.host.linux.gpu_nodes import registered_majors
+from agent.host.nvidia.cuda import Probe
 from agent.model.health import CudaOutcome
 from agent.model.snapshot import Container
 from agent.util.errors import NoAnswerError
 
 _DEADLINE = 20  # seconds; without persistence mode, the driver first has to wake the GPU
-_TIME_TO_DIE = 2
+_TIME_TO_DIE = 4  # SIGKILL comes halfway
 _MOST_FOLDERS = 5000
 _MOST_WORDS = 200
 
@@ -29,7 +28,7 @@ def start_cuda(settings: schema.Docker, container: Container, gpu: str) -> CudaT
     """Starts CUDA in a trial container that has been given `gpu`. It makes no context."""
     # Both are read first: the container ends by itself, and on the host CUDA mends its own nodes.
     root = Path(f"/proc/{container.pid}/root")
-    uvm = UvmMajors(_uvm_major(root), _uvm_major(Path("/")), _registered_uvm_major())
+    uvm = UvmMajors(_uvm_major(root), _uvm_major(Path("/")), registered_majors().get("nvidia-uvm"))
     has_libcuda = _has_libcuda(root)
     try:
         output = trial_container.run_in(settings, container, trial_image.START_CUDA, _DEADLINE)
@@ -46,28 +45,14 @@ def start_cuda(settings: schema.Docker, container: Container, gpu: str) -> CudaT
 
 def _with_host(tried: CudaTrial, gpu: str) -> CudaTrial:
     """Adds how the same test ends on the host."""
-    environment = {name: value for name, value in os.environ.items() if "CUDA_" not in name}
-    environment["CUDA_MPS_PIPE_DIRECTORY"] = os.devnull  # as a client of MPS, it may start a server
-    if gpu.startswith(("GPU-", "MIG-")):  # CUDA does not know a Jetson's UUID
-        environment["CUDA_VISIBLE_DEVICES"] = gpu
     try:
-        # Not `subprocess.run`, which waits for ever for a child that is stuck in the driver.
-        child = subprocess.Popen(
-            [sys.executable, "-I", "-S", trial_image.HOST_PROBE, "init"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            errors="replace",
-            env=environment,
-        )
+        probe = Probe(gpu, "init", _DEADLINE, on_end=lambda: None)
     except OSError:
         return tried
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        return replace(tried, on_host=cuda.parse(child.communicate(timeout=_DEADLINE)[0]))
-    child.kill()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        child.communicate(timeout=_TIME_TO_DIE)
-    stuck_pid = child.pid if child.poll() is None else None
+    if (output := probe.wait(_DEADLINE)) is not None:
+        return replace(tried, on_host=cuda.parse(output))
+    probe.stop()
+    stuck_pid = probe.pid if probe.wait(_TIME_TO_DIE) is None else None
     return replace(tried, on_host=CudaOutcome("timeout"), stuck_pid=stuck_pid)
 
 
@@ -76,13 +61,6 @@ def _uvm_major(root: Path) -> int | None:
         node = (root / "dev/nvidia-uvm").stat()
         if stat.S_ISCHR(node.st_mode):
             return os.major(node.st_rdev)
-    return None
-
-
-def _registered_uvm_major() -> int | None:
-    with contextlib.suppress(OSError):
-        if match := re.search(r"^ *(\d+) nvidia-uvm$", Path("/proc/devices").read_text(), re.M):
-            return int(match[1])
     return None
 
 

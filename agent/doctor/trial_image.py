@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.allocation import trial
+from agent.host import cuda_probe
 from agent.host.linux import commands
 from agent.util.errors import NoAnswerError
 
 # Not imported, as the agent runs on a Python without ctypes too.
-HOST_PROBE = str(Path(__file__).parents[1] / "host/cuda_probe.py")
 _HOME = os.path.dirname(trial.PROGRAM)
 _PYTHON, _MODULES, _PROBE = f"{_HOME}/python", f"{_HOME}/modules", f"{_HOME}/cuda_probe.py"
 _FLAGS = ("-S", "-B", "-Xutf8")
@@ -76,11 +76,11 @@ def build() -> Image:
 
 def _python(interpreter: str) -> dict[str, str]:
     """Returns the few files that the CUDA probe needs of a Python, by their paths in the image."""
-    listed = commands.run(interpreter, "-I", *_FLAGS, "-c", _LIST_MODULES, HOST_PROBE)
+    listed = commands.run(interpreter, "-I", *_FLAGS, "-c", _LIST_MODULES, cuda_probe.__file__)
     if listed.returncode != 0:
         last_line = listed.stderr.strip().rpartition("\n")[2]
         raise NoAnswerError(f"{interpreter} cannot load the test: {last_line}.", "")
-    sources = {_PYTHON: interpreter, _PROBE: HOST_PROBE}
+    sources = {_PYTHON: interpreter, _PROBE: cuda_probe.__file__}
     for line in listed.stdout.splitlines():
         module, _, file = line.partition(" ")
         depth = module.count(".") + (2 if Path(file).stem == "__init__" else 1)

@@ -94,6 +94,12 @@ def fault_of(gpu: Gpu, snapshot: Snapshot) -> Ailment | None:
     return next((each for each in ailments(gpu, snapshot) if each.is_fault), None)
 
 
+def is_settling(gpu: Gpu, snapshot: Snapshot) -> bool:
+    """Tells whether a GPU has faults, and all are of those that a boot leaves for a while."""
+    faults = [each for each in ailments(gpu, snapshot) if each.is_fault]
+    return bool(faults) and all(each.symptom.is_settling for each in faults)
+
+
 def is_cuda_failure(ailment: Ailment) -> bool:
     """Tells whether a test of CUDA found it, so that only another test can end it."""
     return ailment.symptom.name.startswith(_CUDA)
@@ -108,20 +114,22 @@ def _cuda_outcomes(gpu: Gpu, snapshot: Snapshot) -> list[CudaOutcome]:
 def _of_cuda(outcome: CudaOutcome) -> Ailment:
     # Any other error is a new symptom, so that overruling one does not hide the next.
     name = f"{_CUDA}-{outcome.step}-{outcome.code}"
-    symptom = Symptom(name, f"failed a test while it was free: {cuda.describe(outcome)}")
+    text = f"failed a test while it was free: {cuda.describe(outcome)}"
+    symptom = Symptom(name, text, is_settling=outcome.is_settling)
     if outcome.code == cuda.FABRIC_NOT_READY:  # the only sign of it before Hopper
         return Ailment(symptom, "fabric-not-ready", FABRIC, is_fault=True)
     cure = _RELOAD if outcome.step in ("init", "timeout") else RESET
     return Ailment(symptom, "cuda-failed", f"{cure} If it recurs, return the card.", is_fault=True)
 
 
-def with_outcome(health: Health, uuid: str, outcome: CudaOutcome) -> Health:
+def with_outcome(health: Health, uuid: str, outcome: CudaOutcome, *, uptime: float) -> Health:
     """Records a CUDA test. One that gives no verdict does not end an earlier failure."""
     earlier = health.cuda.get(uuid)
     has_verdict = outcome.step == "ok" or cuda.blames_gpu(outcome)
     if earlier is not None and cuda.blames_gpu(earlier) and not has_verdict:
-        return health
-    return replace(health, cuda=health.cuda | {uuid: outcome})
+        outcome = earlier
+    is_settling = outcome.code == cuda.FABRIC_NOT_READY and uptime < _BOOT
+    return replace(health, cuda=health.cuda | {uuid: replace(outcome, is_settling=is_settling)})
 
 
 def overrule(overruled: Overruled, symptoms: Iterable[tuple[str, Symptom]]) -> Overruled:

@@ -18,6 +18,7 @@ _REBOOTS = {2: "a reboot", 6: "a reset of its bus", 7: "a reboot"}
 _MOST_RETIRED_PAGES = 63
 _FABRIC_STATES = {1: "has not started", 2: "is still in progress"}
 _FABRIC_COMPLETED = 3
+_NOT_SUPPORTED = 3  # NVML's error
 _HW_SLOWDOWN, _SW_THERMAL, _HW_THERMAL, _POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
 _NARROWEST_SLOT = 4
 # These share their processor's bus and memory, so NVML's figures for both mean something else.
@@ -103,7 +104,8 @@ def _fabric(card: Card) -> Sign | None:
     state, status = card.now.fabric_state or 0, card.now.fabric_status
     if state in _FABRIC_STATES:
         return Sign(f"is not in the NVLink fabric: its registration {_FABRIC_STATES[state]}")
-    if state == _FABRIC_COMPLETED and status:  # in any other state, the status means nothing
+    # In any other state, the status means nothing.
+    if state == _FABRIC_COMPLETED and status and status != _NOT_SUPPORTED:
         return Sign(f"failed to join the NVLink fabric, with NVML's error {status}", 1)
     return None
 

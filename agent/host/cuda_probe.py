@@ -1,7 +1,8 @@
 """Runs as a short-lived child that tries CUDA on the first visible GPU, with libcuda alone.
 
 With the argument `init` it only starts CUDA, which makes no context and takes no GPU memory. With
-`memory` it also makes a context, writes memory and reads it back. It launches no kernel.
+`memory` it also makes a context, writes memory and reads it back. It launches no kernel. A second
+argument gives the seconds after which it ends by itself, in case its parent has been killed.
 
 It prints one line: `ok`, or the step that failed and CUDA's error code. The steps are `library`,
 `init`, `context`, `allocate`, `copy` and `compare`; the first and the last have the code 0.
@@ -72,5 +73,8 @@ def _test(depth: str) -> str:
 
 
 if __name__ == "__main__":
-    ctypes.CDLL(None).prctl(_SET_NAME, PROCESS_NAME.encode(), 0, 0, 0)
+    libc = ctypes.CDLL(None)
+    libc.prctl(_SET_NAME, PROCESS_NAME.encode(), 0, 0, 0)
+    if len(sys.argv) > 2:
+        libc.alarm(int(sys.argv[2]))
     print(_test(sys.argv[1]), flush=True)

@@ -70,6 +70,7 @@ class CudaOutcome:
     # "ok"; a step of host/cuda_probe.py; "timeout"; "crash"; or "module", if nvidia-uvm is missing
     step: str
     code: int = 0  # CUDA's error
+    is_settling: bool = False  # it is normal this soon after a boot
 
 
 @dataclass(frozen=True)

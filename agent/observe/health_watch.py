@@ -60,4 +60,4 @@ class HealthWatch:
 
     def take_outcome(self, uuid: str, outcome: CudaOutcome) -> None:
         """Takes in the outcome of a CUDA test."""
-        self._health = condition.with_outcome(self._health, uuid, outcome)
+        self._health = condition.with_outcome(self._health, uuid, outcome, uptime=procfs.uptime())

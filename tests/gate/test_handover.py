@@ -58,5 +58,6 @@ def test_a_gpu_that_is_named_twice_does_not_wait_for_itself(tmp_path):
     ],
 )
 def test_a_driver_without_its_uvm_module(tmp_path, devices, lacks):
-    (tmp_path / "devices").write_text(f"Character devices:\n{devices}")
-    assert lacks_uvm(tmp_path / "devices") == lacks
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/devices").write_text(f"Character devices:\n{devices}")
+    assert lacks_uvm(tmp_path) == lacks

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent.advertise.rules import inventory
 from agent.gpus import condition, cuda
 from agent.gpus.health import faulty_gpus, health_of
 from agent.gpus.symptoms import RULES
@@ -108,6 +109,7 @@ def test_a_degraded_gpu_counts_after_five_readings_in_a_row(signals, cause):
         ({"recovery_action": 3}, None),
         ({"recovery_action": 5}, None),
         ({"fabric_state": 0, "fabric_status": 3}, None),
+        ({"fabric_state": 3, "fabric_status": 3}, None),
         ({"clock_reasons": 0x21, "utilization": 0}, None),
         (BUSY | {"mhz": 585, "clock_reasons": 0x2}, None),
         (BUSY | {"mhz": 210, "clock_reasons": None}, None),
@@ -175,6 +177,33 @@ def test_a_fabric_that_is_coming_up_keeps_jobs_off_and_alarms_nobody():
     assert faulty_gpus(early) == [A]
 
 
+def test_before_hopper_only_cuda_shows_a_fabric_that_is_coming_up():
+    def tested(code, uptime):
+        health = condition.with_outcome(Health(), A, CudaOutcome("init", code), uptime=uptime)
+        return snapshot(health=health)
+
+    nodes = tested(802, 60), tested(802, DAY), tested(999, 60)
+    assert [findings(node)[0].severity for node in nodes] == ["info", "critical", "critical"]
+    assert faulty_gpus(nodes[0]) == [A]
+    unconfirmed = condition.with_outcome(nodes[0].health, A, CudaOutcome("init", 2), uptime=DAY)
+    assert findings(snapshot(health=unconfirmed))[0].severity == "critical"
+
+
+@pytest.mark.parametrize("coming", [Signals(fabric_state=2), Signals(is_unlicensed=True)])
+@pytest.mark.parametrize("complete", [True, False])
+def test_what_is_normal_at_boot_refuses_no_lease_as_docker_tries_only_once(coming, complete):
+    settings = config(gate={"enabled": True}, gpus={"lease": [A]})
+    sound = inventory.inventory(assess(snapshot(), settings), settings)
+
+    def refused(reading, uptime):
+        node = after(reading, peer=reading, uptime=uptime, gpus_complete=complete)
+        published = inventory.due(assess(node, settings), settings, sound, wrapper_exists=True)
+        return [card.uuid for card in published.cards if card.faulty]
+
+    assert refused(coming, 60) == [B]
+    assert refused(coming, DAY) == refused(replace(coming, ecc_errors=1), 60) == [A, B]
+
+
 def test_one_finding_for_a_card_names_its_job_and_its_xid():
     bad = Signals(ecc_errors=2, recovery_action=1, clock_reasons=0x80)
     xids, things = (Xid(GPUS[0].bus_id, 95, 1),), [container("train.1", [0])]
@@ -225,8 +254,8 @@ def test_the_outcome_of_a_cuda_test(output, cause):
 
 def test_only_a_pass_ends_a_failed_test():
     failed = Health(cuda={A: CudaOutcome("init", 999)})
-    assert condition.with_outcome(failed, A, CudaOutcome("allocate", 2)) == failed
-    assert condition.with_outcome(failed, A, CudaOutcome("ok")).cuda[A].step == "ok"
+    assert condition.with_outcome(failed, A, CudaOutcome("allocate", 2), uptime=DAY) == failed
+    assert condition.with_outcome(failed, A, CudaOutcome("ok"), uptime=DAY).cuda[A].step == "ok"
 
 
 def test_a_failed_instance_takes_its_card_out():

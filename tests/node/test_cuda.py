@@ -152,6 +152,38 @@ def test_what_gives_no_verdict_and_what_is_left_alone(boot):
     assert any("GPU 1 gave no verdict" in note and "memory" in note for note in status["notes"])
 
 
+def test_a_task_does_not_wait_for_the_tests_of_a_whole_large_node(boot):
+    node = boot(gpus=9)
+    agent = protected(node, gpus={"lease": [node.driver.gpus[8].uuid]}, nvml={"open_timeout": "5m"})
+    node.driver.set_health(0, cuda={"hang": "copy"})
+    agent.start()
+    wait_for(lambda: contexts(node, 0), "the test to be on the GPU")
+    node.run("timeout", "30", "docker", "run", "--rm", "-eGPU_LEASE=1", "cuda", "true")
+    node.driver.clear_health()
+    wait_for(lambda: results(agent) == ["passed"] * 9, "every test")
+
+
+def test_a_test_that_hangs_does_not_outlive_a_killed_daemon_for_long(boot):
+    node = boot(gpus=1)
+    agent = protected(node, nvml={"open_timeout": "5s"})
+    node.driver.set_health(0, cuda={"hang": "copy"})
+    agent.start()
+    wait_for(lambda: contexts(node, 0), "the test to be on the GPU")
+    agent.signal("KILL")
+    wait_for(lambda: node.run("pgrep", "swarm-gpu-cuda", check=False).returncode, "its end")
+
+
+def test_it_waits_for_the_uvm_module_which_the_first_job_loads(node):
+    node.write("/run/devices", "195 nvidia\n")
+    node.run("mount", "--bind", "/run/devices", "/proc/devices")
+    agent = protected(node)
+    agent.start()
+    wait_for(lambda: "GPUs 0 and 1 gave no verdict" in str(agent.status()["notes"]), "the note")
+    assert node.driver.cuda_calls() == []
+    node.run("umount", "/proc/devices")
+    wait_for(lambda: results(agent) == ["passed", "passed"], "the tests")
+
+
 def test_it_can_be_turned_off(node):
     agent = protected(node, health={"cuda_test": False})
     agent.start()

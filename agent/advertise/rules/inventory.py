@@ -5,11 +5,11 @@ from collections import Counter
 from agent.allocation import assignment
 from agent.allocation.formats import Card, Inventory
 from agent.config.schema import Config
-from agent.gpus import counts, offer, topology
+from agent.gpus import condition, counts, offer, topology
 from agent.gpus.devices import Device, devices
-from agent.gpus.health import faulty_gpus
+from agent.gpus.health import faulty_gpus, is_down
 from agent.model.assessment import Assessment
-from agent.model.snapshot import Gpu, GpuUse
+from agent.model.snapshot import Gpu, GpuUse, Snapshot
 from agent.setup import gate_choice
 from agent.util.encoding import printable
 from agent.verify.answers import accountable_uses
@@ -55,7 +55,7 @@ def health_only(fresh: Inventory, published: Inventory) -> Inventory:
 def _with_faults(published: Inventory, assessment: Assessment, config: Config) -> Inventory:
     """Adds the known faults and occupants to the published inventory, whatever else is unknown."""
     snapshot = assessment.snapshot
-    faulty = faulty_gpus(snapshot)
+    faulty = _faulty(snapshot, config)
     # Without Docker's list, every process would seem to have no reservation.
     uses = [] if snapshot.containers is None else _unclaimed_uses(assessment, config)
     occupants = _occupants(uses, config)
@@ -90,7 +90,7 @@ def inventory(
     # A restart may apply the upcoming list before anyone writes the inventory again.
     slots = Counter(offer.gpus_in(live, ids)) | Counter(offer.gpus_in(upcoming, ids))
     shares = counts.shares(snapshot, config, published)
-    faulty = {*faulty_gpus(snapshot), *(device.id for device in absent)}
+    faulty = {*_faulty(snapshot, config), *(device.id for device in absent)}
     unclaimed = _unclaimed_uses(assessment, config)
     busy = {use.gpu for use in unclaimed}
     occupants = _occupants(unclaimed, config)
@@ -127,6 +127,17 @@ def inventory(
         str(config.paths.state),
         config.gate.wait,
     )
+
+
+def _faulty(snapshot: Snapshot, config: Config) -> set[str]:
+    """Returns the GPUs that the gate must give to nobody.
+
+    A lease still gets a GPU that awaits its fabric or licence at boot. Docker restarts a container
+    that fails, but never one that the gate has refused.
+    """
+    leased = (gpu for d in devices(snapshot.reading) if d.is_leased(config.gpus) for gpu in d.gpus)
+    spared = (g for g in leased if condition.is_settling(g, snapshot) and not is_down(g, snapshot))
+    return set(faulty_gpus(snapshot)).difference(gpu.uuid for gpu in spared)
 
 
 def _unclaimed_uses(assessment: Assessment, config: Config) -> list[GpuUse]:

@@ -23,12 +23,21 @@ def is_wsl() -> bool:
     return os.path.exists(nodes.path(nodes.DXG))
 
 
+def registered_majors(root: Path = Path("/")) -> dict[str, int]:
+    """Returns each driver's major number by its name, or nothing if /proc/devices is unreadable."""
+    try:
+        lines = re.findall(r"(?m)^ *(\d+) (\S+)$", (root / "proc/devices").read_text())
+    except OSError:
+        return {}
+    return {name: int(major) for major, name in lines}
+
+
 class GpuNodes:
     """Knows nodes by their numbers, some of which change when the driver is loaded again."""
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._dev = root / "dev"
-        self._caps_major = _registered_major(root, nodes.CAPS_FOLDER) or self._major_of_caps()
+        self._caps_major = registered_majors(root).get(nodes.CAPS_FOLDER) or self._major_of_caps()
         self._dxg = None
         with contextlib.suppress(OSError):
             self._dxg = (self._dev / nodes.DXG).stat().st_rdev
@@ -79,13 +88,6 @@ def in_order(found: Iterable[Node]) -> tuple[Node, ...]:
 def access_mode(node: Node) -> int:
     """Returns the access that a node needs. The driver only reads a capability's node."""
     return os.R_OK if str(node).startswith(nodes.CAPS_FOLDER) else os.R_OK | os.W_OK
-
-
-def _registered_major(root: Path, driver: str) -> int | None:
-    with contextlib.suppress(OSError):
-        if match := re.search(rf"^ *(\d+) {driver}$", (root / "proc/devices").read_text(), re.M):
-            return int(match[1])
-    return None
 
 
 def _devices_under(name: str, parent: int | None = None) -> list[os.stat_result]:
