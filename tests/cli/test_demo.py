@@ -3,7 +3,11 @@ import re
 STORY = (
     *("SIMULATED", "advertised", "finding_opened wrong-gpu", "VICTIM"),
     *("task_replaced", "finding_resolved"),
-    *("finding_opened idle-reservation notebook.1", "Its owner is bob", "36G/80G 0% 31C 72W notebook.1"),
+    *(
+        "finding_opened idle-reservation notebook.1",
+        "Its owner is bob",
+        "36G/80G 0% 31C 72W notebook.1",
+    ),
     *("usage --by owner", r"ada 24\.0\S* 23\.0"),
 )
 

@@ -39,6 +39,8 @@ class Reader:
         self.left.remove((page, script))
         # It exits 1 for the restart that is still to come.
         script = script.replace("doctor --fix", "doctor --fix || [ $? = 1 ]")
+        if page == "health.md":  # and that for the fault
+            script = script.replace(" status ", " status || [ $? = 1 ] ")
         return follow(self.node, NOT_HERE.sub("", script))
 
 
@@ -104,6 +106,9 @@ def look_back(reader):
 
 def maintain(reader):
     node, agent = reader.node, reader.agent
+    node.driver.set_health(1, recovery_action="reset")
+    assert "Overruled until it gets worse: GPU 1" in reader.type("health.md", "reset faults")
+    node.driver.clear_health()
     reader.type("maintenance.md", "uncordon")
     reader.type("maintenance.md", "pause")
     reader.type("platforms.md", "mig -cgi")

@@ -57,6 +57,7 @@ def test_every_dashboard_query_has_an_answer_on_a_drifting_node(node, tmp_path):
         for task in node.tasks("train"):
             node.compute(task)
             node.driver.set_work(node.inspect(task)["State"]["Pid"], 90)
+        node.driver.set_health(1, recovery_action="reset")
         agent.start(alerts={"webhooks": [{"url": webhook.url}]})
         two_scrapes = "count_over_time(swarm_gpu_agent_gpu_used[1m]) >= 2"  # for increase()
         wait_for(lambda: prometheus.query(two_scrapes), "two scrapes that show the drift")
