@@ -53,6 +53,9 @@ health:
   # Those that mean a hardware fault, by NVIDIA's catalogue.
   xids: [46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 144, 145, 146, 147, 148, 149, 150, 154, 155, 156, 158]
 
+jobs:
+  keep: 7d                 # how long an ended job and its output stay
+
 usage:
   idle_after: off          # such as 2h: a held GPU that does no work for that long raises idle-reservation
   owner_label: owner       # the container label that names who is responsible

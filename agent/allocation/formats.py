@@ -17,6 +17,7 @@ DEFAULT_WAIT = 120.0
 FAILURE_FILE = "gate-failed"  # in the run folder, from a failure of its Python until it next runs
 FATES_FILE = "fates.json"
 INVENTORY_FILE = "inventory.json"
+JOB_GPUS_LABEL = "swarm-gpu-agent.job-gpus"  # on the container of a queued job
 LEASES_FILE = "leases.json"
 REFUSALS_FOLDER = "refusals"
 SPARE_PREFIX = "unsaved-"  # of a state file's stand-in in the run folder
@@ -30,6 +31,8 @@ Fate = Literal[
     "last-try",  # it is not replaced
     "few-tries",  # it is replaced, but its attempts are too few to spend on refusals
     "retried",  # it is replaced, in the end on another node
+    "held",  # its job goes back in line; and it may not start yet
+    "cleared",  # likewise, but it may start
     "unknown",
 ]
 

@@ -8,6 +8,7 @@ from agent.allocation.pool import Holders
 from agent.allocation.request import RefusedError, Request, ShortageError
 
 UNWANTED = "Swarm no longer wants this task"
+AWAITS_CLEARANCE = "it has its GPUs, and starts once all of its job can"
 
 
 def with_waiters(
@@ -54,6 +55,8 @@ def reason_to_give_up(
         return ""
     if fate == "retried":
         return "Swarm will try again"
+    if fate in ("held", "cleared"):
+        return "The queue will try again"
     if silence > patience:
         return f"No manager's agent has said within {patience:g}s that the task should wait"
     return ""

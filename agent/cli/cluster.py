@@ -6,12 +6,13 @@ from pathlib import Path
 import click
 
 from agent.cli import options
+from agent.cli.jobs import cancel, jobs, logs, run, wait
 from agent.cli.scheduling import place, why
 
 
-@click.group(commands=[why, place])
+@click.group(commands=[why, place, run, jobs, logs, wait, cancel])
 def cluster() -> None:
-    """See the GPUs of the whole swarm, from a manager.
+    """See the GPUs of the whole swarm and queue jobs for them, from a manager.
 
     It also works wherever DOCKER_HOST or a Docker context reaches one.
     """

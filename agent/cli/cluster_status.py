@@ -11,10 +11,10 @@ from typing import Any
 from agent.cli.configs import load_cluster_config
 from agent.cluster.agents import ask_agents
 from agent.cluster.document import cluster_document
-from agent.cluster.overview_records import Overview
 from agent.cluster.rules.overview import overview
 from agent.cluster.swarm import read_swarm
 from agent.config.schema import Config
+from agent.jobs.document import jobs_document
 from agent.util.errors import AgentError, Exit
 
 _SCHEDULER_PAUSE = 1.2  # longer than it puts off a pass
@@ -29,9 +29,10 @@ def show_cluster(given: Path | None, *, as_json: bool) -> Exit:
         print(json.dumps(cluster, indent=2))
     else:
         from agent.cluster.screen import cluster_blocks  # rich is slow to load
+        from agent.jobs.screen import queue_blocks
         from agent.util.screen import console_for, show
 
-        show(cluster_blocks(cluster, console_for(sys.stdout).width))
+        show(cluster_blocks(cluster, console_for(sys.stdout).width, queue_blocks(cluster)))
     return _EXITS[cluster["verdict"]]
 
 
@@ -39,6 +40,7 @@ def watch_cluster(given: Path | None) -> None:
     """Keeps the swarm's screen live, reading the swarm again for each frame."""
     from agent.cli.live import Frame, keep_live
     from agent.cluster.screen import LiveCluster
+    from agent.jobs.screen import queue_blocks
 
     def frames(config: Config) -> Iterator[Frame[dict[str, Any]]]:
         while True:
@@ -47,7 +49,7 @@ def watch_cluster(given: Path | None) -> None:
             except AgentError as error:
                 yield Frame(error, "trying again")
 
-    keep_live(frames(load_cluster_config(given)), LiveCluster())
+    keep_live(frames(load_cluster_config(given)), LiveCluster(queue_blocks))
 
 
 def _scan(config: Config) -> dict[str, Any]:
@@ -55,13 +57,15 @@ def _scan(config: Config) -> dict[str, Any]:
 
     Room may have come free this instant, so Swarm is blamed only after a second reading.
     """
-    seen = _overview(config)
-    if any(each.explanation.reason in ("stranded", "leaked") for each in seen.waiting):
+    document = _read(config)
+    if any(each["reason"] in ("stranded", "leaked") for each in document["pending"]):
         time.sleep(_SCHEDULER_PAUSE)
-        seen = _overview(config)
-    return cluster_document(seen)
+        document = _read(config)
+    return document
 
 
-def _overview(config: Config) -> Overview:
+def _read(config: Config) -> dict[str, Any]:
     swarm = read_swarm(config.docker)
-    return overview(swarm, ask_agents(swarm, config))
+    answers = ask_agents(swarm, config)
+    cluster, queue = cluster_document(overview(swarm, answers)), jobs_document(swarm, answers)
+    return cluster | {"jobs": queue["jobs"], "notes": cluster["notes"] + queue["notes"]}

@@ -14,7 +14,7 @@ from agent.cli.main import run_program
 from agent.cli.stack import stack
 from agent.host import installation
 
-_SUMMARY = "See and place the GPUs of a swarm"
+_SUMMARY = "See and share the GPUs of a swarm"
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 

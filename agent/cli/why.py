@@ -12,6 +12,8 @@ from agent.cluster.scheduling_records import Explanation
 from agent.cluster.scheduling_screens import print_why
 from agent.cluster.swarm import read_swarm
 from agent.config.schema import Config
+from agent.jobs import label
+from agent.jobs.document import explain_job
 from agent.util.errors import Exit
 
 _READS = 5
@@ -22,10 +24,12 @@ _MAY_PASS = ("stranded", "leaked", "failed", "finished")
 def show_why(config: Config, name: str, *, as_json: bool) -> Exit:
     """Prints the explanation for one service. It exits 0 only if nothing waits or fails."""
     service, swarm, explanation = _settled(config, name)
-    nodes = _nodes_to_ask(service, swarm, explanation)
-    answers = ask_agents(swarm, config, nodes)
-    explanation, tasks = explain(service, swarm, answers), swarm.tasks_of(service)
-    waiting = [*at_the_gate(tasks, answers), *(task for task in tasks if task.waits)]
+    if label.JOB in service.labels:
+        explanation, waiting = explain_job(service, swarm, ask_agents(swarm, config)), []
+    else:
+        answers = ask_agents(swarm, config, _nodes_to_ask(service, swarm, explanation))
+        explanation, tasks = explain(service, swarm, answers), swarm.tasks_of(service)
+        waiting = [*at_the_gate(tasks, answers), *(task for task in tasks if task.waits)]
     document = why_document(service, swarm, explanation, waiting)
     if as_json:
         print(json.dumps(document, indent=2))
@@ -64,6 +68,8 @@ def _settled(config: Config, name: str) -> tuple[Service, Swarm, Explanation]:
         service = service_named(name, swarm)
         explanation = explain(service, swarm, {})
         reason = explanation.reason
+        if label.JOB in service.labels:
+            break
         if reason is None and _starting_on(service, swarm):  # another reading would not tell
             break
         if reason is not None and (reason == earlier or reason not in _MAY_PASS):

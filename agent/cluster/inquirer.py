@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from agent.allocation import formats
 from agent.allocation.formats import Fates
-from agent.cluster.fates import FateSource
+from agent.cluster.fates import FateSource, Refine
 from agent.config.schema import Config, Paths
 from agent.gate import waiters
 from agent.host import gate
@@ -29,10 +29,10 @@ class Inquirer(Part):
     takes_stale_states = True
     stop_timeout = 0
 
-    def __init__(self, paths: Paths, on_answer: Callable[[], None]) -> None:
+    def __init__(self, paths: Paths, on_answer: Callable[[], None], refine: Refine) -> None:
         self._on_answer = on_answer
         self._own = Membership()
-        self._source = FateSource()
+        self._source = FateSource(refine)
         self._fates = waiters.read_fates(str(paths.run))
         self._asked_for: object = None
         self._due_at = 0.0
@@ -72,6 +72,9 @@ class Inquirer(Part):
                 self._fates = Fates(earlier, now, self._fates.answered_at, error.cause)
                 if queue or self._own.is_manager or config.cluster.is_served:  # else none is amiss
                     raise
+        if "held" in self._fates.tasks.values():  # the longer it has waited, the less a moment is
+            waited = now - min((waiter.came_at for waiter in queue), default=now)
+            self._due_at = now + min(_ASK_EVERY, waited / 10)
         with self._write_trouble:
             gate.write_fates(config.paths.run, self._fates)
         self._on_answer()

@@ -144,6 +144,7 @@ class Task:
     outdated: bool = False  # the next update of its service, however small, replaces it
     restart: RestartPolicy = RestartPolicy()
     is_global: bool = False
+    force_update: int = 0  # its spec's counter, which `update --force` raises
 
     @property
     def seat(self) -> int | str:

@@ -9,6 +9,7 @@ from agent.model.plan import Refuse
 Reason = Literal[
     "running",
     "finished",
+    "queued",
     "unknown-kind",
     "exceeds-node",
     "constraint-unmet",

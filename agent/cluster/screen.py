@@ -1,6 +1,6 @@
 """Draws the screens of `cluster status`, `usage` and `history`, each from its document alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from rich.console import RenderableType
@@ -18,8 +18,10 @@ from agent.util.screen import STYLES, LongTable, labelled, text
 _BRIEF_FINDINGS = 4
 
 
-def cluster_blocks(cluster: Document, width: int) -> Iterator[RenderableType]:
-    """Yields the blocks of the full `cluster status` screen, from top to bottom."""
+def cluster_blocks(
+    cluster: Document, width: int, queue: Iterable[RenderableType] = ()
+) -> Iterator[RenderableType]:
+    """Yields the blocks of the full `cluster status` screen, with those of the job queue."""
     yield _headline(cluster)
     if cluster["totals"]:
         yield totals_table(cluster["totals"])
@@ -31,6 +33,7 @@ def cluster_blocks(cluster: Document, width: int) -> Iterator[RenderableType]:
     if cluster["pending"]:
         yield _pending(cluster)
         yield faint("`swarm-gpu-agent cluster why SERVICE` gives the figures and the fix.")
+    yield from queue
     yield from map(text, cluster["notes"])
 
 
@@ -40,9 +43,13 @@ class LiveCluster(LiveScreen[Document]):
     Where the full screen does not fit, each node gets one row, below what must not be cut off.
     """
 
+    def __init__(self, queue: Callable[[Document], Iterable[RenderableType]]) -> None:
+        super().__init__()
+        self._queue = queue
+
     def blocks(self, shown: Document, width: int, *, brief: bool) -> Iterator[RenderableType]:
         """Yields the full screen's blocks, or if `brief` those with one row for each node."""
-        return _brief_blocks(shown) if brief else cluster_blocks(shown, width)
+        return _brief_blocks(shown) if brief else cluster_blocks(shown, width, self._queue(shown))
 
 
 def print_usage(usage: dict[str, Any]) -> None:
@@ -106,6 +113,8 @@ def _headline(cluster: Document) -> Text:
         parts.append(counted(len(findings), "finding"))
     if waiting := sum(len(each["tasks"]) for each in cluster["pending"]):
         parts.append(f"{counted(waiting, 'task')} waiting")
+    if queued := sum(job["state"] == "queued" for job in cluster.get("jobs", ())):
+        parts.append(f"{counted(queued, 'job')} queued")
     return Text.assemble(
         text("Swarm: ", "bold"), text(verdict.upper(), STYLES[verdict]), f"   {', '.join(parts)}"
     )

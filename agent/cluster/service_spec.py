@@ -43,16 +43,19 @@ class ServiceSpec:
         spec = copy.deepcopy(self._spec)
         template = spec["TaskTemplate"]
         template["Placement"] = template.get("Placement", {}) | {"Constraints": list(constraints)}
-        # `update_service` would rebuild the spec from the fields that it knows, and replace the
-        # service's registry credentials with this user's.
-        url = f"{self._api.base_url}/v{self._api.api_version}/services/{self._id}/update"
-        answer = self._api.post(
-            url, params={"version": self._version}, json=spec, timeout=self._api.timeout
-        )
-        if not answer.ok:
-            if "update out of sequence" in answer.text:
-                raise OutOfSequenceError
-            raise docker.errors.APIError("update", answer, answer.json().get("message"))
+        update(self._api, self._id, self._version, spec)
+
+
+def update(api: docker.APIClient, service_id: str, version: int, spec: dict[str, Any]) -> None:
+    """Replaces a service's spec. Raises OutOfSequenceError if it is no longer at that version."""
+    # `update_service` would rebuild the spec from the fields that it knows, and replace the
+    # service's registry credentials with this user's.
+    url = f"{api.base_url}/v{api.api_version}/services/{service_id}/update"
+    answer = api.post(url, params={"version": version}, json=spec, timeout=api.timeout)
+    if not answer.ok:
+        if "update out of sequence" in answer.text:
+            raise OutOfSequenceError
+        raise docker.errors.APIError("update", answer, answer.json().get("message"))
 
 
 def inspect(api: docker.APIClient, service_id: str) -> dict[str, Any]:

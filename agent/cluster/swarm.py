@@ -40,6 +40,16 @@ def read_service(api: docker.APIClient, service_id: str) -> Swarm:
     return swarm_json.swarm((), [service], tasks, taken_at=time.time())
 
 
+def read_service_after_tasks(api: docker.APIClient, service_id: str) -> Swarm:
+    """Reads one service's tasks and then the service, or nothing if that is gone."""
+    try:
+        tasks = api.tasks(filters={"service": service_id})  # type: ignore[no-untyped-call]
+        service = service_spec.inspect(api, service_id)
+    except (docker.errors.NotFound, service_spec.ServiceGoneError):
+        return Swarm()
+    return swarm_json.swarm((), [service], tasks, taken_at=time.time())
+
+
 def read_tasks(api: docker.APIClient, node_id: str, task_ids: Sequence[str]) -> Swarm:
     """Reads some tasks and their services; where attempts are limited, earlier tasks too."""
     api.inspect_node(node_id)  # raises on a manager of another swarm, which knows none of them

@@ -124,6 +124,7 @@ def _task(task: Json, service_spec: Json) -> Task:
         state_since=parse_timestamp(status.get("Timestamp", "")),
         outdated=_but_placement(spec) != _but_placement(_at(service_spec, "TaskTemplate")),
         restart=_restart_policy(spec),
+        force_update=spec.get("ForceUpdate", 0),
         is_global=any(key.startswith("Global") for key in _at(service_spec, "Mode")),
     )
 

@@ -38,8 +38,9 @@ def gpus_table(cluster: Document, width: int) -> LongTable:
     now = parse_timestamp(cluster["time"])
     rows = [_row(node, gpu, now) for node in cluster["nodes"] for gpu in node["gpus"]]
     without = {"MODEL", "HELD"} if width < WIDTH else set()
-    for header in ("TEMP", "POWER"):
-        if width < WIDTH or all(row[header] == UNKNOWN for row in rows):
+    needs = sum(2 + max(len(header), *(len(row[header]) for row in rows)) for header in rows[0])
+    for header in ("TEMP", "POWER"):  # they give way before a name is folded
+        if needs - 2 > width or all(row[header] == UNKNOWN for row in rows):
             without.add(header)
     headers = [header for header in rows[0] if header not in without]
     return LongTable(

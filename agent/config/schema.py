@@ -273,6 +273,12 @@ class Usage(Section):
     keep: Annotated[float, Field(gt=0), BeforeValidator(_span)] = 90 * 86400.0
 
 
+class Jobs(Section):
+    """Says how long the queue keeps an ended job, with its output."""
+
+    keep: Annotated[float, Field(gt=0), BeforeValidator(_span)] = 7 * 86400.0
+
+
 class Receiver(Section):
     """Says where and how alerts are sent. It takes either `url` or `url_file`."""
 
@@ -372,6 +378,7 @@ class Config(Section):
     alerts: Alerts = Alerts.model_construct()
     metrics: Metrics = Metrics.model_construct()
     cluster: Cluster = Cluster.model_construct()
+    jobs: Jobs = Jobs.model_construct()
     docker: Docker = Docker.model_construct()
     nvml: Nvml = Nvml.model_construct()
     paths: Paths = Paths.model_construct()

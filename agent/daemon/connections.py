@@ -48,7 +48,9 @@ def serving(
     for name in ("tornado", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     listener.setblocking(False)
-    pool = ThreadPoolExecutor(threads, "http")
+    pool, all_there = ThreadPoolExecutor(threads, "http"), threading.Barrier(threads)
+    # All start now, so that a daemon's count of threads stays the same, and shows any leak.
+    list(pool.map(lambda _: all_there.wait(), range(threads)))
     loop, stopping = asyncio.new_event_loop(), asyncio.Event()
 
     async def serve() -> None:

@@ -15,6 +15,7 @@ from agent.doctor.document import diagnosis_document
 from agent.doctor.rules.examine import examine
 from agent.host import installation
 from agent.host.machine import this_machine
+from agent.jobs import clearance
 from agent.model.activity import Activity
 from agent.model.assessment import Assessment
 from agent.model.documents import SCHEMA, Document
@@ -100,7 +101,7 @@ def uncordon(query: Query, config: Config) -> Document:
 def tasks(query: Query, config: Config) -> Document:
     """Returns what Swarm would do if each of a node's tasks failed now."""
     try:
-        return fates.answer(query, config)
+        return fates.answer(query, config, clearance.refine)
     except ValueError as error:
         raise HttpError(HTTPStatus.BAD_REQUEST, str(error)) from None
 

@@ -33,7 +33,7 @@ class EventLog(Part):
             _tell(event)
 
 
-def _tell(event: events.Event) -> None:
+def _tell(event: events.Event) -> None:  # noqa: C901 - one flat case for each event
     match event:
         case events.FindingChanged(name, finding):
             level = "info" if name == "finding_resolved" else finding.severity
@@ -57,6 +57,8 @@ def _tell(event: events.Event) -> None:
         case events.GateChose(container, claim):
             names = {"container": container.id, "service": container.service}
             log.info("gate_chose", **names, task=container.title, **claim_document(claim))
+        case events.JobChanged(name, job, owner, message):
+            log.info(name, service=job, owner=owner, message=message)
         case events.ConfigReloaded(needs_restart):
             log.info("config_reloaded", needs_restart=list(needs_restart))
         case events.Cordoned() | events.Uncordoned() | events.HoldsCounted():

@@ -25,6 +25,8 @@ from agent.daemon.worker import Worker
 from agent.doctor.monitor import SetupMonitor
 from agent.host.machine import Connect
 from agent.host.systemd import units
+from agent.jobs import clearance
+from agent.jobs.dispatcher import Dispatcher
 from agent.model.snapshot import Snapshot
 from agent.observe.scan import Scan
 from agent.part import NodeState, Part
@@ -77,7 +79,8 @@ class Daemon:
             SetupMonitor(metrics.show_setup_faults),
             Advertiser(connect, on_change=resync),
             Withholder(),
-            Inquirer(config.paths, scan_again),
+            Inquirer(config.paths, scan_again, clearance.refine),
+            Dispatcher(loop.emit, metrics.show_jobs),
             SwarmWatch(),
             ScrapeTargets(),
             HttpServer(metrics, routes, on_change=resync),

@@ -19,6 +19,7 @@ from agent.allocation.request import (
     RefusedError,
     Request,
     Reservation,
+    ShortageError,
     parse_request,
     parse_reservation,
 )
@@ -36,7 +37,7 @@ class _Node(NamedTuple):
     variable: str  # Swarm's, for the node's own kind
     counted: tuple[str, ...]
     state_folder: str
-    cordoned: frozenset[str]
+    cordoned: frozenset[str]  # and, for a job, those that do not suit it
 
 
 class Admission:
@@ -56,6 +57,7 @@ class Admission:
         self.spec: spec.Spec = json.loads(bundles.read(f"{bundle}/config.json"))
         self.records = Records(self.spec, self.container)
         self.task_id = self.records.task_id(self.container)
+        self.job = self.records.job_gpus(self.container)
 
     def wants_gpus(self) -> bool:
         """Tells whether the container asks for GPUs of its own, which a monitor does not."""
@@ -154,6 +156,10 @@ class Admission:
         # If it is coming back itself, those that wait are not due its GPUs.
         others = dict(self._with_waiters(everyone, node))
         others.pop(self.container, None)
+        if self.job is not None and node.inventory is not None:
+            with contextlib.suppress(ShortageError):  # another task has taken one of them
+                barred = node.cordoned | _all_but(self.job.chosen, node.inventory)
+                return allocate(request, node.inventory, others, name_of, barred)
         return allocate(request, node.inventory, others, name_of, node.cordoned)
 
     def _holders(self, node: _Node) -> Holders:
@@ -201,7 +207,10 @@ class Admission:
         )
         state = inventory.state or formats.DEFAULT_STATE_FOLDER
         inventory = inventory._replace(cards=cards)
-        return _Node(inventory, inventory.variable, inventory.counted, state, self._cordoned(state))
+        barred = self._cordoned(state)
+        if self.job is not None:
+            barred |= _all_but(self.job.allowed, inventory)
+        return _Node(inventory, inventory.variable, inventory.counted, state, barred)
 
     def _cordoned(self, state_folder: str) -> frozenset[str]:
         """Reads the cordoned UUIDs, or none if the file cannot be read.
@@ -242,6 +251,10 @@ def _request(its_spec: spec.Spec, node: _Node) -> Request | None:
 
 def _asks_unreserved(its_spec: spec.Spec, node: _Node) -> bool:
     return not spec.environment(its_spec).get(node.variable) and spec.asks_for_gpus(its_spec)
+
+
+def _all_but(uuids: frozenset[str], inventory: Inventory) -> frozenset[str]:
+    return frozenset(card.uuid for card in inventory.cards) - uuids
 
 
 def _alive(occupants: Collection[tuple[int, str]]) -> tuple[tuple[int, str], ...]:

@@ -6,6 +6,7 @@ A runtime may not call Docker to ask.
 import json
 from typing import Any, NamedTuple
 
+from agent.allocation.formats import JOB_GPUS_LABEL
 from agent.gate.spec import Spec
 
 _SWARM = "com.docker.swarm."
@@ -18,6 +19,13 @@ class Name(NamedTuple):
 
     title: str = ""  # "train.2" for a task; empty if it cannot be told
     service: str = ""
+
+
+class JobGpus(NamedTuple):
+    """Holds the UUIDs that the queue chose for a job, and all of those that would do."""
+
+    chosen: frozenset[str]
+    allowed: frozenset[str]
 
 
 class Records:
@@ -49,6 +57,19 @@ class Records:
         """Returns the id of a container's Swarm task, or "" unless it is known to be one."""
         is_managed, label = self._origin(container_id)
         return label if is_managed else ""
+
+    def job_gpus(self, container_id: str) -> JobGpus | None:
+        """Returns the GPUs for a task of a queued job, or None for any other container."""
+        try:
+            record = self._read(container_id, "config.v2.json")
+            labels = record["Config"]["Labels"]
+            job = json.loads(labels[JOB_GPUS_LABEL])
+            # `docker commit` passes the label on to other services.
+            if record["Managed"] and job["service"] == labels[f"{_SWARM}service.id"]:
+                return JobGpus(frozenset(job["chosen"]), frozenset(job["allowed"]))
+        except _UNREADABLE:
+            pass
+        return None
 
     def is_copy_of_task(self, container_id: str) -> bool:
         """Tells whether it is a plain container with a task's labels, as after `docker commit`."""

@@ -12,6 +12,7 @@ from agent.allocation.request import RefusedError, ShortageError
 from agent.allocation.waiting import UNWANTED, reason_to_give_up
 from agent.gate import waiters
 from agent.gate.admission import Admission
+from agent.gate.clearance import await_clearance
 
 _POLL = 0.5
 _SCAN_TIMEOUT = 6.0  # the daemon gives up a second sooner
@@ -28,6 +29,9 @@ def admit_in_turn(admission: Admission) -> None:
     except ShortageError as shortage:
         gc.enable()  # the wrapper script turns it off, for a short life
         _Wait(admission, wrapper, came_at).run(shortage, has_daemon)
+    if admission.job is not None:
+        gc.enable()
+        await_clearance(admission, wrapper)
 
 
 class _Wait:

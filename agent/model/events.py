@@ -113,6 +113,16 @@ class Uncordoned(Timed):
 
 
 @dataclass(frozen=True)
+class JobChanged(Timed):
+    """Tells that the queue has let a job go, put it back in line, or seen it end."""
+
+    name: Literal["job_placed", "job_requeued", "job_ended"]
+    job: str
+    owner: str
+    message: str
+
+
+@dataclass(frozen=True)
 class ConfigReloaded:
     """Tells that every part of the daemon has taken up the new config."""
 
@@ -133,5 +143,6 @@ Event = (
     | ReplacementJudged
     | StartFailed
     | PauseChanged
+    | JobChanged
 )
 Emit = Callable[[Event], None]  # from any thread

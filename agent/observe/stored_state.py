@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from agent.allocation.assignment import variable_for
 from agent.allocation.formats import Fates, Waiter
+from agent.allocation.waiting import AWAITS_CLEARANCE
 from agent.config.schema import Config
 from agent.gate import waiters
 from agent.gpus import health
@@ -156,7 +157,8 @@ def waiting_tasks(line: Iterable[Waiter], fates: Fates, now: float) -> tuple[Wai
             service=waiter.service,
             since=waiter.since,
             reason=waiter.reason,
-            is_overdue=now - waiter.came_at > _WORTH_A_FINDING,
+            is_overdue=now - waiter.came_at > _WORTH_A_FINDING
+            and waiter.reason != AWAITS_CLEARANCE,
             manager_problem=fates.problem if waiter.task_id in fates.tasks else "",
         )
         for waiter in line

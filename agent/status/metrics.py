@@ -42,6 +42,7 @@ class Metrics:
     deliveries: Counter[tuple[str, str]] = field(default_factory=Counter)
     gpu_statuses: Mapping[str, GpuStatus] = field(default_factory=dict)
     activity: Activity = field(default_factory=Activity)
+    jobs: Mapping[tuple[str, str], int] = field(default_factory=dict)  # by owner and state
 
     def show(self, state: NodeState) -> None:
         """Takes in the node's latest state."""
@@ -60,6 +61,10 @@ class Metrics:
     def show_setup_faults(self, codes: Iterable[str]) -> None:
         """Takes in the faults that `doctor` would find."""
         self.setup_faults = tuple(codes)
+
+    def show_jobs(self, jobs: Mapping[tuple[str, str], int]) -> None:
+        """Takes in the queue's open jobs, which only the leader knows."""
+        self.jobs = jobs
 
     def collect(self) -> Iterator[Metric]:
         """Yields every metric family. prometheus_client calls it for each scrape."""
@@ -88,6 +93,8 @@ class Metrics:
             yield from _node(assessment)
             yield from _health(assessment.snapshot)
             yield from _answers(assessment)
+        jobs: Samples = dict(self.jobs.items())
+        yield _gauge("jobs", "The queue's open jobs, on the leader.", jobs, "owner", "state")
         yield _states(self.gpu_statuses)
         yield from _activity(self.activity)
 

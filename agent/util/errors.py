@@ -11,6 +11,7 @@ class Exit(IntEnum):
     USAGE = 2
     UNKNOWN = 3
     BAD_CONFIG = 78
+    NOT_THE_JOBS = 125  # for `run` and `wait`, whose other codes are the job's
 
 
 class AgentError(Exception):

@@ -13,6 +13,7 @@ from agent.host import snapshot_file
 from agent.host.state_files import Stores
 from agent.host.store import Store
 from agent.host.watched_config import LAST_GOOD_FILE, LastGood
+from agent.jobs import label
 from agent.verify.open_findings import has_ended
 from rig.scenes import config, judge, snapshot
 
@@ -85,3 +86,8 @@ def test_a_finding_code_from_a_later_release_is_no_damage(tmp_path):
     (alert,) = open_stores(config(paths={"state": tmp_path}).paths)[0].read().open
     assert alert.finding.code == "yet-to-come"
     assert has_ended(alert.finding, judge(containers=None))
+
+
+def test_a_jobs_label():
+    text = (V1 / "job-label.json").read_text()
+    assert_kept(json.loads(text)["job"], asdict(label.load(text, "train")))

@@ -34,6 +34,7 @@ def exported():
         judge(*PILE_UP, signals={A: Signals(celsius=40, watts=70)}),
         setup_faults=("stale-uuid",),
         deliveries=deliveries,
+        jobs={("ada", "queued"): 1},
         gpu_statuses={A: GpuStatus("free")},
         activity=Activity({A: GpuLoad(0, 0)}, totals={Account("", "", ""): GpuSeconds()}),
     ).collect()

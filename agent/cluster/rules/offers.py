@@ -31,10 +31,10 @@ def with_gpus(place: Place, query: GpuQuery, pool: KindPool, answer: AgentAnswer
         for at, gpu in enumerate(answer.gpus)
         if gpu.kind == pool.kind and _is_free(gpu, slots[gpu.uuid])
     ]
-    wanted = [at for at in free if _is_wanted(answer.gpus[at], query)]
+    wanted = [at for at in free if is_wanted(answer.gpus[at], query)]
     if len(wanted) < query.count:
         return None
-    chosen = _choose(answer, wanted, query.count)
+    chosen = choose(answer, wanted, query.count)
     place = described(place, answer, chosen, [at for at in free if at not in chosen])
     if len(wanted) < len(free):
         doubt = f"has other GPUs under {pool.kind}, and a task may get those; see `gpus.kinds`"
@@ -82,7 +82,8 @@ def _is_free(gpu: AgentGpu, slots: int) -> bool:
     return gpu.state == "free" or has_spare_replica
 
 
-def _is_wanted(gpu: AgentGpu, query: GpuQuery) -> bool:
+def is_wanted(gpu: AgentGpu, query: GpuQuery) -> bool:
+    """Tells whether a GPU is of the sort, model and size that a query asks for."""
     if query.whole and names_mig_device(gpu.uuid):
         return False
     if query.model and not is_model(gpu.name.partition(" MIG ")[0], query.model):
@@ -90,7 +91,7 @@ def _is_wanted(gpu: AgentGpu, query: GpuQuery) -> bool:
     return (gpu.memory_bytes or 0) >= query.min_memory
 
 
-def _choose(answer: AgentAnswer, free: Sequence[int], count: int) -> Sequence[int]:
+def choose(answer: AgentAnswer, free: Sequence[int], count: int) -> Sequence[int]:
     """Chooses GPUs as the gate does: the least loaded first, and links decide the rest."""
     load = {at: len(answer.gpus[at].holders) for at in free}
     last = sorted(load.values())[count - 1]

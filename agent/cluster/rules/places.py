@@ -117,7 +117,8 @@ def _current(task: Task, kind: str, booked: Bookings, search: Search) -> Place:
     return place
 
 
-def _rank(place: Place) -> tuple[object, ...]:
+def rank(place: Place) -> tuple[bool, bool, int, int, int, bool, str]:
+    """Returns a key that sorts the best place first."""
     is_unconfirmed = place.numbers is None
     # The tightest fit leaves the large sets, on other nodes, whole.
     packing = place.left_free, place.spoils
@@ -127,7 +128,7 @@ def _rank(place: Place) -> tuple[object, ...]:
 
 def _ranking(query: GpuQuery, places: Sequence[Place], searches: Sequence[Search]) -> Ranking:
     by_node: dict[str, Place] = {}
-    for place in sorted(places, key=_rank):
+    for place in sorted(places, key=rank):
         by_node.setdefault(place.node.id, place)
     ranked = tuple(by_node.values())
     answers = searches[0].answers

@@ -125,7 +125,7 @@ def _on_its_way_out(container: Container) -> Iterator[Veto]:
 
 
 def _not_replaced(fate: Fate) -> Iterator[Veto]:
-    if fate == "last-try":
+    if fate in ("last-try", "held", "cleared"):
         fix = "Let it finish, or end it yourself and submit it again."
         yield Veto("not-replaced", "By its restart policy, Swarm would not replace it.", fix)
     elif fate == "unwanted":

@@ -43,6 +43,8 @@ def entry_for(event: events.Event) -> HistoryEntry | None:
                 if pause
                 else HistoryEntry(event.at, "resumed", ends="pause")
             )
+        case events.JobChanged(name, job, _, message):
+            return HistoryEntry(event.at, name, message, service=job)
         case events.Cordoned(placed):
             return cordon(placed)
         case events.Uncordoned(gpu):

@@ -1,0 +1,1 @@
+"""Holds the pure rules of the queue."""
