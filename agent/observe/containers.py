@@ -48,7 +48,8 @@ class Containers:
         docker = self._machine.docker
         try:
             self.engine = docker.engine(last=self.engine)
-            states = docker.states()
+            # To inspect one that is restarting waits for the gate, which may wait for the daemon.
+            states = {key: state for key, state in docker.states().items() if state != "restarting"}
             for container_id in self.by_id.keys() - states.keys():
                 self._forget(container_id)
             self._inspect([key for key, state in states.items() if self._is_outdated(key, state)])

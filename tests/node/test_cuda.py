@@ -110,6 +110,22 @@ def test_a_task_waits_for_a_test_that_is_under_way(boot):
     assert results(agent) == ["passed"]
 
 
+def test_the_daemon_does_not_wait_for_a_restarting_container_that_waits_for_its_test(boot):
+    node = boot(gpus=1)
+    agent = protected(node, gpus={"lease": "all"})
+    job = node.docker("run", "--detach", "--restart=always", "-eGPU_LEASE=1", "cuda", "false")
+    # Docker doubles its delay at each crash, so there is time to start a test in between.
+    wait_for(lambda: node.inspect(job)["RestartCount"] >= 6, "a long delay")
+    node.driver.set_health(0, cuda={"hang": "copy"})
+    agent.start()
+    wait_for(lambda: contexts(node, 0), "the test to be on the GPU")
+    wait_for(lambda: node.run("pgrep", "-f", "agent[.]gate[.]main", check=False).stdout, "the gate")
+    agent.status()
+    assert agent.logged("finding_opened") == []
+    node.driver.clear_health()
+    wait_for(lambda: results(agent) == ["passed"], "the test to end")
+
+
 def test_without_the_gate_a_test_yields_to_a_task(boot):
     node = boot(gpus=1, toolkit="1.19.0")
     agent = swarm_with_agent(node)
