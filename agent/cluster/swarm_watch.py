@@ -11,7 +11,7 @@ from agent.cluster import placeholders, swarm
 from agent.cluster.records import Swarm
 from agent.cluster.rules import finished_jobs, unsafe_counts
 from agent.cluster.rules.bookings import gpu_kinds
-from agent.host.docker.manager import manager
+from agent.host.docker.manager import KeptManager
 from agent.model.assessment import Finding
 from agent.model.events import Event
 from agent.part import NodeState, Part
@@ -28,6 +28,7 @@ class SwarmWatch(Part):
     stop_timeout = 0
 
     def __init__(self) -> None:
+        self._manager = KeptManager()
         self._ended_at = -math.inf
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> float | None:
@@ -41,7 +42,7 @@ class SwarmWatch(Part):
         if (left := self._ended_at + max(config.verify.resync, _MIN_REST) - time.monotonic()) > 0:
             return left
         # What was found stands while the swarm has no leader to ask.
-        with contextlib.suppress(NoAnswerError), manager(config.docker, local=True) as api:
+        with contextlib.suppress(NoAnswerError), self._manager.connect(config.docker) as api:
             leads = placeholders.leads(api, engine.membership)
             self.findings = _findings(api)[:_MAX_FINDINGS] if leads else ()
         self._ended_at = time.monotonic()

@@ -10,7 +10,7 @@ from agent.cluster.rules import withhold
 from agent.cluster.withholding import log_obstacle, log_step
 from agent.cluster.withholding_records import Obstacle, Withholding
 from agent.config.schema import Config
-from agent.host.docker.manager import manager
+from agent.host.docker.manager import KeptManager
 from agent.model.assessment import Assessment
 from agent.model.events import Event
 from agent.model.snapshot import Membership
@@ -32,6 +32,7 @@ class Withholder(Part):
     stop_timeout = 0  # each step is one call, so a stop need not wait for the round
 
     def __init__(self) -> None:
+        self._manager = KeptManager()
         self._started_at = -math.inf
         self._cpu_seconds = 0.0  # of the last round
         self._wanted_image: bool | None = None
@@ -78,7 +79,7 @@ class Withholder(Part):
 
     def _sync_image(self, config: Config) -> None:
         wanted = bool(self._wanted_image)
-        with self._image_trouble, manager(config.docker, local=True) as api:
+        with self._image_trouble, self._manager.connect(config.docker) as api:
             is_present = placeholders.has_image(api)
             self._may_have_image = wanted or is_present
             is_used = is_present and not wanted and placeholders.is_image_used(api)
@@ -86,7 +87,7 @@ class Withholder(Part):
 
     def _withhold(self, config: Config, own: Membership) -> None:
         self._may_have_placeholders = True
-        with self._trouble, manager(config.docker, local=True) as api:
+        with self._trouble, self._manager.connect(config.docker) as api:
             leads = placeholders.leads(api, own)
             plan = withholding.plan(api, config, own) if leads else Withholding()
             for obstacle in plan.obstacles:
@@ -104,13 +105,13 @@ class Withholder(Part):
         self._obstacles = set()
         # A swarm that cannot be asked is no fault of a feature that is off.
         with contextlib.suppress(NoAnswerError):
-            with manager(config.docker, local=True) as api:
+            with self._manager.connect(config.docker) as api:
                 swarm = placeholders.read(api)
             leftovers = withhold.own_placeholders(swarm)
             self._may_have_placeholders = bool(leftovers)
             if not leftovers:
                 return
-            with self._trouble, manager(config.docker, local=True) as api:
+            with self._trouble, self._manager.connect(config.docker) as api:
                 if placeholders.leads(api, own):
                     swarm = placeholders.with_nodes(api, swarm)
                     steps = withhold.plan_release(swarm, leftovers, "cluster.withhold is off")

@@ -57,13 +57,40 @@ def manager(settings: schema.Docker, *, local: bool = False) -> Iterator[docker.
         timeout = max(settings.timeout, _LEAST_TIMEOUT)
         api = _open_remote(host, tls, timeout) if host else local_socket.open_api(settings)
         api.timeout = timeout  # type: ignore[assignment]
-        with contextlib.closing(api):
-            try:
+        with contextlib.closing(api), _explaining_unavailability(api):
+            yield api
+
+
+class KeptManager:
+    """Keeps one client for this node's dockerd, for a thread that asks it every few seconds.
+
+    Each new connection costs a run of systemctl.
+    """
+
+    def __init__(self) -> None:
+        self._api: docker.APIClient | None = None
+
+    @contextlib.contextmanager
+    def connect(self, settings: schema.Docker) -> Iterator[docker.APIClient]:
+        """Yields the client as `manager` does. A failure closes it, as dockerd may have changed."""
+        with _translated_errors(str(settings.socket)), contextlib.ExitStack() as on_failure:
+            api, self._api = self._api or local_socket.open_api(settings), None
+            api.timeout = max(settings.timeout, _LEAST_TIMEOUT)  # type: ignore[assignment]
+            on_failure.callback(api.close)
+            with _explaining_unavailability(api):
                 yield api
-            except docker.errors.APIError as error:
-                if error.status_code == _UNAVAILABLE:
-                    _require_manager(api)
-                raise
+            on_failure.pop_all()
+            self._api = api
+
+
+@contextlib.contextmanager
+def _explaining_unavailability(api: docker.APIClient) -> Iterator[None]:
+    try:
+        yield
+    except docker.errors.APIError as error:
+        if error.status_code == _UNAVAILABLE:
+            _require_manager(api)
+        raise
 
 
 def _chosen_endpoint() -> tuple[str, docker.TLSConfig | None]:
