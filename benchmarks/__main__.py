@@ -9,14 +9,33 @@ import time
 
 import click
 
-from benchmarks import cluster, commands, crowd, detection, placement, steady, sweep, usage
+from benchmarks import (
+    cluster,
+    commands,
+    crowd,
+    detection,
+    jobs,
+    placement,
+    replay,
+    steady,
+    sweep,
+    usage,
+)
 from benchmarks.results import Result, as_table
 from benchmarks.scene import Scene
 from rig.host import why_unfit
 
 # In this order. `gate` changes the shared node, and those of `_ALONE` should not run beside it.
 _ON_ONE_NODE = (detection.exposure, detection.use, steady.steady, commands.status, commands.gate)
-_ALONE = (sweep.sweep, crowd.crowd, placement.placement, usage.usage, cluster.cluster)
+_ALONE = (
+    sweep.sweep,
+    crowd.crowd,
+    placement.placement,
+    usage.usage,
+    cluster.cluster,
+    jobs.jobs,
+    replay.replay,
+)
 _NAMES = [row.__name__ for row in (*_ON_ONE_NODE, *_ALONE)]
 
 
