@@ -14,7 +14,6 @@ from agent.host.linux.users import operator
 from agent.jobs import follow, store, submit
 from agent.jobs.document import jobs_document
 from agent.jobs.records import STOP_GRACE, Job, Program, Request
-from agent.jobs.rules import progress
 from agent.util.errors import AgentError, Exit
 from agent.util.say import say
 
@@ -94,12 +93,17 @@ def logs(config: Config, name: str, *, follow_it: bool) -> Exit:
     """Prints a job's output so far, or until it ends."""
     follower = follow.Follower(config, name)
     if follow_it:
-        follower.follow()
-        return Exit.OK
-    job, swarm = next(follow.states(config, name))
-    if not progress.has_begun(job):
-        say(f"note: {job.name} has no output, as it has not run.", err=True)
-    return Exit.OK if follower.print_so_far(job, swarm) else Exit.UNKNOWN
+        job = follower.follow()
+    else:
+        job, swarm = next(follow.states(config, name))
+        if not follower.print_so_far(job, swarm):
+            return Exit.UNKNOWN
+    if job is not None and not follower.has_printed:
+        why = "It has not run."
+        if any(part.container_id for part in job.parts):  # Docker gives no error if it is gone
+            why = "It has printed none, or a prune or a restart of dockerd removed its container."
+        say(f"note: Docker has no output of {job.name}. {why}", err=True)
+    return Exit.OK
 
 
 def cancel(config: Config, names: Sequence[str]) -> Exit:

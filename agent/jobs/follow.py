@@ -26,6 +26,7 @@ _POLL, _POLL_IN_LINE = 0.25, 1.0
 _EXPLAIN_AFTER, _EXPLAIN_EVERY = 1.0, 5.0
 _OUTAGE = 300.0  # for so long a manager may be away
 _CANCEL_TRIES = 20
+_LAST_OUTPUT_PATIENCE = 30.0  # after an election, a node takes a while to find the new leader
 
 
 def read_line(
@@ -79,38 +80,63 @@ class Follower:
         self._said = ""
         self._explain_at = time.monotonic() + _EXPLAIN_AFTER
 
+    @property
+    def has_printed(self) -> bool:
+        """Tells whether there has been any output."""
+        return not all(output.is_empty for output in self._outputs.values())
+
     def follow(self) -> Job | None:
         """Returns the job once it has ended, or None once nobody reads the output."""
         for job, swarm in states(self._config, self._name):
             if job.record.phase == "ended":
-                self.print_so_far(job, swarm)
+                self.print_so_far(job, swarm, _LAST_OUTPUT_PATIENCE)
                 return job
             if not progress.has_begun(job):
                 self._explain(job)
             for output in self._outputs_of(job, swarm):
                 output.follow()
-            if any(output.is_closed for output in self._outputs.values()):
+            if self._is_unread():
                 break
         return None
 
-    def print_so_far(self, job: Job, swarm: Swarm) -> bool:
+    def print_so_far(self, job: Job, swarm: Swarm, patience: float = 0) -> bool:
         """Prints the output that has not been printed yet, and tells whether that is all of it."""
+        deadline = time.monotonic() + patience
+        while (problems := self._catch_up(job, swarm)) and time.monotonic() < deadline:
+            time.sleep(_POLL_IN_LINE)
+        if self._is_unread():
+            return True
+        down = [p.node_id for p in job.parts if p.container_id and _is_down(p.node_id, swarm)]
+        for name in map(swarm.hostname, down):
+            problems.append(f"The output on {name} cannot be had while it is away.")
+        for problem in problems:
+            say(f"note: {problem}", err=True)
+        return not problems
+
+    def _catch_up(self, job: Job, swarm: Swarm) -> list[str]:
         problems = []
         for output in self._outputs_of(job, swarm):
             try:
                 output.catch_up()
             except NoAnswerError as error:
                 problems.append(error.cause)
-        down = [swarm.hostname(p.node_id) for p in job.parts if _is_down(p.node_id, swarm)]
-        if progress.has_begun(job):
-            problems += [f"The output on {name} cannot be had while it is away." for name in down]
-        for problem in problems:
-            say(f"note: {problem}", err=True)
-        return not problems
+        return problems
+
+    def _is_unread(self) -> bool:
+        """Tells whether our reader has left, as `head` does. Raises AgentError for a full disk."""
+        errors = [each.write_error for each in self._outputs.values() if each.write_error]
+        for error in errors:
+            if not isinstance(error, BrokenPipeError):
+                raise AgentError(
+                    f"The output of {self._name} cannot be written: {error.strerror}.",
+                    f"The job is not affected. See `docker gpu logs --follow {self._name}`.",
+                )
+        return bool(errors)
 
     def _outputs_of(self, job: Job, swarm: Swarm) -> list[Output]:
         attempt = job.record.attempt
-        if attempt is None or not progress.has_begun(job):
+        # One that Swarm stopped, and that then exited with 0, does not show whether it began.
+        if attempt is None or not (progress.has_begun(job) or job.record.phase == "ended"):
             return []
         ranks = {seat.node_id: rank for rank, seat in enumerate(attempt.seats)}
         # Docker would wait for a container that is still at the gate, or on a node that is down.
