@@ -145,10 +145,18 @@ def test_a_job_that_came_back_goes_first_and_to_another_node():
     paper = Paper(a=1, b=1)
     paper.submit("old", owner="bob")
     paper.submit("back")
-    tried = {"attempt": Attempt(1, 0, (), is_gated=True), "avoid": ("a",)}
+    tried = {"attempt": Attempt(1, 0, (), is_gated=True), "avoid": ("a",), "setbacks": 1}
     paper.records["back"] = replace(paper.records["back"], **tried)
     assert paper.dispatch() == {"back": ["b-0"], "old": ["a-0"]}
     assert paper.records["back"].attempt.number == 2
+
+
+def test_a_gap_filler_whose_room_was_taken_does_not_pass_the_job_that_is_next():
+    paper = Paper(n=2)
+    paper.submit("large", 2, "bob")
+    paper.submit("filler")
+    paper.records["filler"] = replace(paper.records["filler"], attempt=Attempt(1, 0, (), True))
+    assert list(paper.dispatch()) == ["large"]
 
 
 def test_gpus_of_a_job_that_swarm_has_yet_to_place_are_not_given_again():

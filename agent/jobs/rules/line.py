@@ -97,13 +97,13 @@ class _Planner:
         """Sorts the waiting jobs by the GPUs of their owner's older jobs, and then by age.
 
         Younger jobs do not count, or those that fill gaps would cost a large job its place. A job
-        that has come back from a failed start goes first.
+        that has come back from a failed start goes first; one that lost its room keeps its place.
         """
         held, ranks = Counter[str](), {}
         for job in self._jobs:
             request, is_queued = job.request, job.record.phase == "queued"
             if is_queued:
-                ranks[job.service.id] = job.record.attempt is None, held[request.owner]
+                ranks[job.service.id] = job.record.setbacks == 0, held[request.owner]
             if not is_queued or self._fits_of(request):
                 held[request.owner] += request.total
         waiting = (job for job in self._jobs if job.service.id in ranks)
