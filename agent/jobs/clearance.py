@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import docker
 
-from agent.allocation.formats import Fate
+from agent.allocation.formats import JOB_GPUS_LABEL, Fate
 from agent.cluster import agents, placeholders, swarm
 from agent.cluster.records import Answers, Swarm
 from agent.config.schema import Config
@@ -31,7 +31,8 @@ def refine(
         task = next((each for each in its.tasks if each.id == asked.id), None)
         if job is None or task is None or not task.is_wanted:
             refined[asked.id] = "unwanted"
-        elif job.is_ours:
+        elif job.is_ours or service.id in service.container_labels.get(JOB_GPUS_LABEL, ""):
+            # One that we let go, and whose label was then damaged, has failed and must not start.
             refined[asked.id] = clearance.fate_of(task, job, _ask_its_nodes(job, api, config))
     return refined
 

@@ -127,7 +127,8 @@ class Dispatcher(Part):
             if record != job.record and not is_blocked and self._write(api, job, record):
                 self._tell(job, record)
                 job = replace(job, record=record)
-            if not (is_blocked and record.phase == "queued"):
+            # One that cannot be written, or has yet to be ended, must not be let go.
+            if not (job.record.phase == "queued" and (is_blocked or record != job.record)):
                 followed.append(job)
         if any(job.record.phase == "stopping" for job in followed):
             self._changed_at = time.monotonic()  # Swarm no longer lists its tasks as live

@@ -34,7 +34,7 @@ def create(api: docker.APIClient, name: str, request: Request, program: Program)
     network = program.network or (_HOST if request.nodes > 1 else "")
     task = {
         "ContainerSpec": {
-            "Image": program.image,
+            "Image": _with_tag(program.image),
             "Args": list(program.command),
             "Env": [
                 f"{key}={_literal(v)}" for key, v in (environment | program.environment).items()
@@ -153,6 +153,11 @@ def _is_on_host(api: docker.APIClient, spec: Json) -> bool:
     return any(
         api.inspect_network(each["Target"], scope="swarm")["Name"] == _HOST for each in networks
     )
+
+
+def _with_tag(image: str) -> str:
+    """Adds `latest` as Docker's CLI does at any update, which would then replace the task."""
+    return image if ":" in image.rpartition("/")[2] else f"{image}:latest"
 
 
 def _mount(mount: Mount) -> Json:

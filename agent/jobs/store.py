@@ -15,6 +15,7 @@ from agent.util.errors import AgentError
 
 _LIVE = {"desired-state": ["ready", "running", "complete"]}
 _IDS_IN_A_FILTER = 200
+_SHORT_ID = 12  # as `docker service ls` prints it
 _FIRST_LETTERS_OF_IDS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
@@ -69,12 +70,16 @@ def in_pages(api: docker.APIClient) -> Iterator[Job]:
 
 def read_job(api: docker.APIClient, name: str) -> tuple[Job, Swarm]:
     """Reads one job by its name or id, with the nodes. Raises AgentError if there is none."""
+    missing = AgentError(
+        f"No job is named {name!r}.", "See `docker gpu jobs --all`. It may have been removed."
+    )
     try:
         service = service_spec.inspect(api, name)
     except service_spec.ServiceGoneError:
-        raise AgentError(
-            f"No job is named {name!r}.", "See `docker gpu jobs --all`. It may have been removed."
-        ) from None
+        raise missing from None
+    # Docker takes any start of an id, so `cancel 2` could stop a stranger's job.
+    if name != service["Spec"]["Name"] and len(name) < _SHORT_ID:
+        raise missing
     swarm = swarm_json.swarm(api.nodes(), [service], _tasks_of(api, [service["ID"]]), time.time())
     if label.JOB not in swarm.services[0].labels:
         raise AgentError(f"{name} is a service, and no job.", "Use `docker service` for it.")

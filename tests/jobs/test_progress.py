@@ -30,6 +30,10 @@ PARTS = {
     | ON_ITS_NODE,
     "no-image": {"state": "rejected", "error": "No such image: x", "desired_state": "shutdown"},
     "evicted": {"state": "rejected", "error": "node no longer meets constraints"} | ON_ITS_NODE,
+    "no-path": {"state": "rejected", "error": "invalid mount config", "desired_state": "shutdown"},
+    "disk-full": {"state": "rejected", "error": "no space left", "desired_state": "shutdown"},
+    "no-driver": {"state": "failed", "error": "starting container failed: error mounting libcuda"}
+    | ON_ITS_NODE,
     "vanished": {"state": "failed", "error": "No such container"} | ON_ITS_NODE,
 }
 
@@ -78,11 +82,15 @@ WITHDRAWING = {"phase": "withdrawing"}
         (["running", "refused"], {}, ("stopping", "failed", None)),
         (["no-image"], {}, ("ended", "failed", None)),
         (["no-command"], {}, ("ended", "failed", None)),
+        (["no-path"], {}, ("ended", "failed", None)),
         (["at-gate", "no-image"], {}, ("stopping", "failed", None)),
         ([None], {}, ("placed",)),
         ([None], {"age": 61}, ("stopping", "failed", None)),
         # It is withdrawn first, and judged by tasks that are read after that.
         (["refused"], {}, ("withdrawing",)),
+        (["disk-full"], {}, ("withdrawing",)),
+        (["no-driver"], {}, ("withdrawing",)),
+        (["disk-full"], WITHDRAWING | {"gated": False}, ("queued",)),
         (["pulling"], {"down": ["n0"]}, ("withdrawing",)),
         (["at-gate", "pending"], {"age": 5}, ("placed",)),
         (["at-gate", "pending"], {"age": 5, "others": TAKEN}, ("withdrawing",)),
@@ -133,6 +141,19 @@ def test_a_cancel_that_comes_too_late_changes_nothing(part, expected):
     assert (record.ending and record.ending.state) == expected
 
 
+def test_a_cancel_stops_an_overdue_job_that_no_leader_has_stopped():
+    record = progress.cancelled(*scene("running", time=60, age=61), by="bob")
+    assert (record.phase, record.ending.state) == ("stopping", "timed-out")
+
+
+@pytest.mark.parametrize(("part", "phase"), [(None, "queued"), ("at-gate", "placed")])
+def test_a_record_that_a_rollback_has_brought_back_starts_nothing(part, phase):
+    job, swarm = scene(part, phase=phase)
+    job = replace(job, service=replace(job.service, update_state="rollback_completed"))
+    assert progress.advance(job, swarm).ending.state == "failed"
+    assert all(clearance.fate_of(task, job, {}) == "unwanted" for task in job.parts)
+
+
 READY = AgentAnswer("ok", waiting={"n1": f"{AWAITS_CLEARANCE}."})
 
 
@@ -159,7 +180,7 @@ def test_when_the_gate_may_start_a_part(parts, fields, other, fate):
 
 def test_a_task_that_an_edit_has_made_never_starts():
     again = Task("again", "job", "job.1", 1, "n0", "starting", force_update=2)
-    for task in (again, replace(again, force_update=3)):
+    for task in (again, replace(again, force_update=3), replace(again, slot=2)):
         job, _ = scene("done", others=[task])
         assert clearance.fate_of(task, job, {}) == "unwanted"
 
@@ -176,5 +197,5 @@ def test_a_job_that_may_have_begun_never_goes_back_in_line(parts, phase, gated, 
         return
     assert phase == "withdrawing"
     assert not {"running", "done", "crashed", "stopped"}.intersection(parts)
-    was_never_cleared = gated and {"pending", "pulling", "no-image"}.intersection(parts)
-    assert was_never_cleared or set(parts) == {"refused"}
+    was_never_cleared = gated and {"pending", "pulling", "disk-full"}.intersection(parts)
+    assert was_never_cleared or set(parts) <= {"refused", "no-driver", "disk-full"}

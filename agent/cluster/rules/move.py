@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+from agent.allocation.formats import JOB_GPUS_LABEL
 from agent.cluster.records import Service, Swarm, Task
 from agent.cluster.scheduling_records import AwaitTask, MoveStep, Pin, Ranking, Unpin
 from agent.model.plan import Refuse
@@ -86,6 +87,8 @@ def _unmovable(service: Service, swarm: Swarm) -> Refuse | None:
     by_hand = "Give it a constraint of your own, such as one from the list."
     if service.is_placeholder:
         return Refuse(f"{name} is the agent's placeholder.", "It must stay with its GPUs.")
+    if JOB_GPUS_LABEL in service.container_labels:
+        return Refuse(f"{name} is the queue's job.", "The queue places it; see `docker gpu jobs`.")
     if service.mode.startswith("global"):
         return Refuse(f"{name} is global, so its tasks cannot change nodes.", by_hand)
     if service.mode != "replicated":

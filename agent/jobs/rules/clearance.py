@@ -4,7 +4,7 @@ from agent.allocation.formats import Fate
 from agent.allocation.waiting import AWAITS_CLEARANCE
 from agent.cluster.records import AgentAnswer, Answers, Task
 from agent.jobs.records import Job
-from agent.jobs.rules.progress import has_begun
+from agent.jobs.rules.progress import has_begun, was_rolled_back
 
 
 def fate_of(task: Task, job: Job, answers: Answers) -> Fate:
@@ -17,6 +17,8 @@ def fate_of(task: Task, job: Job, answers: Answers) -> Fate:
         return "last-try"
     seats = {seat.node_id for seat in attempt.seats} if attempt else set()
     if task not in job.parts or task.node_id not in seats or phase in ("stopping", "ended"):
+        return "unwanted"
+    if was_rolled_back(job):
         return "unwanted"
     if task.state != "starting":  # Swarm must have it on record that this task may begin
         return "held"

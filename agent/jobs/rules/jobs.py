@@ -26,7 +26,7 @@ def job_of(service: Service, swarm: Swarm) -> Job:
     parts: dict[int, Task] = {}
     if record.attempt is not None and record.phase != "queued":
         for task in swarm.tasks_of(service):
-            # A later task in the same slot comes of someone's edit, and must not run.
-            if task.force_update == record.attempt.number:
+            # A later task, in the same slot or a further one, comes of an edit and must not run.
+            if task.force_update == record.attempt.number and len(parts) < record.request.nodes:
                 parts.setdefault(task.slot, task)
     return Job(service, record, tuple(parts[slot] for slot in sorted(parts)))

@@ -120,7 +120,8 @@ def why_never(request: Request, swarm: Swarm, answers: Answers) -> tuple[str, st
             f"Ask for --gpus {most}, and spread it with --nodes."
         )
     return f"No node has {describe(request, count=1)} that a job could be sure to get.", (
-        "`docker gpu ls` shows the models. Without the gate, unlike GPUs need kinds of their own."
+        "`docker gpu ls` shows the models. Each MIG size needs a kind of its own in `gpus.kinds`, "
+        "and without the gate each model does too."
     )
 
 

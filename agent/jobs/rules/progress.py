@@ -19,9 +19,12 @@ SWARM_PATIENCE = 60.0
 _NOT_STARTED = "starting container failed"
 _CODES_WITHOUT_A_RUN = (None, -1, 0, 126, 127, 128)  # all that one which never started can have
 _EVICTED = "no longer meets constraints"
-_NO_IMAGE = re.compile(r"No such image|pull access denied|manifest unknown", re.IGNORECASE)
-# Another try would meet these again.
-_OF_THE_JOB = re.compile(r"exec: |unable to find (user|group)|chdir to cwd|error mounting")
+_GONE = "No such container"
+_NO_IMAGE = re.compile(
+    r"No such image|pull access denied|manifest unknown|failed to resolve reference", re.IGNORECASE
+)
+# Another try would meet these again. Any other error may be the node's, such as a full disk.
+_OF_THE_JOB = re.compile(r"exec: |unable to find (user|group)|chdir to cwd|invalid mount config")
 
 
 def advance(job: Job, swarm: Swarm, started: float | None = None) -> Record:
@@ -30,6 +33,9 @@ def advance(job: Job, swarm: Swarm, started: float | None = None) -> Record:
     `started` is when it was seen to start, which Swarm forgets once its tasks have ended.
     """
     record, now = job.record, swarm.taken_at
+    if was_rolled_back(job) and record.ending is None and not has_begun(job):
+        reason = "Its service was rolled back. It may have begun by then, so it is not run again."
+        return _end(job, Ending("failed", reason), now)
     if record.phase in ("queued", "ended") or record.attempt is None:
         return record
     started = start_of(job, now) or started or (record.attempt.at if has_begun(job) else None)
@@ -54,10 +60,10 @@ def advance(job: Job, swarm: Swarm, started: float | None = None) -> Record:
 
 
 def cancelled(job: Job, swarm: Swarm, by: str) -> Record:
-    """Returns the record that cancels a job, or its own if it is ending anyway."""
+    """Returns the record that cancels a job, or its own if it has ended or is being stopped."""
     now, after = swarm.taken_at, advance(job, swarm)
-    if after.ending is not None:
-        return job.record
+    if after.ending is not None:  # if it is due to be stopped, no leader may be there to do that
+        return after if after.phase == "stopping" else job.record
     ending = Ending("cancelled", f"It was cancelled by {by}.", started=start_of(job, now))
     return _end(job, ending, now)
 
@@ -76,6 +82,11 @@ def as_seen(job: Job, swarm: Swarm) -> Job:
     """Returns a job with the ending that its tasks show, even if no leader has noted it yet."""
     after = advance(job, swarm)
     return replace(job, record=after) if after.phase == "ended" else job
+
+
+def was_rolled_back(job: Job) -> bool:
+    """Tells whether `docker service rollback` has brought back an earlier record of a job."""
+    return job.service.update_state.startswith("rollback")
 
 
 def has_begun(job: Job) -> bool:
@@ -190,9 +201,8 @@ def _is_complete(job: Job) -> bool:
 
 
 def _is_hopeless(part: Task) -> bool:
-    if part.state == "rejected":
-        return _EVICTED not in part.error
-    return _NOT_STARTED in part.error and _OF_THE_JOB.search(part.error) is not None
+    has_not_started = part.state == "rejected" or _NOT_STARTED in part.error
+    return has_not_started and bool(_NO_IMAGE.search(part.error) or _OF_THE_JOB.search(part.error))
 
 
 def _first_to_blame(part: Task) -> tuple[bool, float]:
@@ -208,6 +218,8 @@ def _trouble(part: Task, swarm: Swarm) -> str:
         return f"Its node, {node}, went away."
     if _EVICTED in error:
         return f"Swarm evicted it from {node}."
+    if _GONE in error:
+        return f"Its container on {node} is gone with its output, as after a restart of dockerd."
     if part.state == "rejected" and _NO_IMAGE.search(error):
         return f"Its image could not be pulled on {node}: {error}."
     if part.state in ("failed", "rejected"):
