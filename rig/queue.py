@@ -2,7 +2,7 @@
 
 import json
 
-from rig.agent import Agent
+from rig.agent import CONFIG, Agent
 from rig.cluster import form_cluster
 from rig.driver import make_gpus
 from rig.stock import MEMBER, as_member, install, make_stock, wait_until_heard
@@ -17,11 +17,17 @@ HOLD = (
 )
 
 
-def protected_swarm(boot, managers, workers=()):
+def protected_swarm(boot, managers, workers=(), gate=True):
     """Nodes with so many GPUs each, on which nothing was run but `install`."""
     gpus = iter(make_gpus(sum(managers) + sum(workers)))
-    nodes = [make_stock(boot([next(gpus) for _ in range(n)])) for n in (*managers, *workers)]
+    nodes = [boot([next(gpus) for _ in range(n)]) for n in (*managers, *workers)]
     for node in nodes:
+        if gate:
+            make_stock(node)
+        else:  # and so NVIDIA's runtime is set up by hand, as `boot` leaves it
+            node.set_toolkit("1.19.0")
+            node.advertise()
+            node.write(CONFIG, "gate: {enabled: false}")
         install(node)
         node.run("install", "-d", "-m777", OUT)
     cluster = form_cluster(nodes[: len(managers)], nodes[len(managers) :])

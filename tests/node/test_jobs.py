@@ -164,3 +164,61 @@ def test_without_the_leaders_agent_run_says_so_and_loses_nothing(boot):
     assert len(names) == 2
     queue.manager.run("systemctl", "start", UNIT)
     queue.gpu("wait", *names)
+
+
+def test_nothing_done_to_its_service_runs_a_job_again(boot):
+    queue = protected_swarm(boot, [3])
+    node = queue.manager
+    for name in ("scaled", "undone", "overdue"):
+        queue.submit(name, *["--time=5s"] * (name == "overdue"))
+    queue.wait_for("overdue", "running")
+    node.run("systemctl", "stop", UNIT)  # so that no leader sees the old tasks go
+
+    key = node.docker("service", "inspect", "--format={{.ID}}", "scaled")
+    assert "No job is named" in queue.gpu("cancel", key[:3], check=False).stderr
+    assert "the queue's job" in queue.gpu("place", "scaled", "--apply", check=False).stderr
+    node.docker("service", "scale", "--detach", "scaled=2")
+    node.docker("service", "rollback", "--detach", "undone")
+    wait_for(lambda: not node.docker("service", "ps", "--quiet", "undone"), "its task to go")
+    node.run("systemctl", "start", UNIT)
+    assert "rolled back" in queue.wait_for("undone", "failed")["reason"]
+    queue.end("scaled")
+    queue.wait_for("scaled", "done")
+
+    def refusals():
+        return node.docker("service", "ps", "--no-trunc", key).count("no longer wants")
+
+    wait_for(refusals, "the second task to be refused")
+    assert queue.wait_for("overdue", "timed-out")["exit_code"] == 7
+
+    damage = "--label-add=swarm-gpu-agent.job={"
+    node.docker("service", "update", "--detach", "--force", damage, key)
+    wait_for(lambda: refusals() == 3, "both new tasks to be refused")
+    assert sorted(name for name, *_ in queue.runs()) == ["overdue", "scaled", "undone"]
+
+
+def test_output_and_images_on_a_node_without_the_gate(boot):
+    queue = protected_swarm(boot, [2], gate=False)
+    node = queue.manager
+    changes = ('ENTRYPOINT ["sh", "-c"]', "STOPSIGNAL USR1", "HEALTHCHECK --interval=1s CMD false")
+    node.docker("commit", *(f"--change={c}" for c in changes), node.docker("create", "cuda"), "odd")
+    script = 'trap "echo stopped; exit 0" USR1; sleep 600 & wait'
+    queue.gpu("run", "--detach", "--name=odd", "--time=5s", "odd", script)
+
+    script = "seq 50000; head -c 99999 /dev/zero | tr '\\0' x; seq 3 >&2"
+    done = queue.gpu(*queue.flags("loud", script=script))
+    assert done.stdout == "".join(f"{n + 1}\n" for n in range(50000)) + "x" * 99999
+    assert done.stderr.endswith("1\n2\n3\n")
+    piped = node.run("bash", "-o", "pipefail", "-c", "docker gpu logs loud | head -1")
+    assert (piped.stdout, "Broken" in piped.stderr) == ("1\n", False)
+    full = node.run("sh", "-c", "docker gpu run cuda echo hi >/dev/full", check=False)
+    assert (full.returncode, "No space left" in full.stderr) == (125, True)
+
+    assert queue.gpu("wait", "odd", check=False).returncode == 124
+    assert queue.gpu("logs", "odd").stdout == "stopped\n"
+    queue.submit("whole", "--gpus=2")
+    queue.end("whole")
+    queue.gpu("wait", "whole")
+    assert queue.runs() == [("whole", node, [0, 1])]
+    node.docker("container", "prune", "--force")
+    assert "Docker has no output of loud" in queue.gpu("logs", "loud").stderr

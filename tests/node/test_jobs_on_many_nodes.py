@@ -12,7 +12,8 @@ from rig.wait import wait_for
 MEET = (
     'echo "$JOB" /dev/nvidia[0-9]* >>/out/runs; echo $PET_NODE_RANK of $PET_NNODES; '
     "if [ $PET_NODE_RANK = 0 ]; then nc -l -p $PET_MASTER_PORT </dev/null; else "
-    "until echo hello from $(hostname -i) | nc -w 2 $PET_MASTER_ADDR $PET_MASTER_PORT; "
+    # From a file, as nc leaves without sending if the other side hangs up before it has input.
+    "echo hello from $(hostname -i) >/hi; until nc -w 2 $PET_MASTER_ADDR $PET_MASTER_PORT </hi; "
     "do sleep 0.2; done 2>/dev/null; fi"
 )
 
@@ -72,10 +73,14 @@ def test_placement_beside_services_and_unlike_gpus(boot):
     large.create_service("web", replicas=2)
     queue.submit("after")
     assert queue.line() == ["whole", "after"]
+    queue.gpu("cancel", "after")
+    large.docker("service", "scale", "--detach", "web=3")
     queue.end("packed")
-    wait_for(lambda: "packed" not in str(small.docker("ps")), "its end")
-    large.docker("service", "rm", "web")
+    wait_for(lambda: len(small.tasks("web")) == 2, "the waiting service to take the room first")
+    assert queue.line() == ["whole"]
+    queue.end("linked")
     queue.wait_for("whole", "running")
+    assert ("whole", large, [0, 2]) in queue.runs()
 
 
 def requeued(queue, name):
@@ -169,3 +174,27 @@ def test_every_job_runs_once_across_kills_elections_and_node_updates(boot):
         queue.wait_for(name, "done", timeout=120)
     assert queue.cluster.leader(second) is not first
     assert names(queue) == sorted(name for name, nodes in sizes.items() for _ in range(nodes))
+
+
+def test_an_attached_run_prints_each_line_once_as_connections_break(boot, tmp_path):
+    queue = protected_swarm(boot, [0], [1])
+    leader, _ = queue.nodes
+    script = 'until [ -e /out/count.end ]; do echo $((n += 1)); sleep 0.1; done; echo "of $n"'
+    with (tmp_path / "out").open("w") as out:
+        attached = queue.popen(*queue.flags("count", script=script), stdout=out)
+
+    def lines():
+        return (tmp_path / "out").read_text().splitlines()
+
+    def wait_for_more():
+        enough = len(lines()) + 30
+        wait_for(lambda: len(lines()) > enough, "more output", timeout=60)
+
+    wait_for_more()
+    leader.docker("swarm", "ca", "--rotate", "--quiet")  # the worker connects anew
+    wait_for_more()
+    leader.restart_docker()
+    queue.end("count")
+    assert attached.wait(timeout=90) == 0
+    *numbers, last = lines()
+    assert (numbers, last) == ([str(n + 1) for n in range(len(numbers))], f"of {len(numbers)}")
