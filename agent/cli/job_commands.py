@@ -1,7 +1,6 @@
 """Runs the queue's commands."""
 
 import contextlib
-import gc
 import json
 import signal
 import time
@@ -128,7 +127,6 @@ def cancel(config: Config, names: Sequence[str]) -> Exit:
 
 def show_jobs(config: Config, *, with_ended: bool, as_json: bool) -> None:
     """Prints the jobs."""
-    gc.disable()  # it would scan a long line over and over, in a process that is about to end
     with manager(config.docker) as api:
         swarm, answers = follow.read_line(api, config, with_ended=with_ended)
     document = jobs_document(swarm, answers, with_ended=with_ended)

@@ -1,5 +1,6 @@
 """Defines the options of the queue's commands: `run`, `jobs`, `logs`, `wait` and `cancel`."""
 
+import gc
 import os
 import re
 import sys
@@ -127,9 +128,12 @@ def run(config_file: Path | None, /, **given: Any) -> None:
 @click.pass_obj
 def jobs(config_file: Path | None, with_ended: bool, as_json: bool) -> None:
     """Show the running jobs, and the line."""
+    # The collector would scan a long line again and again, in a process that is about to end.
+    gc.disable()
     from agent.cli import job_commands
 
     job_commands.show_jobs(_load(config_file), with_ended=with_ended, as_json=as_json)
+    gc.freeze()
 
 
 @click.command()

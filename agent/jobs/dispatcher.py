@@ -16,7 +16,7 @@ from agent.cluster.agents import ask_agents
 from agent.cluster.records import AgentAnswer, Swarm
 from agent.cluster.rules.bookings import bookings
 from agent.config.schema import Config
-from agent.host.docker.manager import manager
+from agent.host.docker.manager import KeptManager
 from agent.jobs import spec, store
 from agent.jobs.records import Job, Launch, Record
 from agent.jobs.rules import progress
@@ -51,6 +51,7 @@ class Dispatcher(Part):
     def __init__(self, emit: Emit, show: Callable[[Counter[tuple[str, str]]], None]) -> None:
         """`show` gets the number of open jobs by owner and state."""
         self._emit = emit
+        self._manager = KeptManager()
         self._show = show
         self._trouble = LogOnce("queue_failed")
         self._services: list[dict[str, Any]] | None = None  # None: they have to be listed
@@ -68,7 +69,7 @@ class Dispatcher(Part):
         config, engine = state.scan.config, state.scan.snapshot.engine
         own = engine.membership if engine else None
         if own is not None and own.is_manager and config.cluster.is_served:
-            with self._trouble, manager(config.docker, local=True) as api:
+            with self._trouble, self._manager.connect(config.docker) as api:
                 if placeholders.leads(api, own):
                     self._lead(api, config, own)
                     return 0

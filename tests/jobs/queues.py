@@ -67,11 +67,13 @@ class Paper:
         return replace(task, state_since=self.now, force_update=attempt)
 
     def _answer(self, name, tasks):
-        holders = {gpu: task.service_id for task in tasks for gpu in task.assigned[KIND].values}
+        holders = {gpu: task for task in tasks for gpu in task.assigned[KIND].values}
         gpus = []
         for number, value in enumerate(self.nodes[name].resources[KIND].values):
             gpu = AgentGpu(value, str(number), H100, KIND, "free", 80 * GIB)
             if value in holders:
-                gpu = replace(gpu, state="held", holders=(GpuHolder("", "", holders[value]),))
+                task = holders[value]
+                holder = GpuHolder("", "", task.service_id, held_since=task.state_since)
+                gpu = replace(gpu, state="held", holders=(holder,))
             gpus.append(replace(gpu, **self.gpus.get(value, {})))
         return AgentAnswer("ok", gpus=tuple(gpus), status={"gate": name not in self.ungated})

@@ -71,6 +71,20 @@ def test_a_job_waits_where_jobs_end_and_not_behind_a_service():
     assert paper.dispatch() == {"small": ["a-1"], "later": ["a-2"]}
 
 
+def test_a_service_that_stays_does_not_stall_the_line():
+    paper = Paper(n=4)
+    paper.occupy("web", "n", 0)
+    paper.submit("large", 4)
+    paper.submit("small")
+    assert paper.dispatch() == {}
+    paper.now += 601
+    assert (list(paper.dispatch()), paper.line()) == (["small"], ["large"])
+    paper.end("web")
+    paper.now += 601  # a job is waited for, however long it has run
+    paper.submit("later", owner="bob")
+    assert paper.dispatch() == {}
+
+
 def test_a_ready_nodes_spare_gpus_are_not_kept():
     paper = Paper(a=3, b=2)
     paper.occupy("web", "b", 0, 1)

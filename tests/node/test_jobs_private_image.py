@@ -20,7 +20,7 @@ def test_a_worker_pulls_with_the_login_of_whoever_queued_the_job(boot):
     refused = queue.gpu(*queue.flags("anonymous", "--gpus=2", image=image), check=False)
     assert (refused.returncode, queue.jobs()["anonymous"]["state"]) == (125, "failed")
     assert f"could not be pulled on {worker.name}" in refused.stderr
-    assert image in refused.stderr
+    assert all(words in refused.stderr for words in (image, "docker login"))
 
     queue.submit("first", "--gpus=2")
     queue.wait_for("first", "running")

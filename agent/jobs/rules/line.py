@@ -110,10 +110,10 @@ class _Planner:
         return sorted(waiting, key=lambda job: ranks[job.service.id])
 
     def _fits_of(self, request: Request) -> list[_Fit]:
-        """Lists the pools that could take a part once they are idle, if enough are of one kind."""
+        """Lists the pools that could take a part once their jobs end, if enough are of one kind."""
         query = request.query
         if (query, request.nodes) not in self._fits:
-            fits = [_Fit(pool, pool.suited_to(query)) for pool in self._pools]
+            fits = [_Fit(pool, pool.suited_to(query) - pool.lasting) for pool in self._pools]
             fits = [each for each in fits if len(each.suited) >= query.count]
             nodes = Counter(each.pool.kind for each in fits)
             self._fits[query, request.nodes] = [
@@ -241,8 +241,8 @@ def _place(pool: Pool, free: Sequence[int], job: Job) -> tuple[Sequence[int], Pl
 
 
 def _no_such_nodes(request: Request) -> str:
-    nodes = "a node that is" if request.nodes == 1 else f"{request.nodes} nodes that are"
+    nodes = "a node" if request.nodes == 1 else f"each of {request.nodes} nodes"
     return (
-        f"It needs {describe(request)} in service on {nodes} active and heard from, and holds "
-        "nobody up until then. See `docker gpu ls`."
+        f"It needs {describe(request)} on {nodes}, and too many are out of service, unheard of or "
+        "with long-running services. It holds nobody up meanwhile. See `docker gpu ls`."
     )

@@ -16,6 +16,7 @@ from agent.model.phrases import counted
 # When a GPU comes free, where no time limit tells.
 ANY_MOMENT = -math.inf  # a job has it
 NOT_BY_ITSELF = math.inf  # something else has it, such as a service
+_LASTING = 600.0  # a service that has had a GPU for so long is taken to stay
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Pool:
     answer: AgentAnswer
     free: list[int] = field(default_factory=list)
     busy: dict[int, float] = field(default_factory=dict)  # with the time at which each comes free
+    lasting: set[int] = field(default_factory=set)  # the busy ones that are not worth waiting for
 
     @property
     def is_gated(self) -> bool:
@@ -75,6 +77,9 @@ def _pools(
                 pool.free.append(at)
             else:
                 pool.busy[at] = until.get(gpu.uuid, NOT_BY_ITSELF)
+                is_old = any(now - (each.held_since or now) > _LASTING for each in gpu.holders)
+                if is_old and gpu.uuid not in until:
+                    pool.lasting.add(at)
         # Swarm may have booked a task that has yet to show on the node, or the other way round.
         unplaced = sum(
             job.request.gpus

@@ -221,7 +221,8 @@ def _trouble(part: Task, swarm: Swarm) -> str:
     if _GONE in error:
         return f"Its container on {node} is gone with its output, as after a restart of dockerd."
     if part.state == "rejected" and _NO_IMAGE.search(error):
-        return f"Its image could not be pulled on {node}: {error}."
+        fix = "Check its name, and if it is private, run `docker login` first."
+        return f"Its image could not be pulled on {node}: {error}. {fix}"
     if part.state in ("failed", "rejected"):
         return f"It did not start on {node}: {error}."
     return f"Swarm stopped it on {node}, as for a drain or a change to its service."
