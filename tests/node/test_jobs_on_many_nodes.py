@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from rig.agent import UNIT, Agent
+from rig.manual import blocks, follow
 from rig.queue import protected_swarm
 from rig.wait import wait_for
 
@@ -44,6 +45,22 @@ def test_jobs_in_several_parts(boot):
     queue.submit("four", "--nodes=3", image="localhost:0/only-here")
     assert "could not be pulled" in queue.wait_for("four", "failed")["reason"]
     assert names(queue) == ["one", "one", "two", "two"]
+
+
+def test_the_manuals_commands(boot):
+    queue = protected_swarm(boot, [2], [2])
+    programs = (
+        "cd /bin; printf '#!/bin/sh\\necho $0 $1\\n' | tee python >torchrun; chmod +x py* tor*"
+    )
+    for node in queue.nodes:
+        node.docker("run", "--name=base", "plain", "sh", "-c", programs)
+        for image in ("pytorch/pytorch", "trainer"):
+            node.docker("commit", "base", image)
+    (script,) = blocks("jobs.md")
+    said = follow(queue.manager, script)
+    assert said.startswith("/bin/python train.py\nbig\n")
+    assert "[1] /bin/torchrun train.py\n" in said
+    assert queue.jobs()["big"]["state"] == "done"
 
 
 def test_placement_beside_services_and_unlike_gpus(boot):

@@ -9,7 +9,7 @@ from rig.product import REPOSITORY, VENV
 from rig.wait import wait_for
 
 # Those of other tests, and those that start tests.
-OTHER_PAGES = {"fleet.md", "stacks.md", "benchmarks.md", "soak.md", "testing.md"}
+OTHER_PAGES = {"fleet.md", "jobs.md", "stacks.md", "benchmarks.md", "soak.md", "testing.md"}
 RUNBOOKS = ("A failed GPU", "A card swap", "A driver upgrade")
 # A node has no package index and no nvidia-smi. Other tests switch environments and packages.
 NOT_HERE = re.compile(
