@@ -97,8 +97,14 @@ def clear_away(settings: schema.Docker) -> None:
         for row in api.containers(all=True, filters=labelled):
             if row["Command"].startswith(trial.PROGRAM) and _may_go(row["Labels"][trial.LABEL]):
                 _remove_container(api, row["Id"])
-        for row in api.images(_NAME, filters=labelled):
-            # containerd's store lists an image without labels while another trial removes it.
+        with contextlib.suppress(docker.errors.NotFound):
+            api.remove_image(f"{_NAME}:{_owner(os.getpid())}", force=True)
+        # While another trial removes its image, containerd's store may fail the list, or give that
+        # image no labels. What earlier trials have left can wait for the next.
+        rows = []
+        with contextlib.suppress(docker.errors.APIError):
+            rows = api.images(_NAME, filters=labelled)
+        for row in rows:
             owner = (row.get("Labels") or {}).get(trial.LABEL)
             if owner is not None and _may_go(owner):
                 with contextlib.suppress(docker.errors.NotFound):

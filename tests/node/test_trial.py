@@ -263,4 +263,5 @@ def test_trials_at_once_do_not_trip_over_each_others_images(boot):
     assert [(each.stderr, json.loads(each.stdout)["trial"]) for each in trials] == [
         ("", "passed")
     ] * 8
-    assert "trial" not in agent.node.docker("images")
+    notes = [json.loads(each.stdout)["notes"] for each in trials]
+    assert "trial" not in agent.node.docker("images"), notes
