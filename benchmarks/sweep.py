@@ -62,6 +62,7 @@ def _cost(node: Node, size: int, holder: str) -> _Cost:
     helper = int(node.run("pgrep", "--parent", state["Pid"]).stdout)
     with _logging_calls(node):
         agent.start(verify={"interval": _PERIOD, "resync": _PERIOD})
+        wait_for(lambda: _has_tested_free_devices(agent), "the CUDA tests at its start", 120)
         agent.settle()
         cursor = _journal(node, "--lines=1")[0]["__CURSOR"]
         before = cpu_and_memory.family_cpu_seconds(agent.process.pid)
@@ -80,6 +81,11 @@ def _cost(node: Node, size: int, holder: str) -> _Cost:
     sweeps = calls[_LISTING]
     # Rounded, as either end of the window can cut a sweep in two.
     return _Cost(cpu / sweeps * 1e3, round(calls.total() / sweeps))
+
+
+def _has_tested_free_devices(agent: Agent) -> bool:
+    free = (gpu for gpu in agent.status()["gpus"] if gpu["state"] == "free")
+    return all(gpu["health"]["cuda"] == "passed" for gpu in free)
 
 
 @contextlib.contextmanager
