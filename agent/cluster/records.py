@@ -189,6 +189,11 @@ class Swarm:
         node = self.node(node_id)
         return node.hostname if node else "a node that has left"
 
+    def is_away(self, node_id: str) -> bool:
+        """Tells whether a node is down, or no longer in the swarm."""
+        node = self.node(node_id)
+        return node is None or node.state == "down"
+
     def service(self, service_id: str) -> Service | None:
         """Returns the service with this id, or None, as when a task has outlived its service."""
         return self._services.get(service_id)

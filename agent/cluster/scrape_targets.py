@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from agent.cluster import placeholders
-from agent.cluster.records import Swarm, SwarmNode
+from agent.cluster import swarm
+from agent.cluster.records import SwarmNode
 from agent.config.schema import Config, split_address
 from agent.host.docker.manager import manager
 from agent.host.linux import files
@@ -46,7 +46,7 @@ class ScrapeTargets(Part):
         elif engine.membership.is_manager and time.monotonic() > self._written_at + _REST:
             with self._trouble, contextlib.suppress(NoAnswerError):
                 with manager(config.docker, local=True) as api:
-                    nodes = placeholders.with_nodes(api, Swarm()).nodes
+                    nodes = swarm.nodes_from(api).nodes
                 files.write_for_everyone(path, json.dumps(targets(nodes, config)).encode())
                 self._written_at = time.monotonic()
 

@@ -23,8 +23,12 @@ def read_swarm(settings: schema.Docker) -> Swarm:
 def read_nodes(settings: schema.Docker) -> Swarm:
     """Connects to a manager, and reads only the nodes."""
     with manager(settings) as api:
-        nodes = swarm_json.swarm(api.nodes(), (), (), taken_at=time.time())
-        return replace(nodes, manager=membership(api.info()))
+        return replace(nodes_from(api), manager=membership(api.info()))
+
+
+def nodes_from(api: docker.APIClient) -> Swarm:
+    """Reads only the nodes, over an open connection."""
+    return swarm_json.swarm(api.nodes(), (), (), taken_at=time.time())
 
 
 def read_from(api: docker.APIClient) -> Swarm:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import docker
 
 from agent.cluster import placeholders, swarm
-from agent.cluster.records import Swarm
 from agent.cluster.rules import finished_jobs, unsafe_counts
 from agent.cluster.rules.bookings import gpu_kinds
 from agent.host.docker.manager import KeptManager
@@ -50,5 +49,5 @@ class SwarmWatch(Part):
 
 
 def _findings(api: docker.APIClient) -> tuple[Finding, ...]:
-    seen = swarm.read_from(api) if swarm.has_jobs(api) else placeholders.with_nodes(api, Swarm())
+    seen = swarm.read_from(api) if swarm.has_jobs(api) else swarm.nodes_from(api)
     return (*unsafe_counts.findings(seen.nodes, gpu_kinds(seen, {})), *finished_jobs.findings(seen))

@@ -68,6 +68,13 @@ class Admission:
         """Returns `gate.wait`, in seconds."""
         return self._inventory.wait if self._inventory else formats.DEFAULT_WAIT
 
+    def as_waiter(self, came_at: float) -> formats.Waiter:
+        """Returns the task's entry for the line. `came_at` is by the monotonic clock."""
+        title, service = self.records.name_of(self.container)
+        return formats.Waiter(
+            self.container, self.task_id, title, service, os.getpid(), came_at, time.time()
+        )
+
     def check(self) -> None:
         """Raises RefusedError unless the container could be admitted now. It takes no lock."""
         node = self._read_node()

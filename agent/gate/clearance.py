@@ -6,7 +6,6 @@ That word is also what lets the queue know that a job has not begun, and so may 
 import os
 import time
 
-from agent.allocation.formats import Waiter
 from agent.allocation.request import RefusedError
 from agent.allocation.waiting import AWAITS_CLEARANCE, UNWANTED
 from agent.gate import waiters
@@ -18,10 +17,8 @@ _LEAST_PATIENCE = 10.0
 
 def await_clearance(admission: Admission, wrapper: int) -> None:
     """Returns once the task may start. Raises RefusedError if it may not, or nobody says."""
-    folder, container, came_at = admission.run_folder, admission.container, time.monotonic()
-    title, service = admission.records.name_of(container)
-    waiter = Waiter(container, admission.task_id, title, service, os.getpid(), came_at, time.time())
-    waiter = waiter._replace(reason=AWAITS_CLEARANCE)
+    folder, came_at = admission.run_folder, time.monotonic()
+    waiter = admission.as_waiter(came_at)._replace(reason=AWAITS_CLEARANCE)
     patience, heard_at = max(admission.patience(), _LEAST_PATIENCE), came_at
     waiters.enter(folder, waiter)
     try:

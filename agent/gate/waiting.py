@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from agent.allocation import formats
-from agent.allocation.formats import Fates, Waiter
+from agent.allocation.formats import Fates
 from agent.allocation.request import RefusedError, ShortageError
 from agent.allocation.waiting import UNWANTED, reason_to_give_up
 from agent.gate import waiters
@@ -41,11 +41,7 @@ class _Wait:
         self._wrapper = wrapper
         self._heard_at = time.monotonic()
         self._is_in_line = False
-        container = admission.container
-        title, service = admission.records.name_of(container)
-        self._waiter = Waiter(
-            container, admission.task_id, title, service, os.getpid(), came_at, time.time()
-        )
+        self._waiter = admission.as_waiter(came_at)
 
     def run(self, shortage: ShortageError, has_daemon: bool) -> None:
         """Waits in line until the task is admitted. Raises RefusedError if it is to give up."""

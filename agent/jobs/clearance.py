@@ -6,7 +6,7 @@ from dataclasses import replace
 import docker
 
 from agent.allocation.formats import JOB_GPUS_LABEL, Fate
-from agent.cluster import agents, placeholders, swarm
+from agent.cluster import agents, swarm
 from agent.cluster.records import Answers, Swarm
 from agent.config.schema import Config
 from agent.host.docker.membership import membership
@@ -40,6 +40,6 @@ def refine(
 def _ask_its_nodes(job: Job, api: docker.APIClient, config: Config) -> Answers:
     if len(job.parts) < 2 or any(part.state != "starting" for part in job.parts):
         return {}
-    nodes = replace(placeholders.with_nodes(api, Swarm()), manager=membership(api.info()))
+    nodes = replace(swarm.nodes_from(api), manager=membership(api.info()))
     ids = {part.node_id for part in job.parts}
     return agents.ask_agents(nodes, config, [node for node in nodes.nodes if node.id in ids])

@@ -126,7 +126,6 @@ class Dispatcher(Part):
             record = progress.advance(job, swarm, self._started.get(job.service.id))
             is_blocked = self._unwritable.get(job.service.id, 0) > self._planned_at
             if record != job.record and not is_blocked and self._write(api, job, record):
-                self._tell(job, record)
                 job = replace(job, record=record)
             # One that cannot be written, or has yet to be ended, must not be let go.
             if not (job.record.phase == "queued" and (is_blocked or record != job.record)):
@@ -167,10 +166,7 @@ class Dispatcher(Part):
     def _launch(self, api: docker.APIClient, launch: Launch, config: Config) -> bool:
         attempt = replace(launch.attempt, at=time.time())
         record = replace(launch.job.record, phase="placed", attempt=attempt)
-        is_written = self._write(api, launch.job, record, launch, config.usage.owner_label)
-        if is_written:
-            self._tell(launch.job, record)
-        return is_written
+        return self._write(api, launch.job, record, launch, config.usage.owner_label)
 
     def _write(
         self,
@@ -180,10 +176,10 @@ class Dispatcher(Part):
         launch: Launch | None = None,
         owner_label: str = "",
     ) -> bool:
-        """Stores a record. A job that Docker refuses is passed over, to hold up no other."""
+        """Stores a record, and tells of it. A job that Docker refuses holds up no other."""
         self._services = None
         try:
-            return spec.write(api, job, record, launch, owner_label)
+            is_written = spec.write(api, job, record, launch, owner_label)
         except docker.errors.APIError as error:
             if error.status_code == HTTPStatus.SERVICE_UNAVAILABLE:
                 raise
@@ -192,6 +188,9 @@ class Dispatcher(Part):
                 log.error("job_unwritable", service=job.name, status=error.status_code, fix=fix)
             self._unwritable[job.service.id] = time.monotonic() + _LONGEST_REST
             return False
+        if is_written:
+            self._tell(job, record)
+        return is_written
 
     def _tell(self, job: Job, record: Record) -> None:
         request, whose = job.request, f"{job.name}, of {job.request.owner},"

@@ -106,7 +106,7 @@ class Follower:
             time.sleep(_POLL_IN_LINE)
         if self._is_unread():
             return True
-        down = [p.node_id for p in job.parts if p.container_id and _is_down(p.node_id, swarm)]
+        down = [p.node_id for p in job.parts if p.container_id and swarm.is_away(p.node_id)]
         for name in map(swarm.hostname, down):
             problems.append(f"The output on {name} cannot be had while it is away.")
         for problem in problems:
@@ -141,7 +141,7 @@ class Follower:
         ranks = {seat.node_id: rank for rank, seat in enumerate(attempt.seats)}
         # Docker would wait for a container that is still at the gate, or on a node that is down.
         parts = [p for p in job.parts if p.container_id and p.state != "starting"]
-        parts = [p for p in parts if p.node_id in ranks and not _is_down(p.node_id, swarm)]
+        parts = [p for p in parts if p.node_id in ranks and not swarm.is_away(p.node_id)]
         for part in parts:
             prefix = f"[{ranks[part.node_id]}] " if len(ranks) > 1 else ""
             self._outputs.setdefault(part.id, Output(self._config.docker, part.id, prefix))
@@ -162,11 +162,6 @@ class Follower:
         if text != self._said:
             self._said = text
             say(text, err=True)
-
-
-def _is_down(node_id: str, swarm: Swarm) -> bool:
-    node = swarm.node(node_id)
-    return bool(node_id) and (node is None or node.state == "down")
 
 
 def _place_in_line(job: Job, swarm: Swarm, answers: Answers) -> str:

@@ -82,7 +82,10 @@ def write(
     spec["Labels"] = _labels(spec["Labels"], record, job.name)
     is_gated = record.attempt is not None and record.attempt.is_gated
     if launch is not None:
-        _pin(spec, launch, owner_label, is_on_host=_is_on_host(api, spec))
+        _pin(spec, launch, owner_label)
+        if job.request.nodes > 1:
+            container = spec["TaskTemplate"]["ContainerSpec"]
+            _introduce_parts(container, launch, is_on_host=_is_on_host(api, spec))
     elif record.phase == "queued":
         _park(spec)
         spec["Mode"] = {"Replicated": {"Replicas": 0}}
@@ -110,7 +113,7 @@ def _park(spec: Json) -> None:
     }
 
 
-def _pin(spec: Json, launch: Launch, owner_label: str, *, is_on_host: bool) -> None:
+def _pin(spec: Json, launch: Launch, owner_label: str) -> None:
     request, attempt, task = launch.job.request, launch.attempt, spec["TaskTemplate"]
     gpus = {"DiscreteResourceSpec": {"Kind": launch.kind, "Value": request.gpus}}
     spec["Mode"] = {"Replicated": {"Replicas": request.nodes}}
@@ -127,8 +130,6 @@ def _pin(spec: Json, launch: Launch, owner_label: str, *, is_on_host: bool) -> N
         owner_label: request.owner,
         JOB_GPUS_LABEL: json.dumps(choices),
     }
-    if request.nodes > 1:
-        _introduce_parts(container, launch, is_on_host=is_on_host)
 
 
 def _introduce_parts(container: Json, launch: Launch, *, is_on_host: bool) -> None:

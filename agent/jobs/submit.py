@@ -2,13 +2,14 @@
 
 import re
 import secrets
+from dataclasses import replace
 from http import HTTPStatus
 
 import docker
 
-from agent.cluster import placeholders
 from agent.cluster.agents import ask_agents
 from agent.cluster.records import Answers, Swarm
+from agent.cluster.swarm import nodes_from
 from agent.config.schema import Config
 from agent.host.docker.membership import membership
 from agent.host.docker.runtime_errors import without_secrets
@@ -21,7 +22,7 @@ from agent.util.errors import AgentError
 def check(api: docker.APIClient, config: Config, request: Request) -> str:
     """Raises AgentError if the job could never run. Returns a warning if nothing would start it."""
     info = api.info()
-    swarm = placeholders.with_nodes(api, Swarm(manager=membership(info)))
+    swarm = replace(nodes_from(api), manager=membership(info))
     answers = ask_agents(swarm, config, [n for n in swarm.nodes if n.resources or n.leader])
     if never := why_never(request, swarm, answers):
         raise AgentError(*never)
@@ -65,8 +66,7 @@ def submit(api: docker.APIClient, request: Request, program: Program, name: str 
             ) from None
         if not error.is_client_error():
             raise
-        words = without_secrets(str(error.explanation), program.environment).rpartition("desc = ")[
-            2
-        ]
+        said = without_secrets(str(error.explanation), program.environment)
+        words = said.rpartition("desc = ")[2]
         raise AgentError(f"Docker refused the job: {words}.", "Correct its options.") from None
     return chosen

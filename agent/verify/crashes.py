@@ -8,7 +8,7 @@ from agent.model.findings import new_finding
 from agent.model.phrases import listing, name_gpus
 from agent.model.snapshot import Crash, Snapshot
 
-_CRASHES_OF_A_LOOP = 3
+CRASHES_OF_A_LOOP = 3
 
 
 def findings(snapshot: Snapshot) -> Iterator[Finding]:
@@ -51,7 +51,7 @@ def _by_service(crashes: Sequence[Crash]) -> dict[str, list[Crash]]:
 
 def _loops(snapshot: Snapshot) -> dict[str, list[Crash]]:
     groups = _by_service([crash for crash in snapshot.crashes if not crash.is_service_gone])
-    return {key: group for key, group in groups.items() if len(group) >= _CRASHES_OF_A_LOOP}
+    return {key: group for key, group in groups.items() if len(group) >= CRASHES_OF_A_LOOP}
 
 
 def _suspects(snapshot: Snapshot) -> dict[str, list[str]]:
@@ -66,7 +66,7 @@ def _suspects(snapshot: Snapshot) -> dict[str, list[str]]:
     return {
         gpu: sorted(counts)
         for gpu, counts in by_gpu.items()
-        if len(counts) > 1 and sum(counts.values()) >= _CRASHES_OF_A_LOOP
+        if len(counts) > 1 and sum(counts.values()) >= CRASHES_OF_A_LOOP
     }
 
 

@@ -13,6 +13,7 @@ from rig.cluster import form_cluster
 from rig.driver import GPU_IS_LOST, make_gpus
 from rig.engine import KIND
 from rig.process import CommandError
+from rig.stock import without_nvidia
 from rig.wait import wait_for
 
 ONCE = ["--restart-condition=none"]
@@ -172,18 +173,11 @@ def test_a_placeholder_outlasts_restarts_and_blindness_but_not_its_key(boot, old
     assert placeholders(node) == []
 
 
-def take_away_nvidia(node):
-    library, toolkit = "/usr/lib/*/libnvidia-ml.so.1", "/usr/bin/nvidia-* /etc/nvidia-container-*"
-    node.run("sh", "-c", f"rm -r {library} {toolkit} /dev/nvidiactl")
-    node.edit_daemon_json(runtimes=None, default_runtime=None)
-    node.restart_docker()
-
-
 def test_managers_with_no_gpu_install_quietly_and_take_over_from_each_other(boot):
     first, second, worker = boot(gpus=0), boot(gpus=0), boot()
     worker.advertise([2])
     for node in (first, second):
-        take_away_nvidia(node)
+        without_nvidia(node)
     form_cluster([first, second], [worker])
     agent = start_agent(worker, advertise={"values": "count"})
     follower, leader = Agent(second), start_agent(first)

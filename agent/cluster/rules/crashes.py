@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from agent.cluster.records import Answers, Service, Swarm, Task
 from agent.cluster.scheduling_records import Explanation
+from agent.model.snapshot import CRASH_WINDOW
 from agent.util.durations import format_duration
+from agent.verify.crashes import CRASHES_OF_A_LOOP
 
-_CRASHES_OF_A_LOOP, _WINDOW = 3, 600.0
 _SHORTEST_RECOVERY = 60.0
 # Swarm's words. An exit code alone tells nothing, as a failed start has one too.
 _EXITED, _UNHEALTHY = "non-zero exit", "unhealthy container"
@@ -31,11 +32,13 @@ def why_crashing(
     recent = [
         task
         for task in tasks
-        if _is_a_crash(task) and not task.outdated and swarm.taken_at - task.state_since < _WINDOW
+        if _is_a_crash(task)
+        and not task.outdated
+        and swarm.taken_at - task.state_since < CRASH_WINDOW
         if task.seat in live and not _has_outlived(live[task.seat], task, swarm.taken_at)
     ]
     # Between two crashes a task does run, and the answer should not depend on the moment.
-    if len(recent) >= _CRASHES_OF_A_LOOP:
+    if len(recent) >= CRASHES_OF_A_LOOP:
         return _crash_looping(recent, service, swarm, answers)
     ended = [task for task in failures if has_run(task)]
     # One SIGKILL is as likely to be `docker kill`, or a restart of dockerd.

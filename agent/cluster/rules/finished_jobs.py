@@ -15,7 +15,7 @@ from agent.model.phrases import listing
 from agent.setup import versions
 
 CODE: Final = "eviction-risk"
-_EVICTED = "no longer meets constraints"  # Swarm's words, whatever it was that did not fit
+EVICTED = "no longer meets constraints"  # Swarm's words, whatever it was that did not fit
 
 
 class Risk(NamedTuple):
@@ -80,7 +80,7 @@ def why_endangered(service: Service, swarm: Swarm) -> Explanation | None:
 
 def why_evicted(task: Task, swarm: Swarm) -> Explanation | None:
     """Explains a rejected task, if a finished job accounts for that. Its constraints must hold."""
-    if _EVICTED not in task.error:
+    if EVICTED not in task.error:
         return None
     jobs = [
         service.name

@@ -10,6 +10,7 @@ from typing import Literal
 
 from agent.cluster.records import Swarm, Task
 from agent.cluster.rules.crashes import has_run
+from agent.cluster.rules.finished_jobs import EVICTED
 from agent.jobs.records import MAX_SETBACKS, Ending, Job, Record, State
 from agent.util.durations import format_duration
 from agent.verify.starts import runtime_message
@@ -18,7 +19,6 @@ ROOM_PATIENCE = 3.0  # the scheduler puts off a pass for a second at most
 SWARM_PATIENCE = 60.0
 _NOT_STARTED = "starting container failed"
 _CODES_WITHOUT_A_RUN = (None, -1, 0, 126, 127, 128)  # all that one which never started can have
-_EVICTED = "no longer meets constraints"
 _GONE = "No such container"
 _NO_IMAGE = re.compile(
     r"No such image|pull access denied|manifest unknown|failed to resolve reference", re.IGNORECASE
@@ -184,8 +184,7 @@ def _is_known_not_to_have_begun(part: Task) -> bool:
 
 
 def _is_lost(part: Task, swarm: Swarm) -> bool:
-    node = swarm.node(part.node_id)
-    return part.holds and (node is None or node.state == "down")
+    return part.holds and swarm.is_away(part.node_id)
 
 
 def _is_live(part: Task, swarm: Swarm) -> bool:
@@ -216,7 +215,7 @@ def _trouble(part: Task, swarm: Swarm) -> str:
         return f"It ended with exit code {part.exit_code} on {node}."
     if _is_lost(part, swarm) or part.state == "orphaned":
         return f"Its node, {node}, went away."
-    if _EVICTED in error:
+    if EVICTED in error:
         return f"Swarm evicted it from {node}."
     if _GONE in error:
         return f"Its container on {node} is gone with its output, as after a restart of dockerd."
