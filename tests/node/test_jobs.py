@@ -2,9 +2,15 @@
 
 import json
 import subprocess
+from contextlib import closing
 
 import pytest
 
+from agent.config.schema import Config
+from agent.jobs import submit
+from agent.jobs.records import Request
+from agent.util.errors import AgentError
+from rig import api
 from rig.agent import CONFIG, UNIT, Agent
 from rig.prometheus import fetch
 from rig.queue import protected_swarm
@@ -222,3 +228,21 @@ def test_output_and_images_on_a_node_without_the_gate(boot):
     assert queue.runs() == [("whole", node, [0, 1])]
     node.docker("container", "prune", "--force")
     assert "Docker has no output of loud" in queue.gpu("logs", "loud").stderr
+
+
+def test_who_owns_a_job_why_it_waits_and_when_none_is_taken(boot, monkeypatch):
+    queue = protected_swarm(boot, [1])
+    node = queue.manager
+    node.run("docker", "gpu", *queue.flags("first", "--detach"), env={"SUDO_USER": "bob"})
+    assert queue.wait_for("first", "running")["owner"] == "bob"
+    with node.path("/run/said").open("w") as said:
+        queue.popen(*queue.flags("second"), stderr=said)
+    words = "second is queued, in position 1. It is next, and waits for 1 GPU"
+    wait_for(lambda: words in node.read("/run/said"), "run to say why it waits")
+
+    monkeypatch.setattr(submit, "MAX_QUEUED", 1)  # it would take minutes to fill the real line
+    with closing(api.connect(node)) as docker, pytest.raises(AgentError, match="line is full: 1 "):
+        submit.check(docker, Config(), Request("ann"))
+    node.docker("swarm", "update", "--task-history-limit=1")
+    refused = queue.gpu("run", "cuda", check=False)
+    assert (refused.returncode, "--task-history-limit 2" in refused.stderr) == (125, True)
