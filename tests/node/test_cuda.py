@@ -94,7 +94,7 @@ def test_a_fault_leaves_its_job_alone_and_ends_with_its_reading(node):
 
 def test_a_task_waits_for_a_test_that_is_under_way(boot):
     node = boot(gpus=1)
-    agent = protected(node)
+    agent = protected(node, nvml={"open_timeout": "5m"})
     node.driver.set_health(0, cuda={"hang": "copy"})
     agent.start()
     wait_for(lambda: contexts(node, 0), "the test to be on the GPU")
@@ -104,10 +104,12 @@ def test_a_task_waits_for_a_test_that_is_under_way(boot):
         lambda: node.run("pgrep", "-f", "swarm-gpu-agent/gate", check=False).stdout, "the gate"
     )
     own_scan = json.loads(agent.run("snapshot").stdout)
-    assert (agent.settle(), own_scan["uses"], jobs.runs()) == ([], [], [])
+    assert (agent.codes(), own_scan["uses"], jobs.runs()) == ([], [], [])
     node.driver.set_health(0, cuda={"hang": None})
     jobs.finish()
-    assert results(agent) == ["passed"]
+    assert (results(agent), contexts(node, 0)) == (["passed"], 1)
+    # Only now, since a test yields to the marker, which could be on any GPU.
+    assert agent.settle() == []
 
 
 def test_the_daemon_does_not_wait_for_a_restarting_container_that_waits_for_its_test(boot):
