@@ -21,6 +21,7 @@ PARTS = {
     "pulling": {"state": "preparing"},
     "at-gate": {"state": "starting", "container_id": "c"},
     "running": {"state": "running", "container_id": "c"},
+    "leaving": {"state": "running"} | ON_ITS_NODE,
     "done": {"state": "complete", "exit_code": 0} | ON_ITS_NODE,
     "crashed": {"state": "failed", "exit_code": 42, "error": "task: non-zero exit (42)"}
     | ON_ITS_NODE,
@@ -38,7 +39,9 @@ PARTS = {
 }
 
 
-def scene(*parts, phase="placed", age=1.0, gated=True, down=(), time=None, others=(), **fields):
+def scene(
+    *parts, phase="placed", age=1.0, gated=True, down=(), since=99, time=None, others=(), **fields
+):
     """A job with a part in each of these states, on the nodes n0, n1 and so on."""
     names = [f"n{n}" for n in range(len(parts))]
     attempt = Attempt(2, NOW - age, tuple(Seat(name, name, ()) for name in names), gated)
@@ -53,6 +56,7 @@ def scene(*parts, phase="placed", age=1.0, gated=True, down=(), time=None, other
         if part
     ]
     nodes = tuple(node(name, 1, state="down" if name in down else "ready") for name in names)
+    nodes = tuple(replace(each, updated_at=NOW - since) for each in nodes)
     swarm = Swarm(nodes, (service_of("job", record),), (*tasks, *others), NOW)
     return job_of(swarm.services[0], swarm), swarm
 
@@ -64,6 +68,7 @@ def outcome(*parts, **fields):
 
 TAKEN = [running(service("web"), "n1", 0)]
 WITHDRAWING = {"phase": "withdrawing"}
+JUST_DOWN = {"down": ["n0"], "since": 29}
 
 
 @pytest.mark.parametrize(
@@ -84,6 +89,17 @@ WITHDRAWING = {"phase": "withdrawing"}
         (["no-command"], {}, ("ended", "failed", None)),
         (["no-path"], {}, ("ended", "failed", None)),
         (["at-gate", "no-image"], {}, ("stopping", "failed", None)),
+        # A node that is back soon may tell that its part has ended well.
+        (["leaving", "done"], JUST_DOWN, ("placed",)),
+        (["leaving", "running"], JUST_DOWN, ("placed",)),
+        (["leaving", "running"], {}, ("placed",)),
+        (["stopped", "running"], {}, ("stopping", "failed", None)),
+        (["leaving", "crashed"], JUST_DOWN, ("stopping", "failed", None)),
+        (["leaving", "done"], JUST_DOWN | {"since": 30}, ("stopping", "failed", None)),
+        (["leaving"], JUST_DOWN | {"time": 60, "age": 61}, ("stopping", "timed-out", None)),
+        (["at-gate"], WITHDRAWING | JUST_DOWN, ("withdrawing",)),
+        (["pulling"], WITHDRAWING | JUST_DOWN, ("queued",)),
+        (["done"], WITHDRAWING, ("ended", "done", 0)),
         ([None], {}, ("placed",)),
         ([None], {"age": 61}, ("stopping", "failed", None)),
         # It is withdrawn first, and judged by tasks that are read after that.

@@ -155,13 +155,28 @@ def test_a_node_that_is_cut_off_runs_no_job_twice(boot):
     wait_for(lambda: "being pulled" in queue.jobs()["pulling"]["reason"], "the pull")
     worker.run("ip", "link", "set", "swarm0", "down")
     end_the_pull()  # and so it goes on to start the task
-    assert "went away" in queue.wait_for("begun", "failed")["reason"]
     wait_for(lambda: requeued(queue, "pulling"), "its return")
     queue.end("first")
     assert queue.wait_for("pulling", "running")["nodes"] == [leader.name]
+    assert "went away" in queue.wait_for("begun", "failed", timeout=90)["reason"]
     worker.run("ip", "link", "set", "swarm0", "up")
     wait_for(lambda: not Agent(worker).status()["waiting"], "the gate to give up", timeout=90)
     assert names(queue) == ["begun", "first", "pulling"]
+
+
+def test_a_job_that_ends_well_while_its_node_is_called_down_is_done(boot):
+    queue = protected_swarm(boot, [0], [1])
+    leader, worker = queue.nodes
+    leader.docker("swarm", "update", "--dispatcher-heartbeat=1s")
+    queue.submit("train")
+    queue.wait_for("train", "running")
+    worker.run("ip", "link", "set", "swarm0", "down")
+    queue.end("train")
+    state = ("node", "inspect", "--format={{.Status.State}}", worker.name)
+    wait_for(lambda: leader.docker(*state) == "down", "Swarm to give it up")
+    assert queue.jobs()["train"]["state"] == "running"
+    worker.run("ip", "link", "set", "swarm0", "up")
+    assert queue.wait_for("train", "done")["exit_code"] == 0
 
 
 def test_every_job_runs_once_across_kills_elections_and_node_updates(boot):

@@ -17,6 +17,8 @@ from agent.verify.starts import runtime_message
 
 ROOM_PATIENCE = 3.0  # the scheduler puts off a pass for a second at most
 SWARM_PATIENCE = 60.0
+# Swarm can call a node down for seconds, as after an election. Its part may have ended well.
+NODE_PATIENCE = 30.0
 _NOT_STARTED = "starting container failed"
 _CODES_WITHOUT_A_RUN = (None, -1, 0, 126, 127, 128)  # all that one which never started can have
 _GONE = "No such container"
@@ -48,7 +50,7 @@ def advance(job: Job, swarm: Swarm, started: float | None = None) -> Record:
         return _end(job, Ending("failed", reason, started=started), now)
     if started is None:
         return _before_its_start(job, broken, swarm)
-    if broken:
+    if not all(_is_live(part, swarm) for part in broken):  # else it may yet turn out complete
         code = broken[0].exit_code if has_run(broken[0]) else None
         return _end(job, Ending("failed", _trouble(broken[0], swarm), code, started), now)
     if _is_complete(job):
@@ -188,11 +190,16 @@ def _is_lost(part: Task, swarm: Swarm) -> bool:
 
 
 def _is_live(part: Task, swarm: Swarm) -> bool:
-    return part.waits or (part.holds and not _is_lost(part, swarm))
+    """Tells whether Swarm has yet to hear of a part's end, and still may."""
+    if not _is_lost(part, swarm):
+        return part.waits or part.holds
+    node = swarm.node(part.node_id)
+    return node is not None and swarm.taken_at - node.updated_at < NODE_PATIENCE
 
 
 def _is_broken(part: Task, swarm: Swarm) -> bool:
-    return part.state != "complete" and not (part.is_wanted and _is_live(part, swarm))
+    is_under_way = part.is_wanted and (part.waits or part.holds) and not _is_lost(part, swarm)
+    return part.state != "complete" and not is_under_way
 
 
 def _is_complete(job: Job) -> bool:
@@ -224,7 +231,7 @@ def _trouble(part: Task, swarm: Swarm) -> str:
         return f"Its image could not be pulled on {node}: {error}. {fix}"
     if part.state in ("failed", "rejected"):
         return f"It did not start on {node}: {error}."
-    return f"Swarm stopped it on {node}, as for a drain or a change to its service."
+    return f"Swarm stopped it on {node}, as for a drain, an outage or a change to its service."
 
 
 def _end(job: Job, ending: Ending, now: float) -> Record:
