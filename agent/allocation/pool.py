@@ -40,7 +40,8 @@ class Pool:
         if card.is_among(self._cordoned):
             return CORDONED
         if card.faulty:
-            return FAULTY
+            is_wiped = card.number < 0 and card.profile
+            return "is gone until the MIG instances are made again" if is_wiped else FAULTY
         if card.occupants:
             pid, name = card.occupants[0]
             return f"is in use by {name} (PID {pid}), which has not reserved it"

@@ -206,7 +206,8 @@ def test_only_an_instance_of_the_same_profile_stands_in():
 
 def test_a_split_gpu_is_replaced_by_a_whole_one_and_an_unknown_instance_is_passed_on():
     assert ask({VARIABLE: A}, fields=having(SPLIT, [A, B, X])) == (B,)
-    assert ask({VARIABLE: X}, fields=having(UNSPLIT, [X, B])) == (X,)
+    old_style = f"MIG-{A}/1/0"  # which the toolkit may know, though NVML names it otherwise
+    assert ask({VARIABLE: old_style}, fields=having(SPLIT, [old_style, B])) == (old_style,)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from agent.advertise.rules.inventory import inventory
+from agent.allocation.allocate import allocate
 from agent.allocation.assignment import variable_for
+from agent.allocation.request import ShortageError, parse_reservation
 from agent.cluster.records import AgentAnswer, AgentGpu, Amount, SwarmNode
 from agent.cluster.rules.outage import outages
 from agent.cluster.rules.withhold import wants_image
@@ -108,3 +111,16 @@ def test_a_kind_is_withheld_once_nothing_is_left_of_it(values, told_of, kind_lef
     status = served(findings=[{"key": wiped.finding_key(told_of)}])
     answer = AgentAnswer("ok", gpus=(AgentGpu(B, "1", "H100", kind_left, "free"),), status=status)
     assert outages(node, answer)["mig"].size == size
+
+
+def test_the_gate_lets_a_task_wait_for_one_and_gives_it_no_other_device():
+    def given(value, gpus):
+        assessment = judge(**having(gpus, values=[B, X, Y]))
+        reservation = parse_reservation({variable_for(KIND): value}, variable_for(KIND), ())
+        return allocate(reservation, inventory(assessment, config()), {}).gpus
+
+    for gpus in (UNSPLIT, WHOLE):
+        assert given(B, gpus) == (B,)
+        with pytest.raises(ShortageError, match="is gone until the MIG instances are made again"):
+            given(X, gpus)
+    assert given(X, SPLIT) == (X,)

@@ -76,6 +76,12 @@ def test_a_restart_that_is_asked_for_gives_them_up(boot, command):
     assert CURE in " ".join(agent.run(command, check=False).stderr.split())
     assert node.read(node.daemon_json) == before
 
+    # Their kind has a GPU left, so it is not withheld, and Swarm hands them out.
+    node.create_service("early", replicas=3, args=["--restart-condition=none"], wait=False)
+    wait_for(lambda: str(agent.status()["waiting"]).count("is gone") == 2, "two tasks to wait")
+    node.docker("service", "rm", "early")
+    wait_for(lambda: not agent.status()["waiting"], "them to leave", timeout=60)
+
     agent.run(command, "--restart-docker")
     listed = json.loads(node.read(node.daemon_json))["node-generic-resources"]
     assert {entry.partition("=")[2] for entry in listed} == {card.uuid, other.uuid}

@@ -13,6 +13,7 @@ from agent.model.snapshot import Gpu, GpuUse, Snapshot
 from agent.setup import gate_choice
 from agent.util.encoding import printable
 from agent.verify.answers import accountable_uses
+from agent.verify.causes import wiped_instances
 
 _MAX_OCCUPANTS = 8  # of one card
 
@@ -79,14 +80,7 @@ def inventory(
     present = devices(snapshot.reading)
     ids = [device.id for device in present]
     kinds = offer.kinds_by_gpu(live, ids)
-    # Swarm goes on handing out a GPU that was lost or removed before the agent ever saw it.
-    # A MIG instance is left to the toolkit: its size is unknown, and it may be back by now.
-    absent = [
-        Device(uuid, (Gpu(uuid, -1, None, ""),))
-        for uuid in kinds
-        if uuid not in ids and assignment.names_gpu(uuid)
-        if snapshot.gpus_complete or snapshot.lost
-    ]
+    absent = _absent([uuid for uuid in kinds if uuid not in ids], snapshot, config)
     # A restart may apply the upcoming list before anyone writes the inventory again.
     slots = Counter(offer.gpus_in(live, ids)) | Counter(offer.gpus_in(upcoming, ids))
     shares = counts.shares(snapshot, config, published)
@@ -129,6 +123,19 @@ def inventory(
     )
 
 
+def _absent(unlisted: list[str], snapshot: Snapshot, config: Config) -> list[Device]:
+    """Returns the devices that are known to be gone, though Swarm goes on handing them out."""
+    if not (snapshot.gpus_complete or snapshot.lost):
+        return []
+    # Otherwise an unlisted MIG name may be the old-style one of an instance that is there.
+    are_wiped = wiped_instances(snapshot, config) is not None
+    return [
+        Device(uuid, (Gpu(uuid, -1, None, ""),))
+        for uuid in unlisted
+        if assignment.names_gpu(uuid) or (are_wiped and assignment.names_mig_device(uuid))
+    ]
+
+
 def _faulty(snapshot: Snapshot, config: Config) -> set[str]:
     """Returns the GPUs that the gate must give to nobody.
 
@@ -168,7 +175,8 @@ def _described(device: Device) -> Card:
     gpu = device.gpus[0]
     card = Card(device.id, gpu.index, gpu.minor, gpu.memory_bytes)
     if gpu.mig is None:
-        return card
+        # The size of an instance that is gone is unknown, so nothing may stand in for it.
+        return card._replace(profile=gpu.uuid) if assignment.names_mig_device(gpu.uuid) else card
     # Only the name tells the compute share. An instance without one is like no other.
     profile = gpu.name if " MIG " in gpu.name else gpu.uuid
     return card._replace(
