@@ -9,6 +9,7 @@ from rich.text import Text
 from agent.cluster.tables import gpus_table, nodes_table, releases_table, totals_table
 from agent.model.documents import Document
 from agent.model.phrases import counted, listing, short_uuid
+from agent.model.verdict import verdict_word
 from agent.status.live_screen import LiveScreen
 from agent.status.tables import UNKNOWN, duration, faint
 from agent.usage import tables
@@ -99,7 +100,7 @@ def _brief_blocks(cluster: Document) -> Iterator[RenderableType]:
 
 
 def _headline(cluster: Document) -> Text:
-    verdict, totals = cluster["verdict"], cluster["totals"]
+    word, totals = verdict_word(cluster["verdict"], cluster["findings"]), cluster["totals"]
     gpus = counted(sum(total["gpus"] for total in totals), "GPU")
     nodes = [node for node in cluster["nodes"] if node["gpus"]]
     parts = [f"{gpus} on {counted(len(nodes), 'node')}"]
@@ -116,7 +117,7 @@ def _headline(cluster: Document) -> Text:
     if queued := sum(job["state"] == "queued" for job in cluster.get("jobs", ())):
         parts.append(f"{counted(queued, 'job')} queued")
     return Text.assemble(
-        text("Swarm: ", "bold"), text(verdict.upper(), STYLES[verdict]), f"   {', '.join(parts)}"
+        text("Swarm: ", "bold"), text(word.upper(), STYLES[word]), f"   {', '.join(parts)}"
     )
 
 

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.model.phrases import counted
+from agent.model.verdict import verdict_word
 from agent.status.tables import Trends, container_table, count_states, faint, gpu_table
 from agent.util.screen import STYLES, console_for, labelled, render, text
 
@@ -61,9 +62,10 @@ def _headline(status: Status) -> Text:
             for severity, count in severities.items()
         ),
     }[verdict]
+    word = verdict_word(verdict, status["findings"])
     return Text.assemble(
         text(f"{status['node']}: ", "bold"),
-        text(verdict.upper(), STYLES[verdict]),
+        text(word.upper(), STYLES[word]),
         f" ({summary})",
         text(f"   {count_states(status)}" if status["gpus"] else ""),
     )

@@ -9,13 +9,14 @@ from agent.allocation.formats import Claim
 from agent.daemon import event_log
 from agent.model.activity import Account, Activity, GpuLoad, Holder, ProcessLoad
 from agent.model.events import FindingChanged
+from agent.model.findings import new_finding
 from agent.model.snapshot import Link
 from agent.model.stored import Xid
 from agent.status.describe import describe
 from agent.status.document import status_document
 from agent.status.screen import draw_status
 from agent.util import log
-from agent.verify.assess import assess
+from agent.verify.assess import assess, with_findings
 from rig.scenes import (
     BAD_TOOLKIT,
     GPUS,
@@ -78,6 +79,21 @@ def test_the_offender_and_the_victim_are_plain():
     assert "1 GPU-bbbbbbbb H100 80GB HBM3 held ?/80G ? train.2 (no process)" in rows
     assert f"train.1 {id_of('train.1')[:12]} 0 0,1 0 VICTIM, over-exposed ? ? ?" in rows
     assert f"train.2 {id_of('train.2')[:12]} 1 0,1 0 WRONG-GPU, over-exposed ? ? ?" in rows
+
+
+@pytest.mark.parametrize(
+    ("codes", "headline"),
+    [
+        (["idle-reservation"], "WARNING (1 warning)"),
+        (["books-failing"], "WARNING (1 warning)"),
+        (["gpu-fault", "idle-reservation"], "CRITICAL (1 critical, 1 warning)"),
+        (["over-exposed", "gpu-fault"], "DRIFT (1 critical, 1 warning)"),
+    ],
+)
+def test_only_drift_is_called_drift_but_the_json_keeps_its_verdict(codes, headline):
+    seen = with_findings(judge(), [new_finding(code, "x", "Trouble.") for code in codes])
+    assert screen(seen).startswith(f"node-1: {headline}")
+    assert document(seen)["verdict"] == "drift"
 
 
 def test_a_sleeping_notebook_does_not_look_like_a_training_run():
