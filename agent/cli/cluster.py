@@ -36,42 +36,57 @@ def status(config_file: Path | None, as_json: bool, watch: bool) -> None:
 
 @cluster.command()
 @options.history_since
+@options.until
 @options.history_at
 @click.option("--gpu", metavar="GPU", help="Only this one: a UUID, or an index on every node.")
 @options.as_json
 @click.pass_obj
 def history(
-    config_file: Path | None, since: float | None, at: float | None, gpu: str | None, as_json: bool
+    config_file: Path | None,
+    since: float | None,
+    until: float | None,
+    at: float | None,
+    gpu: str | None,
+    as_json: bool,
 ) -> None:
     """Show who held which GPU on any node, and what happened.
 
-    T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
+    T is a duration ago (7d), a clock time (03:00), a month, a date or an ISO 8601 time.
     """
-    options.check_one_period(since, at)
+    options.check_period(since, until, at)
     if gpu is not None and not gpu.strip():
         raise click.UsageError("--gpu is empty. Give an index or a UUID.")
     from agent.cli.cluster_usage import show_history
 
-    sys.exit(show_history(config_file, since=since, at=at, gpu=gpu, as_json=as_json))
+    sys.exit(show_history(config_file, since=since, until=until, at=at, gpu=gpu, as_json=as_json))
 
 
 @cluster.command()
 @options.usage_since
+@options.until
 @options.usage_by
 @options.as_json
 @options.as_csv
 @click.pass_obj
 def usage(
-    config_file: Path | None, since: float | None, by: str, as_json: bool, as_csv: bool
+    config_file: Path | None,
+    since: float | None,
+    until: float | None,
+    by: str,
+    as_json: bool,
+    as_csv: bool,
 ) -> None:
     """Add up GPU-hours over all nodes, held and busy.
 
-    T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
+    T is a duration ago (7d), a clock time (03:00), a month, a date or an ISO 8601 time.
     """
+    options.check_period(since, until)
     options.check_one_format(as_json, as_csv)
     from agent.cli.cluster_usage import show_usage
 
-    sys.exit(show_usage(config_file, since=since, by=by, as_json=as_json, as_csv=as_csv))
+    sys.exit(
+        show_usage(config_file, since=since, until=until, by=by, as_json=as_json, as_csv=as_csv)
+    )
 
 
 @cluster.command()

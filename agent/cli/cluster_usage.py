@@ -2,62 +2,57 @@
 
 import json
 import time
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
 
 from agent.cli.configs import load_cluster_config
 from agent.cluster import screen
-from agent.cluster.agents import ask_for
-from agent.cluster.records import Answers, Swarm
-from agent.cluster.rules.usage import coverage, history_rows, usage_rows
-from agent.cluster.swarm import read_swarm
-from agent.model.documents import SCHEMA, timestamp
+from agent.cluster.accounts import gather_history, gather_usage
+from agent.cluster.swarm import read_nodes
+from agent.model.documents import Document
 from agent.model.phrases import listing
 from agent.usage.spreadsheet import usage_csv
 from agent.util.errors import AgentError, Exit, NoAnswerError
 from agent.util.say import say
 
-_DAY = 86400.0
-
 
 def show_history(
-    given: Path | None, *, since: float | None, at: float | None, gpu: str | None, as_json: bool
+    given: Path | None,
+    *,
+    since: float | None,
+    until: float | None,
+    at: float | None,
+    gpu: str | None,
+    as_json: bool,
 ) -> Exit:
     """Prints the merged history of all nodes, by default for the last 24 hours."""
-    now = time.time()
-    if at is not None:
-        start, query = at, {"at": _exactly(at)}
-    else:
-        start = now - _DAY if since is None else since
-        query = {"since": _exactly(start)}
-    swarm, answers = _ask(given, "history", query | ({"gpu": gpu} if gpu else {}))
-    period = {"since": timestamp(start), "at": "" if at is None else timestamp(at)}
-    history = {"schema": SCHEMA} | period | history_rows(swarm, answers) | coverage(swarm, answers)
-    if not history["missing"] and not any(a.document.get("knows_gpu") for a in answers.values()):
+    config = load_cluster_config(given)
+    swarm = read_nodes(config.docker)
+    history = gather_history(swarm, config, since=since, until=until, at=at, gpu=gpu)
+    _require_an_answer(history)
+    if not history["missing"] and not history["knows_gpu"]:
         raise AgentError(
             f"No node has recorded one GPU that is {gpu!r}.", "Give an index or a UUID."
         )
     if as_json:
         print(json.dumps(history, indent=2))
     else:
-        screen.print_history(history, now)
+        screen.print_history(history, time.time())
     return _name_the_missing(history)
 
 
 def show_usage(
-    given: Path | None, *, since: float | None, by: str, as_json: bool, as_csv: bool
+    given: Path | None,
+    *,
+    since: float | None,
+    until: float | None,
+    by: str,
+    as_json: bool,
+    as_csv: bool,
 ) -> Exit:
     """Prints GPU-hours summed over all nodes, as a table, JSON or CSV."""
-    query = {"by": by} if since is None else {"by": by, "since": _exactly(since)}
-    swarm, answers = _ask(given, "usage", query)
-    usage = {
-        "schema": SCHEMA,
-        "since": "" if since is None else timestamp(since),
-        "by": by,
-        "rows": usage_rows(swarm, answers, by),
-        **coverage(swarm, answers),
-    }
+    config = load_cluster_config(given)
+    usage = gather_usage(read_nodes(config.docker), config, by, since=since, until=until)
+    _require_an_answer(usage)
     if as_json:
         print(json.dumps(usage, indent=2))
     elif as_csv:
@@ -67,32 +62,25 @@ def show_usage(
     return _name_the_missing(usage)
 
 
-def _exactly(moment: float) -> str:
-    """Writes a moment so that it is the same for every node, whatever its time zone."""
-    return f"@{moment:.3f}"
-
-
-def _ask(
-    given: Path | None, route: Literal["usage", "history"], query: Mapping[str, str]
-) -> tuple[Swarm, Answers]:
-    config = load_cluster_config(given)
-    swarm = read_swarm(config.docker)
-    answers = ask_for(route, swarm, config, query)
-    if all(answer.state != "ok" for answer in answers.values()):
-        names = listing(node.hostname for node in swarm.nodes)
+def _require_an_answer(document: Document) -> None:
+    nodes = document["nodes"]
+    if all(node["agent"] != "ok" for node in nodes):
+        names = listing(node["hostname"] for node in nodes)
         raise NoAnswerError(
-            f"No agent gave its records; missing: {names}. {answers[swarm.nodes[0].id].problem}",
+            f"No agent gave its records; missing: {names}. {nodes[0]['problem']}",
             "Each node keeps its own. `swarm-gpu-agent cluster status` shows what is in the way.",
         )
-    return swarm, answers
 
 
-def _name_the_missing(document: Mapping[str, Any]) -> Exit:
+def _name_the_missing(document: Document) -> Exit:
     """Names the nodes that were not counted, and returns the exit code.
 
     It writes to stderr, so that the names are also seen where the sums go into a file.
     """
-    for node in document["nodes"]:
-        if node["agent"] != "ok" and node["hostname"] in document["missing"]:
+    silent = [node for node in document["nodes"] if node["agent"] != "ok"]
+    for node in silent:
+        if node["hostname"] in document["missing"]:
             say(f"Not counted: {node['hostname']}. {node['problem']}", err=True)
+    if others := [n["hostname"] for n in silent if n["hostname"] not in document["missing"]]:
+        say(f"note: No agent answers on {listing(others)}, where no GPU is known.", err=True)
     return Exit.UNKNOWN if document["missing"] else Exit.OK

@@ -34,10 +34,13 @@ def load_for_sync(given: Path | None) -> Config:
 
 def load_cluster_config(given: Path | None) -> Config:
     """Lets the defaults stand in for a file that this user cannot read, unless they named it."""
+    return Config() if is_closed_to_user(given) else load_in_force(given)
+
+
+def is_closed_to_user(given: Path | None) -> bool:
+    """Tells whether this user cannot read the node's config, and has named no other."""
     path = find_config(given)
-    if given is None and path is not None and not os.access(path, os.R_OK):
-        return Config()
-    return load_in_force(given)
+    return given is None and path is not None and not os.access(path, os.R_OK)
 
 
 def check(given: Path | None) -> str:

@@ -163,40 +163,53 @@ def snapshot(config_file: Path | None) -> None:
 
 @cli.command()
 @options.history_since
+@options.until
 @options.history_at
 @click.option("--gpu", metavar="GPU", help="Only this one: an index or a UUID.")
 @options.as_json
 @click.pass_obj
 def history(
-    config_file: Path | None, since: float | None, at: float | None, gpu: str | None, as_json: bool
+    config_file: Path | None,
+    since: float | None,
+    until: float | None,
+    at: float | None,
+    gpu: str | None,
+    as_json: bool,
 ) -> None:
     """Show who held which GPU, and what happened.
 
-    T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
+    T is a duration ago (7d), a clock time (03:00), a month, a date or an ISO 8601 time.
     """
     from agent.cli.usage import show_history
 
-    options.check_one_period(since, at)
-    show_history(_load(config_file), since=since, at=at, gpu=gpu, as_json=as_json)
+    options.check_period(since, until, at)
+    show_history(config_file, since=since, until=until, at=at, gpu=gpu, as_json=as_json)
 
 
 @cli.command()
 @options.usage_since
+@options.until
 @options.usage_by
 @options.as_json
 @options.as_csv
 @click.pass_obj
 def usage(
-    config_file: Path | None, since: float | None, by: "Grouping", as_json: bool, as_csv: bool
+    config_file: Path | None,
+    since: float | None,
+    until: float | None,
+    by: "Grouping",
+    as_json: bool,
+    as_csv: bool,
 ) -> None:
     """Add up GPU-hours, held and busy.
 
-    T is a duration ago (7d), a clock time (03:00), a date or an ISO 8601 time.
+    T is a duration ago (7d), a clock time (03:00), a month, a date or an ISO 8601 time.
     """
     from agent.cli.usage import show_usage
 
+    options.check_period(since, until)
     options.check_one_format(as_json, as_csv)
-    show_usage(_load(config_file), since=since, by=by, as_json=as_json, as_csv=as_csv)
+    show_usage(config_file, since=since, until=until, by=by, as_json=as_json, as_csv=as_csv)
 
 
 def _positive_duration(text: str) -> float:

@@ -43,7 +43,8 @@ def run_daemon(config_file: Path | None) -> Exit:
     from agent.host.instance import NUDGE, sole_daemon
     from agent.host.machine import this_machine
     from agent.status.server import StatusServer
-    from agent.status.status_socket import link_for_gate, path_for
+    from agent.status.status_socket import link_for_gate, linking_database, path_for
+    from agent.usage.database import path_of
     from agent.util.log import LogOnce, configure, log
 
     _keep_the_heap_small()
@@ -69,6 +70,8 @@ def run_daemon(config_file: Path | None) -> Exit:
                 path = path_for(find_config(config_file))
                 server.enter_context(StatusServer(daemon.scanner.status.submit).open_at(path))
                 link_for_gate(path, config.paths.run)
+                database = path_of(config.paths)
+                server.enter_context(linking_database(find_config(config_file), database))
             daemon.run()
     except AgentError as error:
         log.error("cannot_run", message=error.cause, fix=error.fix)

@@ -35,10 +35,16 @@ class _Hours(_Shape):
 class _Row(_Hours):
     name: str
     index: str | None = None
+    unreserved_hours: Figure = 0
 
 
-class _Usage(_Answer):
+class _Records(_Answer):
+    lessors: list[str] = Field(default_factory=list)
+
+
+class _Usage(_Records):
     rows: list[_Row]
+    next: str = ""
 
 
 class _Hold(_Hours):
@@ -68,7 +74,7 @@ class _Event(_Shape):
         return self
 
 
-class _History(_Answer):
+class _History(_Records):
     holds: list[_Hold]
     events: list[_Event]
     truncated: bool

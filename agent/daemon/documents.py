@@ -1,6 +1,7 @@
 """Builds the answer of each route, once `routes.py` has admitted the request."""
 
 import contextlib
+import json
 import re
 import time
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from http import HTTPStatus
 from typing import NamedTuple, cast, get_args
 
 from agent.advertise import cordon as cordons
-from agent.cluster import fates
+from agent.cluster import client, fates
 from agent.config.schema import Config
 from agent.doctor.document import diagnosis_document
 from agent.doctor.rules.examine import examine
@@ -29,12 +30,13 @@ from agent.usage.database import path_of
 from agent.usage.documents import history_document, usage_document
 from agent.usage.records import Grouping
 from agent.usage.rules.gpu_names import gpus_named
-from agent.usage.rules.moments import parse_moment
+from agent.usage.rules.moments import parse_moment, start_of_history
 from agent.util.errors import AgentError
 
 Query = Mapping[str, str]
 
-_DAY = 86400.0
+_USAGE_PAGE_BYTES = 2**20
+_HISTORY_BYTES = client.MAX_BYTES - 2**12  # with room for the keys that are added
 
 
 class Published(NamedTuple):
@@ -107,19 +109,27 @@ def tasks(query: Query, config: Config) -> Document:
 
 
 def usage(query: Query, config: Config) -> Document:
-    """Returns the document of `usage --json`."""
+    """Returns the document of `usage --json`, or a page of it if there are very many names."""
     by = query.get("by", "service")
     if by not in get_args(Grouping):
         raise HttpError(HTTPStatus.BAD_REQUEST, f"`by` is one of {', '.join(get_args(Grouping))}.")
-    since = _moment(query, "since")
-    return usage_document(read.usage(path_of(config.paths), since, cast(Grouping, by)))
+    since, until = _period(query)
+    found = read.usage(
+        path_of(config.paths),
+        since,
+        cast(Grouping, by),
+        until=until,
+        first=query.get("from", ""),
+        max_bytes=_USAGE_PAGE_BYTES,
+    )
+    return usage_document(found)
 
 
 def history(query: Query, config: Config) -> Document:
     """Returns the document of `history --json`, and whether this node knows the GPU."""
-    path, since, at = path_of(config.paths), _moment(query, "since"), _moment(query, "at")
-    if since is not None and at is not None:
-        raise HttpError(HTTPStatus.BAD_REQUEST, "Give `since` or `at`, not both.")
+    path, (since, until), at = path_of(config.paths), _period(query), _moment(query, "at")
+    if at is not None and (since, until) != (None, None):
+        raise HttpError(HTTPStatus.BAD_REQUEST, "Give a period or `at`, not both.")
     gpus = None
     if "gpu" in query:
         known = read.known_gpus(path)
@@ -127,11 +137,27 @@ def history(query: Query, config: Config) -> Document:
             gpus = gpus_named(query["gpu"], known)
         except AgentError:  # every node is asked, and a UUID is on only one
             gpus = []
-    if at is not None:
-        found = read.history(path, at, only_then=True, gpus=gpus)
-    else:
-        found = read.history(path, time.time() - _DAY if since is None else since, gpus=gpus)
-    return history_document(found) | {"knows_gpu": gpus != []}
+    start = start_of_history(since, until, time.time()) if at is None else at
+    limit = read.MAX_ROWS
+    while True:
+        found = read.history(
+            path, start, until=until, only_then=at is not None, gpus=gpus, limit=limit
+        )
+        document = history_document(found)
+        if limit == 0 or _json_bytes(document) <= _HISTORY_BYTES:
+            return document | {"knows_gpu": gpus != []}
+        limit //= 2  # names and messages are long; `truncated` tells of it
+
+
+def _json_bytes(history: Document) -> int:
+    return sum(len(json.dumps(row)) + len(", ") for row in (*history["holds"], *history["events"]))
+
+
+def _period(query: Query) -> tuple[float | None, float | None]:
+    since, until = _moment(query, "since"), _moment(query, "until")
+    if since is not None and until is not None and until <= since:
+        raise HttpError(HTTPStatus.BAD_REQUEST, "`until` must be later than `since`.")
+    return since, until
 
 
 def _moment(query: Query, name: str) -> float | None:
@@ -141,6 +167,6 @@ def _moment(query: Query, name: str) -> float | None:
     if re.fullmatch(r"@[0-9]{1,10}(\.[0-9]+)?", query[name]):
         return float(query[name][1:])
     try:
-        return parse_moment(query[name], time.time())
+        return parse_moment(query[name], time.time(), may_lie_ahead=name == "until")
     except ValueError as error:
         raise HttpError(HTTPStatus.BAD_REQUEST, f"`{name}`: {error}.") from None

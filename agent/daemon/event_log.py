@@ -63,5 +63,7 @@ def _tell(event: events.Event) -> None:  # noqa: C901 - one flat case for each e
             log.info("config_reloaded", needs_restart=list(needs_restart))
         case events.Cordoned() | events.Uncordoned() | events.HoldsCounted():
             pass  # `history` tells of these
+        case events.UnreservedCounted() | events.OwnersFound():
+            pass  # and `usage` of these
         case _:
             assert_never(event)

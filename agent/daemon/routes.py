@@ -36,8 +36,8 @@ THREADS = 2 + MAX_QUERIES + MAX_INQUIRIES + MAX_CHANGES  # two stay free for scr
 _PARAMETERS = {
     "/status": (),
     "/doctor": (),
-    "/usage": ("since", "by"),
-    "/history": ("since", "at", "gpu"),
+    "/usage": ("since", "until", "by", "from"),
+    "/history": ("since", "until", "at", "gpu"),
     fates.PATH: fates.PARAMETERS,
     "/cordon": ("gpu", "reason", "by"),
     "/uncordon": ("gpu",),

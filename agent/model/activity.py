@@ -85,6 +85,28 @@ class Stretch:
 
 
 @dataclass(frozen=True)
+class UnreservedUse:
+    """Describes a time in which a container or a Unix user was on a GPU that it did not hold."""
+
+    id: int
+    gpu: str
+    account: Account
+    container: str  # empty for host processes
+    uid: int | None  # of host processes; the recorder looks up the name, which can be slow
+    start: float
+    end: float
+    seconds: float = 0.0
+
+
+class ServiceOwner(NamedTuple):
+    """Holds the owner that a manager found on the service of one task's container."""
+
+    container: str
+    owner: str  # empty if the service has no such label
+    seen_at: float  # a time at which the container still ran
+
+
+@dataclass(frozen=True)
 class Holder:
     """Describes a container that holds GPUs, or computes on one."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agent.allocation.formats import Claim
-from agent.model.activity import GpuHold, Stretch
+from agent.model.activity import GpuHold, ServiceOwner, Stretch, UnreservedUse
 from agent.model.assessment import Decision, Finding
 from agent.model.snapshot import Container, FailedStart
 from agent.model.stored import Cordon, Pause, Replacement
@@ -31,6 +31,7 @@ class GpuAssigned:
     """Tells that a container's hold on a GPU has begun."""
 
     hold: GpuHold
+    task_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,20 @@ class HoldsCounted:
 
     holds: tuple[GpuHold, ...]
     stretches: tuple[Stretch, ...]
+
+
+@dataclass(frozen=True)
+class UnreservedCounted:
+    """Brings the records of use without a reservation up to date."""
+
+    uses: tuple[UnreservedUse, ...]
+
+
+@dataclass(frozen=True)
+class OwnersFound:
+    """Tells whose the time is that some containers have so far spent without an owner."""
+
+    owners: tuple[ServiceOwner, ...]
 
 
 @dataclass(frozen=True)
@@ -134,6 +149,8 @@ Event = (
     | Cordoned
     | Uncordoned
     | HoldsCounted
+    | UnreservedCounted
+    | OwnersFound
     | ConfigReloaded
     | FindingChanged
     | GpuAssigned

@@ -119,6 +119,7 @@ class Process:
     container_ids: tuple[str, ...]  # those in its cgroup path, outermost first; then its ancestors'
     born: float = 0.0  # in seconds since boot; it tells the holders of one PID apart
     is_cuda_test: bool = False  # it has the name of the daemon's own, and its user
+    uid: int | None = field(default=None, compare=False)  # the real one
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ class GpuUse:
     process: str
     container: str  # empty for a host process
     by_exec: bool = False  # `docker exec` or a health check started it, or an ancestor of it
+    uid: int | None = None  # only of a host process
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,8 @@ class GpuUsers:
         for gpu, pids in self._reading.pids.items():
             for process, container, by_exec in filter(None, map(self._users.get, pids)):
                 if container or not process.is_cuda_test:
-                    yield GpuUse(gpu, process.pid, process.name, container, by_exec)
+                    uid = None if container else process.uid
+                    yield GpuUse(gpu, process.pid, process.name, container, by_exec, uid)
 
     def _hidden_failure(self) -> SourceFailure | None:
         if not self._hidden:

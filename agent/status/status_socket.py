@@ -7,7 +7,6 @@ its release at once, and then `{"status": DOCUMENT}`, or `{"declined": WHY}`.
 from __future__ import annotations
 
 import contextlib
-import grp
 import hashlib
 import json
 import os
@@ -19,6 +18,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from agent.allocation.formats import STATUS_LINK
 from agent.host.config_source import DEFAULT_PATH
 from agent.host.installation import PACKAGE
+from agent.host.linux.users import DOCKER_GROUP, give_to_docker_group
 from agent.util.durations import format_duration
 from agent.util.errors import AgentError
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 # Not under paths.run: a client may be unable to read the config, or to enter that folder.
 _FOLDER = Path("/run")
-_GROUP = "docker"
 _GREETING_TIMEOUT = 1.0
 SCAN_TIMEOUT = 5.0
 _MAX_BYTES = 32 * 2**20
@@ -43,6 +42,11 @@ def path_for(config_file: Path | None) -> Path:
         return _FOLDER / "swarm-gpu-agent.sock"
     digest = hashlib.sha256(os.fsencode(config_file)).hexdigest()[:12]
     return _FOLDER / f"swarm-gpu-agent-{digest}.sock"
+
+
+def database_link_for(config_file: Path | None) -> Path:
+    """Returns the path of the link, beside the socket, that leads to a daemon's usage database."""
+    return path_for(config_file).with_suffix(".db")
 
 
 def release() -> str:
@@ -70,8 +74,7 @@ def listening(path: Path, fix: str) -> Iterator[socket.socket]:
             path.unlink(missing_ok=True)  # left by a crash
             listener.bind(str(path))
             path.chmod(0o660)
-            with contextlib.suppress(KeyError):  # there is no such group
-                os.chown(path, -1, grp.getgrnam(_GROUP).gr_gid)
+            give_to_docker_group(path)
             listener.listen()  # only now, so that nobody gets in under the umask's mode
         except OSError as error:
             raise AgentError(f"Cannot listen on {path}: {error.strerror}.", fix) from None
@@ -94,6 +97,22 @@ def link_for_gate(path: Path, run_folder: Path) -> None:
         ) from None
 
 
+@contextlib.contextmanager
+def linking_database(config_file: Path | None, database: Path) -> Iterator[None]:
+    """Shows the docker group, which may not read the config, where the usage database is."""
+    link = database_link_for(config_file)
+    try:
+        link.unlink(missing_ok=True)
+        link.symlink_to(database)
+    except OSError as error:
+        fix = "Until the agent is restarted, run `usage` and `history` as root."
+        raise AgentError(f"Cannot make {link}: {error.strerror}.", fix) from None
+    try:
+        yield
+    finally:
+        link.unlink(missing_ok=True)
+
+
 class Question:
     """Asks at once, so that the caller can do other work while the daemon scans."""
 
@@ -112,7 +131,7 @@ class Question:
             if isinstance(self._failure, FileNotFoundError | ConnectionRefusedError):
                 return None
             if isinstance(self._failure, PermissionError):
-                raise DeclinedError(f"answers only root and the {_GROUP} group")
+                raise DeclinedError(f"answers only root and the {DOCKER_GROUP} group")
             if self._failure is not None:
                 raise DeclinedError("takes no more questions")
             if self._read(lines, _GREETING_TIMEOUT) != release():

@@ -6,13 +6,16 @@ Wherever it is a parameter, `patience` is how many seconds to wait for a lock.
 import contextlib
 import os
 import sqlite3
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 from agent.config.schema import Paths
+from agent.host.linux import files, users
 from agent.util.errors import AgentError, NoAnswerError
 
 VERSION = 1
+_MODE = 0o640  # whoever can read the file can also lock it
 _START_AFRESH = "Restore the file, or move it away to start afresh."
 
 # `until` is when a hold, or the state that an entry began, came to an end: infinity while it lasts.
@@ -40,6 +43,15 @@ CREATE TABLE entries (
 CREATE INDEX entries_by_time ON entries (until, at);
 PRAGMA user_version = {VERSION}
 """
+# A file from release 0.2.0 gains this at its next write. The version stays, and the table refers to
+# no other, so that release can still use the file.
+_ADDED_TABLES = """
+CREATE TABLE IF NOT EXISTS unreserved (
+    id INTEGER PRIMARY KEY, gpu TEXT NOT NULL, stack TEXT NOT NULL, service TEXT NOT NULL,
+    owner TEXT NOT NULL, container TEXT NOT NULL, start REAL NOT NULL, until REAL NOT NULL,
+    seconds REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS unreserved_without_owner ON unreserved (container) WHERE owner = ''
+"""
 
 
 class UnusableDatabaseError(NoAnswerError):
@@ -66,7 +78,7 @@ def reading(path: Path, patience: float = 10.0) -> Iterator[sqlite3.Connection]:
                     yield database
                     return
         with _connected(":memory:", patience) as database:
-            _create_tables(database)
+            _run(database, _TABLES)
             yield database
 
 
@@ -77,11 +89,12 @@ def writing(path: Path, patience: float = 10.0) -> Iterator[sqlite3.Connection]:
     The file is opened anew each time, so it may be moved away at any time.
     """
     with _explained(path, "write"):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        _prepare_file(path)
         with _connected(path.as_uri(), patience) as database:
             database.execute("BEGIN IMMEDIATE")
             if _is_blank(database, path):
-                _create_tables(database)
+                _run(database, _TABLES)
+            _run(database, _ADDED_TABLES)
             yield database
             database.execute("COMMIT")
 
@@ -94,6 +107,25 @@ def check(path: Path, patience: float = 10.0) -> None:
     with reading(path, patience) as database:
         if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise _damaged(path)
+
+
+def has_table(database: sqlite3.Connection, name: str) -> bool:
+    """Tells whether the database has a table, as one that is only read may lack the added ones."""
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchone())
+
+
+def _prepare_file(path: Path) -> None:
+    """Creates the file if need be, and lets the docker group read it, and no other user.
+
+    It opens no file that exists: to close one would drop the locks of this process's other threads.
+    """
+    files.make_open_folders(path)
+    with contextlib.suppress(FileExistsError):
+        path.touch(_MODE, exist_ok=False)
+    with contextlib.suppress(OSError):  # the records matter more
+        if stat.S_IMODE(path.stat().st_mode) != _MODE:
+            path.chmod(_MODE)
+        users.give_to_docker_group(path)
 
 
 def _exists(path: Path) -> bool:
@@ -130,8 +162,8 @@ def _is_blank(database: sqlite3.Connection, path: Path) -> bool:
     )
 
 
-def _create_tables(database: sqlite3.Connection) -> None:
-    for statement in _TABLES.split(";"):  # executescript would end the transaction
+def _run(database: sqlite3.Connection, statements: str) -> None:
+    for statement in statements.split(";"):  # executescript would end the transaction
         database.execute(statement)
 
 
@@ -155,6 +187,8 @@ def _explained(path: Path, verb: str) -> Iterator[None]:
 def _fix_for(problem: str) -> str:
     if "locked" in problem:
         return "End the program that keeps it open in a transaction."
+    if os.geteuid() != 0 and "denied" in problem:
+        return "Run as root or, to read it, in the docker group."
     if os.geteuid() != 0 and "full" not in problem:
         return "Run as root."
     return "Check that its file system is writable and not full."

@@ -13,7 +13,8 @@ def history_document(history: History) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "since": timestamp(history.since),
-        "at": "" if history.at is None else timestamp(history.at),
+        "until": optional_timestamp(history.until),
+        "at": optional_timestamp(history.at),
         "holds": [hold_document(hold) | {"index": numbers.get(hold.gpu)} for hold in history.holds],
         "events": [_event(entry, numbers) for entry in history.entries],
         "truncated": history.is_cut,
@@ -21,14 +22,31 @@ def history_document(history: History) -> dict[str, Any]:
 
 
 def usage_document(usage: Usage) -> dict[str, Any]:
-    """Returns the document of `usage`, in hours, with the row that held the most first."""
-    rows = [{"name": name, **_hours(seconds)} for name, seconds in usage.rows.items()]
-    rows.sort(key=lambda row: (-usage.rows[row["name"]].held, row["name"]))
+    """Returns the document of `usage`, in hours, with the row that held the most first.
+
+    If some names did not fit, `next` is the first of them, and a last row has their sum.
+    """
+    names = sorted(usage.rows, key=lambda name: (-usage.rows[name].held, name))
+    rows = [_row(name, usage.rows[name], usage.unreserved.get(name, 0.0)) for name in names]
     if usage.by == "gpu":
         numbers = {gpu.uuid: gpu.number for gpu in usage.gpus}
         rows = [row | {"index": numbers.get(row["name"])} for row in rows]
-    since = "" if usage.since is None else timestamp(usage.since)
-    return {"schema": SCHEMA, "since": since, "by": usage.by, "rows": rows}
+    document = {
+        "schema": SCHEMA,
+        "since": optional_timestamp(usage.since),
+        "until": optional_timestamp(usage.until),
+        "by": usage.by,
+        "rows": rows,
+    }
+    if rest := usage.remainder:
+        rows.append(_row("(other)", rest.seconds, rest.unreserved))
+        document["next"] = rest.first
+    return document
+
+
+def optional_timestamp(seconds: float | None) -> str:
+    """Formats a time, or returns an empty string for none."""
+    return "" if seconds is None else timestamp(seconds)
 
 
 def holder_document(hold: GpuHold) -> dict[str, Any]:
@@ -53,6 +71,10 @@ def hold_document(hold: GpuHold) -> dict[str, Any]:
         **_hours(hold.seconds),
         "peak_memory_bytes": hold.peak_memory_bytes,
     }
+
+
+def _row(name: str, seconds: Seconds, unreserved: float) -> dict[str, Any]:
+    return {"name": name, **_hours(seconds), "unreserved_hours": _in_hours(unreserved)}
 
 
 def _hours(seconds: Seconds) -> dict[str, Any]:

@@ -6,7 +6,7 @@ Times are by the wall clock, and amounts by a clock that never steps.
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from agent.model.activity import GpuHold, Seconds, Stretch
+from agent.model.activity import GpuHold, Seconds, ServiceOwner, Stretch, UnreservedUse
 
 Grouping = Literal["service", "stack", "owner", "gpu"]
 STARTED = "agent_started"  # the event after which a daemon tells anew what it finds
@@ -47,6 +47,8 @@ class Batch:
     stretches: tuple[Stretch, ...] = ()
     holds: tuple[GpuHold, ...] = ()
     has_all_open: bool = False  # then any other hold ended when it was last seen
+    unreserved: tuple[UnreservedUse, ...] = ()
+    owners: tuple[ServiceOwner, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,15 @@ class History:
     entries: tuple[HistoryEntry, ...]
     gpus: tuple[KnownGpu, ...]
     is_cut: bool  # there are earlier holds or entries than these
+    until: float | None = None
+
+
+class Remainder(NamedTuple):
+    """Sums the rows of a `Usage` that did not fit."""
+
+    first: str  # the name of the first of them
+    seconds: Seconds
+    unreserved: float
 
 
 @dataclass(frozen=True)
@@ -69,3 +80,6 @@ class Usage:
     by: Grouping
     rows: dict[str, Seconds]
     gpus: tuple[KnownGpu, ...]
+    until: float | None
+    unreserved: dict[str, float]  # seconds, for those of the rows that have any
+    remainder: Remainder | None

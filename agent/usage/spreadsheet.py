@@ -8,7 +8,7 @@ from typing import Any
 
 from agent.util.encoding import printable
 
-_HOURS = ("held_hours", "busy_hours", "unknown_hours")
+_HOURS = ("held_hours", "busy_hours", "unknown_hours", "unreserved_hours")
 # What starts with a letter is text, unless it reads as a truth value or a date, such as mar-1.
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _LOOKS_LIKE_A_VALUE = re.compile(rf"true|false|({_MONTH})[a-z]*[\W\d]+", re.IGNORECASE)

@@ -9,7 +9,7 @@ from rich.table import Table
 from agent.model.documents import Document
 from agent.model.phrases import short_uuid
 from agent.util.durations import format_duration, parse_timestamp
-from agent.util.screen import STYLES, show, text
+from agent.util.screen import STYLES, LongTable, show, text
 
 _STALE = 180.0  # a running daemon brings each open hold up to date more often than this
 _EMPTY = "Nothing is recorded for that time. The daemon records usage while it runs."
@@ -21,15 +21,14 @@ def print_history(history: Document, now: float) -> None:
 
 
 def print_usage(usage: Document) -> None:
-    """Prints the table of held, busy, idle and unknown GPU-hours."""
-    period = f"since {_moment(usage['since'])}" if usage["since"] else "in all that is kept"
-    heading = text(f"GPU-hours by {usage['by']}, {period}", "bold")
+    """Prints the table of held, busy, idle, unknown and unreserved GPU-hours."""
+    heading = text(f"GPU-hours by {usage['by']}, {_period(usage)}", "bold")
     show([heading, _usage_table(usage) if usage["rows"] else text(_EMPTY)])
 
 
 def _history_blocks(history: Document, now: float) -> Iterator[RenderableType]:
-    word = "At" if history["at"] else "Since"
-    yield text(f"{word} {_moment(history['since'])}", "bold")
+    period = f"at {_moment(history['at'])}" if history["at"] else _period(history)
+    yield text(period[0].upper() + period[1:], "bold")
     if history["holds"]:
         yield _hold_table(history["holds"], now)
     else:
@@ -39,7 +38,7 @@ def _history_blocks(history: Document, now: float) -> Iterator[RenderableType]:
     if history["truncated"]:
         shown = max(len(history["holds"]), len(history["events"]))
         words = f"Only the latest {shown} holds and events are shown."
-        yield text(f"{words} Use --at, --gpu or --json.", STYLES["warning"])
+        yield text(f"{words} Use --until, --at, --gpu or --json.", STYLES["warning"])
 
 
 def _hold_table(holds: list[Document], now: float) -> Table:
@@ -91,27 +90,37 @@ def _event_table(events: list[Document]) -> Table:
     return table
 
 
-def _usage_table(usage: Document) -> Table:
-    table, rows = _table(), usage["rows"]
-    table.add_column(usage["by"].upper(), overflow="fold")
-    for header in ("HELD", "BUSY", "IDLE", "UNKNOWN"):
-        table.add_column(header, no_wrap=True, justify="right")
-    for row in rows:
-        name = f"{row['index']}  {row['name']}" if row.get("index") else row["name"]
-        table.add_row(text(name or "(none)"), *_sums([row]))
+def _usage_table(usage: Document) -> LongTable:
+    rows, figures = usage["rows"], ["HELD", "BUSY", "IDLE", "UNKNOWN", "UNRESERVED"]
+    cells = [[_name(row), *_sums([row])] for row in rows]
+    styles = [""] * len(rows)
     if len(rows) > 1:
-        table.add_row("(total)", *_sums(rows), style="bold")
-    return table
+        cells.append(["(total)", *_sums(rows)])
+        styles.append("bold")
+    return LongTable([usage["by"].upper(), *figures], cells, figures, styles)
+
+
+def _name(row: Document) -> str:
+    return f"{row['index']}  {row['name']}" if row.get("index") else row["name"] or "(none)"
 
 
 def _sums(rows: list[Document]) -> list[str]:
-    held, busy, unknown = (
-        sum(row[key] or 0 for row in rows) for key in ("held_hours", "busy_hours", "unknown_hours")
+    held, busy, unknown, unreserved = (
+        sum(row[f"{kind}_hours"] or 0 for row in rows)
+        for kind in ("held", "busy", "unknown", "unreserved")
     )
-    cells = [f"{hours:,.2f}" for hours in (held, busy, max(0, held - busy - unknown), unknown)]
-    if all(row["busy_hours"] is None for row in rows):
+    idle = max(0, held - busy - unknown)
+    cells = [f"{hours:,.2f}" for hours in (held, busy, idle, unknown, unreserved)]
+    if held and all(row["busy_hours"] is None for row in rows):
         cells[1:3] = "?", "?"
     return cells
+
+
+def _period(document: Document) -> str:
+    since, until = (_moment(document[key]) if document[key] else "" for key in ("since", "until"))
+    if until:
+        return f"from {since} until {until}" if since else f"until {until}"
+    return f"since {since}" if since else "in all that is kept"
 
 
 def _table() -> Table:

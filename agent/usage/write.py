@@ -5,12 +5,13 @@ import math
 import sqlite3
 from pathlib import Path
 
-from agent.model.activity import Account, GpuHold, Stretch
+from agent.model.activity import Account, GpuHold, ServiceOwner, Stretch, UnreservedUse
 from agent.usage.database import check, writing
 from agent.usage.records import STARTED, Batch, HistoryEntry
 from agent.util.encoding import printable
 
 _COMMANDS_PATIENCE = 0.5  # seconds to wait for a lock; the daemon records the same, and can wait
+_LATE = 300.0  # by how much the word that a container runs may trail its end
 
 
 def record(path: Path, entry: HistoryEntry) -> None:
@@ -35,12 +36,16 @@ def write(path: Path, batch: Batch, patience: float = 10.0) -> None:
             _put_hold(database, hold)
         for stretch in batch.stretches:
             _put_stretch(database, stretch)
+        for use in batch.unreserved:
+            _put_unreserved(database, use)
+        for found in batch.owners:
+            _fill_in_owner(database, found)
 
 
 def prune(path: Path, before: float) -> None:
     """Drops the records that had ended by `before`. SQLite uses the room again."""
     with writing(path) as database:
-        for table in ("holds", "stretches", "entries"):
+        for table in ("holds", "stretches", "entries", "unreserved"):
             database.execute(f"DELETE FROM {table} WHERE until < ?", [before])
         database.execute(
             "DELETE FROM charges"
@@ -86,9 +91,53 @@ def _put_hold(database: sqlite3.Connection, hold: GpuHold) -> None:
 
 
 def _put_stretch(database: sqlite3.Connection, stretch: Stretch) -> None:
-    charge = _charge(database, stretch.gpu, stretch.account)
+    charge = _charge_filled_in(database, stretch) or _charge(database, stretch.gpu, stretch.account)
     row = [charge, stretch.id, stretch.start, stretch.end, *stretch.seconds]
     database.execute("REPLACE INTO stretches VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _put_unreserved(database: sqlite3.Connection, use: UnreservedUse) -> None:
+    names = map(printable, use.account)  # a user's name need not be Unicode
+    row = [use.id, use.gpu, *names, use.container, use.start, use.end, use.seconds]
+    database.execute("REPLACE INTO unreserved VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _fill_in_owner(database: sqlite3.Connection, found: ServiceOwner) -> None:
+    """Gives an owner to all of a container's time that was recorded without one."""
+    holds = database.execute(
+        "SELECT holds.id, gpu, stack, service, owner, start, last_seen"
+        " FROM holds CROSS JOIN charges ON charges.id = charge WHERE until >= ? AND container = ?",
+        [found.seen_at - _LATE, found.container],
+    )
+    for key, gpu, stack, service, owner, start, last_seen in holds.fetchall():
+        nobodys = _charge(database, gpu, Account(stack, service, ""))
+        owned = _charge(database, gpu, Account(stack, service, found.owner))
+        if not owner:
+            database.execute("UPDATE holds SET charge = ? WHERE id = ?", [owned, key])
+        database.execute(
+            "UPDATE stretches SET charge = ? WHERE charge = ? AND until > ? AND start < ?",
+            [owned, nobodys, start, last_seen],
+        )
+    database.execute(
+        "UPDATE unreserved SET owner = ? WHERE container = ? AND owner = ''",
+        [found.owner, found.container],
+    )
+
+
+def _charge_filled_in(database: sqlite3.Connection, stretch: Stretch) -> int | None:
+    """Returns the charge under which a stretch without an owner already stands, if it does.
+
+    `_fill_in_owner` may have moved it along with another replica's, and it must not count twice.
+    """
+    stack, service, owner = stretch.account
+    if owner or not service:
+        return None
+    found = database.execute(
+        "SELECT charge FROM stretches WHERE id = ? AND charge IN"
+        " (SELECT id FROM charges WHERE (gpu, stack, service) = (?, ?, ?))",
+        [stretch.id, stretch.gpu, stack, service],
+    ).fetchone()
+    return int(found[0]) if found else None
 
 
 def _charge(database: sqlite3.Connection, gpu: str, account: Account) -> int | None:

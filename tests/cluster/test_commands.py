@@ -151,14 +151,21 @@ def test_watch_follows_the_agents_and_fits_a_small_terminal(scene):
 def test_usage_adds_up_the_nodes_and_names_the_missing_one(scene):
     done = scene.run("usage", "--json")
     usage = json.loads(done.stdout)
-    row = {"name": "train", "held_hours": 2, "busy_hours": 1, "unknown_hours": 0}
+    row = {
+        "name": "train",
+        "held_hours": 2,
+        "busy_hours": 1,
+        "unknown_hours": 0,
+        "unreserved_hours": 0,
+    }
     assert (usage["rows"], usage["missing"], done.returncode) == ([row], ["gpu-3"], 3)
-    assert (done.stderr.startswith("Not counted: gpu-3."), done.stderr.count("\n")) == (True, 1)
-    assert f"gpu-2/0 {B} 1.00 0.50 0.50 0.00" in lines(scene.run("usage", "--by=gpu").stdout)
+    missed, note = done.stderr.splitlines()
+    assert (missed.startswith("Not counted: gpu-3."), "answers on web," in note) == (True, True)
+    assert f"gpu-2/0 {B} 1.00 0.50 0.50 0.00 0.00" in lines(scene.run("usage", "--by=gpu").stdout)
     with paper.manager_of(scene.nodes[:2]) as host:
         done = scene.run("usage", "--since=150m", "--by=owner", "--csv", host=host)
     assert (done.stdout.splitlines()[1:], done.returncode) == (
-        ['"ada",1.000000,0.500000,0.000000'],
+        ['"ada",1.000000,0.500000,0.000000,0.000000'],
         0,
     )
 

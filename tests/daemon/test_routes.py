@@ -120,8 +120,10 @@ def test_there_is_no_document_before_the_first_scan(settings, ask):
         ("/usage?by=colour", "one of service"),
         ("/usage?since=soon", "not a time"),
         ("/usage?since=@99999999999999", "not a time"),
-        ("/usage?snice=7d", "are: since, by"),
+        ("/usage?snice=7d", "are: since, until, by"),
         ("/history?since=1h&at=1h", "not both"),
+        ("/history?until=1h&at=1h", "not both"),
+        ("/usage?since=1h&until=2h", "must be later"),
     ],
 )
 def test_a_bad_query_gets_its_cause(routes, ask, path, cause):

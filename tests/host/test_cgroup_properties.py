@@ -23,6 +23,7 @@ def proc(cgroup, name=b"job", hierarchy=""):
     files = {
         "cgroup": cgroup,
         "comm": name + b"\n",
+        "status": b"Name:\tUid: 9\nUid:\t1000\t0\t0\t0\n",
         "stat": b"7 (" + name + b") S 3 7 7 0 -1 4194560" + b" 0" * 43 + b"\n",
     }
 
@@ -54,7 +55,7 @@ def test_the_ids_are_found_outermost_first_in_every_layout(ids, layout, folder, 
     with proc("\n".join([*lines, ""]).encode(), name, "" if is_v2 else "devices"):
         process = procfs.process(7)
         assert procfs.parent_of(7) == 3
-    assert process.container_ids[: len(ids)] == tuple(ids)
+    assert (process.container_ids[: len(ids)], process.uid) == (tuple(ids), 1000)
     assert all(len(each) == 64 for each in process.container_ids)
     assert process.name.encode() == name or not name.isascii()
 

@@ -49,9 +49,9 @@ def test_history(agent, usage_db):
 def test_usage(agent, usage_db):
     lines = agent("usage", "--since=2017-01-17T08:30Z", "--by=stack", "--csv").stdout.splitlines()
     assert list(csv.reader(lines)) == [
-        ["name", "held_hours", "busy_hours", "unknown_hours"],
-        ["ml", "1.500000", "0.500000", "0.000000"],
-        ["", "0.500000", "", "0.500000"],
+        ["name", "held_hours", "busy_hours", "unknown_hours", "unreserved_hours"],
+        ["ml", "1.500000", "0.500000", "0.000000", "0.000000"],
+        ["", "0.500000", "", "0.500000", "0.000000"],
     ]
 
 
@@ -84,7 +84,13 @@ def test_the_tables_fit_and_names_stay_text(usage_db, capsys):
     ],
 )
 def test_names_stay_text_in_a_spreadsheet(name, cell):
-    row = {"name": name, "held_hours": 1, "busy_hours": 1, "unknown_hours": 0}
+    row = {
+        "name": name,
+        "held_hours": 1,
+        "busy_hours": 1,
+        "unknown_hours": 0,
+        "unreserved_hours": 0,
+    }
     assert list(csv.reader(usage_csv({"rows": [row]}).splitlines()))[1][0] == cell
 
 

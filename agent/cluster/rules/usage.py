@@ -4,20 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from agent.cluster.records import AgentAnswer, Answers, Swarm
-from agent.cluster.rules.bookings import gpu_kinds
 from agent.model.documents import Document
 
-MAX_ROWS = 1000  # of holds, and of events, as on one node
+MAX_ROWS = 1000  # of holds, and of events
 
 
 def coverage(swarm: Swarm, answers: Answers) -> Document:
-    """Tells which nodes' usage databases are counted. Only a node with GPUs on offer is missed."""
-    kinds = gpu_kinds(swarm, {})
+    """Tells which nodes' usage databases are counted, and which are missed.
+
+    A node that gives no records is missed if there is any sign that it may have some.
+    """
+    lessors = {key for _, said in _documents(swarm, answers) for key in said.get("lessors", ())}
     nodes, missing = [], []
     for node in swarm.nodes:
         answer = answers.get(node.id, AgentAnswer())
         nodes.append({"hostname": node.hostname, "agent": answer.state, "problem": answer.problem})
-        if answer.state != "ok" and kinds.intersection(node.resources):
+        has_agent = answer.state == "refused" or bool(answer.document)
+        # Only its agent could tell that a kind is not of GPUs.
+        if answer.state != "ok" and (node.resources or node.id in lessors or has_agent):
             missing.append(node.hostname)
     return {"nodes": nodes, "missing": missing}
 
@@ -38,7 +42,7 @@ def usage_rows(swarm: Swarm, answers: Answers, by: str) -> list[Document]:
     return sorted(rows, key=lambda row: (-row["held_hours"], row["name"]))
 
 
-def history_rows(swarm: Swarm, answers: Answers) -> Document:
+def history_rows(swarm: Swarm, answers: Answers, most: int = MAX_ROWS) -> Document:
     """Merges the nodes' holds and events in order of time. Of too many, the last to end stay."""
     holds, events, is_cut = [], [], False
     for hostname, history in _documents(swarm, answers):
@@ -47,9 +51,9 @@ def history_rows(swarm: Swarm, answers: Answers) -> Document:
         is_cut |= history["truncated"]
     holds.sort(key=lambda hold: (hold["end"] is None, hold["last_seen"]))
     return {
-        "holds": sorted(holds[-MAX_ROWS:], key=lambda hold: hold["start"]),
-        "events": sorted(events, key=lambda event: event["time"])[-MAX_ROWS:],
-        "truncated": is_cut or max(len(holds), len(events)) > MAX_ROWS,
+        "holds": sorted(holds[-most:], key=lambda hold: hold["start"]),
+        "events": sorted(events, key=lambda event: event["time"])[-most:],
+        "truncated": is_cut or max(len(holds), len(events)) > most,
     }
 
 
@@ -66,4 +70,6 @@ def _sums(rows: Sequence[Document]) -> Document:
         "held_hours": round(sum(row["held_hours"] for row in rows), 6),
         "busy_hours": round(sum(busy), 6) if busy else None,
         "unknown_hours": round(sum(row["unknown_hours"] for row in rows), 6),
+        # Release 0.2.0 did not count it.
+        "unreserved_hours": round(sum(row.get("unreserved_hours", 0) for row in rows), 6),
     }

@@ -77,13 +77,18 @@ def _replace(
             draft.unlink()
 
 
+def make_open_folders(path: Path) -> None:
+    """Makes the folders that a file needs, open to all whatever the umask. Raises OSError."""
+    for folder in reversed(path.parents):
+        if not folder.exists():
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o755)
+
+
 def write_for_everyone(path: Path, data: bytes, mode: int = 0o644) -> None:
     """Replaces a file atomically, and opens any folder that it makes to all, whatever the umask."""
     try:
-        for folder in reversed(path.parents):
-            if not folder.exists():
-                folder.mkdir()
-                folder.chmod(0o755)
+        make_open_folders(path)
     except OSError as error:
         raise write_error(path, error) from None
     with locked(path.parent):

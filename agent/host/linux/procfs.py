@@ -125,13 +125,19 @@ def process(pid: int) -> Process | None:
         ids = _container_ids(thread)
         # Anyone can take the name, but not the user.
         is_test = name == PROCESS_NAME and os.stat(f"/proc/{pid}").st_uid in (0, os.geteuid())
+        uid = _real_uid(pid)
         birth = born(pid)  # last, so that it is never that of an earlier holder of the PID
     except GONE:
         return None
     if ids:
         ids += _ancestors_container_ids(pid)
-    found = Process(pid, name, tuple(dict.fromkeys(ids)), birth, is_test)
+    found = Process(pid, name, tuple(dict.fromkeys(ids)), birth, is_test, uid)
     return found if _is_live(thread) else None
+
+
+def _real_uid(pid: int) -> int:
+    """Returns who started a process. The owner of its folder will not do, as that can be root."""
+    return int(_read(pid, "status").partition("\nUid:")[2].split(maxsplit=1)[0])
 
 
 def is_unchanged(known: Process) -> bool:

@@ -53,6 +53,8 @@ def entry_for(event: events.Event) -> HistoryEntry | None:
             events.GpuAssigned()
             | events.GpuReleased()
             | events.HoldsCounted()
+            | events.UnreservedCounted()
+            | events.OwnersFound()
             | events.GateChose()
             | events.ConfigReloaded()
         ):

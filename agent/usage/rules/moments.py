@@ -1,4 +1,4 @@
-"""Parses a moment in the past, as people type it. Without a zone it is in local time."""
+"""Parses a moment, as people type it. Without a zone it is in local time."""
 
 import re
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
@@ -6,6 +6,8 @@ from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from agent.util.durations import parse_span
 
 _FORMS = "write it like 7d, 03:00, 2026-03, 2026-03-14 or 2026-03-14T03:00:00Z"
+_DAY_SECONDS = 86400.0
+_LAST_MOMENT = 10.0**10 - 1  # in the year 2286; the agents take no more digits
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _DAY = r"(?P<day>today|yesterday|\d{4}[-/]\d\d?[-/]\d\d?|\d{8})"
 _CLOCK = (
@@ -14,7 +16,14 @@ _CLOCK = (
 )
 
 
-def parse_moment(text: str, now: float) -> float:
+def start_of_history(since: float | None, until: float | None, now: float) -> float:
+    """Returns where a history begins, which by default is a day before it ends."""
+    if since is not None:
+        return since
+    return max((now if until is None else min(until, now)) - _DAY_SECONDS, 0.0)
+
+
+def parse_moment(text: str, now: float, *, may_lie_ahead: bool = False) -> float:
     """Returns the moment in seconds since 1970. Raises ValueError, with the cause."""
     typed = " ".join(text.lower().split())
     if re.fullmatch(r"[\d.]{1,7}", typed):
@@ -27,9 +36,9 @@ def parse_moment(text: str, now: float) -> float:
         moment = _parse(typed, now)
     except (ValueError, OverflowError):
         raise ValueError(f"{text!r} is not a time; {_FORMS}") from None
-    if moment > now:
+    if moment > now and not may_lie_ahead:
         raise ValueError(f"{text!r} is in the future")
-    return max(moment, 0.0)
+    return min(max(moment, 0.0), _LAST_MOMENT)
 
 
 def _parse(typed: str, now: float) -> float:
