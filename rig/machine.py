@@ -50,6 +50,14 @@ class Machine(ABC):
         """The host's PID for the node's PID 1."""
         return self._sandbox.init_pid
 
+    def limit(self, memory, pids):
+        """Bound the node's bytes and processes, where the host's cgroups have those controllers."""
+        limits = {"memory.limit_in_bytes": memory, "memory.max": memory, "pids.max": pids}
+        for cgroup in self._sandbox.cgroups.values():
+            for name, value in limits.items():
+                if (cgroup / name).exists():
+                    (cgroup / name).write_text(str(value))
+
     def popen(self, *argv, env=None, user=None, **options):
         """Start a command that ends with the node at the latest. Options are those of Popen."""
         options = {"stdin": subprocess.DEVNULL, "text": True, **options}

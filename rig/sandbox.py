@@ -27,7 +27,7 @@ class Sandbox:
         self.init_pid = None
         self._log = log
         self._launcher = None
-        self._visitors = []
+        self._visitors = set()
 
     def start(self, argv, init_name):
         """Run `argv`, which must fork the node's init, and wait until that is `init_name`."""
@@ -55,7 +55,10 @@ class Sandbox:
         command = [*join, *enter, *demote, "env", "-i", *variables, *map(str, argv)]
         with _children_in_pid_namespace_of(self.init_pid):
             process = subprocess.Popen(command, start_new_session=True, **options)
-            self._visitors.append(process)
+            self._visitors.add(process)
+        for visitor in list(self._visitors):
+            if visitor.returncode is not None:  # or a long run would keep them all
+                self._visitors.discard(visitor)
         return process
 
     def stop(self):

@@ -1,13 +1,15 @@
 """`make soak`. Needs root, as the node tests do."""
 
-import json
+import math
+import signal
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import click
 
 from rig.host import why_unfit
+from soak import host
 from soak.lanes import title
 from soak.node import faults as node_faults
 from soak.node import run as node_run
@@ -22,47 +24,56 @@ class _Scene(NamedTuple):
     faults: list[str]
     soak: Callable[[Plan, Callable[[str], None]], Any]
     summary: Callable[[Any], str]
-    has_old_node: bool = False
 
 
 _SCENES = {
+    "swarm": _Scene(list(map(title, swarm_faults.FAULTS)), swarm_run.soak, swarm_summary.summary),
     "node": _Scene(
         [title(fault.inject) for fault in node_faults.FAULTS], node_run.soak, node_summary.summary
-    ),
-    "swarm": _Scene(
-        list(map(title, swarm_faults.FAULTS)), swarm_run.soak, swarm_summary.summary, True
     ),
 }
 _FAULT = click.Choice([fault for scene in _SCENES.values() for fault in scene.faults])
 _COUNT, _AMOUNT = click.IntRange(min=0), click.FloatRange(min=0)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.option("--scene", "scenes", multiple=True, type=click.Choice(list(_SCENES)), help="Only it.")
-@click.option("--minutes", type=_AMOUNT, default=0, help="Run each scene at least this long.")
-@click.option("--starts", type=_COUNT, default=2500, help="Start at least this many tasks in each.")
+@click.option("--starts", type=_COUNT, default=10_000, help="Start this many tasks in each scene.")
+@click.option("--minutes", type=_AMOUNT, default=math.inf, help="Wind each scene down after this.")
 @click.option("--seed", default=Plan.seed, help="Decides the order of faults and tasks.")
-@click.option("--lanes", type=click.IntRange(0, 12), default=Plan.lanes, help="Services at once.")
+@click.option("--lanes", type=click.IntRange(0, 24), default=0, help="Services at once.")
 @click.option("--patience", default=Plan.patience, help="Seconds that the agent has for anything.")
-@click.option("--tolerance", type=_AMOUNT, default=Plan.tolerance, help="Seconds, in the history.")
+@click.option("--slack", type=_AMOUNT, default=Plan.slack, help="Seconds that a timer may be late.")
 @click.option("--fault", "faults", multiple=True, type=_FAULT, help="Only it, in its scene.")
-@click.option("--log", type=click.File("w", lazy=False), help="Keep the agents' logs in this file.")
-def main(scenes: tuple[str, ...], minutes: float, log: TextIO | None, **more: Any) -> None:
-    """Churn tasks on test nodes, inject faults, and hold what the agent says against the truth."""
+def main(scenes: tuple[str, ...], minutes: float, **more: Any) -> None:
+    """Churn tasks on test nodes, inject faults, and hold the agent against the truth."""
     plan = Plan(seconds=minutes * 60, **more)
     chosen = [name for name in scenes or _SCENES if any(map(plan.includes, _SCENES[name].faults))]
     if not chosen:
         raise click.UsageError("That scene has none of those faults. Leave out --scene.")
-    needs_old = any(_SCENES[name].has_old_node for name in chosen)
-    if reason := why_unfit() or why_unfit(old=needs_old):
+    if reason := why_unfit():
         raise click.ClickException(reason)
+
+    def wind_down(reason: str) -> None:
+        plan.stop.set()
+        click.echo(f"{reason} Winding down.")
+
+    def on_signal(_number: int, _frame: object) -> None:
+        for each in _SIGNALS:
+            signal.signal(each, signal.default_int_handler)
+        wind_down("Interrupted. A second signal ends the run without a verdict.")
+
+    for each in _SIGNALS:
+        signal.signal(each, on_signal)
     has_failed = False
-    for name in chosen:
-        outcome = _SCENES[name].soak(plan, lambda line: click.echo(line, err=True))
-        if log:
-            log.writelines(f"{json.dumps(entry.fields)}\n" for entry in outcome.log)
-        click.echo(f"## The {name}\n\n{_SCENES[name].summary(outcome)}\n")
-        has_failed |= bool(outcome.problems)
+    with host.guarded(wind_down):
+        for name in chosen:
+            outcome = _SCENES[name].soak(plan, click.echo)
+            click.echo(f"\n## The {name}\n\n{_SCENES[name].summary(outcome)}\n")
+            has_failed |= bool(outcome.problems)
+            if plan.stop.is_set():
+                break
     sys.exit(1 if has_failed else 0)
 
 

@@ -19,6 +19,9 @@ class Deck(Generic[T]):
         self._lock = threading.Lock()
         self.has_gone_round = False
 
+    def has(self, episode: T) -> bool:
+        return episode in self._cards
+
     def draw(self) -> T:
         with self._lock:
             self._left = self._left or self._chance.sample(self._cards, len(self._cards))

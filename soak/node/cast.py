@@ -11,10 +11,10 @@ from docker import types
 from rig import api
 from rig.engine import KIND
 from rig.toolkit import SWARM_RESOURCE
+from soak.node.planter import CutShortError, Planter
+from soak.node.post import EXTRA_GPUS
 from soak.node.stage import Stage
-from soak.planter import CutShortError, Planter
-from soak.post import EXTRA_GPUS
-from soak.truth import BY_SIGKILL, Subject
+from soak.node.truth import BY_SIGKILL, Subject
 
 _ENDED = ("complete", "failed", "rejected", "shutdown", "orphaned")
 _REMOVED = {"Running": False, "Paused": False, "ExitCode": None}

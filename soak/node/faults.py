@@ -20,7 +20,7 @@ from soak.node import episodes
 from soak.node.cast import Cast
 from soak.node.daemon_json import KEY
 from soak.node.stage import DISKS, SETTINGS, STATE, TEMPORARY, Stage
-from soak.truth import Subject
+from soak.node.truth import Subject
 
 NO_DOCKER, NO_NVML = "evidence-missing:docker", "evidence-missing:nvml"
 NO_ACCESS, NO_FLAGS = "evidence-missing:access", "evidence-missing:dockerd-config"

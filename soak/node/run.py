@@ -6,23 +6,25 @@ import random
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rig.boot import boot_node
-from soak import verdict
-from soak.journal import Entry
+from soak import host
 from soak.lanes import Deck, churning, title
-from soak.node import faults, resources
+from soak.node import faults, resources, verdict
 from soak.node.cast import Cast
 from soak.node.episodes import EPISODES
 from soak.node.faults import Fault
+from soak.node.journal import Entry
 from soak.node.resources import Resources
 from soak.node.stage import Stage
+from soak.node.truth import Truth, Window
 from soak.plan import Plan
-from soak.truth import Truth, Window
 
 # Two for each lane's tasks, as many again that Swarm has yet to take back, and the faults' own.
 _GPUS_PER_LANE, _MORE_GPUS = 4, 8
+_LANES = 4
+_SETTLING = 5
 
 
 @dataclass
@@ -39,7 +41,9 @@ class Outcome:
 
 
 def soak(plan: Plan, tell: Callable[[str], None] = lambda _line: None) -> Outcome:
+    plan = replace(plan, lanes=plan.lanes or _LANES)
     with boot_node(_GPUS_PER_LANE * plan.lanes + _MORE_GPUS, toolkit="1.19.0") as node:
+        host.confine(node)
         stage = Stage(node, plan.patience)
         with stage.running():
             return _Soak(stage, plan, tell).run()
@@ -52,6 +56,7 @@ class _Soak:
         self._outcome = Outcome(stage.truth, stage.journal.entries)
         self._episodes = Deck(EPISODES, plan.seed)
         self._began = time.monotonic()
+        self._told: set[verdict.Problem] = set()
 
     def run(self) -> Outcome:
         """The agent is killed only in the first third, so that one process lasts the rest."""
@@ -78,6 +83,8 @@ class _Soak:
 
     def _inject_each(self, choice: list[Fault], unless_reached: float | None = None) -> None:
         for fault in self._chance.sample(choice, len(choice)):
+            if self._plan.is_cut_short(time.monotonic() - self._began):
+                return
             if unless_reached is None or not self._has_reached(unless_reached):
                 self._inject(fault)
 
@@ -91,6 +98,17 @@ class _Soak:
         window.until = time.monotonic()
         elapsed, took = window.until - self._began, window.until - since
         self._tell(f"{elapsed:5.0f} s, {stage.truth.starts:4} starts: {fault.name} ({took:.1f} s)")
+        self._tell_new_problems()
+
+    def _tell_new_problems(self) -> None:
+        """Leaves out the containers that may still run, as the truth about those is not all in."""
+        truth = replace(self._stage.truth, subjects=self._stage.truth.subjects.copy())
+        before = time.monotonic() - _SETTLING
+        ended = {key for key, each in truth.subjects.items() if each.until < before}
+        for check, text in verdict.judge(truth, self._outcome.log[:], only=ended):
+            if (check, text) not in self._told:
+                self._told.add((check, text))
+                self._tell(f"VIOLATION {check}: {text}")
 
     def _recover(self) -> None:
         """The next fault waits for this, or a restart of the agent could make up for a miss."""

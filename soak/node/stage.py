@@ -15,10 +15,10 @@ from rig.meddler import Meddler
 from rig.node import Node
 from rig.product import COMMAND
 from rig.toolkit import SWARM_RESOURCE
-from soak import verdict
+from soak.node import verdict
 from soak.node.daemon_json import DaemonJson
-from soak.post import ARMED, EXTRA_GPUS, Post
-from soak.truth import Truth
+from soak.node.post import ARMED, EXTRA_GPUS, Post
+from soak.node.truth import Truth
 
 STATE, RUN, SETTINGS, TEMPORARY = DISKS = (
     "/var/lib/swarm-gpu-agent",

@@ -1,240 +1,178 @@
-"""What happens to the swarm, one thing after another, while the episodes go on."""
+"""What happens to the swarm, to its GPUs and to its agents, all at once."""
 
 import contextlib
 import random
 import time
 from collections.abc import Callable, Iterator
 
+from rig.agent import UNIT
+from rig.node import Node
 from rig.product import COMMAND
-from soak.swarm import ingredients
-from soak.swarm.cast import Cast
-from soak.swarm.site import Site
-from soak.swarm.stage import Stage
-from soak.swarm.truth import MIG, WHOLE, Cordon, Order, Span
-from soak.truth import Window
+from soak.swarm import truth
+from soak.swarm.stage import GPUS, Stage
 
 Fault = Callable[[Stage, random.Random], None]
-_NO_DOCKER = frozenset(["evidence-missing:docker", "evidence-missing:dockerd-config"])
-_SLOWLY = 0.3  # between two questions to a manager
+_SYMPTOMS = (
+    {"ecc": {"volatile": {"uncorrectable": 1}}},
+    {"remapped_rows": {"failed": True}},
+    {"recovery_action": "reset"},
+)
+_SIGNAL = ("systemctl", "kill", "--kill-whom=main", "--signal")
 
 
-def cordon_free_gpu(stage: Stage, chance: random.Random) -> None:
-    site, pool = chance.choice(stage.sites), chance.choice([WHOLE, MIG])
-    with Cast(stage, site, "rush") as cast, _withheld(cast, pool, chance):
-        _see_through(cast, *_rush(cast, pool))
-
-
-def cordon_held_gpu(stage: Stage, chance: random.Random) -> None:
-    """On a full node. When that GPU's holder ends, Swarm books a job that must wait at the gate."""
-    site, pool = chance.choice(stage.sites), chance.choice([WHOLE, MIG])
-    size = len(site.truth.pools[pool])
-    with stage.alone_at(site), Cast(stage, site, "rush") as cast:
-        holder, *others = chance.sample(cast.tasks(size, pool=pool), size)
-        cast.compute(holder, holder.assigned)
-        with _cordoned(cast, *holder.assigned):
-            rush = _rush(cast, pool)
-            cast.end(holder)
-            for task in others:
-                cast.end(task)
-            _see_through(cast, *rush)
-            _await_placeholders(cast, "holds")
-        cast.tasks(size, pool=pool)  # every GPU is to be had again
-
-
-@contextlib.contextmanager
-def _cordoned(cast: Cast, gpu: str) -> Iterator[None]:
-    site = cast.site
-    site.node.run(COMMAND, "cordon", gpu, timeout=site.patience)
-    cordon = Cordon(time.monotonic(), gpu=gpu)
-    site.truth.cordons.append(cordon)
-    try:
-        yield
-    finally:
-        cordon.until = time.monotonic()
-        site.node.run(COMMAND, "uncordon", gpu, timeout=site.patience)
-        site.demand(lambda: not cast.placeholders(), "the placeholder to go", _SLOWLY)
-
-
-@contextlib.contextmanager
-def _withheld(cast: Cast, pool: str, chance: random.Random) -> Iterator[None]:
-    """The episodes keep away until the placeholder holds, as Swarm could book the GPU till then."""
-    with contextlib.ExitStack() as stack:
-        with cast.stage.alone_at(cast.site):
-            stack.enter_context(_cordoned(cast, chance.choice(sorted(cast.site.truth.pools[pool]))))
-            _await_placeholders(cast, "holds")
-        yield
-
-
-def _await_placeholders(cast: Cast, *states: str) -> None:
-    cast.site.demand(lambda: cast.placeholders() == [*states], f"placeholders: {states}", _SLOWLY)
-
-
-def _rush(cast: Cast, pool: str) -> tuple[Order, int]:
-    """Twice as many jobs as the pool has GPUs, each with one try. Returns once some must wait."""
-    count = 2 * len(cast.site.truth.pools[pool])
-    order = cast.order(count, pool=pool, life=1)
-    cast.site.wait(lambda: cast.is_queueing(order) or len(cast.runs(order)) == count, 0.1)
-    cast.site.truth.seen[ingredients.QUEUE] += cast.is_queueing(order)
-    return order, count
-
-
-def _see_through(cast: Cast, order: Order, count: int) -> None:
-    cast.finished(order, count)
-    cast.clear()
-
-
-def demote_leader(stage: Stage, chance: random.Random) -> None:
-    @contextlib.contextmanager
-    def demoted(leader: Site) -> Iterator[None]:
-        manager_in_use, name = stage.manager_in_use.node, leader.node.name
+def demote_leader(stage: Stage, _chance: random.Random) -> None:
+    with _election(stage) as leader:
 
         def is_a_worker() -> bool:
-            role = leader.node.docker("info", "--format={{.Swarm.ControlAvailable}}")
-            record = stage.nodes(stage.manager_in_use).get(leader)
-            return role == "false" and record is not None and "ManagerStatus" not in record
+            said = leader.run("docker", "info", "--format={{.Swarm.ControlAvailable}}", check=False)
+            return said.stdout == "false\n" and "ManagerStatus" not in stage.records()[leader]
 
-        manager_in_use.docker("node", "demote", name)
-        yield
-        leader.demand(is_a_worker, "the demotion", _SLOWLY)
-        promote = ("docker", "node", "promote", name)
-        leader.demand(
-            lambda: not manager_in_use.run(*promote, check=False).returncode, "a promotion", 1
-        )
-
-    _hold_election(stage, chance, demoted)
+        _update_node(stage, leader, Role="worker")
+        stage.demand(is_a_worker, "the demotion")
+        _update_node(stage, leader, Role="manager")
 
 
 def freeze_leader(stage: Stage, chance: random.Random) -> None:
-    """Tasks run there, but none is starting, as containerd would fail that start."""
-
-    @contextlib.contextmanager
-    def frozen(leader: Site) -> Iterator[None]:
-        send = ("systemctl", "kill", "--kill-whom=main", "docker.service", "--signal")
-        with stage.alone_at(leader), Cast(stage, leader, "frozen") as cast:
-            for task in cast.tasks(2):
-                cast.compute(task, task.assigned)
-            with _blackout(leader, "dockerd frozen", _NO_DOCKER):
-                leader.node.run(*send, "STOP")
-                try:
-                    yield
-                finally:
-                    leader.node.run(*send, "CONT")
-
-    _hold_election(stage, chance, frozen)
-
-
-def restart_leader(stage: Stage, chance: random.Random) -> None:
-    """Its own tasks end first, as after a drain. dockerd stays away until another leads."""
-
-    @contextlib.contextmanager
-    def stopped(leader: Site) -> Iterator[None]:
-        with stage.alone_at(leader), _blackout(leader, "dockerd restarted", _NO_DOCKER):
-            leader.node.run("systemctl", "stop", "docker.service")
-            try:
-                yield
-            finally:
-                leader.node.restart_docker()
-
-    _hold_election(stage, chance, stopped)
-
-
-def _hold_election(
-    stage: Stage,
-    chance: random.Random,
-    depose: Callable[[Site], contextlib.AbstractContextManager[None]],
-) -> None:
-    """Meanwhile jobs wait beside a withheld GPU on a manager, and tasks run on the worker.
-
-    No job ends on that manager until the swarm is whole: Swarm would count it against the node
-    once more, and could evict the placeholder.
-    """
-    worker = stage.worker
-    worker.demand(lambda: stage.leader(stage.manager_in_use), "a leader", _SLOWLY)
-    leader = stage.leader(stage.manager_in_use)
-    stage.manager_in_use, site = chance.sample(
-        [each for each in stage.managers if each is not leader], 2
-    )
-    pool, election = chance.choice([WHOLE, MIG]), Span(time.monotonic())
-    for each in stage.sites:
-        each.truth.elections.append(election)
-    with (
-        Cast(stage, site, "rush") as cast,
-        _withheld(cast, pool, chance),
-        _double_booking(stage),
-    ):
-        with stage.alone_at(site):
-            holders = cast.tasks(len(site.truth.pools[pool]) - 1, pool=pool)
-            rush = _rush(cast, pool)
-            with depose(leader):
-                if worker.wait(
-                    lambda: stage.leader(stage.manager_in_use) not in (None, leader), _SLOWLY
-                ):
-                    leader.truth.seen[ingredients.ELECTION] += 1
-            worker.demand(stage.is_whole, "the swarm to be whole again", _SLOWLY)
-        for task in holders:
-            cast.end(task)
-        _see_through(cast, *rush)
-    election.until = time.monotonic()
-
-
-@contextlib.contextmanager
-def _double_booking(stage: Stage) -> Iterator[None]:
-    """A new leader takes the first UUIDs of a node for the held ones, whichever really are."""
-    worker, size = stage.worker, len(stage.worker.truth.pools[WHOLE])
-    with stage.alone_at(worker), Cast(stage, worker, "twin") as cast:
-        last_two = [gpu.uuid for gpu in worker.node.driver.gpus[size - 2 : size]]
-        for task in cast.tasks(size):
-            if task.assigned.isdisjoint(last_two):
-                cast.end(task)
-        worker.demand(lambda: cast.bookings() == 2, "the leader to hear of it", _SLOWLY)
+    """At times for so long that Swarm calls it down."""
+    with _election(stage) as leader, stage.span(truth.FROZEN, leader):
+        leader.run(*_SIGNAL, "STOP", "docker.service")
         try:
-            yield
-            for task in cast.tasks(size - 2):
-                cast.compute(task, task.assigned)
-            cast.clear()
-            (wide,) = cast.tasks(size=size)  # Swarm's list now has those two UUIDs twice
-            worker.truth.seen[ingredients.REPEAT] += 0 < len(wide.swarms_pick) < size
+            stage.demand(lambda: stage.leader() not in (None, leader), "a new leader")
+            stage.rest(chance.choice([0, 0, 35]))
         finally:
-            cast.clear()
-            _recount(stage, cast)
+            leader.run(*_SIGNAL, "CONT", "docker.service")
 
 
-def _recount(stage: Stage, cast: Cast) -> None:
-    """Swarm loses UUIDs to a double booking, until the node is updated with no task on it."""
-    name = stage.worker.node.name
-    stage.worker.demand(lambda: not cast.bookings(), "the worker's tasks to go", _SLOWLY)
-    stage.manager_in_use.node.docker(
-        "node", "update", f"--label-add=recount={time.monotonic()}", name
-    )
-
-
-def restart_agent(stage: Stage, chance: random.Random) -> None:
-    """One hold outlasts the gap, one ends in it, and one begins in it, by the gate alone."""
-    site = chance.choice(stage.sites)
-    with stage.alone_at(site), Cast(stage, site, "gap") as cast:
-        stays, leaves = cast.tasks(2)
-        with _blackout(site, "agent restarted"):
-            site.agent.terminate()
-            site.agent.wait(site.patience)
-            cast.end(leaves)
-            comes = cast.order()
-            site.wait(lambda: cast.runs(comes))
-            site.start_agent()
-        cast.running(comes)
-        site.truth.seen[ingredients.AGENT_RESTART] += cast.is_alive(stays)
+def restart_leader(stage: Stage, _chance: random.Random) -> None:
+    with _election(stage) as leader, stage.span(truth.RESTARTED, leader):
+        try:
+            leader.run("systemctl", "stop", "docker.service", timeout=2 * stage.plan.patience)
+            stage.demand(lambda: stage.leader() not in (None, leader), "a new leader")
+        finally:
+            leader.restart_docker()
 
 
 @contextlib.contextmanager
-def _blackout(site: Site, name: str, explains: frozenset[str] = frozenset()) -> Iterator[None]:
-    """It lasts until the agent has resolved what it explains."""
-    window = Window(name, time.monotonic(), explains=explains, spoils_kills=True)
-    blackout = Span(window.since)
-    site.truth.windows.append(window)
-    site.truth.blackouts.append(blackout)
-    yield
-    site.demand(lambda: explains.isdisjoint(site.journal.open_findings()), "the agent to recover")
-    window.until = blackout.until = time.monotonic()
+def _election(stage: Stage) -> Iterator[Node]:
+    """Yields the leader, and afterwards waits until the swarm is whole again."""
+
+    def is_whole() -> bool:
+        records = stage.records()
+        reach = {records[n].get("ManagerStatus", {}).get("Reachability") for n in stage.managers}
+        states = {record["Status"]["State"] for record in records.values()}
+        return (reach, states) == ({"reachable"}, {"ready"})
+
+    stage.demand(stage.leader, "a leader")
+    stage.away = leader = stage.leader()
+    try:
+        with stage.span(truth.ELECTION, leader):
+            yield leader
+        stage.demand(is_whole, "the swarm to be whole again")
+    finally:
+        stage.away = None
 
 
-ELECTIONS = (demote_leader, freeze_leader, restart_leader)
-FAULTS: tuple[Fault, ...] = (*ELECTIONS, cordon_free_gpu, cordon_held_gpu, restart_agent)
+def update_node(stage: Stage, chance: random.Random) -> None:
+    _update_node(stage, chance.choice(stage.nodes), Labels={"updated": str(time.time())})
+
+
+def _update_node(stage: Stage, node: Node, **changes: object) -> None:
+    def update(api) -> None:
+        record = api.inspect_node(stage.node_ids[node])
+        api.update_node(record["ID"], record["Version"]["Index"], record["Spec"] | changes)
+
+    stage.ask(update)
+
+
+def renew_certificates(stage: Stage, _chance: random.Random) -> None:
+    """With a new root, so that each node gets a new one, and trusts the old ones no longer."""
+
+    def is_over() -> bool:
+        return not stage.ask(lambda api: api.inspect_swarm())["RootRotationInProgress"]
+
+    rotate = ("docker", "swarm", "ca", "--rotate", "--detach")
+    stage.demand(lambda: not stage.any_manager().run(*rotate, check=False).returncode, "a rotation")
+    stage.demand(is_over, "the new certificates")
+
+
+def cordon_gpu(stage: Stage, chance: random.Random) -> None:
+    with _some_gpu(stage, chance) as (node, index):
+        node.run(COMMAND, "cordon", index, timeout=stage.plan.patience)
+        _outage(stage, truth.CORDONED, node, index, chance.uniform(5, 40))
+        node.run(COMMAND, "uncordon", index, timeout=stage.plan.patience)
+
+
+def sicken_gpu(stage: Stage, chance: random.Random) -> None:
+    """For well over the time that the agent has to notice."""
+    with _some_gpu(stage, chance) as (node, index):
+        node.driver.set_health(index, **chance.choice(_SYMPTOMS))
+        _outage(stage, truth.SICK, node, index, chance.uniform(60, 90))
+        node.driver.clear_health()
+
+
+def lose_gpu(stage: Stage, chance: random.Random) -> None:
+    with _some_gpu(stage, chance) as (node, index):
+        node.driver.lose(index)
+        _outage(stage, truth.LOST, node, index, chance.uniform(10, 40))
+        node.driver.heal()
+
+
+def squat_on_gpu(stage: Stage, chance: random.Random) -> None:
+    """Someone computes on the node itself, with no reservation."""
+    with _some_gpu(stage, chance) as (node, index), node.popen("sleep", "infinity") as process:
+        try:
+            node.driver.add_process(index, node.pid_of(process))
+            _outage(stage, truth.SQUATTED, node, index, chance.uniform(5, 20))
+        finally:
+            node.driver.clear_processes()
+            process.kill()
+
+
+@contextlib.contextmanager
+def _some_gpu(stage: Stage, chance: random.Random) -> Iterator[tuple[Node, int]]:
+    """Held or free. Swarm hands out the first ones most. A node has one such fault at a time."""
+    node = stage.unafflicted.get()
+    try:
+        yield node, min(chance.randrange(GPUS), chance.randrange(GPUS))
+    finally:
+        stage.unafflicted.put(node)
+
+
+def _outage(stage: Stage, what: str, node: Node, index: int, seconds: float) -> None:
+    with stage.span(what, node, node.driver.gpus[index].minor):
+        stage.rest(seconds)
+
+
+def kill_agent(stage: Stage, chance: random.Random) -> None:
+    _kill(stage, chance.choice(stage.nodes))
+
+
+def kill_leaders_agent(stage: Stage, _chance: random.Random) -> None:
+    _kill(stage, stage.leader() or stage.managers[0])
+
+
+def _kill(stage: Stage, node: Node) -> None:
+    """It is left to systemd to bring the agent back."""
+    before = node.show(UNIT, "InvocationID")
+
+    def is_back() -> bool:
+        is_new = node.show(UNIT, "InvocationID") != before
+        return is_new and node.show(UNIT, "SubState") == "running"
+
+    with contextlib.ExitStack() as stack:
+        if node is stage.leader() or stage.away:  # in an election, it may be about to lead
+            stack.enter_context(stage.span(truth.LEADER_DEAD, node))
+        stack.enter_context(stage.span(truth.AGENT_DEAD, node))
+        node.run(*_SIGNAL, "KILL", UNIT)
+        stage.demand(is_back, f"systemd to restart the agent of {node.name}")
+
+
+# Each group has lanes of its own. With how many lanes, the longest rest after each fault, and how
+# often each is injected.
+GROUPS: tuple[tuple[int, float, dict[Fault, int]], ...] = (
+    (1, 150, {demote_leader: 1, freeze_leader: 1, restart_leader: 1, renew_certificates: 1}),
+    (1, 30, {update_node: 1}),
+    (2, 10, {cordon_gpu: 2, sicken_gpu: 1, lose_gpu: 1, squat_on_gpu: 1}),
+    (1, 60, {kill_agent: 2, kill_leaders_agent: 1}),
+)
+FAULTS = tuple(fault for _, _, turns in GROUPS for fault in turns)

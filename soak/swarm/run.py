@@ -1,138 +1,176 @@
-"""The course of the scene: rounds of every fault, with a reading of the history after each."""
+"""The course of the scene: lanes of users and lanes of faults, and a verdict as it goes."""
 
+import contextlib
 import random
+import textwrap
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import partial
 
-from soak.journal import Entry
+from rig.agent import UNIT
+from rig.stock import agents_seen_from
+from soak import host
 from soak.lanes import Deck, churning, title
 from soak.plan import Plan
-from soak.swarm import episodes, ingredients, verdict
-from soak.swarm.cast import Cast
-from soak.swarm.faults import FAULTS, Fault
-from soak.swarm.site import Site
+from soak.swarm import episodes, evidence, faults, truth, verdict
+from soak.swarm.client import Client
 from soak.swarm.stage import Stage, set_up
-from soak.swarm.truth import Recorded, SiteTruth
-from soak.verdict import CRASH, HARNESS, Problem
+from soak.swarm.truth import Facts, Truth
+from soak.swarm.witness import Witness
 
-
-class Record(NamedTuple):
-    """Of one node."""
-
-    truth: SiteTruth
-    log: list[Entry]
-    recorded: Recorded
+_REPORT_EVERY = 30
+_SETTLING = 5  # by then, all that is to be known of a closed order has come in
+_MOST_EVIDENCE = 8  # violations of each kind that are told in full
 
 
 @dataclass
 class Outcome:
     plan: Plan
-    records: dict[str, Record]  # by node
+    truth: Truth
+    findings: Counter[str]
     faults: Counter[str] = field(default_factory=Counter)
     seconds: float = 0
 
     @property
-    def starts(self) -> int:
-        return sum(record.truth.starts for record in self.records.values())
+    def remarks(self) -> list[verdict.Remark]:
+        return verdict.judge(Facts(self.truth), self.plan.slack)
 
     @property
-    def log(self) -> list[Entry]:
-        """Of all nodes."""
-        logs = ((name, entry) for name, each in self.records.items() for entry in each.log)
-        entries = (Entry(entry.at, entry.fields | {"site": name}) for name, entry in logs)
-        return sorted(entries, key=lambda entry: entry.at)
-
-    @property
-    def ingredients(self) -> dict[str, int]:
-        return ingredients.count(record.truth for record in self.records.values())
-
-    @property
-    def problems(self) -> list[Problem]:
-        problems = [
-            (check, f"On {name}: {text}")
-            for name, record in self.records.items()
-            for check, text in verdict.judge(*record, self.plan.tolerance)
-        ]
-        if self.plan.lanes and not self.plan.faults:  # or some were left out on purpose
-            absent = (name for name, count in self.ingredients.items() if not count)
-            problems += ((verdict.NEVER_HAPPENED, name) for name in absent)
-        return problems
+    def problems(self) -> list[tuple[str, str]]:
+        violations = (each for each in self.remarks if each.kind in verdict.VIOLATIONS)
+        return [
+            (kind, f"{name}: {text}") for kind, name, text in violations
+        ] + self.truth.complaints
 
 
 def soak(plan: Plan, tell: Callable[[str], None] = lambda _line: None) -> Outcome:
-    with set_up(plan.patience) as stage:
-        return _Soak(stage, plan, tell).run()
+    with set_up(plan) as stage:
+        witness = Witness(stage)
+        with witness.watching():
+            return _Soak(stage, witness, tell).run()
 
 
 class _Soak:
-    def __init__(self, stage: Stage, plan: Plan, tell: Callable[[str], None]) -> None:
-        self._stage, self._plan, self._tell = stage, plan, tell
-        self._chance = random.Random(plan.seed)
-        self._episodes = Deck(episodes.EPISODES, plan.seed)
-        records = {s.name: Record(s.truth, s.journal.entries, s.recorded) for s in stage.sites}
-        self._outcome = Outcome(plan, records)
-        self._began = time.monotonic()
+    def __init__(self, stage: Stage, witness: Witness, tell: Callable[[str], None]) -> None:
+        self._stage, self._plan, self._witness, self._tell = stage, stage.plan, witness, tell
+        self._client = Client(stage, witness)
+        self._outcome = Outcome(stage.plan, stage.truth, witness.findings)
+        self._chance = random.Random(stage.plan.seed)
+        self._decks: list[Deck] = []
+        self._told: set[verdict.Remark] = set()
+        self._told_complaints = 0
+        self._began = self._reported_at = time.monotonic()
 
     def run(self) -> Outcome:
-        faults = [fault for fault in FAULTS if self._plan.includes(title(fault))]
-        is_first = True
-        while is_first or not self._is_done():
-            with churning(self._plan.lanes, self._play, self._chance):
-                for fault in self._chance.sample(faults, len(faults)):
-                    if is_first or not self._is_done():
-                        self._inject(fault)
-                while self._plan.lanes and not self._episodes.has_gone_round:
-                    time.sleep(0.1)
-            self._stage.on_each(_rest)
-            is_first = False
+        # Node updates go on until the last order has ended, as they cure Swarm's leaks.
+        with self._fault_lanes(lambda fault: fault is faults.update_node):
+            with self._user_lanes(), self._fault_lanes(lambda f: f is not faults.update_node):
+                try:
+                    while not self._is_done():
+                        time.sleep(0.5)
+                        if time.monotonic() - self._reported_at >= _REPORT_EVERY:
+                            self._report()
+                finally:
+                    self._stage.is_winding_down = True
+                self._tell("Waiting for what has begun.")
+            self._stage.is_over = True
         self._outcome.seconds = time.monotonic() - self._began
+        self._guard(self._check_recovery)
+        self._report(settling=0)
         return self._outcome
 
     def _is_done(self) -> bool:
-        return self._plan.is_reached(time.monotonic() - self._began, self._outcome.starts)
+        elapsed, starts = time.monotonic() - self._began, len(self._stage.truth.runs)
+        has_had_all = all(deck.has_gone_round for deck in self._decks)
+        return self._plan.is_cut_short(elapsed) or (has_had_all and starts >= self._plan.starts)
 
-    def _inject(self, fault: Fault) -> None:
-        since = time.monotonic()
-        try:
-            fault(self._stage, random.Random(self._chance.random()))
-        except Exception:  # noqa: BLE001 - the run goes on, and fails at its end
-            self._stage.manager_in_use.complain(HARNESS, traceback.format_exc(chain=False))
+    def _user_lanes(self) -> contextlib.ExitStack:
+        stack = contextlib.ExitStack()
+        for lanes, turns in episodes.GROUPS:
+            play = partial(self._play, self._deck(turns))
+            stack.enter_context(churning(self._plan.lanes or lanes, play, self._chance))
+        return stack
+
+    def _fault_lanes(self, is_meant: Callable[[faults.Fault], bool]) -> contextlib.ExitStack:
+        stack = contextlib.ExitStack()
+        for lanes, rest, turns in faults.GROUPS:
+            turns = {
+                f: n for f, n in turns.items() if is_meant(f) and self._plan.includes(title(f))
+            }
+            if turns:
+                inject = partial(self._inject, self._deck(turns), rest)
+                stack.enter_context(churning(lanes, inject, self._chance))
+        return stack
+
+    def _deck(self, turns: dict) -> Deck:
+        self._decks.append(Deck(turns, self._chance.getrandbits(32)))
+        return self._decks[-1]
+
+    def _play(self, deck: Deck[episodes.Episode], chance: random.Random) -> None:
+        if self._stage.is_winding_down:
+            time.sleep(0.1)
+        else:
+            self._guard(partial(deck.draw(), self._client, chance))
+
+    def _inject(self, deck: Deck[faults.Fault], rest: float, chance: random.Random) -> None:
+        stage = self._stage
+        goes_on = deck.has(faults.update_node)
+
+        def is_over() -> bool:
+            return stage.is_over if goes_on else stage.is_winding_down
+
+        if stage.wait(is_over, self._plan.scaled(chance.uniform(0, rest))):
+            time.sleep(0.1)
+            return
+        fault = deck.draw()
+        self._guard(partial(fault, stage, chance))
         self._outcome.faults[title(fault)] += 1
-        elapsed, took = time.monotonic() - self._began, time.monotonic() - since
+
+    def _guard(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except Exception:  # noqa: BLE001 - the run goes on, and fails at its end
+            self._stage.complain(verdict.HARNESS, traceback.format_exc(chain=False))
+            time.sleep(1)
+
+    def _check_recovery(self) -> None:
+        stage = self._stage
+        stage.demand(lambda: not self._witness.services, "the last placeholder to go")
+        stage.demand(
+            lambda: set(agents_seen_from(stage.managers[0]).values()) == {"ok"},
+            "every agent to answer",
+        )
+        for node in stage.nodes:
+            kills = len(Facts(stage.truth).spans(truth.AGENT_DEAD, node=node.name))
+            if (restarts := int(node.show(UNIT, "NRestarts"))) > kills:
+                text = f"The agent of {node.name} died {restarts} times, and was killed {kills}."
+                stage.complain(verdict.CRASH, text)
+
+    def _report(self, settling: float = _SETTLING) -> None:
+        self._reported_at = time.monotonic()
+        facts, complaints = Facts(self._stage.truth), self._stage.truth.complaints[:]
+        remarks = verdict.judge(facts, self._plan.slack, time.time() - settling)
+        violations = [remark for remark in remarks if remark.kind in verdict.VIOLATIONS]
+        shown = set()
+        for remark in (each for each in violations if each not in self._told):
+            self._tell(f"VIOLATION {remark.kind}: {remark.order}: {remark.text}")
+            earlier = {each.order for each in self._told if each.kind == remark.kind}
+            if remark.order not in shown and len(earlier) < _MOST_EVIDENCE:
+                shown.add(remark.order)
+                self._guard(partial(self._tell_evidence, facts.orders[remark.order], facts))
+            self._told.add(remark)
+        for check, text in complaints[self._told_complaints :]:
+            self._tell(f"VIOLATION {check}: {text}")
+        self._told_complaints = len(complaints)
         self._tell(
-            f"{elapsed:5.0f} s, {self._outcome.starts:4} starts: {title(fault)} ({took:.1f} s)"
+            f"{evidence.clock(time.time())[:8]} {time.monotonic() - self._began:5.0f} s, "
+            f"{len(self._stage.truth.runs):5} starts, {self._outcome.faults.total()} faults, "
+            f"{len(violations) + len(complaints)} violations, "
+            f"{len(remarks) - len(violations)} allowances. Free: {host.headroom()}"
         )
 
-    def _play(self, chance: random.Random) -> None:
-        stage, episode = self._stage, self._episodes.draw()
-        choice = stage.sites
-        if episode in episodes.ON_THE_WORKER:
-            choice = [stage.worker]
-        elif episode in episodes.ON_A_MANAGER:
-            choice = stage.managers
-        with stage.seat(choice, chance) as site:
-            try:
-                with Cast(stage, site, title(episode)) as cast:
-                    episode(cast, chance)
-            except Exception:  # noqa: BLE001 - as above
-                site.complain(HARNESS, traceback.format_exc(chain=False))
-
-
-def _rest(site: Site) -> None:
-    if site.agent.poll() is not None:
-        site.complain(CRASH, f"The agent exited with {site.agent.returncode}.")
-        site.start_agent()
-    if trace := site.new_dockerd_crash():
-        site.complain(CRASH, f"dockerd crashed, which can explain other problems here:\n{trace}")
-    journal = site.journal
-
-    def has_released_all() -> bool:
-        return len(journal.since(0, "gpu_released")) >= len(journal.since(0, "gpu_assigned"))
-
-    site.demand(lambda: not journal.open_findings(), "every finding to be resolved")
-    site.demand(has_released_all, "every hold to end", pause=0.1)
-    site.read_history()
+    def _tell_evidence(self, order: truth.Order, facts: Facts) -> None:
+        self._tell(textwrap.indent("\n".join(evidence.about(order, facts, self._stage)), "    "))

@@ -1,99 +1,129 @@
-"""The swarm: three managers and an old worker, all with GPUs, and who may use which node when."""
+"""The swarm: three managers and a worker, on which nothing was run but `install`."""
 
 import contextlib
+import io
 import random
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
+import docker
+import requests
+
+from rig import api
 from rig.boot import boot_node
-from rig.cluster import form_cluster
-from soak.planter import DOCKER_ERRORS
-from soak.swarm.site import SEATS, Site, cards
+from rig.node import Node
+from rig.queue import Queue, protected_swarm
+from rig.stock import MEMBER
+from soak import host
+from soak.plan import Plan
+from soak.swarm import verdict
+from soak.swarm.truth import Span, Truth
 
-_NAMES = ("manager-1", "manager-2", "manager-3", "worker")
+T = TypeVar("T")
+DOCKER_ERRORS = (requests.RequestException, docker.errors.DockerException)
+GPUS = 8  # on each node
+_TIMEOUT = 10
 
 
 @contextlib.contextmanager
-def set_up(patience: float) -> Iterator["Stage"]:
+def set_up(plan: Plan) -> Iterator["Stage"]:
     with contextlib.ExitStack() as stack:
-        sites = []
-        for number, name in enumerate(_NAMES):
-            node = stack.enter_context(boot_node(cards(number), old=name == "worker"))
-            sites.append(Site(name, node, patience))
-        stage = Stage(sites)
-        stage.on_each(Site.prepare)
-        form_cluster([site.node for site in stage.managers], [stage.worker.node])
-        # Or Swarm would give up on a node that is slow or frozen, and end its tasks.
-        sites[0].node.docker("swarm", "update", "--dispatcher-heartbeat=10m")
-        for site in sites:
-            stack.enter_context(site.running())
-        stage.on_each(Site.start_agent)
-        yield stage
+
+        def boot(gpus: object) -> Node:
+            node = stack.enter_context(boot_node(gpus))
+            host.confine(node)
+            return node
+
+        with contextlib.redirect_stdout(io.StringIO()):  # what `install` prints
+            queue = protected_swarm(boot, managers=[GPUS] * 3, workers=[GPUS])
+        yield Stage(queue, plan)
 
 
 class Stage:
-    def __init__(self, sites: Sequence[Site]) -> None:
-        self.sites = sites
-        *self.managers, self.worker = sites
-        self.manager_in_use = sites[0]  # the manager that takes the orders
-        self._seated: Counter[Site] = Counter()
-        self._closed: set[Site] = set()
-        self._seating = threading.Condition()
+    def __init__(self, queue: Queue, plan: Plan) -> None:
+        self.plan = plan
+        self.truth = Truth()
+        self.nodes: list[Node] = queue.nodes
+        self.managers: list[Node] = queue.cluster.managers
+        self.away: Node | None = None  # a manager that would only keep its clients waiting
+        self.node_ids = {node: queue.cluster.node_id(node) for node in self.nodes}
+        self.unafflicted: SimpleQueue[Node] = SimpleQueue()  # no GPU of theirs is out
+        for node in self.nodes:
+            self.unafflicted.put(node)
+        self.is_winding_down = self.is_over = False
+        self.image = self._share_image()
+        for node in self.managers:
+            node.run("sh", "-c", f"id {MEMBER} || useradd --groups=docker {MEMBER}")
 
-    def on_each(self, step: Callable[[Site], None]) -> None:
-        with ThreadPoolExecutor(len(self.sites)) as threads:
-            list(threads.map(step, self.sites))
+    def ask(self, call: Callable[[docker.APIClient], T], done_if: int = 0) -> T | None:
+        """Tries one manager after another. `done_if` is the status of a request that is moot."""
+        deadline = time.monotonic() + 2 * self.plan.patience
+        while True:
+            try:
+                with contextlib.closing(api.connect(self.any_manager(), _TIMEOUT)) as client:
+                    return call(client)
+            except DOCKER_ERRORS as error:
+                if getattr(error, "status_code", None) == done_if:
+                    return None
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.5)
+
+    def gpu(self, *words: str) -> subprocess.CompletedProcess[str]:
+        """Runs `docker gpu` on a manager, as a member of the docker group."""
+        command = ("runuser", f"--user={MEMBER}", "--", "docker", "gpu", *words)
+        return self.any_manager().run(*command, check=False, timeout=2 * self.plan.patience)
+
+    def any_manager(self) -> Node:
+        return random.choice([each for each in self.managers if each is not self.away])
+
+    def records(self) -> dict[Node, dict[str, Any]]:
+        """Swarm's record of each node."""
+        listed = {each["ID"]: each for each in self.ask(lambda client: client.nodes())}
+        return {node: listed[key] for node, key in self.node_ids.items()}
+
+    def leader(self) -> Node | None:
+        records = self.records().items()
+        return next((n for n, each in records if each.get("ManagerStatus", {}).get("Leader")), None)
+
+    def wait(self, condition: Callable[[], object], patience: float, pause: float = 0.1) -> bool:
+        deadline = time.monotonic() + patience
+        while not condition():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(pause)
+        return True
+
+    def demand(self, condition: Callable[[], object], what: str) -> None:
+        """`what` completes "waiting for ..."."""
+        if not self.wait(condition, 2 * self.plan.patience, pause=1):
+            self.complain(verdict.NO_RECOVERY, f"Gave up waiting for {what}.")
+
+    def rest(self, seconds: float) -> None:
+        """Lets time pass, but none once the run winds down."""
+        self.wait(lambda: self.is_winding_down, self.plan.scaled(seconds))
+
+    def complain(self, check: str, text: str) -> None:
+        self.truth.complaints.append((check, text))
 
     @contextlib.contextmanager
-    def seat(self, choice: Sequence[Site], chance: random.Random) -> Iterator[Site]:
-        """Room for an episode, at one of those sites."""
-
-        def with_room() -> list[Site]:
-            return [s for s in choice if s not in self._closed and self._seated[s] < SEATS]
-
-        with self._seating:
-            site = chance.choice(self._seating.wait_for(with_room))
-            self._seated[site] += 1
-        try:
-            yield site
-        finally:
-            with self._seating:
-                self._seated[site] -= 1
-                self._seating.notify_all()
-
-    @contextlib.contextmanager
-    def alone_at(self, site: Site) -> Iterator[None]:
-        """Waits for the episodes there to end, and lets no other begin."""
-        with self._seating:
-            self._closed.add(site)
-            self._seating.wait_for(lambda: not self._seated[site])
+    def span(self, what: str, node: Node, gpu: int | None = None) -> Iterator[None]:
+        span = Span(what, node.name, time.time(), gpu=gpu)
+        self.truth.spans.append(span)
         try:
             yield
         finally:
-            with self._seating:
-                self._closed.remove(site)
-                self._seating.notify_all()
+            span.until = time.time()
 
-    def nodes(self, ask: Site) -> dict[Site, dict[str, Any]]:
-        """Swarm's record of each. Empty while that manager cannot tell."""
-        by_name = {site.node.name: site for site in self.sites}
-        with contextlib.closing(ask.connect(timeout=3)) as api, contextlib.suppress(*DOCKER_ERRORS):
-            return {by_name[node["Description"]["Hostname"]]: node for node in api.nodes()}
-        return {}
-
-    def leader(self, ask: Site) -> Site | None:
-        nodes = self.nodes(ask).items()
-        return next((s for s, node in nodes if node.get("ManagerStatus", {}).get("Leader")), None)
-
-    def is_whole(self) -> bool:
-        """Whether every manager has a full quorum, and every node has reported to the leader."""
-        for manager in self.managers:
-            nodes = self.nodes(manager).values()
-            reach = [node.get("ManagerStatus", {}).get("Reachability") for node in nodes]
-            ready = [node for node in nodes if node["Status"]["State"] == "ready"]
-            if (reach.count("reachable"), len(ready)) != (len(self.managers), len(self.sites)):
-                return False
-        return True
+    def _share_image(self) -> str:
+        """Gives all nodes one image, and returns its id. Named by that, it is never pulled."""
+        first, *others = clients = [api.connect(node) for node in self.nodes]
+        archive, image = b"".join(first.get_image("cuda")), first.inspect_image("cuda")["Id"]
+        for client in others:
+            list(client.load_image(archive))
+        for client in clients:
+            client.close()
+        return image

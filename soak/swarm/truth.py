@@ -1,97 +1,145 @@
-"""What was asked of a node, and what its containers and Docker's events say came of it."""
+"""What the soak ordered and planted, and what the workloads, Docker and Swarm say came of it.
+
+Times are the wall clock's, which all nodes share. Only `Order.ending` and `Truth.warnings` are the
+agent's word, and they are here to be held against the rest.
+"""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 
-from soak.truth import Subject, Truth
+# The kinds of order.
+ONCE = "run-once service"
+BATCH = "replicated-job"
+SERVER = "restarting service"
+JOB = "queued job"
 
-WHOLE, MIG, LEASED = "NVIDIA-GPU", "NVIDIA-MIG", "leased"  # the pools; two are Swarm's kinds
-_EVICTION = "no longer meets constraints"
+# What a span can be.
+CORDONED, SICK, LOST, SQUATTED = "cordoned", "sick", "lost", "used by a host process"
+AGENT_DEAD, FROZEN, RESTARTED = "agent dead", "dockerd frozen", "dockerd restarted"
+CALLED_DOWN, ELECTION, LEADER_DEAD = "called down", "election", "leader's agent dead"
+MISTAKEN = "has another node's name and GPUs in Swarm"
 
-
-@dataclass
-class Order:
-    """A service, or a container outside Swarm."""
-
-    name: str
-    pool: str = WHOLE
-    size: int = 1  # GPUs for each container
-    is_task: bool = True
-    lease_name: str = ""
-    extra: frozenset[str] = frozenset()  # what the toolkit adds behind the gate's back
-    fails_by: str = ""  # "gate" or "runtime", if it is not meant to start
-    since: float = 0
-    until: float = math.inf
-    containers: list[str] = field(default_factory=list)  # all that were created for it
-    errors: list[str] = field(default_factory=list)  # Docker's, for those that did not start
-
-    @property
-    def evictions(self) -> list[str]:
-        return [error for error in self.errors if _EVICTION in error]
-
-
-@dataclass(kw_only=True)
-class Run(Subject):
-    """A container that started.
-
-    By its own word it was alive from `since` to `until`, and `assigned` is what it could open,
-    less its order's `extra`.
-    """
-
-    order: Order
-    created: float  # these three are the times of Docker's events
-    started: float
-    died: float = math.inf
-    exit_code: int | None = None
-    has_reported: bool = False
-    was_told_to_stop: bool = False
-    swarms_pick: frozenset[str] = frozenset()
-    was_awaited: bool = False  # it was kept running until the agent had had its time to book it
-    harm: str = ""
+ENDED = ("complete", "failed", "rejected", "shutdown", "orphaned")
 
 
 @dataclass
 class Span:
+    """A time in which something was so. It errs in the agent's favour at both ends."""
+
+    what: str
+    node: str
     since: float
     until: float = math.inf
+    gpu: int | None = None  # its minor
+
+    def overlaps(self, since: float, until: float) -> bool:
+        return self.since <= until and since <= self.until
 
 
 @dataclass
-class Cordon(Span):
-    """From the return of `cordon` to the call of `uncordon`."""
+class Run:
+    """One execution of a workload, in its own words."""
 
-    gpu: str = ""
-
-
-@dataclass(frozen=True)
-class Hold:
-    """A row of `history --json`. This is the agent's word, in the harness's time."""
-
+    order: str
+    part: int  # its slot, or in a queued job its rank
+    node: str
     container: str
-    gpu: str
-    service: str
-    start: float
-    end: float | None
-    held: float  # seconds
-
-
-@dataclass
-class Recorded:
-    holds: list[Hold] = field(default_factory=list)
-    failed_starts: list[str] = field(default_factory=list)  # by container
-
-
-@dataclass
-class SiteTruth(Truth):
-    pools: dict[str, frozenset[str]] = field(default_factory=dict)
-    by_count: bool = True
-    orders: dict[str, Order] = field(default_factory=dict)
-    cordons: list[Cordon] = field(default_factory=list)
-    elections: list[Span] = field(default_factory=list)
-    blackouts: list[Span] = field(default_factory=list)  # its agent or its dockerd was down
-    seen: Counter[str] = field(default_factory=Counter)  # ingredients that leave no other trace
+    gpus: frozenset[int]  # the minors
+    began: float
+    ended: float | None = None  # None while it runs, and after SIGKILL
+    was_stopped: bool = False  # it got SIGTERM
 
     @property
-    def runs(self) -> list[Run]:
-        return list(self.subjects.values())
+    def is_done(self) -> bool:
+        return self.ended is not None and not self.was_stopped
+
+
+@dataclass
+class Task:
+    """Swarm's record, as a manager last listed it."""
+
+    id: str
+    service: str
+    slot: int = 0
+    attempt: int = 0  # of a queued job
+    node: str = ""
+    values: frozenset[str] = frozenset()  # the UUIDs that Swarm booked
+    state: str = "new"
+    error: str = ""
+    container: str = ""
+    created: float = 0
+    changed: float = 0  # when it came to its state
+    booked: float = math.inf  # when it was first seen with a node
+    counted_until: float = math.inf  # when it was first seen to be unwanted, or gone
+    gone: float = math.inf
+    is_placeholder: bool = False
+
+    @property
+    def end(self) -> float:
+        return self.changed if self.state in ENDED else self.gone
+
+    @property
+    def was_evicted(self) -> bool:
+        return "no longer meets constraints" in self.error
+
+
+@dataclass
+class Order:
+    """A service or a queued job."""
+
+    name: str
+    kind: str
+    parts: int = 1
+    gpus: int = 1  # for each part
+    since: float = 0
+    time_limit: float = math.inf
+    stop_asked: float = math.inf  # when it was removed or cancelled while at work
+    closed: float = math.inf
+    is_stuck: bool = False  # the soak gave up waiting for it
+    ending: str = ""  # of a queued job, by its label
+    label: str = ""
+
+
+@dataclass
+class Truth:
+    orders: dict[str, Order] = field(default_factory=dict)
+    runs: list[Run] = field(default_factory=list)
+    tasks: dict[str, Task] = field(default_factory=dict)
+    spans: list[Span] = field(default_factory=list)
+    created: dict[str, float] = field(default_factory=dict)  # by container, from Docker's events
+    killed: dict[str, float] = field(default_factory=dict)  # likewise, by SIGKILL
+    warnings: list[Span] = field(default_factory=list)  # of `eviction-risk`; `what` is its service
+    complaints: list[tuple[str, str]] = field(default_factory=list)  # (check, what was seen)
+
+
+class Facts:
+    """The truth at one moment, indexed. Other threads may go on adding to the original."""
+
+    def __init__(self, truth: Truth) -> None:
+        self.orders = truth.orders.copy()
+        self.created, self.killed = truth.created, truth.killed
+        self.warnings, self._spans = truth.warnings[:], truth.spans[:]
+        self.runs_of: dict[str, list[Run]] = defaultdict(list)
+        self.runs_on: dict[str, list[Run]] = defaultdict(list)
+        for run in sorted(truth.runs[:], key=lambda each: each.began):
+            self.runs_of[run.order].append(run)
+            self.runs_on[run.node].append(run)
+        self.tasks_of: dict[str, list[Task]] = defaultdict(list)
+        self.tasks_on: dict[str, list[Task]] = defaultdict(list)
+        for task in truth.tasks.copy().values():
+            self.tasks_of[task.service].append(task)
+            self.tasks_on[task.node].append(task)
+
+    def spans(self, *whats: str, node: str | None = None) -> list[Span]:
+        return [s for s in self._spans if s.what in whats and node in (None, s.node)]
+
+
+def time_outside(spans: list[Span], since: float, until: float) -> float:
+    """The seconds from `since` to `until` that none of the spans covers."""
+    total = 0.0
+    for span in sorted(spans, key=lambda each: each.since):
+        if span.overlaps(since, until):
+            total += max(0, span.since - since)
+            since = span.until
+    return total + max(0, until - since)

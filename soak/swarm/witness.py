@@ -1,112 +1,199 @@
-"""Writes a node's truth from Docker's events and from what its containers report."""
+"""Writes the truth down: from the workloads' records, Swarm's lists and Docker's events."""
 
 import contextlib
-import queue
-import signal
+import json
+import math
+import re
+import subprocess
 import threading
 import time
-from collections.abc import Iterator
-from pathlib import Path
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
 from typing import Any
 
-import docker
 import urllib3
 
-from rig.workloads import PERMITTED
-from soak.planter import DOCKER_ERRORS
-from soak.swarm import jobs
-from soak.swarm.truth import Run, SiteTruth
-from soak.truth import BY_SIGKILL, Drift
+from rig import api
+from rig.agent import UNIT
+from rig.node import Node
+from soak.swarm import truth, verdict, workload
+from soak.swarm.stage import DOCKER_ERRORS, Stage
+from soak.swarm.truth import Run, Span, Task
 
-ORDER_LABEL = "soak.order"
-_EVENTS = {
-    "type": "container",
-    "label": ORDER_LABEL,
-    "event": ["create", "start", "kill", "oom", "die"],
-}
+Json = dict[str, Any]
 
-
-def from_wall(seconds: float) -> float:
-    """Nothing steps the clock in this scene."""
-    return seconds - time.time() + time.monotonic()
+JOB_LABEL, PLACEHOLDER_LABEL = "swarm-gpu-agent.job", "swarm-gpu-agent.withheld"
+_EVENTS = {"type": ["container", "node"], "event": ["create", "kill", "update"]}
+_COUNTED = ("ready", "running", "complete")  # the desired states that count against a node
+_CRASHES = ("crashed", "part_failed", "cannot_run")
+# With the gate on and every GPU reserved, no container has cause for these.
+_NEVER_TRUE = ("wrong-gpu", "over-exposed", "unreachable", "double-booked", "gate-failing")
+_LIST_EVERY = 0.7
 
 
 class Witness:
-    def __init__(self, truth: SiteTruth, folder: Path, devices: dict[str, dict]) -> None:
-        """`devices` has the device nodes of each GPU and MIG instance."""
-        self._truth = truth
-        self._folder = folder
-        self._devices = devices
-        self._events: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-        self._created: dict[str, float] = {}
-        self._yet_to_report: dict[str, Run] = {}
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self._truth = stage, stage.truth
+        self._names = {key: node.name for node, key in stage.node_ids.items()}
+        self._boot_time = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        self._done = threading.Event()
+        self._running: dict[str, Run] = {}  # by container
+        self._standing: dict[tuple[str, str], Span] = {}  # warnings, by node and key
+        self._listed: list[Task] = []
+        self.services: dict[str, Json] = {}  # by name, as last listed
+        self.listed_at = 0.0  # when that listing began
+        self.findings: Counter[str] = Counter()
+
+    def tasks_of(self, service: str) -> list[Task]:
+        return [task for task in self._listed if task.service == service]
 
     @contextlib.contextmanager
-    def listening(self, api: docker.APIClient) -> Iterator[None]:
-        done = threading.Event()
-
-        def listen(last: int) -> None:
-            while not done.wait(0.1):  # for as long as dockerd is away
-                with contextlib.suppress(*DOCKER_ERRORS, urllib3.exceptions.HTTPError, OSError):
-                    since = "{}.{:09}".format(*divmod(last + 1, 10**9))
-                    for event in api.events(since, filters=_EVENTS, decode=True):
-                        last = event["timeNano"]
-                        self._events.put(event)
-
-        threading.Thread(target=listen, args=(time.time_ns(),), daemon=True).start()
-        try:
+    def watching(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            self._keep(self._list_the_swarm, _LIST_EVERY)
+            for node in self._stage.nodes:
+                node.run("install", "-m666", "/dev/null", workload.RECORDS)
+                tail = ("tail", "--follow", "--lines=+1", workload.RECORDS)
+                journal = ("journalctl", "--follow", "--output=short-unix", f"_SYSTEMD_UNIT={UNIT}")
+                for command, take in ((tail, self._take_record), (journal, self._take_log)):
+                    process = stack.enter_context(node.popen(*command, stdout=subprocess.PIPE))
+                    stack.callback(process.kill)
+                    self._keep(partial(self._read_lines, process, partial(take, node)), 1)
+                self._keep(partial(self._listen, node, [time.time_ns()]), 0.2)
+            stack.callback(self._done.set)
             yield
-        finally:
-            done.set()  # the stream ends with the node
 
-    def catch_up(self) -> None:
-        while not self._events.empty():
-            self._take_in(self._events.get())
-        for run in list(self._yet_to_report.values()):
-            self._read_report(run)
+    def _keep(self, step: Callable[[], None], pause: float) -> None:
+        def repeat() -> None:
+            while not self._done.is_set():
+                try:
+                    step()
+                except Exception:  # noqa: BLE001 - the run goes on, and fails at its end
+                    if not self._done.is_set():
+                        self._stage.complain(verdict.HARNESS, traceback.format_exc())
+                self._done.wait(pause)
 
-    def _take_in(self, event: dict[str, Any]) -> None:
+        threading.Thread(target=repeat, daemon=True).start()
+
+    def _read_lines(self, process: subprocess.Popen[str], take: Callable[[str], None]) -> None:
+        for line in process.stdout:
+            take(line)
+
+    def _take_record(self, node: Node, line: str) -> None:
+        uptime, path, what, *rest = line.split()
+        at, container = self._boot_time + float(uptime), path.partition("/")[0]
+        if what == "began":
+            order, part, *devices = rest
+            minors = frozenset(int(n) for n in re.findall(r"nvidia(\d+)", " ".join(devices)))
+            slot = int(part) if part.isdigit() else 0  # for slot 0, Swarm fills in the node's id
+            run = self._running[container] = Run(order, slot, node.name, container, minors, at)
+            self._truth.runs.append(run)
+        elif run := self._running.pop(container, None):
+            run.was_stopped, run.ended = what == "stopped", at
+
+    def _listen(self, node: Node, last: list[int]) -> None:
+        """Returns when dockerd goes away. `last` has the time of the last event, in nanoseconds."""
+        since = "{}.{:09}".format(*divmod(last[0] + 1, 10**9))
+        with (
+            contextlib.suppress(*DOCKER_ERRORS, urllib3.exceptions.HTTPError, OSError),
+            contextlib.closing(api.connect(node)) as client,
+        ):
+            for event in client.events(since, filters=_EVENTS, decode=True):
+                last[0] = max(last[0], event["timeNano"])
+                self._take_event(event, event["timeNano"] / 1e9)
+
+    def _take_event(self, event: Json, at: float) -> None:
         key, details = event["Actor"]["ID"], event["Actor"]["Attributes"]
-        at, order = from_wall(event["timeNano"] / 1e9), self._truth.orders[details[ORDER_LABEL]]
-        if event["Action"] == "create":
-            self._created[key] = at
-            order.containers.append(key)
-        elif event["Action"] == "start":
-            name = details["name"].rsplit(".", 1)[0]
-            times = {"since": at, "created": self._created.pop(key), "started": at}
-            run = Run(key, name, 0, frozenset(), is_task=order.is_task, order=order, **times)
-            self._truth.subjects[key] = self._yet_to_report[key] = run
-        elif run := self._truth.subjects.get(key):
-            self._follow(run, event["Action"], details, at)
+        if event["Type"] == "node":
+            node, slack = self._names[key], self._stage.plan.slack
+            if details.get("state.new") == "down":
+                self._truth.spans.append(Span(truth.CALLED_DOWN, node, at - 1, at + 1))
+            # In an election, a manager can be credited with the session that it passes on.
+            if details.get("name", node) != node:
+                self._truth.spans.append(Span(truth.MISTAKEN, node, at - 1, at + slack))
+        elif event["Action"] == "create":
+            self._truth.created[key] = at
+        elif event["Action"] == "kill" and details["signal"] == "9":
+            self._truth.killed.setdefault(key, at)
 
-    def _follow(self, run: Run, action: str, details: dict[str, str], at: float) -> None:
-        if action == "oom":
-            run.harm = "ran out of memory"
-        elif action == "kill" and int(details["signal"]) == signal.SIGKILL:
-            run.until = min(run.until, at)
-        elif action == "kill" and int(details["signal"]) == signal.SIGTERM:
-            run.was_told_to_stop = True
-        elif action == "die":
-            self._read_report(run)
-            self._yet_to_report.pop(run.id, None)
-            # Docker tells of an exit late, and by then the GPU may rightly have a new holder.
-            with contextlib.suppress(FileNotFoundError):
-                run.until = from_wall((self._folder / f"{run.id[:12]}.end").stat().st_mtime)
-            run.until, run.exit_code = min(run.until, at), int(details["exitCode"])
-            run.got_sigkill = run.exit_code == BY_SIGKILL
-            run.died = at
+    def _list_the_swarm(self) -> None:
+        began = time.time()
+        tasks, services = self._stage.ask(lambda client: (client.tasks(), client.services()))
+        now, by_id, listed = time.time(), {each["ID"]: each for each in services}, []
+        for row in tasks:
+            task, service = self._truth.tasks.get(row["ID"]), by_id.get(row["ServiceID"])
+            if task is None and service is not None:
+                spec = service["Spec"]
+                task = Task(row["ID"], spec["Name"], created=_moment(row["CreatedAt"]))
+                task.is_placeholder = PLACEHOLDER_LABEL in spec["Labels"]
+            if task is not None:
+                self._update(task, row, now)
+                self._truth.tasks[task.id] = task
+                listed.append(task)
+        still_there = {task.id for task in listed}
+        for task in self._listed:
+            if task.id not in still_there:
+                task.gone, task.counted_until = now, min(task.counted_until, now)
+        self._listed = listed
+        self.services = {each["Spec"]["Name"]: each for each in services}
+        self.listed_at = began
 
-    def _read_report(self, run: Run) -> None:
-        file = self._folder / run.id[:12]
-        if run.has_reported or not file.exists():
+    def _update(self, task: Task, row: Json, now: float) -> None:
+        status, booked = row["Status"], row.get("GenericResources") or ()
+        task.slot, task.attempt = row.get("Slot", 0), row["Spec"].get("ForceUpdate", 0)
+        task.node = self._names.get(row.get("NodeID"), "")
+        task.values = frozenset(each["NamedResourceSpec"]["Value"] for each in booked)
+        task.error, task.changed = status.get("Err", ""), _moment(status["Timestamp"])
+        task.container = status.get("ContainerStatus", {}).get("ContainerID") or task.container
+        task.state, task.gone = status["State"], math.inf
+        if task.values:
+            task.booked = min(task.booked, now)
+        if row["DesiredState"] not in _COUNTED:
+            task.counted_until = min(task.counted_until, now)
+
+    def _take_log(self, node: Node, line: str) -> None:
+        """The agent's word: its warnings, and whatever it should never have to say."""
+        if line.startswith("--"):  # journalctl's own
             return
-        report = file.read_text()
-        if jobs.END_OF_REPORT not in report:
-            return
-        permitted = set(PERMITTED.findall(report))
-        reach = frozenset(uuid for uuid, nodes in self._devices.items() if permitted >= set(nodes))
-        run.since, run.assigned = from_wall(file.stat().st_mtime), reach - run.order.extra
-        if beyond := reach & run.order.extra:
-            run.drifts.append(Drift("over-exposed", beyond, run.created, cut_short=True))
-        run.has_reported = True
-        del self._yet_to_report[run.id]
+        stamp, _, said = line.split(" ", 2)
+        said = said.partition(": ")[2].strip()
+        entry = json.loads(said) if said.startswith("{") else {"event": "crashed"}
+        at, event, code = float(stamp), entry["event"], entry.get("code")
+        if event in _CRASHES:
+            self._stage.complain(verdict.CRASH, f"On {node.name}: {said}")
+        elif event == "finding_opened":
+            self.findings[code] += 1
+            if code in _NEVER_TRUE or (code == "gpu-fault" and not self._was_bad(node, entry, at)):
+                self._stage.complain(verdict.FALSE_FINDING, f"On {node.name}: {said}")
+            elif code == "eviction-risk":
+                warning = Span(entry["service"], node.name, at)
+                self._standing[node.name, entry["key"]] = warning
+                self._truth.warnings.append(warning)
+        elif event == "finding_resolved":
+            if warning := self._standing.pop((node.name, entry["key"]), None):
+                warning.until = at
+        elif event == "ready":  # a new process has none of the old one's findings
+            for key in [key for key in self._standing.copy() if key[0] == node.name]:
+                self._standing.pop(key).until = self._last_death(node, at)
+
+    def _last_death(self, node: Node, before: float) -> float:
+        deaths = (s for s in self._truth.spans if (s.what, s.node) == (truth.AGENT_DEAD, node.name))
+        return max((each.since for each in deaths if each.since <= before), default=before)
+
+    def _was_bad(self, node: Node, finding: Json, at: float) -> bool:
+        """A fault may be told of until the reading after its end."""
+        minors = {gpu.minor for gpu in node.driver.gpus if gpu.uuid in finding["gpus"]}
+        recently = at - self._stage.plan.patience
+        return any(
+            span.what in (truth.SICK, truth.LOST) and span.overlaps(recently, at)
+            for span in self._truth.spans
+            if span.node == node.name and span.gpu in minors
+        )
+
+
+def _moment(text: str) -> float:
+    whole, _, fraction = text.removesuffix("Z").partition(".")
+    return datetime.fromisoformat(f"{whole}+00:00").timestamp() + float(f"0.{fraction}0")

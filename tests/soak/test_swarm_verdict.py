@@ -1,203 +1,236 @@
-"""The swarm's verdict must object to each kind of discrepancy, and to nothing else."""
+"""The swarm's verdict objects to each violation, and its allowances are as narrow as stated."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
-from soak import verdict as shared
-from soak.journal import Entry
-from soak.plan import Plan
-from soak.swarm import holds as hold_checks
-from soak.swarm import ingredients, verdict
-from soak.swarm.run import Outcome, Record
-from soak.swarm.truth import LEASED, MIG, WHOLE, Cordon, Hold, Order, Recorded, Run, SiteTruth, Span
-from soak.truth import Drift
+from soak.swarm import truth, verdict
+from soak.swarm.truth import BATCH, JOB, ONCE, SERVER, Facts, Order, Run, Span, Task, Truth
 
-TOLERANCE = 2
-POOLS = {WHOLE: frozenset("AB"), MIG: frozenset("M"), LEASED: frozenset("LK")}
-REFUSAL = "swarm-gpu-gate: the task needs 1 GPU, but 0 of 2 are free: GPU 1 is cordoned"
-EVICTION = "assigned node no longer meets constraints"
+SLACK = 10
+EVICTED = {"state": "rejected", "error": "assigned node no longer meets constraints"}
+REFUSAL = {"state": "failed", "error": "starting container failed: no GPU is free"}
 
 
-def run(name="a", gpus="A", since=10, until=20, order=None, **facts):
-    """Docker's events come a second before its first word, and a second after its last."""
-    times = {"created": since - 1, "started": since, "until": until, "died": until + 1}
-    order = Order(name, **order or {})
-    return Run(name, name, 7, frozenset(gpus), since, order=order, **times, **facts)
+class Story:
+    """Order "a" has one part. It is created at 99, and runs on GPU 0 of "n" from 100 to 200."""
+
+    def __init__(self, kind=ONCE):
+        self.truth = Truth()
+        self.order, self.task, self.run = self.add("a", kind)
+
+    def add(self, name, kind=ONCE, began=100, ended=200, gpu=0, node="n", booked="GPU-a"):
+        order = Order(name, kind, closed=300, ending="done" if kind == JOB else "")
+        self.truth.orders[name] = order
+        part = 0 if kind in (JOB, BATCH) else 1
+        run = Run(name, part, node, f"of-{name}", frozenset([gpu]), began, ended)
+        task = Task(name, name, part, 1, node, frozenset([booked]), "complete")
+        task.container, task.created, task.booked = run.container, began - 2, began - 1
+        task.changed = task.counted_until = ended
+        self.truth.runs.append(run)
+        self.truth.tasks[name], self.truth.created[run.container] = task, began - 1
+        return order, task, run
+
+    def but(self, order=None, task=None, run=None):
+        for record, changes in ((self.order, order), (self.task, task), (self.run, run)):
+            vars(record).update(changes or {})
+        return self
+
+    def beside(self, *arguments, task=None, **options):
+        vars(self.add("b", *arguments, **options)[1]).update(task or {})
+        return self
+
+    def while_(self, what, since, until=math.inf, gpu=0, node="n"):
+        self.truth.spans.append(Span(what, node, since, until, gpu))
+        return self
+
+    def stopped(self, **task):
+        ending = "failed" if self.order.kind == JOB else ""
+        return self.but({"ending": ending}, {"state": "failed"} | task, {"was_stopped": True})
+
+    def killed(self):
+        self.truth.killed[self.run.container] = 200
+        return self.stopped().but(run={"ended": None, "was_stopped": False})
+
+    def never_ran(self, **task):
+        self.truth.runs.remove(self.run)
+        return self.stopped(**task)
+
+    def again(self):
+        self.truth.runs.append(replace(self.run, container="2", began=210, ended=220))
+        self.truth.runs[-1].was_stopped = False
+        return self
+
+    def evicted(self, rival_from=50, **rival):
+        """At 200, for the sake of a finished job that Swarm has booked on the same GPU."""
+        rival = {"counted_until": math.inf} | rival
+        return self.stopped(**EVICTED).beside(BATCH, rival_from, rival_from + 1, gpu=1, task=rival)
+
+    def warned(self, since, until=math.inf, of="b"):
+        self.truth.warnings.append(Span(of, "leader", since, until))
+        return self
 
 
-def holds_of(*runs):
-    return [
-        Hold(each.id, gpu, each.order.name, each.started, each.until, each.until - each.started)
-        for each in runs
-        for gpu in sorted(each.assigned)
-    ]
+def job():
+    return Story(JOB)
 
 
-def truth_of(runs=(), orders=(), **facts):
-    everything = {order.name: order for order in (*orders, *(each.order for each in runs))}
-    return SiteTruth({each.id: each for each in runs}, pools=POOLS, orders=everything, **facts)
+def job_with_an_earlier_try():
+    story = job().never_ran(**REFUSAL)
+    story.truth.tasks["old"] = replace(story.task, id="old", attempt=0, node="other")
+    return story.while_(truth.CALLED_DOWN, 150, 150, node="other")
 
 
-def objections(runs=(), log=(), holds=None, failed_starts=(), **facts):
-    kept = Recorded(holds_of(*runs) if holds is None else holds, list(failed_starts))
-    return [check for check, _ in verdict.judge(truth_of(runs, **facts), log, kept, TOLERANCE)]
+def job_whose_other_part_was_lost():
+    story = job().stopped().but({"parts": 2})
+    story.truth.tasks["two"] = replace(story.task, id="two", node="other", container="")
+    return story.while_(truth.CALLED_DOWN, 150, 150, node="other")
 
 
-def finding(code, at=12, event="finding_opened", container="", service="", gpus="A"):
-    fields = {"event": event, "code": code, "container": container, "service": service}
-    return Entry(at, fields | {"key": f"{code}:{service}", "gpus": list(gpus), "message": "text"})
-
-
-def lessee(name, gpus, lease_name):
-    return run(name, gpus, order={"pool": LEASED, "lease_name": lease_name})
-
-
-TWICE, WRONG = verdict.GIVEN_TWICE, verdict.WRONG_GRANT
-GRANTS = {
-    "side by side": ([run(), run("b", "B")], {}, []),
-    "handed on before Docker tells of the exit": ([run(), run("b", since=20.5, until=30)], {}, []),
-    "at once": ([run(), run("b", since=19.9, until=30)], {}, [TWICE]),
-    "with another in between": (
-        [run(until=50), run("b", "B", 11, 12), run("c", since=40, until=41)],
-        {},
-        [TWICE],
+CASES = {
+    **{f"a {kind} that is done": (Story(kind), []) for kind in (ONCE, BATCH, JOB)},
+    "refused": (Story().never_ran(**REFUSAL), [verdict.REFUSED]),
+    "a job refused": (job().never_ran(**REFUSAL), [verdict.REFUSED]),
+    "a job refused after a try that Swarm lost": (job_with_an_earlier_try(), [verdict.REFUSED]),
+    "one part of two missing": (Story().but({"parts": 2}), [verdict.REFUSED]),
+    "cancelled in line": (job().never_ran().but({"stop_asked": 150}), []),
+    "stuck": (Story().never_ran().but({"is_stuck": True}), [verdict.STUCK]),
+    "run twice": (Story().again(), [verdict.RUN_TWICE]),
+    "a job run twice, though its node was down": (
+        job().again().while_(truth.CALLED_DOWN, 150, 150),
+        [verdict.RUN_TWICE],
     ),
-    "a named lease": ([lessee("a", "L", "x"), lessee("b", "L", "x")], {}, []),
-    "a named lease, split": ([lessee("a", "L", "x"), lessee("b", "K", "x")], {}, [WRONG]),
-    "two named leases": ([lessee("a", "L", "x"), lessee("b", "L", "y")], {}, [TWICE]),
-    "two leases with no name": ([lessee("a", "L", ""), lessee("b", "L", "")], {}, [TWICE]),
-    "none": ([run(gpus="")], {}, [WRONG]),
-    "too many": ([run(gpus="AB")], {}, [WRONG]),
-    "too few": ([run(order={"size": 2})], {}, [WRONG]),
-    "an instance for a whole one": ([run(gpus="M")], {}, [WRONG]),
-    "one of Swarm's for a lease": ([lessee("a", "A", "")], {}, [WRONG]),
-    "cordoned before": ([run()], {"cordons": [Cordon(5, 15, "A")]}, [WRONG]),
-    "cordoned afterwards": ([run()], {"cordons": [Cordon(11, 15, "A")]}, []),
-    "another is cordoned": ([run()], {"cordons": [Cordon(5, 15, "B")]}, []),
-    "over its limit": ([run(harm="ran out of memory")], {}, [verdict.JOB_HARMED]),
-    "a fork failed": ([run(exit_code=2)], {}, [verdict.JOB_HARMED]),
-    "killed": ([run(exit_code=137, got_sigkill=True)], {}, [shared.WRONG_KILL]),
-    "drift unseen": ([run(drifts=[Drift("unreachable", frozenset("A"), 11)])], {}, [shared.MISSED]),
-    "a double booking that the gate cured": (
-        [run(), run("b", "B")],
-        {"log": [finding("double-booked", container="b")]},
-        [shared.FALSE_FINDING],
+    "a replicated-job run twice": (Story(BATCH).again(), [verdict.RUN_TWICE]),
+    "a replicated-job run again after its eviction": (
+        Story(BATCH).evicted().warned(120).again(),
+        [verdict.WARNED],
     ),
+    "a server run again": (Story(SERVER).again(), []),
+    "stopped": (Story().stopped(), [verdict.KILLED]),
+    "killed": (Story().killed(), [verdict.KILLED]),
+    "a job stopped": (job().stopped(), [verdict.KILLED]),
+    "stopped on request": (Story(SERVER).stopped().but({"stop_asked": 199}), []),
+    "killed on request": (Story(SERVER).killed().but({"stop_asked": 199}), []),
+    "stopped before the request": (Story().stopped().but({"stop_asked": 201}), [verdict.KILLED]),
+    "stopped at its limit": (job().stopped().but({"time_limit": 100, "ending": "timed-out"}), []),
+    "stopped before its limit": (
+        job().stopped().but({"time_limit": 111, "ending": "timed-out"}),
+        [verdict.KILLED],
+    ),
+    "done, and said to have failed": (job().but({"ending": "failed"}), [verdict.MISREPORTED]),
+    "stopped, and said to be done": (
+        job().stopped().but({"ending": "done"}).while_(truth.CALLED_DOWN, 150, 150),
+        [verdict.NODE_DOWN, verdict.MISREPORTED],
+    ),
+    "its node called down": (
+        Story().stopped().while_(truth.CALLED_DOWN, 150, 150),
+        [verdict.NODE_DOWN],
+    ),
+    "another part's node called down": (job_whose_other_part_was_lost(), [verdict.NODE_DOWN] * 2),
+    "another node called down": (
+        Story().stopped().while_(truth.CALLED_DOWN, 150, 150, node="other"),
+        [verdict.KILLED],
+    ),
+    "its node called down later": (
+        Story().stopped().while_(truth.CALLED_DOWN, 201, 201),
+        [verdict.KILLED],
+    ),
+    "its dockerd restarted": (
+        Story().killed().while_(truth.RESTARTED, 199, 210),
+        [verdict.DOCKERD_AWAY],
+    ),
+    "its dockerd frozen in mid-start": (
+        Story().never_ran(error="failed to start io pipe copy").while_(truth.FROZEN, 99, 140),
+        [verdict.DOCKERD_AWAY],
+    ),
+    "refused while its dockerd was frozen": (
+        Story().never_ran(**REFUSAL).while_(truth.FROZEN, 99, 140),
+        [verdict.REFUSED],
+    ),
+    "a replicated-job refused": (
+        Story(BATCH).never_ran(**REFUSAL).but({"stop_asked": 299}),
+        [verdict.REFUSED],
+    ),
+    "evicted from a mistaken node": (
+        Story().stopped(**EVICTED).while_(truth.MISTAKEN, 199, 210),
+        [verdict.MIXED_UP],
+    ),
+    "an election is no excuse": (job().stopped().while_(truth.ELECTION, 0), [verdict.KILLED]),
+    "nor is a dead agent": (Story().never_ran().while_(truth.AGENT_DEAD, 0), [verdict.REFUSED]),
+    "too few GPUs": (Story().but({"gpus": 2}), [verdict.WRONG_COUNT]),
+    "a held GPU": (Story().beside(began=199), [verdict.HELD_GPU]),
+    "a GPU held until its SIGKILL": (
+        Story().killed().but({"stop_asked": 0}).beside(began=199),
+        [verdict.HELD_GPU],
+    ),
+    "a GPU handed on": (Story().beside(began=200, ended=210), []),
+    "another GPU": (Story().beside(gpu=1), []),
+    "another node's GPU": (Story().beside(node="other"), []),
+    "a host process's GPU": (Story().while_(truth.SQUATTED, 98), [verdict.HELD_GPU]),
+    "a cordoned GPU": (Story().while_(truth.CORDONED, 98), [verdict.BAD_GPU]),
+    "a cordoned GPU, with no agent": (
+        Story().while_(truth.CORDONED, 98).while_(truth.AGENT_DEAD, 0),
+        [verdict.BAD_GPU],
+    ),
+    "cordoned in mid-start": (Story().while_(truth.CORDONED, 99.5), [verdict.UNDER_WAY]),
+    "cordoned early in a long wait": (
+        Story().but(run={"began": 111}).while_(truth.CORDONED, 99.5),
+        [verdict.BAD_GPU],
+    ),
+    "cordoned at work": (Story().while_(truth.CORDONED, 101), []),
+    "uncordoned in time": (Story().while_(truth.CORDONED, 0, 99.5), []),
+    "another GPU cordoned": (Story().while_(truth.CORDONED, 0, gpu=1), []),
+    "a lost GPU": (Story().while_(truth.LOST, 98), [verdict.BAD_GPU]),
+    "lost with no agent to see it": (
+        Story().while_(truth.LOST, 98).while_(truth.AGENT_DEAD, 95, 105),
+        [verdict.UNREAD],
+    ),
+    "a sick GPU": (Story().while_(truth.SICK, 59), [verdict.BAD_GPU]),
+    "sick since the last reading": (Story().while_(truth.SICK, 61), [verdict.UNREAD]),
+    "sick, and known before the agent died": (
+        Story().while_(truth.SICK, 50).while_(truth.AGENT_DEAD, 95),
+        [verdict.BAD_GPU],
+    ),
+    "evicted unwarned": (Story().evicted(), [verdict.UNWARNED]),
+    "evicted after the warning": (Story().evicted().warned(120), [verdict.WARNED]),
+    "warned too late": (Story().evicted().warned(201), [verdict.UNWARNED]),
+    "warned of another": (Story().evicted().warned(120, of="c"), [verdict.UNWARNED]),
+    "a warning taken back": (Story().evicted().warned(120, 195), [verdict.UNWARNED]),
+    "a warning that went with the lead": (
+        Story().evicted().warned(120, 195).while_(truth.ELECTION, 190, 198),
+        [verdict.WARNED],
+    ),
+    "a warning that no new leader gave": (
+        Story().evicted().warned(120, 135).while_(truth.ELECTION, 130, 140),
+        [verdict.UNWARNED],
+    ),
+    "a risk too young to see": (Story().evicted(rival_from=177), [verdict.SUDDEN]),
+    "a risk old enough to see": (Story().evicted(rival_from=175), [verdict.UNWARNED]),
+    "a risk with no leader to see it": (
+        Story().evicted(rival_from=160).while_(truth.LEADER_DEAD, 175, 185),
+        [verdict.SUDDEN],
+    ),
+    "evicted with no rival": (
+        Story().evicted(rival_from=190, counted_until=195),
+        [verdict.UNWARNED],
+    ),
+    "evicted by our placeholder": (Story().evicted(is_placeholder=True), [verdict.KILLED]),
 }
 
 
-@pytest.mark.parametrize(("runs", "facts", "expected"), GRANTS.values(), ids=GRANTS)
-def test_what_containers_got(runs, facts, expected):
-    assert objections(runs, **facts) == expected
+@pytest.mark.parametrize(("story", "kinds"), CASES.values(), ids=CASES)
+def test_remarks(story, kinds):
+    assert [remark.kind for remark in verdict.judge(Facts(story.truth), SLACK)] == kinds
 
 
-@pytest.mark.parametrize(
-    ("error", "elections", "expected"),
-    [
-        (REFUSAL, [], [verdict.JOB_LOST]),
-        (REFUSAL, [Span(0, 15)], [verdict.JOB_LOST]),
-        (EVICTION, [Span(0, 5)], [verdict.JOB_LOST]),
-        (EVICTION, [Span(0, 15)], []),
-    ],
-)
-def test_a_job_may_be_lost_only_to_swarms_own_eviction_at_an_election(error, elections, expected):
-    order = Order("job", since=10, until=20, errors=[error])
-    assert objections(orders=[order], elections=elections) == expected
+def test_an_order_is_not_judged_until_it_has_closed():
+    facts = Facts(Story().stopped().truth)
+    assert not verdict.judge(facts, SLACK, closed_before=300)
+    assert verdict.judge(facts, SLACK, closed_before=301)
 
 
-(HOLD,) = holds_of(run())
-DOWN = {"blackouts": [Span(14, 30)]}
-HOLDS = {
-    "late, within the tolerance": (run(), [replace(HOLD, end=22.9, held=12)], {}, []),
-    "missing": (run(), [], {}, [hold_checks.MISSING]),
-    "too brief to see": (run(until=11), [], {}, []),
-    "brief, but waited for": (run(until=11, was_awaited=True), [], {}, [hold_checks.MISSING]),
-    "all in a gap": (run(since=15), [], DOWN, []),
-    "one of its two": (
-        run(gpus="AB", until=11, order={"size": 2}),
-        [replace(HOLD, end=11, held=1)],
-        {},
-        [hold_checks.MISSING],
-    ),
-    "twice": (run(), [HOLD, HOLD], {}, [hold_checks.INVENTED]),
-    "another GPU": (
-        run(),
-        [replace(HOLD, gpu="B")],
-        {},
-        [hold_checks.MISSING, hold_checks.INVENTED],
-    ),
-    "nobody's": (run(), [HOLD, replace(HOLD, container="x")], {}, [hold_checks.INVENTED]),
-    "another service": (run(), [replace(HOLD, service="x")], {}, [hold_checks.WRONG]),
-    "begins early": (run(), [replace(HOLD, start=8.9)], {}, [hold_checks.WRONG]),
-    "begins late": (run(), [replace(HOLD, start=10.1, held=9)], {}, [hold_checks.WRONG]),
-    "ends early": (run(), [replace(HOLD, end=17.9, held=7)], {}, [hold_checks.WRONG]),
-    "ends when it was last seen": (run(), [replace(HOLD, end=13, held=3)], DOWN, []),
-    "ends late": (run(), [replace(HOLD, end=23.1, held=13)], {}, [hold_checks.WRONG]),
-    "never ends": (run(), [replace(HOLD, end=None)], {}, [hold_checks.WRONG]),
-    "too few hours": (run(), [replace(HOLD, held=7.9)], {}, [hold_checks.WRONG]),
-    "too many hours": (run(), [replace(HOLD, held=10.1)], {}, [hold_checks.WRONG]),
-}
-
-
-@pytest.mark.parametrize(("holder", "holds", "facts", "expected"), HOLDS.values(), ids=HOLDS)
-def test_recorded_holds(holder, holds, facts, expected):
-    assert objections([holder], holds=holds, **facts) == expected
-
-
-def failure(container="x", by="runtime"):
-    fields = {"event": "start_failed", "container": container, "by": by}
-    return Entry(11, fields | {"task": "bad.1", "message": "text"})
-
-
-LOOP = finding("start-failing", service="bad")
-MISSED, FALSE = verdict.FAILURE_MISSED, verdict.FALSE_FAILURE
-FAILURES = {
-    "told": (
-        [failure(), LOOP, finding("start-failing", 21, "finding_resolved", "", "bad")],
-        "x",
-        [],
-    ),
-    "each try told": ([failure(), failure("y"), LOOP], "xy", []),
-    "not logged": ([LOOP], "", [MISSED]),
-    "no finding": ([failure()], "x", [MISSED]),
-    "not in the history": ([failure(), LOOP], "", [MISSED]),
-    "twice in the history": ([failure(), LOOP], "xx", [FALSE]),
-    "logged twice": ([failure(), failure(), LOOP], "xx", [FALSE]),
-    "blamed on the gate": ([failure(by="gate"), LOOP], "x", [FALSE]),
-    "of one that started": ([failure(), failure("a"), LOOP], "xa", [FALSE]),
-    "a finding for one that started": (
-        [failure(), LOOP, finding("start-failing", service="a")],
-        "x",
-        [shared.FALSE_FINDING],
-    ),
-    "resolved while it fails": (
-        [failure(), LOOP, finding("start-failing", 19, "finding_resolved", "", "bad")],
-        "x",
-        [shared.ENDED_EARLY],
-    ),
-}
-
-
-@pytest.mark.parametrize(("log", "recorded", "expected"), FAILURES.values(), ids=FAILURES)
-def test_failed_starts(log, recorded, expected):
-    tries = {"containers": ["x", "y"], "errors": ["no such file"] * 2}
-    order = Order("bad", fails_by="runtime", since=10, until=20, **tries)
-    assert objections([run()], log, failed_starts=recorded, orders=[order]) == expected
-
-
-def test_an_ingredient_counts_only_where_it_shows_and_one_that_never_does_fails_the_run():
-    same_pick = {"swarms_pick": frozenset("A")}
-    runs = [run(**same_pick), run("b", "B", **same_pick), run("c", since=30, until=31, **same_pick)]
-    truth = truth_of(runs, by_count=False, cordons=[Cordon(25, 40, "B")])
-    records = {"worker": Record(truth, [], Recorded(holds_of(*runs)))}
-    outcome = Outcome(Plan(), records)
-    seen = {name: count for name, count in outcome.ingredients.items() if count}
-    assert seen == {
-        ingredients.BY_UUID: 3,
-        ingredients.DOUBLE_BOOKING: 1,
-        ingredients.CORDON: 1,
-        ingredients.BESIDE_CORDON: 1,
-    }
-    absent = [name for name in ingredients.ALL if name not in seen]
-    assert outcome.problems == [(verdict.NEVER_HAPPENED, name) for name in absent]
+def test_the_cases_have_every_kind_of_remark_on_an_order():
+    of_the_run = {verdict.FALSE_FINDING, verdict.CRASH, verdict.NO_RECOVERY, verdict.HARNESS}
+    covered = {kind for _, kinds in CASES.values() for kind in kinds}
+    assert covered == {*verdict.VIOLATIONS, *verdict.ALLOWANCES} - of_the_run

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from rig.driver import Driver
 from rig.workloads import Workloads
-from soak import verdict
-from soak.journal import Journal
-from soak.truth import GRACE, Truth
+from soak.node import verdict
+from soak.node.journal import Journal
+from soak.node.truth import GRACE, Truth
 
 # The toolkit adds the GPUs in this variable: a cause of drift that the agent does not know.
 EXTRA_GPUS = "EXTRA_GPUS"

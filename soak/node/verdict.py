@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
-from soak.journal import Entry
-from soak.truth import Subject, Truth
+from soak.node.journal import Entry
+from soak.node.truth import Subject, Truth
 
 MISSED = "Planted drifts missed"
 FALSE_FINDING = "False findings"
@@ -27,7 +27,12 @@ _TIMEOUT = re.compile(r"did not answer (in time|within)|did not finish")
 Problem = tuple[str, str]
 
 
-def judge(truth: Truth, log: Sequence[Entry]) -> list[Problem]:
+def judge(truth: Truth, log: Sequence[Entry], only: Set[str] | None = None) -> list[Problem]:
+    """`only` narrows it to these containers, and to what is about none."""
+    subjects = list(truth.subjects.values())
+    if only is not None:
+        subjects = [subject for subject in subjects if subject.id in only]
+        log = [e for e in log if not e.fields.get("container") or e.fields["container"] in only]
     about: dict[str, list[Entry]] = defaultdict(list)
     for entry in log:
         about[entry.fields.get("container", "")].append(entry)
@@ -40,7 +45,7 @@ def judge(truth: Truth, log: Sequence[Entry]) -> list[Problem]:
             problems.append((FALSE_FINDING, place(truth, entry.at, said)))
         elif entry.event == "task_replaced" and not _was_due(entry, truth):
             problems.append((WRONG_KILL, place(truth, entry.at, said)))
-    for subject in truth.subjects.values():
+    for subject in subjects:
         for check, text in (
             *_drift_problems(subject, about[subject.id]),
             *_kill_problems(subject, about[subject.id], truth),

@@ -4,12 +4,11 @@ import json
 
 import pytest
 
-from soak import verdict
-from soak.journal import Entry
-from soak.node import resources
+from soak.node import resources, verdict
 from soak.node.daemon_json import KEY, DaemonJson
+from soak.node.journal import Entry
 from soak.node.resources import Resources
-from soak.truth import Drift, Subject, Truth, Window
+from soak.node.truth import Drift, Subject, Truth, Window
 
 
 def line(at, event, code="wrong-gpu", container="c", gpus=("B",), message="text"):

@@ -9,8 +9,8 @@ import requests
 
 from rig.cpu_and_memory import GONE
 from rig.process import CommandError
-from soak.post import Post
-from soak.truth import GRACE, Drift, Subject
+from soak.node.post import Post
+from soak.node.truth import GRACE, Drift, Subject
 
 T = TypeVar("T")
 DOCKER_ERRORS = (requests.RequestException, docker.errors.DockerException)
