@@ -37,6 +37,12 @@ def read_from(api: docker.APIClient) -> Swarm:
     return swarm_json.swarm(nodes, services, tasks, taken_at=time.time())
 
 
+def read_without_services(api: docker.APIClient) -> Swarm:
+    """Reads the nodes, and the tasks that Swarm means to be running."""
+    nodes, tasks = api.nodes(), api.tasks(filters={"desired-state": ["ready", "running"]})  # type: ignore[no-untyped-call]
+    return swarm_json.swarm(nodes, (), tasks, taken_at=time.time())
+
+
 def read_service(api: docker.APIClient, service_id: str) -> Swarm:
     """Reads one service and its tasks, without the nodes."""
     service = service_spec.inspect(api, service_id)

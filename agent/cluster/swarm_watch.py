@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import docker
 
 from agent.cluster import placeholders, swarm
-from agent.cluster.rules import finished_jobs, unsafe_counts
+from agent.cluster.rules import double_bookings, finished_jobs, unsafe_counts
 from agent.cluster.rules.bookings import gpu_kinds
 from agent.host.docker.manager import KeptManager
 from agent.model.assessment import Finding
@@ -49,5 +49,12 @@ class SwarmWatch(Part):
 
 
 def _findings(api: docker.APIClient) -> tuple[Finding, ...]:
-    seen = swarm.read_from(api) if swarm.has_jobs(api) else swarm.nodes_from(api)
-    return (*unsafe_counts.findings(seen.nodes, gpu_kinds(seen, {})), *finished_jobs.findings(seen))
+    seen = swarm.read_without_services(api)
+    # A queue leaves thousands of services, so they are read only if there is something to name.
+    if swarm.has_jobs(api) or any(double_bookings.findings(seen)):
+        seen = swarm.read_from(api)
+    return (
+        *unsafe_counts.findings(seen.nodes, gpu_kinds(seen, {})),
+        *double_bookings.findings(seen),
+        *finished_jobs.findings(seen),
+    )

@@ -103,7 +103,10 @@ FINDINGS: dict[Code, FindingKind] = {
         "warning", "Upgrade Docker on the managers.", raised_by="daemon", can_hide=False
     ),
     "eviction-risk": FindingKind(
-        "warning", "Remove the finished job's service.", raised_by="daemon", can_hide=False
+        "warning",
+        "Remove the finished job's service, or advertise counts.",
+        raised_by="daemon",
+        can_hide=False,
     ),
     "leaked": FindingKind("warning", "Do as `cluster why` says.", "no", "cluster"),
     "stranded": FindingKind("warning", "Run `docker service update --force`.", "no", "cluster"),

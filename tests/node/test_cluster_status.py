@@ -85,7 +85,7 @@ def test_a_manager_with_no_gpu_or_daemon_sees_the_swarm(cluster):
     assert TOKEN not in told
 
 
-def test_a_double_booking_shows_with_no_agent(boot):
+def test_a_double_booking_shows_with_no_agent_and_the_leaders_warns_of_it(boot):
     manager, worker = boot(gpus=0), boot(gpus=4)
     worker.advertise()
     form_swarm(manager, worker)
@@ -98,3 +98,8 @@ def test_a_double_booking_shows_with_no_agent(boot):
     assert finding["gpus"] == worker.assigned(worker.tasks(earlier)[0])
     states = [gpu["state"] for node in status["nodes"] for gpu in node["gpus"]]
     assert states == ["unknown", "held", "held", "unknown"]
+
+    leader = Agent(manager)
+    leader.start()
+    warning = leader.wait_for("finding_opened", code="eviction-risk", timeout=60)
+    assert f"for {earlier}.1 and {later}.1." in warning["message"]
