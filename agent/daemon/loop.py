@@ -111,10 +111,13 @@ class Loop:
             yield message
 
     def _judge(self, scan: Scan) -> tuple[Scan, Activity]:
-        known = self._of_snapshot
-        if known is None or known[0] is not scan.config or known[1].snapshot != scan.snapshot:
-            known = self._of_snapshot = scan.config, assess(scan.snapshot, scan.config)
-        self._metered = self._accountant.advance(known[1], scan, self._events.append)
+        config, assessment = self._of_snapshot or (None, None)
+        if config is not scan.config:
+            assessment = None
+        if assessment is None or assessment.snapshot != scan.snapshot:
+            assessment = assess(scan.snapshot, scan.config, assessment)
+            self._of_snapshot = scan.config, assessment
+        self._metered = self._accountant.advance(assessment, scan, self._events.append)
         return scan, self._accountant.meter.activity
 
     def _publish(

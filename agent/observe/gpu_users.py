@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from agent.host.kernel import Kernel
 from agent.model.phrases import listing
@@ -11,10 +11,19 @@ from agent.observe import foreign_pids
 from agent.observe.containers import Containers
 
 
-class _User(NamedTuple):
+@dataclass(slots=True)
+class _User:
     process: Process
     container: str = ""
     by_exec: bool = False
+    uses: dict[str, GpuUse] = field(default_factory=dict)  # by UUID, so that each is made once
+
+    def use_of(self, gpu: str) -> GpuUse:
+        if gpu not in self.uses:
+            pid, name = self.process.pid, self.process.name
+            uid = None if self.container else self.process.uid
+            self.uses[gpu] = GpuUse(gpu, pid, name, self.container, self.by_exec, uid)
+        return self.uses[gpu]
 
 
 class GpuUsers:
@@ -109,10 +118,9 @@ class GpuUsers:
 
     def _uses(self) -> Iterator[GpuUse]:
         for gpu, pids in self._reading.pids.items():
-            for process, container, by_exec in filter(None, map(self._users.get, pids)):
-                if container or not process.is_cuda_test:
-                    uid = None if container else process.uid
-                    yield GpuUse(gpu, process.pid, process.name, container, by_exec, uid)
+            for user in filter(None, map(self._users.get, pids)):
+                if user.container or not user.process.is_cuda_test:
+                    yield user.use_of(gpu)
 
     def _hidden_failure(self) -> SourceFailure | None:
         if not self._hidden:

@@ -1,45 +1,68 @@
 """Works out each container's three answers: which GPUs it was assigned, can reach, and uses."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from agent.allocation import assignment
 from agent.allocation.formats import RUNTIME_NAME
 from agent.config.schema import Verify
-from agent.model.assessment import Workload, by_container
+from agent.model.assessment import Assessment, Workload
 from agent.model.snapshot import Container, GpuUse, Snapshot
 from agent.setup.runtime import gate_is_on
 from agent.verify.exempt import is_exempt_container, is_exempt_process
 
 
-def workloads(snapshot: Snapshot, verify: Verify) -> tuple[Workload, ...]:
-    """Returns the three answers for each container in the snapshot."""
-    uses = by_container(snapshot.uses)
-    return tuple(
-        _workload(container, uses.get(container.id, ()), snapshot, verify)
-        for container in snapshot.containers or ()
-    )
+def workloads(
+    snapshot: Snapshot, verify: Verify, earlier: Assessment | None = None
+) -> tuple[Workload, ...]:
+    """Returns the three answers for each container in the snapshot.
+
+    `earlier`, made under the same config, only saves work: one of its workloads is taken over
+    where `_workload` would get equal arguments again.
+    """
+    node = _node_alone(snapshot)
+    if earlier is not None and _node_alone(earlier.snapshot) != node:
+        earlier = None
+    gpus_used: dict[str, dict[str, None]] = defaultdict(dict)  # by container id, in order
+    for use in snapshot.uses:
+        gpus_used[use.container][use.gpu] = None
+    found = []
+    for container in snapshot.containers or ():
+        seen_on = tuple(gpus_used[container.id])
+        known = earlier.workload(container.id) if earlier else None
+        if known is not None and (known.container, known.seen_on) == (container, seen_on):
+            found.append(known)
+        else:
+            found.append(_workload(container, seen_on, node, verify))
+    return tuple(found)
+
+
+def _node_alone(snapshot: Snapshot) -> Snapshot:
+    return replace(snapshot, containers=None, uses=())
 
 
 def accountable_uses(
     snapshot: Snapshot, judged: tuple[Workload, ...], verify: Verify
 ) -> tuple[GpuUse, ...]:
     """Returns the GPU uses that no exemption covers, leaving out those of stopping containers."""
-    owners = {workload.container.id: workload for workload in judged}
+    left_out = {w.container.id for w in judged if w.exempt or w.container.state == "stopping"}
+    assigned = {w.container.id for w in judged if w.assigned != ()}
 
-    @functools.cache  # a job's processes mostly have one name
-    def counts(container_id: str, process: str) -> bool:
-        owner = owners.get(container_id)
-        has_assignment = owner is not None and owner.assigned != ()
-        if owner is not None and (owner.exempt or owner.container.state == "stopping"):
-            return False
-        return not is_exempt_process(process, verify, has_assignment=has_assignment)
+    @functools.cache  # many processes have one name
+    def is_exempt(process: str, has_assignment: bool) -> bool:
+        return is_exempt_process(process, verify, has_assignment=has_assignment)
 
-    return tuple(use for use in snapshot.uses if counts(use.container, use.process))
+    return tuple(
+        use
+        for use in snapshot.uses
+        if use.container not in left_out and not is_exempt(use.process, use.container in assigned)
+    )
 
 
 def _workload(
-    container: Container, uses: Sequence[GpuUse], snapshot: Snapshot, verify: Verify
+    container: Container, seen_on: tuple[str, ...], snapshot: Snapshot, verify: Verify
 ) -> Workload:
     # Where the gate chose, its claim outranks what Docker still shows.
     claim, texts = container.claim, snapshot.reservation_of(container).values()
@@ -55,7 +78,7 @@ def _workload(
         container=container,
         assigned=assigned,
         reachable=reachable,
-        seen_on=tuple(dict.fromkeys(use.gpu for use in uses)),
+        seen_on=seen_on,
         use_known=bool(snapshot.use_known) and relevant.issubset(snapshot.use_known),
         invalid=invalid,
         exempt=is_exempt_container(container, verify, has_assignment=assigned != ()),

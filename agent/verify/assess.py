@@ -17,9 +17,12 @@ from agent.verify.drift import Drift
 USE_NOT_OBSERVABLE = "On WSL, use is not observable, so only assignment and reach are verified."
 
 
-def assess(snapshot: Snapshot, config: Config) -> Assessment:
-    """Runs every rule on the snapshot, and returns the findings, worst first, with the verdict."""
-    workloads = answers.workloads(snapshot, config.verify)
+def assess(snapshot: Snapshot, config: Config, earlier: Assessment | None = None) -> Assessment:
+    """Runs every rule on the snapshot, and returns the findings, worst first, with the verdict.
+
+    An `earlier` assessment under the same config makes this quicker, and never changes the result.
+    """
+    workloads = answers.workloads(snapshot, config.verify, earlier)
     drift = Drift(snapshot, workloads, config)
     findings = _worst_first(
         (

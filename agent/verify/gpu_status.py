@@ -42,7 +42,7 @@ def testable_gpus(assessment: Assessment, config: Config) -> list[str]:
     """
     snapshot = assessment.snapshot
     others = {use.gpu for use in snapshot.uses}.union(cordoned_gpus(snapshot))
-    others |= _excluded(assessment, config) | _held(assessment, config)
+    others |= _excluded(assessment, config) | _assigned(assessment)
 
     def is_testable(gpu: Gpu) -> bool:
         fault = condition.fault_of(gpu, snapshot)
@@ -60,8 +60,14 @@ def _excluded(assessment: Assessment, config: Config) -> set[str]:
     return {gpu.uuid for gpu in snapshot.gpus} - {gpu.uuid for d in allowed for gpu in d.gpus}
 
 
+def _assigned(assessment: Assessment) -> set[str]:
+    return {uuid for workload in assessment.workloads for uuid in workload.assigned or ()}
+
+
 def _held(assessment: Assessment, config: Config) -> set[str]:
-    assigned = {uuid for workload in assessment.workloads for uuid in workload.assigned or ()}
+    assigned = _assigned(assessment)
+    if all(use.gpu in assigned for use in assessment.snapshot.uses):
+        return assigned
     uses = accountable_uses(assessment.snapshot, assessment.workloads, config.verify)
     return assigned | {use.gpu for use in uses}
 

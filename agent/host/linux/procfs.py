@@ -13,6 +13,7 @@ from agent.model.snapshot import Process
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MAX_ANCESTORS = 64
+_CHUNK = 4096
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC  # PROC_PID_INIT_INO
 _EXITING = 0x4  # PF_EXITING
 _CONTAINER_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
@@ -24,11 +25,11 @@ def _read(pid: int, name: str) -> str:
     """Reads a /proc file with no file object, which would double the cost of most of a scan."""
     descriptor, data = os.open(f"/proc/{pid}/{name}", os.O_RDONLY), b""
     try:
-        while chunk := os.read(descriptor, 4096):
+        while len(chunk := os.read(descriptor, _CHUNK)) == _CHUNK:  # these fill each but the last
             data += chunk
     finally:
         os.close(descriptor)
-    return data.decode(errors="backslashreplace")
+    return (data + chunk).decode(errors="backslashreplace")
 
 
 def live_thread(pid: int) -> int | None:
@@ -48,8 +49,8 @@ def _is_live(thread: int) -> bool:
 
 
 def _stat_fields(pid: int) -> list[str]:
-    """Returns the fields of `stat` from the state on, as the name before it may hold anything."""
-    return _read(pid, "stat").rpartition(")")[2].split()
+    """Returns 20 fields of `stat` from the state on, as the name before it may hold anything."""
+    return _read(pid, "stat").rpartition(")")[2].split(maxsplit=20)
 
 
 def parent_of(pid: int) -> int:
@@ -104,7 +105,11 @@ def started_at(pid: int) -> float:
 
 def cgroups(pid: int) -> dict[str, str]:
     """Returns a process's cgroup path by controller. The unified hierarchy has the empty name."""
-    rows = (line.split(":", 2) for line in _read(pid, "cgroup").split("\n") if line.count(":") > 1)
+    return _parse_cgroups(_read(pid, "cgroup"))
+
+
+def _parse_cgroups(text: str) -> dict[str, str]:
+    rows = (line.split(":", 2) for line in text.split("\n") if line.count(":") > 1)
     return {name: path for _, names, path in rows for name in names.split(",")}
 
 
@@ -143,23 +148,28 @@ def _real_uid(pid: int) -> int:
 def is_unchanged(known: Process) -> bool:
     """Tells whether a process still has the same name, and is in the same containers."""
     try:
-        ids = tuple(_container_ids(known.pid))
+        ids = _container_ids(known.pid)
     except OSError:
         return False
     is_in_place = known.container_ids[: len(ids)] == ids if ids else not known.container_ids
     return is_in_place and name_of(known.pid) == known.name
 
 
-def _container_ids(pid: int) -> list[str]:
-    return _CONTAINER_ID.findall(cgroups(pid).get(device_hierarchy(), ""))
+def _container_ids(pid: int) -> tuple[str, ...]:
+    return _container_ids_in(_read(pid, "cgroup"), device_hierarchy())
 
 
-def _ancestors_container_ids(pid: int) -> list[str]:
+@functools.lru_cache(maxsize=1024)  # the processes of a container share the text
+def _container_ids_in(text: str, hierarchy: str) -> tuple[str, ...]:
+    return tuple(_CONTAINER_ID.findall(_parse_cgroups(text).get(hierarchy, "")))
+
+
+def _ancestors_container_ids(pid: int) -> tuple[str, ...]:
     """Lists the containers of a process's ancestors.
 
     A Docker or kubelet that is given the host's cgroups puts its containers outside its own.
     """
-    ids = []
+    ids: tuple[str, ...] = ()
     with contextlib.suppress(*GONE):
         for ancestor in ancestors(pid):
             ids += _container_ids(ancestor)

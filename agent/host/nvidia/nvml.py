@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.host.linux import gpu_nodes, procfs
-from agent.model.activity import GpuLoad, ProcessLoad
+from agent.model.activity import GpuLoad, Load, ProcessLoad
 from agent.model.health import Repairs, Signals
 from agent.model.snapshot import Gpu, Link, Mig, NvmlReading, SourceFailure
 from agent.util.durations import format_duration
@@ -52,7 +52,9 @@ class _Worker:
     def __init__(self, on_reply: Callable[[], None], wsl: bool) -> None:
         self._wsl = wsl
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        # A reply leaves out what is as in the last one.
         self._gpus: tuple[Gpu, ...] = ()
+        self._load: Load = {}
         self.process = subprocess.Popen(
             [sys.executable, "-c", _START_WORKER, "wsl" if wsl else "linux"],
             stdin=subprocess.PIPE,
@@ -81,7 +83,9 @@ class _Worker:
         reply = json.loads(line)
         if "gpus" in reply:
             self._gpus = tuple(map(_gpu, reply["gpus"]))
-        return _reading(reply, self._gpus, self._wsl)
+        loads, last = reply.get("load", {}), self._load
+        self._load = {uuid: _load(record, last.get(uuid)) for uuid, record in loads.items()}
+        return _reading(reply, self._gpus, self._load, self._wsl)
 
     def retire(self, *, busy: bool) -> None:
         """Ends the child without waiting, as one stuck in the driver can outlive even SIGKILL."""
@@ -213,8 +217,11 @@ def _gpu(record: dict[str, Any]) -> Gpu:
     return Gpu(**record)
 
 
-def _load(record: dict[str, Any]) -> GpuLoad:
+def _load(record: dict[str, Any], last: GpuLoad | None) -> GpuLoad:
     processes = record.pop("processes", {})
+    if processes is None:
+        assert last is not None
+        return GpuLoad(**record, processes=last.processes)
     by_pid = {int(pid): ProcessLoad(**load) for pid, load in processes.items()}
     return GpuLoad(**record, processes=by_pid)
 
@@ -226,7 +233,7 @@ def _signals(record: dict[str, Any]) -> Signals:
     return Signals(**record)
 
 
-def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlReading:
+def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], load: Load, wsl: bool) -> NvmlReading:
     errors = reply["errors"]
     return NvmlReading(
         gpus=gpus,
@@ -235,7 +242,7 @@ def _reading(reply: dict[str, Any], gpus: tuple[Gpu, ...], wsl: bool) -> NvmlRea
         failure=_failure(errors, gpus, wsl),
         lost=tuple(error["index"] for error in errors if _means_lost(error)),
         driver_mismatch=any(error["code"] == _DRIVER_MISMATCH for error in errors),
-        load={uuid: _load(record) for uuid, record in reply.get("load", {}).items()},
+        load=load,
         signals={uuid: _signals(record) for uuid, record in reply.get("signals", {}).items()},
     )
 

@@ -12,6 +12,7 @@ import sys
 
 import pynvml
 
+from agent.host.nvml_worker.calls import Record
 from agent.host.nvml_worker.processes import match_process_records
 from agent.host.nvml_worker.reader import Reader, failure
 from agent.host.nvml_worker.samples import Moment
@@ -33,8 +34,23 @@ def main() -> None:
             return
         match_process_records()
         reader = Reader(wsl="wsl" in sys.argv[1:])
+        reported: dict[str, Record] = {}
         for request in sys.stdin:
             reading = reader.read(Moment.now(), with_health=request.strip() == "health")
+            reported = _leave_out_repeats(reading, reported)
             print(json.dumps(reading), file=replies)
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
+
+
+def _leave_out_repeats(reading: Record, last: dict[str, Record]) -> dict[str, Record]:
+    """Puts None for a GPU's processes where each figure is as in the last reading.
+
+    It returns this reading's processes by UUID, which are `last` the next time.
+    """
+    loads = reading.get("load", {})
+    latest = {uuid: load["processes"] for uuid, load in loads.items() if "processes" in load}
+    for uuid, processes in latest.items():
+        if processes == last.get(uuid):
+            loads[uuid]["processes"] = None
+    return latest

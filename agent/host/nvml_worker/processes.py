@@ -20,20 +20,25 @@ class Listed(NamedTuple):
     is_mps_client: bool
 
 
+class _ProcessInfo(ctypes.Structure):
+    _fields_ = pynvml.c_nvmlProcessInfo_v2_t._fields_
+
+
 class _WideProcessInfo(ctypes.Structure):
     _fields_ = (*pynvml.c_nvmlProcessInfo_v2_t._fields_, ("unused", ctypes.c_ulonglong))
 
 
 def match_process_records() -> None:
-    """Widens pynvml's process record for early R535 drivers.
+    """Gives pynvml a plain process record, as its own takes twice as long to read.
 
-    Those write 32-byte records under the _v3 names. Their other symbols give them away.
+    Early R535 drivers write 32-byte records under the _v3 names. Their other symbols give them
+    away.
     """
     exports = functools.partial(hasattr, pynvml.nvmlLib)
-    if exports("nvmlDeviceGetConfComputeMemSizeInfo") and not exports(
+    is_early_r535 = exports("nvmlDeviceGetConfComputeMemSizeInfo") and not exports(
         "nvmlDeviceGetRunningProcessDetailList"
-    ):
-        pynvml.c_nvmlProcessInfo_v3_t = _WideProcessInfo
+    )
+    pynvml.c_nvmlProcessInfo_v3_t = _WideProcessInfo if is_early_r535 else _ProcessInfo
 
 
 class ProcessLists:
@@ -86,14 +91,10 @@ def _ask(kind: str, handle: Any) -> list[Listed]:
         entries = getattr(pynvml, f"{name}_v2")(handle)  # drivers before R510
     if not all(0 < entry.pid <= _PID_LIMIT for entry in entries):
         raise UnusableError("the list is garbled")
+    is_mps = kind == "MPSCompute"
     return [
-        Listed(
-            pid=entry.pid,
-            memory=entry.usedGpuMemory,
-            instance=(entry.gpuInstanceId, entry.computeInstanceId),
-            is_mps_client=kind == "MPSCompute",
-        )
-        for entry in entries
+        Listed(each.pid, each.usedGpuMemory, (each.gpuInstanceId, each.computeInstanceId), is_mps)
+        for each in entries
     ]
 
 

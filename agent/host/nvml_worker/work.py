@@ -44,15 +44,18 @@ class WorkMeter:
     def _share_out(
         self, handle: Any, gpu: WorkVerdict, now: Moment, thorough: bool
     ) -> dict[int, WorkVerdict]:
-        spans = {pid: samples.span(at, now) for pid, at in self._process_judged_at.items()}
         if gpu.worked:
             self._unclaimed = self._shared
         if self._unclaimed:
-            return self._ask_who_worked(handle, spans) if thorough else {}
+            return self._ask_who_worked(handle, self._spans(now)) if thorough else {}
         if gpu.worked is None:
             return {}
+        spans = self._spans(now)
         self._quiet = set() if gpu.worked else set(spans)
         return {pid: WorkVerdict(gpu.worked, min(span, gpu.span)) for pid, span in spans.items()}
+
+    def _spans(self, now: Moment) -> dict[int, float]:
+        return {pid: samples.span(at, now) for pid, at in self._process_judged_at.items()}
 
     def _ask_who_worked(self, handle: Any, spans: dict[int, float]) -> dict[int, WorkVerdict]:
         """Asks NVML which processes of a shared GPU did its work.
