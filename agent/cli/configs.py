@@ -8,7 +8,7 @@ from agent.host.config_source import DEFAULT_PATH, find_config
 from agent.host.linux import procfs
 from agent.host.token_file import read_token
 from agent.host.watched_config import WatchedConfig
-from agent.model.setup import SYNC_UNIT
+from agent.model.places import SYNC_UNIT
 from agent.util.errors import AgentError, ConfigError
 from agent.util.say import say
 

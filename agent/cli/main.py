@@ -1,6 +1,7 @@
 """Defines the command line's options, and turns an error into a message and an exit code."""
 
 import functools
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -114,6 +115,7 @@ def status(config_file: Path | None, as_json: bool, source: Path | None, watch: 
 
         watch_status(config_file)
         return
+    gc.disable()  # it would scan what is imported over and over, in a process that is about to end
     from agent.cli.status import show_status
 
     load = functools.partial(_load_unless_saved, config_file, source)
@@ -357,3 +359,5 @@ def run_program(group: click.Group, name: str) -> None:
         for line in f"error: {error.cause}\n{error.fix}".split("\n"):
             click.echo(printable(line), err=True)
         sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # or the interpreter's exit would look through every object

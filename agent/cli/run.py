@@ -42,8 +42,8 @@ def run_daemon(config_file: Path | None) -> Exit:
     from agent.daemon.wakeups import Wake
     from agent.host.instance import NUDGE, sole_daemon
     from agent.host.machine import this_machine
-    from agent.status.server import StatusServer
-    from agent.status.status_socket import link_for_gate, linking_database, path_for
+    from agent.status.server import StatusServer, link_for_gate
+    from agent.status.status_socket import linking_database, path_for
     from agent.usage.database import path_of
     from agent.util.log import LogOnce, configure, log
 

@@ -3,11 +3,10 @@
 import functools
 import os
 import sys
-import sysconfig
 from pathlib import Path
 
 from agent.host.systemd import unit_file
-from agent.model.setup import DAEMON_UNIT, UNIT_DIGEST, UNITS_FOLDER
+from agent.model.places import DAEMON_UNIT, UNIT_DIGEST, UNITS_FOLDER
 from agent.util.errors import AgentError
 
 PACKAGE = Path(__file__).parents[1]
@@ -39,6 +38,8 @@ def command(*preferred: str | None) -> Path:
     """
     called = Path(os.path.abspath(sys.argv[0]))
     if called.suffix == ".py":  # python -m agent
+        import sysconfig  # slow to import, and `status` needs the rest of this file
+
         called = Path(sysconfig.get_path("scripts"), _COMMAND)
     if not called.is_file():
         raise AgentError(

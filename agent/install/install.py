@@ -15,8 +15,9 @@ from agent.host.machine import Machine
 from agent.host.systemd import systemctl
 from agent.install.rules import units
 from agent.install.rules.plan import PLUGIN_MARK, InstallFacts, Unit, plan_install, starter_config
+from agent.model.places import DAEMON_UNIT, SYNC_UNIT, UNIT_DIGEST
 from agent.model.plan import WriteConfig
-from agent.model.setup import DAEMON_UNIT, DOCKER_PLUGIN, SYNC_UNIT, UNIT_DIGEST
+from agent.model.setup import DOCKER_PLUGIN
 from agent.observe.observer import Observer
 from agent.util.encoding import decode_text, read_limited
 

@@ -18,8 +18,9 @@ from agent.host.machine import Machine
 from agent.host.systemd import systemctl
 from agent.install.install import own_plugin
 from agent.install.rules import removal
+from agent.model.places import DAEMON_UNIT, SYNC_UNIT
 from agent.model.plan import Refuse, RemoveOwnFile, Step
-from agent.model.setup import DAEMON_UNIT, DOCKER_PLUGIN, SYNC_UNIT
+from agent.model.setup import DOCKER_PLUGIN
 from agent.model.snapshot import NvmlReading
 from agent.observe.observer import Observer
 from agent.util.errors import NoAnswerError

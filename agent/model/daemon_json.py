@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent.model.setup import FileLocation, Unparsable
+from agent.model.places import FileLocation
+from agent.model.setup import Unparsable
 from agent.util import json_edit
 from agent.util.encoding import decode_text, parse_json
 from agent.util.errors import AgentError

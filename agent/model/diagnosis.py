@@ -4,7 +4,7 @@ from collections.abc import MutableMapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agent.model.setup import FileLocation
+from agent.model.places import FileLocation
 
 # In the order in which they are safe: Swarm's values must be right before the toolkit reads them,
 # and it must read them before it opens any GPU to a task.

@@ -5,6 +5,7 @@ from pathlib import Path, PurePath
 from typing import Any, Literal
 
 from agent.allocation.formats import DEFAULT_STATE_FOLDER
+from agent.model.places import FileLocation
 
 ManagedBy = Literal["snap", "nixos", "immutable", "immutable-folder", "bind-mount"]
 
@@ -19,13 +20,7 @@ _SAVED_AS_KEEPER = {"alias": "keeper"}  # its key in a saved snapshot
 _SNAP_OVERRIDE = 'snap set docker nvidia-support.runtime.config-override="$(cat COPY)"'
 _NIXOS_CONFIG = 'environment.etc."nvidia-container-runtime/config.toml".text'
 NVIDIA_RUNTIME = "nvidia-container-runtime"
-DAEMON_UNIT = "swarm-gpu-agent.service"
-SYNC_UNIT = "swarm-gpu-agent-sync.service"
-SNAP_UNIT = "snap.docker.dockerd.service"
-UNITS_FOLDER = Path("/etc/systemd/system")
 DOCKER_PLUGIN = Path("/usr/local/lib/docker/cli-plugins/docker-gpu")
-# systemd shows a loaded unit's variables, so this one tells which version it has in memory.
-UNIT_DIGEST = "SWARM_GPU_AGENT_UNIT"
 # Keys of the toolkit's config.toml.
 SWARM_RESOURCE = "swarm-resource"
 ACCEPT_VARIABLES = "accept-nvidia-visible-devices-envvar-when-unprivileged"
@@ -34,17 +29,6 @@ MODE = (NVIDIA_RUNTIME, "mode")
 NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
 
 Flags = dict[str, tuple[str, ...]]
-
-
-@dataclass(frozen=True)
-class FileLocation:
-    """Points to a file, and to a line in it if that is known."""
-
-    file: str
-    line: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.line else self.file
 
 
 @dataclass(frozen=True)

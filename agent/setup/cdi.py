@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from agent.model.diagnosis import Fault, Remedy
 from agent.model.phrases import listing
-from agent.model.setup import FileLocation, Toolkit
+from agent.model.places import FileLocation
+from agent.model.setup import Toolkit
 
 STALE = "cdi-spec-stale"  # a cause of `trial-failed`
 _LOSES_INDEXES = "Containers that ask for a GPU by its index must then use its UUID."

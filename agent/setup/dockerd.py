@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from agent.gpus import offer
 from agent.model.diagnosis import Edit, Fault, Remedy
-from agent.model.setup import DockerdSetup, FileLocation
+from agent.model.places import FileLocation
+from agent.model.setup import DockerdSetup
 from agent.setup import blockers, options
 from agent.setup.blockers import LIVE_RESTORE
 

@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agent.gpus import offer
-from agent.model.setup import DockerdSetup, FileLocation
+from agent.model.places import FileLocation
+from agent.model.setup import DockerdSetup
 from agent.setup import blockers, runtimes
 from agent.setup.blockers import KEY_FOR_FLAG, LIVE_RESTORE
 

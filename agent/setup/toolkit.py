@@ -7,12 +7,12 @@ from dataclasses import replace
 from agent.allocation.assignment import VARIABLE_PREFIX
 from agent.model.diagnosis import Edit, Fault, Remedy
 from agent.model.phrases import TURN_ON_THE_GATE, listing
+from agent.model.places import FileLocation
 from agent.model.setup import (
     ACCEPT_VARIABLES,
     MODE,
     NO_CGROUPS,
     SWARM_RESOURCE,
-    FileLocation,
     Toolkit,
     Unparsable,
 )

@@ -10,9 +10,11 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any
 
+from agent.allocation.formats import STATUS_LINK
 from agent.status import status_socket
 from agent.status.status_socket import SCAN_TIMEOUT, encode
 from agent.util.durations import format_duration
+from agent.util.errors import AgentError
 
 # The scanner settles it with `{"status": DOCUMENT}`, or `{"declined": WHY}`.
 ScanRequest = futures.Future[dict[str, Any]]
@@ -21,6 +23,19 @@ MAX_CLIENTS = 16
 _MIN_REST = 0.2
 _SEND_TIMEOUT = 2.0
 _TOO_SLOW = encode({"declined": f"did not finish a scan within {format_duration(SCAN_TIMEOUT)}"})
+
+
+def link_for_gate(path: Path, run_folder: Path) -> None:
+    """Shows the gate, which reads no config, where the socket is."""
+    link = run_folder / STATUS_LINK
+    try:
+        link.unlink(missing_ok=True)
+        link.symlink_to(path)
+    except OSError as error:
+        raise AgentError(
+            f"Cannot make {link}: {error.strerror}.",
+            "Until the agent is restarted, the gate goes by an inventory that may be a minute old.",
+        ) from None
 
 
 class StatusServer:

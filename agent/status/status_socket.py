@@ -7,7 +7,6 @@ its release at once, and then `{"status": DOCUMENT}`, or `{"declined": WHY}`.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import socket
@@ -15,7 +14,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from agent.allocation.formats import STATUS_LINK
 from agent.host.config_source import DEFAULT_PATH
 from agent.host.installation import PACKAGE
 from agent.host.linux.users import DOCKER_GROUP, give_to_docker_group
@@ -40,6 +38,8 @@ def path_for(config_file: Path | None) -> Path:
     """Returns a config file's own socket path, so that only a daemon with that config is asked."""
     if config_file is None or config_file == DEFAULT_PATH:
         return _FOLDER / "swarm-gpu-agent.sock"
+    import hashlib  # slow to import, and most nodes have the default config
+
     digest = hashlib.sha256(os.fsencode(config_file)).hexdigest()[:12]
     return _FOLDER / f"swarm-gpu-agent-{digest}.sock"
 
@@ -54,7 +54,13 @@ def release() -> str:
 
     It differs even for code of the same version, or installed in this one's place.
     """
-    return f"{PACKAGE} {max(file.stat().st_mtime_ns for file in PACKAGE.rglob('*.py'))}"
+    changed_at = 0
+    for folder, subfolders, names in os.walk(PACKAGE):  # `rglob` takes three times as long
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        for name in names:
+            if name.endswith(".py"):
+                changed_at = max(changed_at, os.stat(f"{folder}/{name}").st_mtime_ns)
+    return f"{PACKAGE} {changed_at}"
 
 
 def encode(message: object) -> bytes:
@@ -82,19 +88,6 @@ def listening(path: Path, fix: str) -> Iterator[socket.socket]:
             yield listener
         finally:
             path.unlink(missing_ok=True)
-
-
-def link_for_gate(path: Path, run_folder: Path) -> None:
-    """Shows the gate, which reads no config, where the socket is."""
-    link = run_folder / STATUS_LINK
-    try:
-        link.unlink(missing_ok=True)
-        link.symlink_to(path)
-    except OSError as error:
-        raise AgentError(
-            f"Cannot make {link}: {error.strerror}.",
-            "Until the agent is restarted, the gate goes by an inventory that may be a minute old.",
-        ) from None
 
 
 @contextlib.contextmanager

@@ -9,8 +9,9 @@ from agent.host.installation import daemon_command_line, shipped
 from agent.install.rules import units
 from agent.install.rules.plan import InstallFacts, Unit, plan_install, starter_config
 from agent.install.rules.units import Installed, Site
+from agent.model.places import DAEMON_UNIT, SYNC_UNIT
 from agent.model.plan import WriteConfig
-from agent.model.setup import DAEMON_UNIT, SYNC_UNIT, DockerdSetup, Toolkit
+from agent.model.setup import DockerdSetup, Toolkit
 from agent.util.errors import AgentError
 from rig.scenes import ENGINE, container, snapshot
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from agent.allocation.formats import RUNTIME_NAME
-from agent.model.setup import CdiSpecs, DockerdSetup, FileLocation, Toolkit, Unparsable
+from agent.model.places import FileLocation
+from agent.model.setup import CdiSpecs, DockerdSetup, Toolkit, Unparsable
 from agent.setup.gate_choice import is_wanted, why_off
 from rig.scenes import BAD_TOOLKIT, ENGINE, UUIDS, config, snapshot
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from agent.allocation import assignment
 from agent.gpus import offer
 from agent.gpus.devices import devices, named_by
-from agent.model.setup import FileLocation
+from agent.model.places import FileLocation
 from agent.model.snapshot import Snapshot
 from agent.setup.options import OptionValue
 

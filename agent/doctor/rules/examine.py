@@ -9,7 +9,8 @@ from agent.doctor.rules.resources import SYNC_AND_RESTART, TURN_GATE_ON, Resourc
 from agent.gpus import no_gpu, offer
 from agent.model.diagnosis import Diagnosis, Fault, Remedy
 from agent.model.phrases import listing
-from agent.model.setup import DockerdSetup, FileLocation, Toolkit
+from agent.model.places import FileLocation
+from agent.model.setup import DockerdSetup, Toolkit
 from agent.model.snapshot import Snapshot, Source
 from agent.setup import cdi, dockerd, gate_choice, labels, managed_files, runtime, toolkit
 from agent.setup.pending import pending_restart

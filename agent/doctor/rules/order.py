@@ -6,7 +6,8 @@ from typing import get_args
 
 from agent.gpus import offer
 from agent.model.diagnosis import Fault, Remedy, RemedyKind
-from agent.model.setup import SNAP_UNIT, DockerdSetup
+from agent.model.places import SNAP_UNIT
+from agent.model.setup import DockerdSetup
 from agent.setup.pending import RELOAD_THE_UNIT
 
 _ORDER: tuple[RemedyKind, ...] = get_args(RemedyKind)

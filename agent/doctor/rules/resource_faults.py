@@ -10,7 +10,7 @@ from agent.doctor.rules.resources import MOST_SPELT_OUT, TURN_GATE_ON, ResourceL
 from agent.gpus import offer, wiped
 from agent.model.diagnosis import Fault, Remedy
 from agent.model.phrases import listing, name_gpus
-from agent.model.setup import FileLocation
+from agent.model.places import FileLocation
 from agent.setup import blockers, gate_choice, options
 from agent.setup.dockerd import WILL_NOT_START
 

@@ -24,7 +24,7 @@ from agent.gpus.health import cordoned_gpus, faulty_gpus
 from agent.model.assessment import Cause
 from agent.model.diagnosis import Diagnosis, Fault, Remedy, TrialResult
 from agent.model.phrases import name_gpus
-from agent.model.setup import FileLocation
+from agent.model.places import FileLocation
 from agent.model.snapshot import Container, Snapshot, SourceFailure
 from agent.setup import cdi
 from agent.setup.runtime import gate_is_on

@@ -4,7 +4,7 @@ from agent.doctor.records import CudaTrial, NotTried, UvmMajors
 from agent.gpus import cuda
 from agent.model.diagnosis import Fault, Remedy
 from agent.model.health import CudaOutcome
-from agent.model.setup import FileLocation
+from agent.model.places import FileLocation
 from agent.model.snapshot import Snapshot
 from agent.setup import cdi, toolkit
 from agent.verify.causes import DRIVER_MISMATCH

@@ -13,7 +13,8 @@ from agent.config import schema
 from agent.host.docker import dockerd_check, local_socket, runtime_context
 from agent.host.linux import procfs
 from agent.host.systemd import unit_file, units
-from agent.model.setup import SNAP_UNIT, FileLocation, Launch
+from agent.model.places import SNAP_UNIT, FileLocation
+from agent.model.setup import Launch
 from agent.util.errors import AgentError, NoAnswerError
 
 _DEFAULT_FILE = "/etc/docker/daemon.json"

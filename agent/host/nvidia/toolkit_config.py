@@ -9,6 +9,7 @@ from typing import Any
 import tomlkit
 
 from agent.allocation.assignment import split_values
+from agent.model.places import FileLocation
 from agent.model.setup import (
     ACCEPT_MOUNTS,
     ACCEPT_VARIABLES,
@@ -16,7 +17,6 @@ from agent.model.setup import (
     NO_CGROUPS,
     NVIDIA_RUNTIME,
     SWARM_RESOURCE,
-    FileLocation,
     Toolkit,
     Unparsable,
 )

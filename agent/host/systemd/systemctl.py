@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent.host.linux import commands, files
 from agent.host.systemd import units
-from agent.model.setup import UNITS_FOLDER
+from agent.model.places import UNITS_FOLDER
 from agent.util.errors import AgentError
 
 _TIMEOUT = 720.0  # a stop waits for a dockerd restart that is under way

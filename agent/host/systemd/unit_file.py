@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.model.setup import FileLocation
+from agent.model.places import FileLocation
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from agent.host.linux import commands
 from agent.host.systemd import unit_file
-from agent.model.setup import FileLocation, Unparsable
+from agent.model.places import FileLocation
+from agent.model.setup import Unparsable
 from agent.util.errors import AgentError
 
 _RESTART_TIMEOUT = 300.0

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.install.rules import units
+from agent.model.places import DAEMON_UNIT, UNITS_FOLDER
 from agent.model.plan import (
     ControlUnit,
     Refuse,
@@ -15,7 +16,7 @@ from agent.model.plan import (
     WriteConfig,
     WriteOwnFile,
 )
-from agent.model.setup import DAEMON_UNIT, DOCKER_PLUGIN, UNITS_FOLDER
+from agent.model.setup import DOCKER_PLUGIN
 
 PLUGIN_MARK = "# `swarm-gpu-agent install` writes this file."
 

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from agent.allocation.nodes import Node
 from agent.model.phrases import listing
-from agent.model.setup import UNIT_DIGEST
+from agent.model.places import UNIT_DIGEST
 from agent.model.snapshot import Snapshot
 from agent.setup import options
 from agent.util.errors import AgentError
