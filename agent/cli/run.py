@@ -1,53 +1,33 @@
 """Runs the daemon as a process, with its signals, its lock and its status socket."""
 
 import contextlib
-import ctypes
 import functools
 import signal
-import sys
 import threading
-import warnings
 from pathlib import Path
 
+from agent.cli import footprint
 from agent.host.config_source import find_config
-from agent.host.watched_config import WatchedConfig
 from agent.util.errors import AgentError, Exit
-
-_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
-
-
-def _keep_the_heap_small() -> None:
-    """Stops glibc from keeping the largest message's worth of memory for each thread, for good."""
-    with contextlib.suppress(AttributeError):  # another C library
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 64 * 2**10)
-
-
-def _do_without_extras() -> None:
-    """Blocks the optional imports of structlog and requests: megabytes of no use to the daemon."""
-    for name in ("rich", "charset_normalizer", "chardet"):
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-    # requests then takes an answer that names no encoding for UTF-8.
-    warnings.filterwarnings("ignore", "Unable to find acceptable character detection")
 
 
 def run_daemon(config_file: Path | None) -> Exit:
     """Runs the daemon until SIGTERM or SIGINT. A failure is logged, and sets the exit code."""
     # Until the daemon is listening, a reload would kill it.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    _do_without_extras()
+    footprint.before_imports()
 
     from agent.daemon.main import Daemon
     from agent.daemon.wakeups import Wake
     from agent.host.instance import NUDGE, sole_daemon
     from agent.host.machine import this_machine
+    from agent.host.watched_config import WatchedConfig
     from agent.status.server import StatusServer, link_for_gate
     from agent.status.status_socket import linking_database, path_for
     from agent.usage.database import path_of
     from agent.util.log import LogOnce, configure, log
 
-    _keep_the_heap_small()
+    footprint.after_imports()
     configure()
     threading.excepthook = lambda crash: log.error("crashed", exc_info=crash.exc_value)
     watched = WatchedConfig(config_file)
