@@ -50,7 +50,7 @@ class Workload:
         unreserved = self.assigned == () and self.container.claim is None
         return unreserved and bool(self.reachable) and not self.bypasses_gate
 
-    @property
+    @cached_property
     def terms(self) -> Terms:
         """Returns the terms on which it shares GPUs: as replicas, or under a lease's name."""
         claim = self.container.claim

@@ -1,5 +1,6 @@
 """The real pynvml in the real child process, over the C stand-in."""
 
+import json
 import math
 import os
 import signal
@@ -377,3 +378,32 @@ def test_the_fabric_state(driver, change, fabric, state):
     driver.set_health(0, fabric=fabric)
     output = subprocess.check_output([sys.executable, "-c", READ_FABRIC, change], text=True)
     assert output.strip() == state
+
+
+def test_processes_that_are_not_sent_again_still_follow_each_change(driver, client):
+    uuid = driver.gpus[0].uuid
+
+    def processes():
+        return read(client).load[uuid].processes
+
+    def memory():
+        return {pid: load.memory_bytes for pid, load in processes().items()}
+
+    driver.add_process(0, 11, memory=GIB, linger=True)
+    wait_for(lambda: processes() is processes(), "a reading that repeats the last")
+    assert memory() == {11: GIB}
+    driver.clear_processes()
+    driver.add_process(0, 11, memory=2 * GIB, linger=True)
+    assert [memory(), memory()] == [{11: 2 * GIB}] * 2
+    driver.fail("compute", 999, index=0)
+    assert [memory(), memory()] == [{}, {}]
+    driver.heal()
+    assert memory() == {11: 2 * GIB}
+
+
+def test_a_daemon_of_an_earlier_release_gets_the_processes_in_every_reading(driver):
+    driver.add_process(0, 11, linger=True)
+    argv = [sys.executable, "-c", "from agent.host.nvml_worker.main import main; main()", "linux"]
+    lines = subprocess.run(argv, input="\n" * 4, capture_output=True, text=True).stdout.splitlines()
+    loads = [json.loads(line)["load"][driver.gpus[0].uuid] for line in lines]
+    assert [list(load["processes"]) for load in loads] == [["11"]] * 4

@@ -103,3 +103,11 @@ def test_the_doubt_stands_until_a_container_bears_the_pids_out():
     assert (read(users), users.fully_traced, users.failure) == ([], (A, B), None)
     assert (read(users, (9,)), users.fully_traced) == ([], ())
     assert (read(users, (9,), (8,)), users.failure) == ([(A, ""), (B, "second")], None)
+
+
+def test_the_use_of_an_unchanged_process_is_made_once():
+    users = gpu_users(Kernel())
+    read(users, (7,))
+    (first,) = users.uses
+    assert read(users, (7,), (7, 8)) == [(A, "first"), (B, "first"), (B, "second")]
+    assert users.uses[0] is first

@@ -56,7 +56,7 @@ class _Worker:
         self._gpus: tuple[Gpu, ...] = ()
         self._load: Load = {}
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _START_WORKER, "wsl" if wsl else "linux"],
+            [sys.executable, "-c", _START_WORKER, "wsl" if wsl else "linux", "no-repeats"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -1,7 +1,8 @@
 """Prints one JSON reading on stdout for each line on stdin.
 
 The line `health` asks for the health signals too. With the argument `wsl`, it asks for nothing but
-the list of GPUs.
+the list of GPUs. The argument `no-repeats` is from a parent that can fill in what is left out; one
+of an earlier release, which may still be running, cannot.
 """
 
 import contextlib
@@ -37,7 +38,8 @@ def main() -> None:
         reported: dict[str, Record] = {}
         for request in sys.stdin:
             reading = reader.read(Moment.now(), with_health=request.strip() == "health")
-            reported = _leave_out_repeats(reading, reported)
+            if "no-repeats" in sys.argv[1:]:
+                reported = _leave_out_repeats(reading, reported)
             print(json.dumps(reading), file=replies)
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
