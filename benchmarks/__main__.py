@@ -26,7 +26,14 @@ from benchmarks.scene import Scene
 from rig.host import why_unfit
 
 # In this order. `gate` changes the shared node, and those of `_ALONE` should not run beside it.
-_ON_ONE_NODE = (detection.exposure, detection.use, steady.steady, commands.status, commands.gate)
+_ON_ONE_NODE = (
+    detection.exposure,
+    detection.use,
+    commands.status_free,
+    steady.steady,
+    commands.status,
+    commands.gate,
+)
 _ALONE = (
     sweep.sweep,
     crowd.crowd,

@@ -12,29 +12,38 @@ from rig.product import COMMAND
 from rig.toolkit import SWARM_RESOURCE
 
 _LOOP, _NVITOP = "a loop of `docker inspect`", "`nvitop -1`"
+_COMMANDS = {"status": f"{COMMAND} status", _NVITOP: f"{peers.NVITOP} -1"}
+_MEASURE = f"`status`, {CONTAINERS} containers, median"
 _LET_THE_DAEMON_REST = "sleep 0.3"
 _WRAPPER, _NEXT_RUNTIME = "/usr/local/lib/swarm-gpu-agent/gate", "/bin/true"
 _BUNDLES = "/run/containerd/io.containerd.runtime.v2.task/moby"
 
 
+def status_free(scene: Scene) -> Iterator[Result]:
+    """Comes before the rows that charge the driver's costs, of which nvitop would pay more."""
+    yield _with_the_daemon(scene, "status-free", "with the daemon and a driver that costs nothing")
+
+
 def status(scene: Scene) -> Iterator[Result]:
-    scene.install_peers()
     scene.node.driver.charge_costs()
+    yield _with_the_daemon(scene, "status", "with the daemon")
+
+    loop = 'for id in $(docker ps --quiet); do docker inspect "$id"; done'
+    times = _timed(scene.node, _COMMANDS | {_LOOP: loop}, rounds=9)
+    own = times.pop("status")
+    yield Result("status-alone", f"{_MEASURE}, with no daemon", own, "ms", beside=times)
+
+
+def _with_the_daemon(scene: Scene, name: str, how: str) -> Result:
+    scene.install_peers()
     screen = scene.node.run(peers.NVITOP, "-1").stdout
     unlisted = [pid for pid in scene.gpu_pids() if not re.search(rf"\b{pid}\b", screen)]
     assert not unlisted, f"nvitop does not list {unlisted}:\n{screen}"
-    measure = f"`status`, {CONTAINERS} containers, median"
     with scene.daemon() as agent:
         assert not agent.run("status").stderr, "the daemon does not answer"
-        commands = {"status": f"{COMMAND} status", _NVITOP: f"{peers.NVITOP} -1"}
-        times = _timed(scene.node, commands, rounds=15, setup=_LET_THE_DAEMON_REST)
+        times = _timed(scene.node, _COMMANDS, rounds=15, setup=_LET_THE_DAEMON_REST)
     own = times.pop("status")
-    yield Result("status", f"{measure}, with the daemon", own, "ms", times[_NVITOP], _NVITOP, times)
-
-    commands[_LOOP] = 'for id in $(docker ps --quiet); do docker inspect "$id"; done'
-    times = _timed(scene.node, commands, rounds=9)
-    own = times.pop("status")
-    yield Result("status-alone", f"{measure}, with no daemon", own, "ms", beside=times)
+    return Result(name, f"{_MEASURE}, {how}", own, "ms", times[_NVITOP], _NVITOP, times)
 
 
 def gate(scene: Scene) -> Iterator[Result]:

@@ -27,7 +27,7 @@ def crowd(_scene: Scene) -> Iterator[Result]:
         for size in (_FEW, _SOME, _MANY):
             gpu, pid = _start_jobs(node, range(max(costs, default=0), size))
             costs[size] = _percent_of_a_core(node, size, gpu, pid)
-    limits = {_SOME: 5, _MANY: 10 * costs[_FEW]}
+    limits = {_SOME: 3, _MANY: 10 * costs[_FEW]}
     for size, cost in costs.items():
         measure = f"CPU, {size} GPU containers of {_PROCESSES} processes, of one core"
         target = f"10 times the cost at {_FEW}" if size == _MANY else ""
