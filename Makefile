@@ -15,10 +15,10 @@ quick: .venv/ready
 	@$(MAKE) --no-print-directory --jobs=3 --output-sync lint unit
 
 unit: .venv/ready
-	.venv/bin/pytest --numprocesses=4 --quiet --ignore=tests/node $(ARGS)
+	.venv/bin/pytest --numprocesses=4 --quiet --ignore=tests/node --ignore=tests/board/browser $(ARGS)
 
 coverage: .venv/ready
-	.venv/bin/pytest --numprocesses=4 --quiet --ignore=tests/node --cov $(ARGS)
+	.venv/bin/pytest --numprocesses=4 --quiet --ignore=tests/node --ignore=tests/board/browser --cov $(ARGS)
 
 test: lint
 	$(PYTEST) $(ARGS)

@@ -6,11 +6,12 @@ from pathlib import Path
 import click
 
 from agent.cli import options
+from agent.cli.board import board
 from agent.cli.jobs import cancel, jobs, logs, run, wait
 from agent.cli.scheduling import place, why
 
 
-@click.group(commands=[why, place, run, jobs, logs, wait, cancel])
+@click.group(commands=[why, place, run, jobs, logs, wait, cancel, board])
 def cluster() -> None:
     """See the GPUs of the whole swarm and queue jobs for them, from a manager.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agent.cli import options
+from agent.cli import board, options
 from agent.cli.cluster import cluster
 from agent.cli.stack import stack
 from agent.util.durations import parse_span
@@ -339,11 +339,21 @@ def check(config_file: Path | None, quiet: bool) -> None:
 
 
 @cli.command()
-def demo() -> None:
+@click.option("--board", "as_board", is_flag=True, help="Serve the web page of a simulated swarm.")
+@board.listen
+@click.pass_context
+def demo(context: click.Context, as_board: bool, address: tuple[str, int]) -> None:
     """See the agent at work on a simulated node."""
-    from agent.demo.story import tell
+    if as_board:
+        from agent.demo.team import show_board
 
-    tell()
+        show_board(address)
+    elif context.get_parameter_source("address") is not click.core.ParameterSource.DEFAULT:
+        raise click.UsageError("--listen goes only with --board.")
+    else:
+        from agent.demo.story import tell
+
+        tell()
 
 
 def main() -> None:

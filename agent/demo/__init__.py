@@ -2,5 +2,5 @@
 
 Start with `story.py`, which has the steps. `node.py` and `kernel.py` simulate the interfaces of
 `host/machine.py`. `past.py` fills the usage database with an earlier day, and `swarm.py` makes up
-the swarm for the `cluster` screens.
+the swarm for the `cluster` screens. `team.py` and `week.py` make up a larger one for the board.
 """

@@ -13,6 +13,7 @@ from rig.wait import wait_for
 
 TOKEN_FILE = "/etc/swarm-gpu-agent/token"
 SETTINGS = {"cluster": {"token_file": TOKEN_FILE}, "metrics": {"listen": "0.0.0.0:29835"}}
+FETCH = "import sys, urllib.request as r; sys.stdout.buffer.write(r.urlopen(sys.argv[1]).read())"
 
 
 @pytest.fixture
@@ -70,6 +71,7 @@ def test_a_manager_with_no_gpu_or_daemon_sees_the_swarm(cluster):
     manager.run("sh", "-c", f"mkdir -p {plugins} && ln -s {VENV}/bin/docker-gpu {plugins}/")
     screen = manager.run("runuser", "--user=ada", "--", "docker", "gpu", "ls").stdout
     assert screen.startswith("Swarm: OK   4 GPUs on 2 nodes, 2 free"), screen
+    look_at_the_board(manager, first)
 
     plain.signal("STOP")
     assert gpus_of(second) == ("unreachable", [("unknown",), ("unknown",)])
@@ -83,6 +85,30 @@ def test_a_manager_with_no_gpu_or_daemon_sees_the_swarm(cluster):
 
     told = json.dumps([gated.logged(), plain.logged(), gated.run("snapshot").stdout])
     assert TOKEN not in told
+
+
+def look_at_the_board(manager, holder):
+    """The installed command serves its page, and the swarm's documents, for that user."""
+    manager.run("systemd-run", "--unit=board", "--uid=ada", "docker", "gpu", "board")
+
+    def get(path):
+        url = f"http://localhost:29837/{path}"
+        return manager.run(f"{VENV}/bin/python", "-c", FETCH, url, check=False).stdout.strip()
+
+    def read(path):
+        return json.loads(wait_for(lambda: get(path), f"the board to have {path}", timeout=90))
+
+    def states():
+        (node,) = (each for each in read("status")["nodes"] if each["hostname"] == holder.name)
+        return [gpu["state"] for gpu in node["gpus"]]
+
+    wait_for(lambda: states() == ["cordoned", "held"], "the board to show the GPUs", timeout=90)
+    history = read(f"day/history?node={holder.name}")
+    assert [hold["name"] for hold in history["holds"]] == ["train.1"]
+    usage = read("week/usage")
+    assert (usage["by"], usage["missing"]) == ("owner", [])
+    assert 'src="main.js"' in get("")
+    manager.run("systemctl", "stop", "board")
 
 
 def test_a_double_booking_shows_with_no_agent_and_the_leaders_warns_of_it(boot):
