@@ -6,7 +6,7 @@ import pytest
 
 from agent.model.setup import CdiSpecs, UnitState
 from agent.model.snapshot import Gpu, Mig, SourceFailure
-from rig.scenes import GONE, VARIABLE, A, B
+from rig.scenes import GONE, VARIABLE, A, B, config
 from tests.doctor.cases import ON_PAPER
 from tests.doctor.paper_node import HEALTHY, HEALTHY_TOML, KEY, RUNTIMES, PaperNode
 
@@ -296,3 +296,13 @@ def test_the_restart_is_left_to_sync_where_it_would_do_it(tmp_path, arguments, c
 def test_a_node_with_no_gpu_needs_no_toolkit(tmp_path):
     diagnosis = PaperNode(tmp_path, {}, toml=None, version=None, gpus=()).examine()
     assert (diagnosis.verdict, "has no GPU" in diagnosis.notes[0]) == ("ok", True)
+
+
+@pytest.mark.parametrize(("lease", "is_blamed"), [("all", False), ([A, B], False), ([], True)])
+def test_a_node_that_only_leases_is_not_blamed_while_its_gpus_are_unknown(
+    tmp_path, lease, is_blamed
+):
+    node = PaperNode(tmp_path, settings(GATED, without=[KEY]))
+    node.config = config(gpus={"lease": lease})
+    assert ("not-advertised" in node.codes()) == is_blamed
+    assert ("not-advertised" in node.codes(gpus=(), gpus_complete=False)) == is_blamed

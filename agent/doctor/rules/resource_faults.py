@@ -57,7 +57,9 @@ def faults(resources: ResourceLists) -> Iterator[Fault]:
     is_empty = (
         not resources.reader.read((*resources.in_flags, *resources.in_file)) and not unparsable
     )
-    if is_empty and (resources.offered or not resources.snapshot.gpus_complete):
+    # While some GPUs are unknown, `gpus.lease` may cover them all.
+    may_have_more = not resources.snapshot.gpus_complete and not resources.config.gpus.lease
+    if is_empty and (resources.offered or may_have_more):
         yield _fault(
             resources,
             "not-advertised",
