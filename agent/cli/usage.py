@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent.cli.configs import is_closed_to_user, load_in_force
 from agent.config.schema import Config
-from agent.host.config_source import find_config, may_exist
+from agent.host.config_source import find_config
 from agent.status.status_socket import database_link_for
 from agent.usage import read
 from agent.usage.database import path_of
@@ -77,11 +77,9 @@ def _find_database(given: Path | None) -> Path:
     config_file = find_config(given)
     if (link := database_link_for(config_file)).is_symlink():
         return link.readlink()
-    cause, usual = (
-        f"No daemon runs, and this user may not read {config_file}",
-        path_of(Config().paths),
-    )
-    if not may_exist(usual):
+    cause = f"No daemon runs, and this user may not read {config_file}"
+    usual = path_of(Config().paths)
+    if not os.access(usual, os.F_OK):
         raise NoAnswerError(f"{cause} to find the records.", "Start the agent, or run as root.")
     say(f"note: {cause}, so these are the records in {usual}.", err=True)
     return usual

@@ -26,6 +26,10 @@ class _Tasks(_Answer):
     tasks: dict[str, Fate]
 
 
+class _Owners(_Answer):
+    owners: dict[str, str]
+
+
 class _Hours(_Shape):
     held_hours: Figure
     busy_hours: Figure | None
@@ -124,6 +128,8 @@ def _status_adapter() -> TypeAdapter[ServedStatus]:
 CHECKS: dict[str, Callable[[Any], object]] = {
     "/status": _check_status,
     "/tasks": _Tasks.model_validate,
+    "/owners": _Owners.model_validate,
+    "/lessor": _Answer.model_validate,
     "/usage": _Usage.model_validate,
     "/history": _History.model_validate,
     "/doctor": _Doctor.model_validate,

@@ -4,10 +4,9 @@ import ipaddress
 import json
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
-from typing import Literal, cast
+from typing import Any, Literal, cast
 from urllib.parse import urlencode
 
-from agent.allocation.formats import Fate
 from agent.cluster import client, credentials, relay
 from agent.cluster.agent_documents import CHECKS
 from agent.cluster.client import Failure, Reply, Request, Results
@@ -19,7 +18,7 @@ from agent.util.durations import format_duration, parse_timestamp
 from agent.util.errors import AgentError, NoAnswerError
 
 STATUS_PATIENCE = 2.0
-FATES_PATIENCE = 4.0
+MANAGER_PATIENCE = 4.0
 USAGE_PATIENCE = 15.0
 CHANGE_PATIENCE = 60.0  # a GPU that needs a cordon may well make NVML hang
 # Beyond its interval. A turn of the loop may wait for Docker several times.
@@ -76,13 +75,15 @@ def change(
     raise NoAnswerError(cause, f"Run `swarm-gpu-agent {route}` on that node.")
 
 
-def ask_fates(manager: SwarmNode, own: Membership, config: Config, target: str) -> dict[str, Fate]:
-    """Puts a worker's question to one manager's agent. Raises NoAnswerError, or ConfigError."""
-    answer = _ask([manager], own, config, Request(target, FATES_PATIENCE))[manager.id]
+def ask_manager(
+    manager: SwarmNode, own: Membership, config: Config, target: str, method: str = "GET"
+) -> Mapping[str, Any]:
+    """Puts a node's request to one manager's agent. Raises NoAnswerError, or ConfigError."""
+    answer = _ask([manager], own, config, Request(target, MANAGER_PATIENCE, method))[manager.id]
     if answer.state != "ok":
         lead = "" if manager.address in answer.problem else f"Manager {manager.address}: "
         raise NoAnswerError(f"{lead}{answer.problem}", "Check the agent on that manager.")
-    return dict(answer.document["tasks"])
+    return answer.document
 
 
 def _ask(

@@ -1,27 +1,24 @@
 """Asks and answers what Swarm would do if a task failed now, which is the task's fate.
 
-This is the one exchange that a worker's agent starts: it asks a manager's about its own tasks.
+A worker's agent asks a manager's, and only about its own tasks.
 """
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import docker
 
 from agent.allocation.formats import Fate
-from agent.cluster import agents, swarm
-from agent.cluster.records import Swarm, SwarmNode
+from agent.cluster import swarm
+from agent.cluster.managers import MAX_TASKS, Managers, node_and_tasks
+from agent.cluster.records import Swarm
 from agent.cluster.rules.fate import fate_of
 from agent.config.schema import Config
 from agent.host.docker import manager as docker_manager
 from agent.model.documents import SCHEMA
 from agent.model.snapshot import Membership
-from agent.util.errors import NoAnswerError
 
 PATH, PARAMETERS = "/tasks", ("node", "ids")
-MAX_TASKS = 500  # in one question, which must fit a request's header
-_SWARM_ID = re.compile(r"[0-9a-z]{25}")
 
 # Takes Swarm's own fates and the tasks, and adds what the queue knows of its jobs.
 Refine = Callable[[Mapping[str, Fate], Swarm, docker.APIClient, Config], dict[str, Fate]]
@@ -32,34 +29,20 @@ class FateSource:
 
     def __init__(self, refine: Refine) -> None:
         self._refine = refine
-        self._last_to_answer = ""
+        self._managers = Managers()
 
     def ask(self, task_ids: Collection[str], config: Config, own: Membership) -> dict[str, Fate]:
         """Returns the fates of this node's tasks. Raises AgentError if no manager tells them."""
         ids = list(task_ids)[:MAX_TASKS]
         if own.is_manager:
             return _look_up(own.node_id, ids, config, self._refine)
-        target, problems = f"{PATH}?node={own.node_id}&ids={'+'.join(ids)}", []
-        for key, address in sorted(own.managers, key=lambda each: each[0] != self._last_to_answer):
-            try:
-                fates = agents.ask_fates(SwarmNode(key, address, address), own, config, target)
-            except NoAnswerError as error:
-                problems.append(error.cause)
-            else:
-                self._last_to_answer = key
-                return fates
-        raise NoAnswerError(
-            " ".join(dict.fromkeys(sorted(problems))) or "Docker knows of no manager.",
-            f"Run `swarm-gpu-agent install` on each manager, and open its port "
-            f"{config.cluster.port} to this node.",
-        )
+        target = f"{PATH}?node={own.node_id}&ids={'+'.join(ids)}"
+        return dict(self._managers.ask(target, config, own)["tasks"])
 
 
 def answer(query: Mapping[str, str], config: Config, refine: Refine) -> dict[str, Any]:
     """Answers another node's question. Raises ValueError for a bad one, and NoAnswerError."""
-    node_id, ids = query.get("node", ""), query.get("ids", "").split()
-    if not (0 < len(ids) <= MAX_TASKS and all(map(_SWARM_ID.fullmatch, (node_id, *ids)))):
-        raise ValueError(f"Give a node's full id as `node`, and 1 to {MAX_TASKS} tasks' as `ids`.")
+    node_id, ids = node_and_tasks(query)
     return {"schema": SCHEMA, "tasks": _look_up(node_id, ids, config, refine)}
 
 

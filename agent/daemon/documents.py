@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import NamedTuple, cast, get_args
 
 from agent.advertise import cordon as cordons
-from agent.cluster import client, fates
+from agent.cluster import client, fates, lessors, owners
 from agent.config.schema import Config
 from agent.doctor.document import diagnosis_document
 from agent.doctor.rules.examine import examine
@@ -36,7 +36,7 @@ from agent.util.errors import AgentError
 Query = Mapping[str, str]
 
 _USAGE_PAGE_BYTES = 2**20
-_HISTORY_BYTES = client.MAX_BYTES - 2**12  # with room for the keys that are added
+_HISTORY_BYTES = client.MAX_BYTES - 2**17  # with room for the keys that are added
 
 
 class Published(NamedTuple):
@@ -108,6 +108,20 @@ def tasks(query: Query, config: Config) -> Document:
         raise HttpError(HTTPStatus.BAD_REQUEST, str(error)) from None
 
 
+def task_owners(query: Query, config: Config) -> Document:
+    """Returns the owner that the service of each of a node's tasks names."""
+    try:
+        return owners.answer(query, config)
+    except ValueError as error:
+        raise HttpError(HTTPStatus.BAD_REQUEST, str(error)) from None
+
+
+def lessor(query: Query, config: Config) -> Document:
+    """Notes that the node which asks has GPUs, though it offers Swarm none."""
+    lessors.remember(query["node"], config.paths)
+    return {"schema": SCHEMA}
+
+
 def usage(query: Query, config: Config) -> Document:
     """Returns the document of `usage --json`, or a page of it if there are very many names."""
     by = query.get("by", "service")
@@ -122,7 +136,7 @@ def usage(query: Query, config: Config) -> Document:
         first=query.get("from", ""),
         max_bytes=_USAGE_PAGE_BYTES,
     )
-    return usage_document(found)
+    return usage_document(found) | {"lessors": lessors.known(config.paths)}
 
 
 def history(query: Query, config: Config) -> Document:
@@ -145,7 +159,7 @@ def history(query: Query, config: Config) -> Document:
         )
         document = history_document(found)
         if limit == 0 or _json_bytes(document) <= _HISTORY_BYTES:
-            return document | {"knows_gpu": gpus != []}
+            return document | {"knows_gpu": gpus != [], "lessors": lessors.known(config.paths)}
         limit //= 2  # names and messages are long; `truncated` tells of it
 
 

@@ -98,7 +98,7 @@ class Loop:
             self._post(workers)
             if isinstance(message, tuple):
                 message[1].set_result(self.state if self.state.scan is message[0] else None)
-        self._events += self._accountant.checkpoint()
+        self._events += self._accountant.finish()
         self._post(workers)
 
     def _until_stopped(self) -> Iterator[_Message]:

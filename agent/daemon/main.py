@@ -8,6 +8,7 @@ from agent.advertise.advertiser import Advertiser
 from agent.advertise.inventory_writer import InventoryWriter
 from agent.alerts.notifier import Notifier
 from agent.allocation.assignment import DEFAULT_KIND
+from agent.cluster.accounts_inquirer import AccountsInquirer
 from agent.cluster.inquirer import Inquirer
 from agent.cluster.scrape_targets import ScrapeTargets
 from agent.cluster.swarm_watch import SwarmWatch
@@ -80,6 +81,7 @@ class Daemon:
             Advertiser(connect, on_change=resync),
             Withholder(),
             Inquirer(config.paths, scan_again, clearance.refine),
+            AccountsInquirer(self._accountant.tell_owners),
             Dispatcher(loop.emit, metrics.show_jobs),
             SwarmWatch(),
             ScrapeTargets(),

@@ -13,7 +13,7 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
 
-from agent.cluster import fates, swarm
+from agent.cluster import fates, lessors, owners, swarm
 from agent.cluster.rules import permissions
 from agent.cluster.rules.permissions import Caller, Need
 from agent.config.schema import Config
@@ -32,17 +32,22 @@ from agent.util.log import LogOnce
 MAX_QUERIES = 2  # of the usage database or the set-up, at once
 MAX_INQUIRIES = 4  # about tasks, at once
 MAX_CHANGES = 2
-THREADS = 2 + MAX_QUERIES + MAX_INQUIRIES + MAX_CHANGES  # two stay free for scrapes and `/status`
+MAX_ACCOUNTING = 1  # about owners and lessors, which can be asked again
+# Two stay free for scrapes and `/status`.
+THREADS = 2 + MAX_QUERIES + MAX_INQUIRIES + MAX_CHANGES + MAX_ACCOUNTING
 _PARAMETERS = {
     "/status": (),
     "/doctor": (),
     "/usage": ("since", "until", "by", "from"),
     "/history": ("since", "until", "at", "gpu"),
     fates.PATH: fates.PARAMETERS,
+    owners.PATH: owners.PARAMETERS,
+    lessors.PATH: ("node",),
     "/cordon": ("gpu", "reason", "by"),
     "/uncordon": ("gpu",),
 }
 _CHANGES = ("/cordon", "/uncordon")
+_ABOUT_A_NODE = (fates.PATH, owners.PATH, lessors.PATH)
 _ALSO_IN_PLAIN = ("/status", "/usage", "/history", fates.PATH)
 
 
@@ -57,6 +62,7 @@ class Routes:
         self._queries = threading.BoundedSemaphore(MAX_QUERIES)
         self._inquiries = threading.BoundedSemaphore(MAX_INQUIRIES)
         self._changes = threading.BoundedSemaphore(MAX_CHANGES)
+        self._accounting = threading.BoundedSemaphore(MAX_ACCOUNTING)
 
     def configure(self, config: Config) -> None:
         """Takes up a config, and checks its token file."""
@@ -105,6 +111,8 @@ class Routes:
             "/usage": (documents.usage, self._queries),
             "/history": (documents.history, self._queries),
             fates.PATH: (documents.tasks, self._inquiries),
+            owners.PATH: (documents.task_owners, self._accounting),
+            lessors.PATH: (documents.lessor, self._accounting),
             "/cordon": (documents.cordon, self._changes),
             "/uncordon": (documents.uncordon, self._changes),
         }
@@ -122,10 +130,12 @@ class Routes:
                 own = swarm.read_membership(self._config.docker)
             if not own.managers:
                 raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "Docker knows of no manager now.")
-        about = query.get("node") if path == fates.PATH else None
+        about = query.get("node") if path in _ABOUT_A_NODE else None
         if why := permissions.refusal(caller, need, own, about):
             is_known = caller.node_id or caller.has_token
             raise HttpError(HTTPStatus.FORBIDDEN if is_known else HTTPStatus.UNAUTHORIZED, why)
+        if path == lessors.PATH and about != caller.node_id:
+            raise HttpError(HTTPStatus.FORBIDDEN, "A node may speak only for itself.")
 
     def _caller(self, request: dict[str, Any]) -> Caller:
         certificate = request[PEER_CERTIFICATE] or {}
@@ -149,7 +159,7 @@ class Routes:
 
 
 def _method_for(path: str) -> str:
-    return "POST" if path in _CHANGES else "GET"
+    return "POST" if path in (*_CHANGES, lessors.PATH) else "GET"
 
 
 @contextlib.contextmanager

@@ -30,10 +30,12 @@ def describe(assessment: Assessment, activity: Activity | None, config: Config) 
         assessment = replace(assessment, notes=(*assessment.notes, note))
     decisions = preview(assessment, config) if config.respond.action != "alert" else ()
     containers = (assessment.snapshot.containers or ()) if activity else ()
+    holders = activity.holders if activity else {}
+    owners = {key: holder.account.owner for key, holder in holders.items()}
     details = Details(
         gpu_statuses(assessment, config),
         _link_scores(assessment.snapshot.gpus),
-        {container.id: account_of(container, config.usage) for container in containers},
+        {container.id: account_of(container, config.usage, owners) for container in containers},
         activity or Activity(),
     )
     return status_document(assessment, decisions, details)

@@ -126,6 +126,10 @@ def _prepare_file(path: Path) -> None:
         if stat.S_IMODE(path.stat().st_mode) != _MODE:
             path.chmod(_MODE)
         users.give_to_docker_group(path)
+        folder = path.parent.stat()
+        if folder.st_gid == 0 and not folder.st_mode & stat.S_IXOTH:  # as a strict umask makes it
+            users.give_to_docker_group(path.parent)
+            path.parent.chmod(stat.S_IMODE(folder.st_mode) | stat.S_IXGRP)
 
 
 def _exists(path: Path) -> bool:

@@ -3,16 +3,19 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from agent.config.schema import Config, Paths
-from agent.host.linux import files
+from agent.host.linux import files, users
 from agent.model import events
+from agent.model.activity import GpuHold, UnreservedUse
 from agent.model.findings import new_finding
 from agent.part import NodeState, Part
-from agent.usage import database, write
+from agent.usage import database, read, write
 from agent.usage.records import STARTED, Batch, HistoryEntry, KnownGpu
 from agent.usage.rules.backlog import WriteBacklog
 from agent.usage.rules.entries import entry_for
+from agent.usage.rules.rejoin import rejoined
 from agent.util.errors import AgentError
 from agent.util.log import LogOnce, log
 
@@ -34,6 +37,7 @@ class Recorder(Part):
         self._gpus: tuple[KnownGpu, ...] = ()
         self._backlog = WriteBacklog()
         self._backlog.add(Batch(entries=(HistoryEntry(time.time(), STARTED),)))
+        self._left_open: tuple[GpuHold, ...] | None = None  # by the last daemon, and not taken over
         self._has_news = True
         self._written_at = -math.inf
         self._stamp: files.Stamp = None  # of the file as it was last checked or written
@@ -77,6 +81,10 @@ class Recorder(Part):
                 self._add(Batch(holds=(event.hold,), stretches=stretches))
             elif isinstance(event, events.HoldsCounted):
                 self._add(Batch(holds=event.holds, stretches=event.stretches, has_all_open=True))
+            elif isinstance(event, events.UnreservedCounted):
+                self._add(Batch(unreserved=tuple(map(_with_user_as_owner, event.uses))))
+            elif isinstance(event, events.OwnersFound):
+                self._add(Batch(owners=event.owners))
             elif entry := entry_for(event):
                 self._add(Batch(entries=(entry,)))
 
@@ -101,10 +109,15 @@ class Recorder(Part):
     def _write(self, backlog: WriteBacklog, patience: float) -> None:
         self._check()
         try:
-            self._prune_if_due()  # first, as it makes room
+            if self._left_open is None:
+                self._left_open = read.open_holds(self._path, patience)
+            self._prune_if_due()  # before the write, as it makes room
             if backlog:
                 backlog.add(Batch(gpus=self._gpus))  # in case the file has been moved away
-                write.write(self._path, backlog.as_batch(), patience)
+                batch = backlog.as_batch()
+                write.write(self._path, rejoined(batch, self._left_open), patience)
+                taken_over = {hold.id for hold in batch.holds}
+                self._left_open = tuple(h for h in self._left_open if h.id not in taken_over)
         except database.UnusableDatabaseError as error:
             self._damage = error
             raise
@@ -137,3 +150,9 @@ class Recorder(Part):
         if uptime - self._pruned_at >= min(self._keep, _PRUNE_EVERY):
             self._pruned_at = uptime
             write.prune(self._path, min(time.time(), uptime + self._clock_offset) - self._keep)
+
+
+def _with_user_as_owner(use: UnreservedUse) -> UnreservedUse:
+    if use.uid is None:
+        return use
+    return replace(use, account=use.account._replace(owner=users.name_of(use.uid)))

@@ -164,6 +164,8 @@ def test_usage_adds_up_the_nodes_and_names_the_missing_one(scene):
     assert f"gpu-2/0 {B} 1.00 0.50 0.50 0.00 0.00" in lines(scene.run("usage", "--by=gpu").stdout)
     with paper.manager_of(scene.nodes[:2]) as host:
         done = scene.run("usage", "--since=150m", "--by=owner", "--csv", host=host)
+        earlier = scene.run("usage", "--until=150m", "--by=owner", "--json", host=host)
+    assert [row["name"] for row in json.loads(earlier.stdout)["rows"]] == [ODD]
     assert (done.stdout.splitlines()[1:], done.returncode) == (
         ['"ada",1.000000,0.500000,0.000000,0.000000'],
         0,
@@ -176,6 +178,7 @@ def test_history_merges_the_nodes_in_order_of_time(scene):
         return [(hold["node"], hold["name"]) for hold in history["holds"]]
 
     assert holds() == [("gpu-2", "train.2"), ("gpu-1", "train.1")]
+    assert holds("--until=150m") == [("gpu-2", "train.2")]
     assert holds("--at=90m") == [("gpu-1", "train.1")]
     assert holds(f"--gpu={B[:12]}") == [("gpu-2", "train.2")]
     shown = "\n".join(lines(scene.run("history").stdout))

@@ -29,6 +29,7 @@ PARTS = {
     "advertiser": "agent.advertise.advertiser.Advertiser",
     "withholder": "agent.cluster.withholder.Withholder",
     "inquirer": "agent.cluster.inquirer.Inquirer",
+    "inquirer for the accounts": "agent.cluster.accounts_inquirer.AccountsInquirer",
     "job queue": "agent.jobs.dispatcher.Dispatcher",
     "watch on the swarm": "agent.cluster.swarm_watch.SwarmWatch",
     "list of scrape targets": "agent.cluster.scrape_targets.ScrapeTargets",

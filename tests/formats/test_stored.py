@@ -9,6 +9,7 @@ import pytest
 from agent.alerts.notifier import open_stores
 from agent.alerts.records import AlertState
 from agent.allocation import formats
+from agent.cluster import lessors
 from agent.host import snapshot_file
 from agent.host.state_files import Stores
 from agent.host.store import Store
@@ -19,7 +20,10 @@ from rig.scenes import config, judge, snapshot
 
 V1 = Path(__file__).with_name("v1")
 PATHS = config(paths={"state": V1, "run": V1}).paths
-STORES = {store.path.name: store for store in (*vars(Stores(PATHS)).values(), *open_stores(PATHS))}
+STORES = {
+    store.path.name: store
+    for store in (*vars(Stores(PATHS)).values(), *open_stores(PATHS), lessors.store(PATHS))
+}
 
 
 def assert_kept(stored, loaded):

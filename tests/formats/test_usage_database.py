@@ -1,10 +1,13 @@
 """A database that a release wrote must open whole, and take more. Never edit the sample."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
-from agent.model.activity import Seconds
+from agent.model.activity import Account, Seconds, UnreservedUse
 from agent.usage import read, write
+from agent.usage.records import Batch
 from agent.usage.rules import entries
 from rig.scenes import A, B
 from tests.usage.metering import EPOCH, hold
@@ -28,3 +31,19 @@ def test_the_first_format(tmp_path):
     ]
     assert history.gpus == ((A, "0", A), (B, "1", B))
     assert read.usage(path, None, "owner").rows == {"ana": (7200, 5400, 3600), "bo": (1800, 0, 0)}
+
+
+def layout(path):
+    with closing(sqlite3.connect(path)) as database:
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        return {version, *database.execute("SELECT sql FROM sqlite_master")}
+
+
+def test_the_first_format_takes_unreserved_use_and_stays_fit_for_its_own_release(tmp_path):
+    path = Path(shutil.copy(Path(__file__).with_name("v1") / "usage.db", tmp_path))
+    before, first_layout = read.usage(path, None, "owner"), layout(path)
+    stray = UnreservedUse(1, A, Account("", "", "bo"), "", None, EPOCH, EPOCH + 60, 60)
+    write.write(path, Batch(unreserved=(stray,)))
+    after = read.usage(path, None, "owner")
+    assert (before.unreserved, after.unreserved, after.rows) == ({}, {"bo": 60}, before.rows)
+    assert first_layout < layout(path)

@@ -29,6 +29,17 @@ def each_has_its_own_gpu(node, service):
     return {len(gpus) for gpus in reach} == {1} and len(set.union(*reach)) == len(reach)
 
 
+def owners_on(node):
+    return {
+        hold["owner"] for hold in json.loads(Agent(node).run("history", "--json").stdout)["holds"]
+    }
+
+
+def owners_charged(manager):
+    usage = json.loads(as_member(manager, "usage", "--by=owner", "--json").stdout)
+    return [row["name"] for row in usage["rows"]]
+
+
 @pytest.mark.main
 def test_install_on_each_node_is_the_whole_set_up(boot):
     manager = without_nvidia(boot(gpus=0))
@@ -39,7 +50,7 @@ def test_install_on_each_node_is_the_whole_set_up(boot):
     assert install(manager) == READY
     wait_until_heard(manager, manager, early, late)
 
-    manager.create_service("train", replicas=4)
+    manager.create_service("train", replicas=4, args=["--label=owner=ana"])
     assert [each_has_its_own_gpu(node, "train") for node in (early, late)] == [True, True]
     assert early.reachable(early.run_container()) == set()  # a CUDA image, as under runc
     screen = as_member(manager, "ls", check=True).stdout
@@ -52,7 +63,14 @@ def test_install_on_each_node_is_the_whole_set_up(boot):
         (release, True, "1.18.1"),
         (release, False, None),
     )
+    for node in (early, late):
+        wait_for(lambda node=node: owners_on(node) == {"ana"}, "the service's owner")
     manager.docker("service", "rm", "train")
+    wait_for(lambda: owners_charged(manager) == ["ana"], "the hours, all of them hers")
+    late.run("useradd", "--groups=docker", MEMBER)
+    assert "ana" in late.run("runuser", f"--user={MEMBER}", "--", COMMAND, "history").stdout
+    outsider = late.run("runuser", "--user=nobody", "--", COMMAND, "usage", check=False)
+    assert (outsider.returncode, "in the docker group" in outsider.stderr) == (3, True)
 
     said = as_member(manager, "cordon", late.name, "0", "--reason=fan", check=True).stdout
     assert said.startswith(f"{late.name}: Cordoned GPU 0")

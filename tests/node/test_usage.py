@@ -3,6 +3,7 @@
 import json
 
 from rig.agent import swarm_with_agent
+from rig.product import COMMAND
 from rig.wait import wait_for
 
 STATE = "/var/lib/swarm-gpu-agent"
@@ -16,6 +17,9 @@ def ask(agent, *arguments):
 def test_holds_idleness_and_hours_over_a_crash(boot):
     node = boot(gpus=3, toolkit="1.19.0")
     agent = swarm_with_agent(node)
+    node.run("mkdir", "--parents", STATE)
+    node.run("chmod", "700", STATE)
+    node.run("useradd", "--groups=docker", "ada")
     agent.start(usage={"idle_after": "1s"})
     node.create_service("waits", args=["--container-label=swarm-gpu-agent.idle=ok"])
     node.create_service("train", gpus=2, args=OF_ANA)
@@ -59,7 +63,7 @@ def test_holds_idleness_and_hours_over_a_crash(boot):
     assert 0 < rows["ana"]["busy_hours"] <= held / 2
     assert agent.run("usage", "--by=stack", "--csv").stdout.splitlines()[1].startswith('"ml",0.0')
     for command in ("history", "usage"):
-        screen = agent.run(command).stdout
+        screen = node.run("runuser", "--user=ada", "--", COMMAND, command).stdout
         assert ("train" in screen, max(map(len, screen.splitlines())) <= 100) == (True, True)
 
 

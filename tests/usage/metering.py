@@ -69,7 +69,9 @@ class Metered:
         return found.seconds
 
     def findings(self):
-        return list(holders.findings(self.assessment, self.meter.idleness, self.usage))
+        return list(
+            holders.findings(self.assessment, self.meter.idleness, self.usage, self.meter.owners)
+        )
 
     def judged(self):
         return replace(

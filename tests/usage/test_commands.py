@@ -2,10 +2,11 @@
 
 import csv
 import json
+from datetime import datetime
 
 import pytest
 
-from agent.model.activity import Account, Seconds, Stretch
+from agent.model.activity import Account, Seconds, Stretch, UnreservedUse
 from agent.usage import read, write
 from agent.usage.documents import history_document, usage_document
 from agent.usage.records import Batch, HistoryEntry, KnownGpu
@@ -55,6 +56,29 @@ def test_usage(agent, usage_db):
     ]
 
 
+def test_a_month_ends_where_the_next_begins(agent, tmp_path):
+    december = datetime.fromisoformat("2016-12-01").timestamp()
+    times, who = (december - 3600, december + 7200), Account("", "train", "ana")
+    batch = Batch(
+        stretches=(Stretch(1, A, who, *times, Seconds(10800, 10800, 10800)),),
+        holds=(hold(1, times[0] - EPOCH, times[1] - EPOCH), hold(2, *[december - EPOCH] * 2)),
+        unreserved=(UnreservedUse(1, A, who, "", None, december - 1800, december, 1800),),
+    )
+    write.write(tmp_path / "state" / "usage.db", batch)
+    november = "--since=2016-11", "--until=2016-12"
+    shown = [" ".join(line.split()) for line in agent("usage", *november).stdout.splitlines()]
+    assert ("from 2016-11-01 00:00:00" in shown[0], "until 2016-12-01" in shown[0]) == (True, True)
+    assert shown[2:] == [
+        "SERVICE HELD BUSY IDLE UNKNOWN UNRESERVED",
+        "train 1.00 1.00 0.00 0.00 0.50",
+    ]
+    (row,) = json.loads(agent("usage", "--since=2016-12", "--until=2999-01", "--json").stdout)[
+        "rows"
+    ]
+    assert (row["held_hours"], row["unreserved_hours"]) == (2, 0)
+    assert len(json.loads(agent("history", "--until=2016-12", "--json").stdout)["holds"]) == 1
+
+
 @pytest.mark.parametrize(
     ("by", "names"),
     [("service", ["train", ""]), ("owner", ["ana", ODD]), ("gpu", [A, GONE])],
@@ -99,6 +123,8 @@ def test_names_stay_text_in_a_spreadsheet(name, cell):
     [
         (("history", "--at=teatime"), "write it like 7d"),
         (("history", "--at=1h", "--since=2h"), "cannot go with --since"),
+        (("history", "--at=1h", "--until=2h"), "cannot go with --since or --until"),
+        (("usage", "--since=2016-11", "--until=2016-11"), "must be later"),
         (("usage", "--json", "--csv"), "not both"),
     ],
 )

@@ -1,19 +1,25 @@
 """The usage database, in real SQLite."""
 
 import contextlib
+import itertools
+import os
 import sqlite3
+import stat
 import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from agent.model.activity import Account, Seconds, ServiceOwner, Stretch, UnreservedUse
 from agent.model.stored import Cordon
 from agent.usage import read, write
 from agent.usage.records import STARTED, Batch, HistoryEntry, KnownGpu
 from agent.usage.rules import entries, hold_counter
 from agent.usage.rules.gpu_names import gpus_named
 from agent.util.errors import AgentError
-from rig.scenes import BIG, GONE, A, B, container, use
+from rig.scenes import BIG, GONE, A, B, container, id_of, use
 from tests.usage.metering import EPOCH, Metered, hold, load
 
 HOUR = 3600
@@ -76,11 +82,67 @@ def test_since_cuts_a_long_hold_where_the_work_was(path):
         assert told == pytest.approx(truth, abs=hold_counter.TOLERANCE)
 
 
+@pytest.fixture(scope="module")
+def uneven(tmp_path_factory):
+    path, who = tmp_path_factory.mktemp("uneven") / "usage.db", Account("", "", "ana")
+    spans = [(0, 100), (100, 100), (40, 60), (100, 130)]
+    stretches = [Stretch(n, A, who, *span, Seconds(20, 20, 10)) for n, span in enumerate(spans)]
+    unreserved = UnreservedUse(1, A, who, "", None, 10, 110, 50)
+    write.write(path, Batch(stretches=tuple(stretches), unreserved=(unreserved,)))
+    return path
+
+
+@given(st.sets(st.sampled_from([0, 10, 39.5, 40, 55, 60, 100, 120, 130, 200])))
+def test_periods_add_up_to_the_whole_wherever_they_are_cut(uneven, cuts):
+    seconds, unreserved = Seconds(), 0
+    for since, until in itertools.pairwise([None, *sorted(cuts), None]):
+        part = read.usage(uneven, since, "owner", until=until)
+        seconds = seconds.plus(part.rows.get("ana", Seconds()))
+        unreserved += part.unreserved.get("ana", 0)
+    assert (*seconds, unreserved) == pytest.approx((80, 80, 40, 50))
+
+
+def test_a_period_inside_one_stretch_gets_its_share(uneven):
+    part = read.usage(uneven, 20, "owner", until=30)
+    assert (*part.rows["ana"], part.unreserved["ana"]) == pytest.approx((2, 2, 1, 5))
+
+
+def test_a_late_owner_gets_all_of_a_tasks_time_once_and_no_namesakes(path):
+    nobody = Account("", "job", "")
+    namesake = Stretch(1, A, nobody, EPOCH - 90, EPOCH - 50, Seconds(40))
+    stray = UnreservedUse(1, B, nobody, id_of("job.1"), None, EPOCH, EPOCH + 5, 5)
+    write.write(path, Batch(stretches=(namesake,), unreserved=(stray,)))
+    replicas = (container(f"job.{n}", f"{A}::{n}") for n in (1, 2))
+    node = Metered(uptime=0).see(*replicas)
+    write.write(path, node.run(10).meter.checkpoint())
+    node.meter.take_owners({id_of("job.1"): "ana"})
+    write.write(path, Batch(owners=(ServiceOwner(id_of("job.1"), "ana", EPOCH),)))
+    assert [each.account.owner for each in read.open_holds(path) if each.name == "job.1"] == ["ana"]
+    write.write(path, node.see(*node.assessment.snapshot.containers).run(10).meter.checkpoint())
+    usage = read.usage(path, None, "owner")
+    assert {name: seconds.held for name, seconds in usage.rows.items()} == {"ana": 40, "": 40}
+    assert usage.unreserved == {"ana": 5}
+
+
+@pytest.mark.parametrize("umask", [0, 0o077])
+def test_no_other_user_can_open_the_file_and_so_lock_it(path, umask):
+    before = os.umask(umask)
+    try:
+        write.write(path, Batch())
+    finally:
+        os.umask(before)
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o640, 0o755]
+    path.chmod(0o644)  # as a command of release 0.2.0 made it
+    write.write(path, Batch())
+    assert stat.S_IMODE(path.stat().st_mode) == 0o640
+
+
 def test_who_held_it_then(path):
     holds = (hold(1, 0, 10), hold(2, 20, 30), hold(3, 5, 25, gpu=B), hold(4, 40, 50, ended=False))
     write.write(path, Batch(holds=holds))
     assert ids(read.history(path, EPOCH + 22)) == [3, 2, 4]
     assert ids(read.history(path, EPOCH + 22, only_then=True)) == [3, 2]
+    assert ids(read.history(path, EPOCH + 12, until=EPOCH + 40)) == [3, 2]
     assert ids(read.history(path, EPOCH + 7, only_then=True, gpus=[A])) == [1]
     assert ids(read.history(path, EPOCH + 99, only_then=True)) == [4]
 
@@ -119,7 +181,8 @@ def test_pruning_drops_only_what_had_ended(path):
         entries.cordon(Cordon(A, A, reason="", since=EPOCH)),
         HistoryEntry(EPOCH, "task_replaced"),
     )
-    write.write(path, Batch(holds=holds, stretches=old, entries=told))
+    stray = UnreservedUse(1, A, Account("", "", ""), "", None, EPOCH, EPOCH + 5, 5)
+    write.write(path, Batch(holds=holds, stretches=old, entries=told, unreserved=(stray,)))
     write.prune(path, EPOCH + 100)
     history = read.history(path, 0)
     assert (ids(history), events(history)) == ([2, 3], ["cordon"])

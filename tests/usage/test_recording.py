@@ -1,12 +1,18 @@
 """The meter and the recorder in the real loop."""
 
 import contextlib
+import os
+import pwd
 import sqlite3
 import time
+from dataclasses import replace
 
 import pytest
 
+from agent.demo.kernel import SimulatedKernel
 from agent.demo.node import GPUS
+from agent.model.activity import ServiceOwner
+from agent.model.snapshot import Process
 from agent.usage import read, write
 from agent.usage.recorder import Recorder
 from agent.usage.records import Batch, HistoryEntry
@@ -87,6 +93,58 @@ def test_a_locked_database_does_not_hold_up_the_loop(running, usage_db):
         running.node.remove_tasks()
         running.wait_for("finding_resolved", code="wrong-gpu")
     wait_for(lambda: len(read.history(usage_db, 0).holds) == 2, "the holds")
+
+
+def test_a_database_that_is_locked_at_the_start_splits_no_hold(running, usage_db):
+    running.node.start_task("train.1", GPUS[0].uuid)
+    running.start()
+    running.wait_for("gpu_assigned")
+    running.stop()
+    (first,) = read.open_holds(usage_db)
+    with contextlib.closing(sqlite3.connect(usage_db, isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        running.start()
+    running.stop()
+    (found,) = read.history(usage_db, 0).holds
+    assert (found.id, found.start, found.ended) == (first.id, first.start, False)
+    since_then = found.last_seen_uptime - first.last_seen_uptime
+    assert found.seconds.held == pytest.approx(first.seconds.held + since_then)
+    assert read.usage(usage_db, None, "service").rows["train"] == pytest.approx(found.seconds)
+
+
+def test_a_services_owner_counts_from_the_start_and_over_a_restart(running, usage_db):
+    def owners():
+        return {holder.account.owner for holder in running.daemon.state.activity.holders.values()}
+
+    running.node.pids_on = lambda gpu: ()
+    running.node.start_task("train.1", GPUS[0].uuid)
+    running.start()
+    wait_for(lambda: read.usage(usage_db, None, "owner").rows, "hours without an owner")
+    (held,) = read.open_holds(usage_db)
+    running.daemon._accountant.tell_owners([ServiceOwner(held.container, "ana", time.time())])
+    wait_for(lambda: owners() == {"ana"}, "the owner")
+    running.stop()
+    running.start(usage={"idle_after": "1ms"})
+    assert (
+        "Its owner is ana."
+        in running.wait_for("finding_opened", code="idle-reservation")["message"]
+    )
+    assert [each["owner"] for each in running.ask()["status"]["containers"]] == ["ana"]
+    running.node.remove_tasks()
+    running.wait_for("gpu_released", owner="ana")
+    running.stop()
+    assert list(read.usage(usage_db, None, "owner").rows) == ["ana"]
+
+
+def test_a_host_process_is_charged_to_its_unix_user(running, usage_db, monkeypatch):
+    process, user = Process(7, "python", (), uid=os.getuid()), pwd.getpwuid(os.getuid()).pw_name
+    monkeypatch.setattr(SimulatedKernel, "process", lambda _, pid: replace(process, pid=pid))
+    running.node.pids_on = lambda gpu: (7,)
+    running.node.start_task("train.1", GPUS[0].uuid)  # or NVML is read only every 10 s
+    running.start()
+    wait_for(lambda: read.usage(usage_db, None, "owner").unreserved, "unreserved hours")
+    usage = read.usage(usage_db, None, "owner")
+    assert (list(usage.unreserved), usage.rows[user]) == ([user], (0, 0, 0))
 
 
 def test_a_database_that_is_moved_away_starts_afresh(running, usage_db):

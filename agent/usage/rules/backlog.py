@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from agent.model.activity import GpuHold, Stretch
+from agent.model.activity import GpuHold, ServiceOwner, Stretch, UnreservedUse
 from agent.usage.records import Batch, HistoryEntry, KnownGpu
 
 LIMIT = 2000  # of each kind of record
@@ -23,11 +23,14 @@ class WriteBacklog:
         self._gpus: dict[str, KnownGpu] = {}
         self._holds: dict[int, GpuHold] = {}
         self._stretches: dict[int, Stretch] = {}
+        self._unreserved: dict[int, UnreservedUse] = {}
+        self._owners: dict[str, ServiceOwner] = {}
         self._has_all_open = False
 
     def __len__(self) -> int:
         """Counts the waiting records of all kinds."""
-        return len(self._entries) + len(self._gpus) + len(self._holds) + len(self._stretches)
+        times = len(self._holds) + len(self._stretches) + len(self._unreserved)
+        return len(self._entries) + len(self._gpus) + times + len(self._owners)
 
     def add(self, batch: Batch) -> None:
         """Queues a batch, and counts in `dropped` the records that it pushes out."""
@@ -35,6 +38,8 @@ class WriteBacklog:
         self._put(self._gpus, {gpu.uuid: gpu for gpu in batch.gpus})
         self._put(self._holds, {hold.id: hold for hold in batch.holds})
         self._put(self._stretches, {stretch.id: stretch for stretch in batch.stretches})
+        self._put(self._unreserved, {use.id: use for use in batch.unreserved})
+        self._put(self._owners, {found.container: found for found in batch.owners})
         self._has_all_open |= batch.has_all_open
 
     def as_batch(self) -> Batch:
@@ -45,6 +50,8 @@ class WriteBacklog:
             holds=tuple(self._holds.values()),
             stretches=tuple(self._stretches.values()),
             has_all_open=self._has_all_open,
+            unreserved=tuple(self._unreserved.values()),
+            owners=tuple(self._owners.values()),
         )
 
     def _put(self, waiting: dict[K, V], fresh: dict[K, V]) -> None:

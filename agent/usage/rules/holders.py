@@ -16,15 +16,29 @@ _LONGEST_NAME = 200  # a label may be of any size
 _FRESH = 90.0  # a running daemon brings its open holds up to date more often than this
 
 Pids = Mapping[str, Sequence[int]]  # of one container, by GPU
+Owners = Mapping[str, str]  # by a task's container id, as its service's label has it
 OPT_OUT_LABEL = "swarm-gpu-agent.idle"
 
 
-def account_of(container: Container, usage: Usage) -> Account:
-    """Returns the stack, service and owner to which the container's GPU time is charged."""
+def account_of(container: Container, usage: Usage, owners: Owners | None = None) -> Account:
+    """Returns the stack, service and owner to which the container's GPU time is charged.
+
+    The container's own label wins over that of its service.
+    """
     labels = container.labels
     stack = next((labels[key] for key in STACK_LABELS if labels.get(key)), "")
-    names = (stack, container.service, labels.get(usage.owner_label, ""))
-    return Account(*(name.strip()[:_LONGEST_NAME] for name in names))
+    owner = as_name(labels.get(usage.owner_label, "")) or (owners or {}).get(container.id, "")
+    return Account(as_name(stack), as_name(container.service), owner)
+
+
+def as_name(label: str) -> str:
+    """Returns a label's value as it is charged: without spaces around it, and not too long."""
+    return label.strip()[:_LONGEST_NAME]
+
+
+def owners_of(holds: Iterable[GpuHold]) -> dict[str, str]:
+    """Returns the owners that are on record for tasks, which stand until a manager says more."""
+    return {hold.container: hold.account.owner for hold in holds if hold.account.service}
 
 
 def held_by(workload: Workload) -> tuple[str, ...] | None:
@@ -79,12 +93,12 @@ def activity_of_scan(
     assessment: Assessment,
     load: Load,
     usage: Usage,
-    open_holds: Iterable[GpuHold] = (),
+    open_holds: Collection[GpuHold] = (),
     uptime: float = 0.0,
 ) -> Activity:
     """Returns the activity that a single scan shows, without a meter.
 
-    Only a running daemon's `open_holds` tell of idleness.
+    Only a running daemon's `open_holds` tell of idleness, and of the owners of services.
     """
     idle = {
         (hold.container, hold.started_at, hold.gpu): hold.idle_seconds
@@ -93,14 +107,14 @@ def activity_of_scan(
     }
     if assessment.snapshot.pause is not None:  # then the daemon is not scanning
         idle = {}
-    pids, holders = pids_by_container(assessment), {}
+    pids, owners, holders = pids_by_container(assessment), owners_of(open_holds), {}
     for workload in assessment.workloads:
         container, held = workload.container, held_by(workload) or ()
         if not held and not workload.seen_on:
             continue
         of_each_gpu = [idle.get((container.id, container.started_at, gpu)) for gpu in held]
         holders[container.id] = Holder(
-            account_of(container, usage),
+            account_of(container, usage, owners),
             memory_of(workload, pids.get(container.id, {}), load),
             held_since=container.started if held else None,
             idle_seconds=least_idle(of_each_gpu) if workload.use_known else None,
@@ -115,7 +129,9 @@ class Idleness(NamedTuple):
     in_doubt: frozenset[str] = frozenset()  # containers not seen at work since the daemon began
 
 
-def findings(assessment: Assessment, idleness: Idleness, usage: Usage) -> Iterator[Finding]:
+def findings(
+    assessment: Assessment, idleness: Idleness, usage: Usage, owners: Owners
+) -> Iterator[Finding]:
     """Yields `idle-reservation` for each container with a GPU idle for `usage.idle_after`."""
     if usage.idle_after is None or not idleness.too_long:
         return
@@ -124,7 +140,7 @@ def findings(assessment: Assessment, idleness: Idleness, usage: Usage) -> Iterat
         idle = [gpu for gpu in workload.assigned or () if (container.id, gpu) in idleness.too_long]
         if not idle:
             continue
-        owner = account_of(container, usage).owner
+        owner = account_of(container, usage, owners).owner
         whose = f"Its owner is {owner}." if owner else f"It has no {usage.owner_label} label."
         gpus, limit = name_gpus(idle, assessment.snapshot.gpus), format_duration(usage.idle_after)
         what = f"holds {gpus}, but has done no work there for at least {limit}"

@@ -5,7 +5,7 @@ changes, and otherwise at a pace that falls as they grow in number.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,10 +42,11 @@ class _Member(NamedTuple):
 class Meter:
     """Keeps a counter for each open hold, and derives `activity` and `idleness` from them."""
 
-    def __init__(self, still_open: Iterable[GpuHold] = ()) -> None:
+    def __init__(self, still_open: Collection[GpuHold] = ()) -> None:
         """Takes over `still_open`, the holds that an earlier daemon left in the usage database."""
         self.activity = Activity()
         self.idleness = Idleness()
+        self.owners: holders.Owners = holders.owners_of(still_open)  # replaced, never changed
         self._counters = {
             _Key(h.container, h.started_at, h.gpu): HoldCounter(h, in_doubt=True)
             for h in still_open
@@ -95,6 +96,10 @@ class Meter:
             self.activity = replace(self.activity, load=self._load)
         return events
 
+    def take_owners(self, owners: holders.Owners) -> None:
+        """Has the next turn charge these containers to the owners of their services."""
+        self.owners, self._assessment = {**self.owners, **owners}, None
+
     def checkpoint(self) -> Batch:
         """Returns every open hold as of the last turn, with the time that it has added."""
         if (now := self._sure_at) is None:
@@ -116,13 +121,13 @@ class Meter:
             held = holders.held_by(workload) or ()
             if not held and not workload.seen_on:
                 continue
-            account = holders.account_of(container, self._usage)
+            account = holders.account_of(container, self._usage, self.owners)
             its_pids = pids.get(container.id, {})
             for gpu in held:
                 key = _Key(container.id, container.started_at, gpu)
                 if (counter := left.pop(key, None)) is None:
                     counter = self._begin(container, account, gpu, now)
-                    begun.append(GpuAssigned(counter.as_hold()))
+                    begun.append(GpuAssigned(counter.as_hold(), container.task_id))
                 counter.account = account
                 counter.confirm(now)
                 if gpu in snapshot.use_known:
@@ -137,6 +142,8 @@ class Meter:
                 last_stretch = counter.take_stretch(self._new_id(now))
                 yield GpuReleased(replace(counter.as_hold(), ended=True), last_stretch)
         yield from begun
+        if snapshot.containers is not None:
+            self.owners = {k: owner for k, owner in self.owners.items() if assessment.workload(k)}
         self._index(assessment, now.uptime)
 
     def _begin(self, container: Container, account: Account, gpu: str, now: Now) -> HoldCounter:
