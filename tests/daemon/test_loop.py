@@ -33,9 +33,15 @@ def test_a_stream_of_reloads_does_not_starve_the_tick(running):
 
 
 def test_a_reload_that_waits_for_a_sync_follows_it_at_once(running, monkeypatch):
-    may_finish, gather = threading.Event(), advertiser.gather
-    monkeypatch.setattr(advertiser, "gather", lambda *given: may_finish.wait(30) and gather(*given))
+    has_begun, may_finish, gather = threading.Event(), threading.Event(), advertiser.gather
+
+    def gather_slowly(*given):
+        has_begun.set()
+        return may_finish.wait(30) and gather(*given)
+
+    monkeypatch.setattr(advertiser, "gather", gather_slowly)
     running.start(verify={"interval": "1h", "resync": "1h"})
+    wait_for(has_begun.is_set, "the sync to begin")
     running.daemon.inbox.post(Wake.RELOAD)
     for _ in range(2):  # The second answer comes from a turn that began after the signal.
         running.ask()
