@@ -1,7 +1,18 @@
 // Draws who held each GPU over the last day or week, and the GPU-hours of each owner.
 
 import { h } from "./dom.js";
-import { details, firstOf, heading, matches, name, note, nothing, prose, table, view } from "./view.js";
+import {
+  details,
+  firstOf,
+  heading,
+  matches,
+  name,
+  note,
+  nothing,
+  prose,
+  table,
+  view,
+} from "./view.js";
 import { UNKNOWN, clock, duration, listing, moment, number, seconds, weekday } from "./words.js";
 
 const HOUR = 3600;
@@ -18,15 +29,23 @@ export function timeline(nodes, now, feedOf) {
   const named = new Map(matching.map((node) => [node.hostname, node]));
   const [shown, more] = firstOf("timeline", [...named.values()], 6);
   const span = { from: now - PERIODS[view.period], length: PERIODS[view.period] };
-  const feeds = shown.map((node) => feedOf(`${view.period}/history?${new URLSearchParams({ node: node.hostname })}`));
+  const feeds = shown.map((node) =>
+    feedOf(`${view.period}/history?${new URLSearchParams({ node: node.hostname })}`),
+  );
   return [
     heading("Timeline", h("span", {}, "striped: mostly idle"), periods()),
     trouble(feeds.find((feed) => feed.trouble)),
-    feeds.some((feed) => feed.document?.truncated) && h("p.warning", {}, "There is more than can be shown, so the earliest holds may be missing."),
-    !shown.length ? nothing("No node of this swarm offers a GPU.") : h("div.card.chart", { key: "chart" },
-      axis(span),
-      shown.map((node, place) => nodeTimeline(node, feeds[place], span)),
-      more),
+    feeds.some((feed) => feed.document?.truncated) &&
+      h("p.warning", {}, "There is more than can be shown, so the earliest holds may be missing."),
+    !shown.length
+      ? nothing("No node of this swarm offers a GPU.")
+      : h(
+          "div.card.chart",
+          { key: "chart" },
+          axis(span),
+          shown.map((node, place) => nodeTimeline(node, feeds[place], span)),
+          more,
+        ),
   ];
 }
 
@@ -39,10 +58,21 @@ export function hours(feedOf) {
   return [
     heading("GPU-hours", periods()),
     trouble(feed),
-    usage?.missing.length > 0 && h("p.warning", {}, h("b", {}, "Not counted: "), name(listing(usage.missing))),
+    usage?.missing.length > 0 &&
+      h("p.warning", {}, h("b", {}, "Not counted: "), name(listing(usage.missing))),
     !usage && !feed.problem && note("Reading…"),
     usage && !shown.length && nothing("No hours were counted."),
-    shown.length > 0 && h("div.card", { key: "owners" }, h("ul.list", {}, shown.map((row) => owner(row, most))), more),
+    shown.length > 0 &&
+      h(
+        "div.card",
+        { key: "owners" },
+        h(
+          "ul.list",
+          {},
+          shown.map((row) => owner(row, most)),
+        ),
+        more,
+      ),
   ];
 }
 
@@ -67,7 +97,11 @@ function periods() {
     };
     return h("button", { "aria-pressed": String(view.period === period), on: { click } }, period);
   };
-  return h("span.switch", { role: "group", "aria-label": "Period" }, Object.keys(PERIODS).map(button));
+  return h(
+    "span.switch",
+    { role: "group", "aria-label": "Period" },
+    Object.keys(PERIODS).map(button),
+  );
 }
 
 /** Marks every fourth hour of a day, or every midnight of a week, in the viewer's time zone. */
@@ -75,7 +109,11 @@ function axis({ from, length }) {
   const [step, label] = view.period === "day" ? [4, clock] : [24, weekday];
   const time = new Date(from * 1000);
   const ticks = [];
-  for (time.setHours(0, 0, 0, 0); time / 1000 < from + length; time.setHours(time.getHours() + step)) {
+  for (
+    time.setHours(0, 0, 0, 0);
+    time / 1000 < from + length;
+    time.setHours(time.getHours() + step)
+  ) {
     const at = (time / 1000 - from) / length;
     if (at >= 0 && at < 0.88) ticks.push(h("span.tick", { vars: { at } }, label(time)));
   }
@@ -87,19 +125,33 @@ function nodeTimeline(node, feed, span) {
   const head = h("b", {}, name(node.hostname));
   const answer = history?.nodes.find((each) => each.agent === "ok") ?? history?.nodes[0];
   if (answer?.agent !== "ok") {
-    const words = answer ? `Not known. ${answer.problem}` : feed.problem ? "Not known." : "Reading…";
+    const words = answer
+      ? `Not known. ${answer.problem}`
+      : feed.problem
+        ? "Not known."
+        : "Reading…";
     return h("div.held-by", { key: node.id }, head, note(prose(words)));
   }
-  const byGpu = new Map(node.gpus.filter((gpu) => gpu.number).map((gpu) => [gpu.uuid, { number: gpu.number, holds: [] }]));
+  const byGpu = new Map(
+    node.gpus
+      .filter((gpu) => gpu.number)
+      .map((gpu) => [gpu.uuid, { number: gpu.number, holds: [] }]),
+  );
   for (const hold of history.holds) {
     if (!byGpu.has(hold.gpu)) byGpu.set(hold.gpu, { number: hold.index ?? UNKNOWN, holds: [] });
     byGpu.get(hold.gpu).holds.push(hold);
   }
   const summary = [
     head,
-    h("span.tracks", { "aria-hidden": "true" }, [...byGpu.values()].map((gpu) => track(gpu, span))),
+    h(
+      "span.tracks",
+      { "aria-hidden": "true" },
+      [...byGpu.values()].map((gpu) => track(gpu, span)),
+    ),
   ];
-  return details("details.held-by", `timeline ${node.id}`, summary, () => holdTable(node, history, span.from + span.length));
+  return details("details.held-by", `timeline ${node.id}`, summary, () =>
+    holdTable(node, history, span.from + span.length),
+  );
 }
 
 /** Describes one GPU's bars. Holds that overlap, as on a shared GPU, get lanes of their own. */
@@ -115,13 +167,20 @@ function track({ number, holds }, { from, length }) {
     const width = place(end) - place(start);
     const who = hold.owner ? `${hold.owner} · ${hold.name}` : hold.name;
     const known = hold.held_hours - hold.unknown_hours;
-    return h("span.bar", {
-      title: `${who}: ${moment(start)} to ${until(hold, from + length)}, busy for ${busy(hold)}`,
-      vars: { at: place(start), width, "lane-number": lane, hue: hue(hold.owner) },
-      "data-idle": hold.busy_hours !== null && hold.busy_hours < known / 2,
-    }, width > 0.025 && name(who));
+    return h(
+      "span.bar",
+      {
+        title: `${who}: ${moment(start)} to ${until(hold, from + length)}, busy for ${busy(hold)}`,
+        vars: { at: place(start), width, "lane-number": lane, hue: hue(hold.owner) },
+        "data-idle": hold.busy_hours !== null && hold.busy_hours < known / 2,
+      },
+      width > 0.025 && name(who),
+    );
   });
-  return [h("span.number", {}, number), h("span.track", { vars: { lanes: laneEnds.length || 1 } }, bars)];
+  return [
+    h("span.number", {}, number),
+    h("span.track", { vars: { lanes: laneEnds.length || 1 } }, bars),
+  ];
 }
 
 function until(hold, now) {
@@ -135,11 +194,23 @@ const busy = (hold) => duration(hold.busy_hours === null ? null : hold.busy_hour
 function holdTable(node, history, now) {
   const [holds, more] = firstOf(`holds ${node.id}`, [...history.holds].reverse(), 20);
   const row = (hold) => [
-    hold.index ?? UNKNOWN, name(hold.name), name(hold.owner),
-    moment(seconds(hold.start)), until(hold, now), duration(hold.held_hours * HOUR), busy(hold),
+    hold.index ?? UNKNOWN,
+    name(hold.name),
+    name(hold.owner),
+    moment(seconds(hold.start)),
+    until(hold, now),
+    duration(hold.held_hours * HOUR),
+    busy(hold),
   ];
   if (!holds.length) return note("Nothing is recorded for that time.");
-  return [table(`Holds on ${node.hostname}`, ["GPU", "Holder", "Owner", "From", "To", "Held", "Busy"], holds.map(row)), more];
+  return [
+    table(
+      `Holds on ${node.hostname}`,
+      ["GPU", "Holder", "Owner", "From", "To", "Held", "Busy"],
+      holds.map(row),
+    ),
+    more,
+  ];
 }
 
 function owner(row, most) {
@@ -149,10 +220,27 @@ function owner(row, most) {
     row.unknown_hours >= 0.05 && `${figure(row.unknown_hours)} of unknown use`,
     row.unreserved_hours > 0 && `${figure(row.unreserved_hours)} more without a reservation`,
   ].filter(Boolean);
-  return h("li", { key: row.name },
-    h("p.head", {},
+  return h(
+    "li",
+    { key: row.name },
+    h(
+      "p.head",
+      {},
       h("b", {}, name(row.name || NO_OWNER)),
-      h("span.sums", {}, `${figure(row.held_hours)} held`, row.held_hours > 0 && ` · ${figure(row.busy_hours)} busy`)),
-    h("div.hours", { vars: { hue: hue(row.name), held: share(row.held_hours), "busy-share": share(row.busy_hours) } }),
-    apart.length > 0 && h("p.facts", {}, apart.join(" · ")));
+      h(
+        "span.sums",
+        {},
+        `${figure(row.held_hours)} held`,
+        row.held_hours > 0 && ` · ${figure(row.busy_hours)} busy`,
+      ),
+    ),
+    h("div.hours", {
+      vars: {
+        hue: hue(row.name),
+        held: share(row.held_hours),
+        "busy-share": share(row.busy_hours),
+      },
+    }),
+    apart.length > 0 && h("p.facts", {}, apart.join(" · ")),
+  );
 }

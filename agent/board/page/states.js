@@ -28,7 +28,10 @@ function stateOf(node, gpu, isOld) {
   if (gpu.bookable) return { look: "free", word: "free" };
   if (gpu.for_lease) return { look: "out", word: "for lease" };
   if (node.state !== "ready") return { look: "out", word: "node away" };
-  return { look: "out", word: { drain: "drained", pause: "paused" }[node.availability] ?? "unoffered" };
+  return {
+    look: "out",
+    word: { drain: "drained", pause: "paused" }[node.availability] ?? "unoffered",
+  };
 }
 
 /** Returns for how long none of a GPU's holders has worked, or null if that is not known. */
@@ -52,7 +55,11 @@ export function gpuNodes(status, isOld) {
   const withState = (node, gpu) => {
     const state = stateOf(node, gpu, isOld);
     const who = gpu.holders.flatMap((each) => [each.name, each.owner, each.service, each.stack]);
-    const marks = [LOOKS[state.look].title, isDegraded(gpu) && "degraded", isSilent(node) && "silent"];
+    const marks = [
+      LOOKS[state.look].title,
+      isDegraded(gpu) && "degraded",
+      isSilent(node) && "silent",
+    ];
     const texts = [node.hostname, model(gpu.name), state.word, ...marks, ...who];
     return { ...gpu, ...state, texts: texts.filter(Boolean) };
   };

@@ -41,7 +41,8 @@ export function firstOf(key, items, least) {
   return [items.slice(0, limit), more];
 }
 
-export const heading = (title, ...beside) => h("div.heading", { key: "heading" }, h("h2", {}, title), beside);
+export const heading = (title, ...beside) =>
+  h("div.heading", { key: "heading" }, h("h2", {}, title), beside);
 
 export const note = (...words) => h("p.note", {}, words);
 
@@ -57,8 +58,18 @@ export const name = (words) => h("bdi", {}, words);
 
 /** Describes a table, which scrolls sideways on a narrow screen. */
 export function table(label, headers, rows) {
-  const head = h("tr", {}, headers.map((header) => h("th", { scope: "col" }, header)));
-  const body = rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))));
+  const head = h(
+    "tr",
+    {},
+    headers.map((header) => h("th", { scope: "col" }, header)),
+  );
+  const body = rows.map((cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((cell) => h("td", {}, cell)),
+    ),
+  );
   const frame = { key: "table", tabindex: 0, role: "group", "aria-label": label };
   return h("div.table", frame, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
 }
