@@ -45,6 +45,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 @click.option("--lanes", type=click.IntRange(0, 24), default=0, help="Services at once.")
 @click.option("--patience", default=Plan.patience, help="Seconds that the agent has for anything.")
 @click.option("--slack", type=_AMOUNT, default=Plan.slack, help="Seconds that a timer may be late.")
+@click.option("--pace", type=_AMOUNT, default=Plan.pace, help="Multiplies the swarm's rests.")
 @click.option("--fault", "faults", multiple=True, type=_FAULT, help="Only it, in its scene.")
 def main(scenes: tuple[str, ...], minutes: float, **more: Any) -> None:
     """Churn tasks on test nodes, inject faults, and hold the agent against the truth."""

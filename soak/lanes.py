@@ -10,12 +10,12 @@ T = TypeVar("T")
 
 
 class Deck(Generic[T]):
-    """Endless, and for any thread. Each episode has its turns before any comes again."""
+    """Endless, and for any thread. It deals each episode once, and then rounds of their turns."""
 
     def __init__(self, turns: Mapping[T, int], seed: int) -> None:
         self._cards = [episode for episode, count in turns.items() for _ in range(count)]
         self._chance = random.Random(seed)
-        self._left: list[T] = []
+        self._left = self._chance.sample(list(turns), len(turns))
         self._lock = threading.Lock()
         self.has_gone_round = False
 

@@ -84,6 +84,6 @@ def overdue_job(client: Client, chance: random.Random) -> None:
 # and how often each episode is played.
 GROUPS: tuple[tuple[int, dict[Episode, int]], ...] = (
     (4, {sweep: 5, rush: 2, wide: 1}),
-    (3, {job: 5, job_in_parts: 5, cancelled_job: 1, overdue_job: 1}),
+    (7, {job: 5, job_in_parts: 5, cancelled_job: 1, overdue_job: 1}),
     (3, {training: 3, slow_removal: 8, finished_job: 1}),
 )

@@ -83,9 +83,11 @@ class _Soak:
         return self._outcome
 
     def _is_done(self) -> bool:
-        elapsed, starts = time.monotonic() - self._began, len(self._stage.truth.runs)
-        has_had_all = all(deck.has_gone_round for deck in self._decks)
-        return self._plan.is_cut_short(elapsed) or (has_had_all and starts >= self._plan.starts)
+        elapsed = time.monotonic() - self._began
+        return self._plan.is_cut_short(elapsed) or all(map(self._is_spent, self._decks))
+
+    def _is_spent(self, deck: Deck) -> bool:
+        return deck.has_gone_round and len(self._stage.truth.runs) >= self._plan.starts
 
     def _user_lanes(self) -> contextlib.ExitStack:
         stack = contextlib.ExitStack()
@@ -110,7 +112,7 @@ class _Soak:
         return self._decks[-1]
 
     def _play(self, deck: Deck[episodes.Episode], chance: random.Random) -> None:
-        if self._stage.is_winding_down:
+        if self._stage.is_winding_down or self._is_spent(deck):
             time.sleep(0.1)
         else:
             self._guard(partial(deck.draw(), self._client, chance))

@@ -20,13 +20,14 @@ HELD_GPU = "Given a held GPU"
 WRONG_COUNT = "Given too few or too many GPUs"
 MISREPORTED = "Jobs with a false ending"
 UNWARNED = "Evicted without a warning"
+FOR_PLACEHOLDER = "Evicted for the sake of a placeholder"
 FALSE_FINDING = "False findings"
 CRASH = "Crashes"
 NO_RECOVERY = "Faults not recovered from"
 HARNESS = "Steps that the harness could not take"
 VIOLATIONS = (
     *(REFUSED, STUCK, RUN_TWICE, KILLED, BAD_GPU, HELD_GPU, WRONG_COUNT, MISREPORTED, UNWARNED),
-    *(FALSE_FINDING, CRASH, NO_RECOVERY, HARNESS),
+    *(FOR_PLACEHOLDER, FALSE_FINDING, CRASH, NO_RECOVERY, HARNESS),
 )
 
 WARNED = "Evicted by Swarm, after the warning"
@@ -34,9 +35,10 @@ SUDDEN = "Evicted by Swarm, before the leader's next look"
 NODE_DOWN = "Lost as Swarm called its node down"
 DOCKERD_AWAY = "Lost as its dockerd restarted, or froze in mid-start"
 MIXED_UP = "Lost as Swarm took one node for another"
+RERUN = "A replicated-job that Swarm ran again"
 UNREAD = "Given a bad GPU before the agent's next reading"
 UNDER_WAY = "Starting already when its GPU went bad"
-ALLOWANCES = (WARNED, SUDDEN, NODE_DOWN, DOCKERD_AWAY, MIXED_UP, UNREAD, UNDER_WAY)
+ALLOWANCES = (WARNED, SUDDEN, NODE_DOWN, DOCKERD_AWAY, MIXED_UP, RERUN, UNREAD, UNDER_WAY)
 
 # How long a running agent has to learn of it: `health.interval`, and `verify.resync` for a risk.
 # The gate reads cordons itself, and has the agent look for the others before each start.
@@ -141,8 +143,8 @@ def _judge_eviction(task: Task, facts: Facts, slack: float) -> tuple[str, str]:
     if not others:
         return UNWARNED, f"{text} shared its GPUs with no other task"
     text += f" shared a GPU with {', '.join(sorted({other.service for other in others}))}"
-    if all(other.is_placeholder for other in others):
-        return KILLED, f"{text}, which is ours"
+    if all(other.is_placeholder for other in others) and _has_cost_work(task, facts):
+        return FOR_PLACEHOLDER, text
     # A warning goes with its agent's death or lead, and the next one needs time to look.
     gaps = facts.spans(truth.ELECTION, truth.LEADER_DEAD)
     services = {task.service, *(other.service for other in others)}
@@ -155,6 +157,13 @@ def _judge_eviction(task: Task, facts: Facts, slack: float) -> tuple[str, str]:
     since = max(task.booked, min(other.booked for other in others))
     kind = SUDDEN if _longest_look(gaps, since, at) <= _RISK_NOTICE + slack else UNWARNED
     return kind, f"{text} for {max(0, at - since):.0f} s"
+
+
+def _has_cost_work(evicted: Task, facts: Facts) -> bool:
+    """Not if the task had done its work, or if the queue gave its job another try."""
+    runs, tasks = facts.runs_of[evicted.service], facts.tasks_of[evicted.service]
+    was_done = any(run.is_done for run in runs if run.container == evicted.container)
+    return not was_done and all(task.attempt <= evicted.attempt for task in tasks)
 
 
 def _longest_look(gaps: list[Span], since: float, until: float) -> float:
@@ -185,8 +194,10 @@ def _judge_course(
     for run in runs:
         of_part[run.part].append(run)
     for part, own in of_part.items():
-        if len(own) > 1 and not _may_run_again(order, own, tasks, facts):
-            yield RUN_TWICE, f"part {part} began {len(own)} times"
+        if len(own) > 1 and order.kind != SERVER:
+            # Swarm makes new tasks for a replicated-job as it sees fit, whatever its policy.
+            is_swarms = order.kind == BATCH and len(tasks) > order.parts
+            yield RERUN if is_swarms else RUN_TWICE, f"part {part} began {len(own)} times"
     if order.kind == JOB:
         last = max((task.attempt for task in tasks), default=0)
         tasks = [task for task in tasks if task.attempt == last]
@@ -197,14 +208,6 @@ def _judge_course(
             yield kind, "; ".join([text, *errors])
         elif WARNED not in mishaps:
             yield max(mishaps), text
-
-
-def _may_run_again(order: Order, runs: list[Run], tasks: list[Task], facts: Facts) -> bool:
-    """Swarm runs a replicated-job's part again if it has lost the task, whatever the policy."""
-    if order.kind != BATCH:
-        return order.kind == SERVER
-    lost = [task for task in tasks if task.slot == runs[0].part and _mishap(task, facts)]
-    return len(lost) >= len(runs) - 1
 
 
 def _losses(

@@ -32,12 +32,12 @@ def test_through_every_fault_the_log_agrees_with_the_truth(require_host):
     assert objections == {verdict.MISSED, verdict.WRONG_KILL}
 
 
-@pytest.mark.skipif(SUITE == "bookworm", reason="a new leader on Docker 20.10 evicts GPU tasks")
-def test_through_an_election_every_job_runs_once_on_gpus_of_its_own(require_host):
+@pytest.mark.skipif(SUITE == "bookworm", reason="a leader on Docker 20.10 evicts GPU tasks")
+def test_every_kind_of_job_runs_once_on_gpus_of_its_own(require_host):
     require_host(old=False)
-    # The other elections wait out raft's timeout.
-    faults = ("demote-leader", "update-node", "cordon-gpu", "kill-agent")
-    outcome = swarm_scene.soak(replace(SHORT, lanes=1, faults=faults), print)
+    # What Swarm does after an election is a matter of chance, and so is left to the long soak.
+    faults = ("cordon-gpu", "kill-agent")
+    outcome = swarm_scene.soak(replace(SHORT, lanes=0, faults=faults), print)
     assert not outcome.problems, swarm_summary(outcome)
     assert set(outcome.faults) == set(faults)
 

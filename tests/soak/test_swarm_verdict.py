@@ -62,6 +62,10 @@ class Story:
         self.truth.runs[-1].was_stopped = False
         return self
 
+    def with_a_later_task(self):
+        self.truth.tasks["later"] = Task("later", "a", self.task.slot, attempt=2, container="2")
+        return self
+
     def evicted(self, rival_from=50, **rival):
         """At 200, for the sake of a finished job that Swarm has booked on the same GPU."""
         rival = {"counted_until": math.inf} | rival
@@ -103,8 +107,8 @@ CASES = {
     ),
     "a replicated-job run twice": (Story(BATCH).again(), [verdict.RUN_TWICE]),
     "a replicated-job run again after its eviction": (
-        Story(BATCH).evicted().warned(120).again(),
-        [verdict.WARNED],
+        Story(BATCH).evicted().warned(120).again().with_a_later_task(),
+        [verdict.WARNED, verdict.RERUN],
     ),
     "a server run again": (Story(SERVER).again(), []),
     "stopped": (Story().stopped(), [verdict.KILLED]),
@@ -215,7 +219,15 @@ CASES = {
         Story().evicted(rival_from=190, counted_until=195),
         [verdict.UNWARNED],
     ),
-    "evicted by our placeholder": (Story().evicted(is_placeholder=True), [verdict.KILLED]),
+    "evicted by our placeholder": (
+        Story().evicted(rival_from=199, is_placeholder=True),
+        [verdict.FOR_PLACEHOLDER],
+    ),
+    "evicted by it once done": (
+        Story().evicted(rival_from=199, is_placeholder=True).but(run={"was_stopped": False}),
+        [verdict.SUDDEN],
+    ),
+    "a service run again in a new task": (Story().again().with_a_later_task(), [verdict.RUN_TWICE]),
 }
 
 
