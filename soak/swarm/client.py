@@ -7,6 +7,8 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
+import docker
+
 from rig.engine import KIND
 from rig.node import Node
 from rig.queue import OUT
@@ -55,7 +57,12 @@ class Client:
             mode = {"Replicated": {"Replicas": parts}}
             if kind == BATCH:
                 mode = {"ReplicatedJob": {"MaxConcurrent": parts, "TotalCompletions": parts}}
-            self.stage.ask(lambda api: api.create_service(template, order.name, mode=mode), 409)
+
+            def create(api: docker.APIClient) -> None:
+                order.requests += 1
+                api.create_service(template, order.name, mode=mode)
+
+            self.stage.ask(create, done_if=409)
             yield order
 
     @contextlib.contextmanager
@@ -69,7 +76,7 @@ class Client:
             flags += [f"--nodes={parts}", f"--gpus={gpus}"]
             flags += [f"--time={limit:.0f}s"] if limit < math.inf else []
             command = workload.command(order.name, life, stopping=1)
-            self._insist(
+            order.requests = self._insist(
                 ("run", "--detach", *flags, self.stage.image, *command),
                 unless=lambda: order.name in self._witness.services,
             )
@@ -79,6 +86,13 @@ class Client:
         if not self._has_ended(order):
             order.stop_asked = time.time()
             self._insist(("cancel", order.name), unless=lambda: self._has_ended(order))
+
+    def remove_leftovers(self) -> None:
+        """In an election, a manager can say that a service is gone when it is not."""
+        for name in self._witness.services:
+            order = self.stage.truth.orders.get(name)
+            if order and order.closed < self._witness.listed_at:
+                self.stage.ask(lambda api, name=name: api.remove_service(name), done_if=404)
 
     def await_start(self, order: Order) -> None:
         def has_started() -> bool:
@@ -107,15 +121,17 @@ class Client:
             why = self.stage.gpu("why", order.name)
             order.is_stuck, order.label = True, f"{order.label}\n{why.stdout}{why.stderr}"
 
-    def _insist(self, words: tuple[str, ...], unless: Callable[[], bool]) -> None:
-        """A command can fail in an election, and may have taken effect even so."""
-        deadline = time.monotonic() + 2 * self.stage.plan.patience
+    def _insist(self, words: tuple[str, ...], unless: Callable[[], bool]) -> int:
+        """Counts the tries. A command can fail in an election, and have taken effect even so."""
+        deadline, tries = time.monotonic() + 2 * self.stage.plan.patience, 1
         while (done := self.stage.gpu(*words)).returncode:
+            tries += 1
             self._await_listing()
             if unless():
-                return
+                break
             if time.monotonic() > deadline:
                 raise TimeoutError(f"`docker gpu {words[0]}` kept failing: {done.stderr}")
+        return tries
 
     def _await_listing(self) -> None:
         now = time.time()
@@ -128,6 +144,9 @@ class Client:
         try:
             yield order
         finally:
+            # A frozen manager carries out a request when it wakes. The name must be taken then.
+            if order.requests > 1:
+                self._await(order, lambda: self.stage.away is None)
             if kind in (SERVER, BATCH):  # a finished replicated-job may have been started again
                 order.stop_asked = time.time()
             self.stage.ask(lambda api: api.remove_service(order.name), done_if=404)

@@ -24,7 +24,10 @@ def about(order: Order, facts: Facts, stage: Stage) -> Iterator[str]:
     yield f"{order.name}: {order.kind}, {order.parts} x {order.gpus} GPUs, {times} {order.label}"
     tasks = facts.tasks_of[order.name]
     tasks = [task for task in tasks if task.state != "complete" or len(tasks) < 4]
-    tasks += [other for task in tasks if task.was_evicted for other in verdict.rivals(task, facts)]
+    for task in [each for each in tasks if each.was_evicted]:
+        on_its_node = (each for each in facts.tasks_on[task.node] if each is not task)
+        near = [each for each in on_its_node if each.created <= task.changed <= each.end + 30]
+        tasks += verdict.rivals(task, facts) or near
     yield table(
         ("Task", "Slot", "Try", "Node", "GPUs", "Created", "Booked", "Since", "State", "Error"),
         (

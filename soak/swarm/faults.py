@@ -45,11 +45,9 @@ def freeze_leader(stage: Stage, chance: random.Random) -> None:
 
 def restart_leader(stage: Stage, _chance: random.Random) -> None:
     with _election(stage) as leader, stage.span(truth.RESTARTED, leader):
-        try:
-            leader.run("systemctl", "stop", "docker.service", timeout=2 * stage.plan.patience)
-            stage.demand(lambda: stage.leader() not in (None, leader), "a new leader")
-        finally:
-            leader.restart_docker()
+        leader.run("systemctl", "reset-failed", "docker.service")  # it allows few starts a minute
+        leader.run("systemctl", "restart", "docker.service", timeout=2 * stage.plan.patience)
+        stage.demand(stage.leader, "a new leader")
 
 
 @contextlib.contextmanager

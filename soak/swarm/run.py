@@ -72,6 +72,7 @@ class _Soak:
                     while not self._is_done():
                         time.sleep(0.5)
                         if time.monotonic() - self._reported_at >= _REPORT_EVERY:
+                            self._guard(self._client.remove_leftovers)
                             self._report()
                 finally:
                     self._stage.is_winding_down = True
@@ -140,7 +141,13 @@ class _Soak:
 
     def _check_recovery(self) -> None:
         stage = self._stage
-        stage.demand(lambda: not self._witness.services, "the last placeholder to go")
+
+        def is_empty() -> bool:
+            self._client.remove_leftovers()
+            return not self._witness.services
+
+        if not stage.wait(is_empty, 2 * self._plan.patience, pause=1):
+            stage.complain(verdict.NO_RECOVERY, f"Left over: {', '.join(self._witness.services)}.")
         stage.demand(
             lambda: set(agents_seen_from(stage.managers[0]).values()) == {"ok"},
             "every agent to answer",

@@ -93,6 +93,7 @@ class Order:
     parts: int = 1
     gpus: int = 1  # for each part
     since: float = 0
+    requests: int = 0  # to create it
     time_limit: float = math.inf
     stop_asked: float = math.inf  # when it was removed or cancelled while at work
     closed: float = math.inf

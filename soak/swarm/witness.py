@@ -151,8 +151,9 @@ class Witness:
         task.state, task.gone = status["State"], math.inf
         if task.values:
             task.booked = min(task.booked, now)
-        if row["DesiredState"] not in _COUNTED:
-            task.counted_until = min(task.counted_until, now)
+        # A leader that has just been deposed can give an old list, so nothing is final.
+        is_counted = row["DesiredState"] in _COUNTED
+        task.counted_until = math.inf if is_counted else min(task.counted_until, now)
 
     def _take_log(self, node: Node, line: str) -> None:
         """The agent's word: its warnings, and whatever it should never have to say."""
