@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from agent.allocation.nodes import cap
 from agent.config.schema import Config
+from agent.config.sections import build
 from agent.model.setup import Toolkit
 from agent.model.snapshot import Access, Container, Engine, Gpu, GpuUse, Mig, Snapshot
 from agent.verify.assess import assess
@@ -33,7 +34,7 @@ def pid_of(name):
 
 
 def config(**sections):
-    return Config.model_validate(sections)
+    return build(Config, sections)
 
 
 def watcher(**sections):

@@ -52,7 +52,7 @@ def board(config_file: Path | None, address: tuple[str, int], names: tuple[str, 
     """Serve a read-only web page of the swarm's GPUs. It has no login."""
     from agent.board.documents import MOST_HOLDS, Source
     from agent.board.server import serve
-    from agent.cli.cluster_status import _scan
+    from agent.cli.cluster_status import scan_swarm
     from agent.cli.configs import load_cluster_config
     from agent.cluster.accounts import gather_history, gather_usage
     from agent.cluster.swarm import read_nodes
@@ -61,7 +61,7 @@ def board(config_file: Path | None, address: tuple[str, int], names: tuple[str, 
     nodes = partial(read_nodes, config.docker)
     nodes()  # so that a wrong machine or user is told here, and not on the page
     source = Source(
-        status=lambda: _scan(config),
+        status=lambda: scan_swarm(config),
         history=lambda since: gather_history(nodes(), config, since=since, most=MOST_HOLDS),
         usage=lambda since: gather_usage(nodes(), config, "owner", since=since),
     )

@@ -24,7 +24,7 @@ _EXITS = {"ok": Exit.OK, "drift": Exit.FAILED, "unknown": Exit.UNKNOWN}
 def show_cluster(given: Path | None, *, as_json: bool) -> Exit:
     """Prints the swarm's GPUs once, and returns the exit code for the verdict."""
     gc.disable()  # it would scan a large swarm over and over, in a process that is about to end
-    cluster = _scan(load_cluster_config(given))
+    cluster = scan_swarm(load_cluster_config(given))
     if as_json:
         print(json.dumps(cluster, indent=2))
     else:
@@ -45,14 +45,14 @@ def watch_cluster(given: Path | None) -> None:
     def frames(config: Config) -> Iterator[Frame[dict[str, Any]]]:
         while True:
             try:
-                yield Frame(_scan(config), time.strftime("as of %H:%M:%S"))
+                yield Frame(scan_swarm(config), time.strftime("as of %H:%M:%S"))
             except AgentError as error:
                 yield Frame(error, "trying again")
 
     keep_live(frames(load_cluster_config(given)), LiveCluster(queue_blocks))
 
 
-def _scan(config: Config) -> dict[str, Any]:
+def scan_swarm(config: Config) -> dict[str, Any]:
     """Reads the swarm and its agents, and returns the `cluster status` document.
 
     Room may have come free this instant, so Swarm is blamed only after a second reading.

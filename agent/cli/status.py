@@ -1,6 +1,6 @@
 """Runs `status`: shows the daemon's document if it gives one, and else scans the node itself.
 
-A scan of its own needs pydantic and the Docker SDK, whose import takes longer than the daemon's
+A scan of its own needs the config and the Docker SDK, whose import takes longer than the daemon's
 whole answer. So they are imported only then.
 """
 

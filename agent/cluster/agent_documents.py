@@ -5,20 +5,17 @@ Keys that are not named here pass unchecked, since a later release may add some.
 
 import functools
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
+import msgspec
 
 from agent.allocation.formats import Fate
 from agent.status.records import Count, Figure, ServedStatus, Time
 
 
-class _Shape(BaseModel):
-    model_config = ConfigDict(strict=True, defer_build=True)
-
-
-class _Answer(_Shape):
-    format: Literal[1] = Field(alias="schema")
+class _Answer(msgspec.Struct):
+    format: Literal[1] = msgspec.field(name="schema")
     node: str
 
 
@@ -30,7 +27,7 @@ class _Owners(_Answer):
     owners: dict[str, str]
 
 
-class _Hours(_Shape):
+class _Hours(msgspec.Struct):
     held_hours: Figure
     busy_hours: Figure | None
     unknown_hours: Figure
@@ -42,8 +39,8 @@ class _Row(_Hours):
     unreserved_hours: Figure = 0
 
 
-class _Records(_Answer):
-    lessors: list[str] = Field(default_factory=list)
+class _Records(_Answer, kw_only=True):
+    lessors: list[str] = msgspec.field(default_factory=list)
 
 
 class _Usage(_Records):
@@ -61,8 +58,11 @@ class _Hold(_Hours):
     last_seen: Time
     peak_memory_bytes: Count | None
 
+    def __post_init__(self) -> None:
+        _check_times(self.start, self.end, self.last_seen)
 
-class _Event(_Shape):
+
+class _Event(msgspec.Struct):
     time: Time
     event: str
     code: str
@@ -71,11 +71,10 @@ class _Event(_Shape):
     indexes: list[str | None]
     message: str
 
-    @model_validator(mode="after")
-    def _each_gpu_has_an_index(self) -> "_Event":
+    def __post_init__(self) -> None:
+        _check_times(self.time)
         if len(self.gpus) != len(self.indexes):
             raise ValueError("its GPUs and their indexes differ in number")
-        return self
 
 
 class _History(_Records):
@@ -85,7 +84,7 @@ class _History(_Records):
     knows_gpu: bool
 
 
-class _Fault(_Shape):
+class _Fault(msgspec.Struct):
     code: str
     severity: Literal["warning", "critical"]
     message: str
@@ -106,34 +105,39 @@ class _Change(_Answer):
     lines: list[str]
 
 
-class _Error(_Shape):
+class _Error(msgspec.Struct):
     error: str
+
+
+def _check_times(*stamps: str | None) -> None:
+    """Raises ValueError for a time that has the right form and does not exist, like 31 February."""
+    for stamp in filter(None, stamps):
+        datetime.fromisoformat(stamp.removesuffix("Z"))
 
 
 def _check_status(document: Any) -> None:
     """Raises ValueError unless it is what the `/status` route serves."""
-    uuids = [
-        gpu["uuid"] for gpu in _status_adapter().validate_python(document, strict=True)["gpus"]
-    ]
+    status = msgspec.convert(document, ServedStatus)
+    _check_times(*(container["held_since"] for container in status["containers"]))
+    uuids = [gpu["uuid"] for gpu in status["gpus"]]
     if len(set(uuids)) != len(uuids):
         raise ValueError("a GPU is listed twice")
 
 
-@functools.cache
-def _status_adapter() -> TypeAdapter[ServedStatus]:
-    return TypeAdapter(ServedStatus)
+def _shaped_as(shape: type[msgspec.Struct]) -> Callable[[Any], object]:
+    return functools.partial(msgspec.convert, type=shape)
 
 
 # By route. Each raises ValueError for a document that is not that route's.
 CHECKS: dict[str, Callable[[Any], object]] = {
     "/status": _check_status,
-    "/tasks": _Tasks.model_validate,
-    "/owners": _Owners.model_validate,
-    "/lessor": _Answer.model_validate,
-    "/usage": _Usage.model_validate,
-    "/history": _History.model_validate,
-    "/doctor": _Doctor.model_validate,
-    "/cordon": _Change.model_validate,
-    "/uncordon": _Change.model_validate,
-    "error": _Error.model_validate,
+    "/tasks": _shaped_as(_Tasks),
+    "/owners": _shaped_as(_Owners),
+    "/lessor": _shaped_as(_Answer),
+    "/usage": _shaped_as(_Usage),
+    "/history": _shaped_as(_History),
+    "/doctor": _shaped_as(_Doctor),
+    "/cordon": _shaped_as(_Change),
+    "/uncordon": _shaped_as(_Change),
+    "error": _shaped_as(_Error),
 }

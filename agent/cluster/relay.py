@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
+import msgspec
 
 from agent.cluster import client, credentials
 from agent.cluster.client import Failure, Reply, Request, Results
@@ -58,7 +58,7 @@ def answer(
     own: Membership, config: Config, http_request: dict[str, Any], start_response: Any
 ) -> Iterable[bytes]:
     """Answers `ask`, as a WSGI application. It sends `null` if it cannot speak for that manager."""
-    question: _Question = TypeAdapter(_Question).validate_json(http_request["wsgi.input"].read())
+    question: _Question = msgspec.json.decode(http_request["wsgi.input"].read(), type=_Question)
     manager_id, addresses, request = question
     request = request._replace(patience=min(request.patience, _LONGEST_PATIENCE))
     results = None

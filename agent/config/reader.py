@@ -4,13 +4,12 @@ import difflib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
 
 import yaml
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
 
+from agent.config import sections
 from agent.config.schema import Config
+from agent.config.sections import UNKNOWN_KEY, InvalidError, Location, Section
 from agent.util.encoding import read_limited
 from agent.util.errors import ConfigError
 
@@ -19,18 +18,7 @@ _MAX_BYTES = 64 * 2**10
 _MAX_VALUES = 10_000  # with aliases spelt out
 _MAX_DEPTH = 10
 _FIX = "Correct the file, then run `swarm-gpu-agent config check`."
-_EXPECTED = {
-    "tuple_type": "expected a list: write [a, b], or one `- a` a line",
-    "model_type": "expected `key: value` lines, indented, with a space after each colon",
-    "dict_type": "expected `name: value` lines",
-    "bool_parsing": "expected true or false",
-    "bool_type": "expected true or false",
-    "int_parsing": "expected a whole number",
-    "string_type": "expected a single value",
-    "missing": "this key is required",
-}
 
-Location = tuple[str | int, ...]
 _Entry = tuple[yaml.Node, yaml.Node]  # of a mapping
 
 
@@ -71,9 +59,9 @@ def parse_config(source: bytes | str, file: str) -> Config:
     except (RecursionError, ValueError, OverflowError):
         raise ConfigError(f"{file} is nested too deep, or has a bad escape.", _FIX) from None
     try:
-        return Config.model_validate({} if data is None else data)
-    except ValidationError as error:
-        problems = (_describe(problem, file, lines) for problem in error.errors())
+        return sections.build(Config, {} if data is None else data)
+    except InvalidError as error:
+        problems = (_describe(at, text, file, lines) for at, text in error.problems)
         raise ConfigError("\n".join(dict.fromkeys(problems)), _FIX) from None
 
 
@@ -149,27 +137,19 @@ def describe_syntax(error: yaml.YAMLError, file: str, text: str = "") -> str:
     return f"{file}, line {mark.line + 1}, column {mark.column + 1}: {problem}."
 
 
-def _describe(problem: ErrorDetails, file: str, lines: dict[Location, int]) -> str:
-    at = problem["loc"]
+def _describe(at: Location, text: str, file: str, lines: dict[Location, int]) -> str:
     line = next((lines[at[:n]] for n in range(len(at), 0, -1) if at[:n] in lines), None)
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in at)
     place = f"{file}, line {line}" if line else file
-    return ": ".join(filter(None, (place, key.lstrip("."), _explain(problem))))
+    return ": ".join(filter(None, (place, key.lstrip("."), _explain(at, text))))
 
 
-def _explain(problem: ErrorDetails) -> str:
-    kind = problem["type"]
-    if kind == "extra_forbidden" and not str(problem["loc"][-1]).isprintable():
+def _explain(at: Location, text: str) -> str:
+    if text != UNKNOWN_KEY:
+        return text if text.endswith("?") else f"{text}."
+    if not str(at[-1]).isprintable():
         return "this key has an invisible character in it, such as a non-breaking space. Retype it."
-    if kind == "extra_forbidden":
-        return "unknown key. " + _suggest_key(problem["loc"])
-    if kind == "literal_error":
-        choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
-        nearest = difflib.get_close_matches(str(problem["input"]).lower(), choices, n=1)
-        hint = f" Did you mean {nearest[0]}?" if nearest else ""
-        return f"{problem['input']!r} is not one of {', '.join(choices)}.{hint}"
-    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    return _EXPECTED.get(kind, message) + "."
+    return f"{text}. {_suggest_key(at)}"
 
 
 def _suggest_key(at: Location) -> str:
@@ -187,11 +167,9 @@ def _suggest_key(at: Location) -> str:
     return f"The keys here are {', '.join(siblings)}."
 
 
-def _keys(annotation: Any, at: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    if arguments := get_args(annotation):
-        for argument in arguments:
-            yield from _keys(argument, at)
-    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        for name, field in annotation.model_fields.items():
-            yield (*at, name)
-            yield from _keys(field.annotation, (*at, name))
+def _keys(section: type[Section], at: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    for name, field in sections.keys_of(section).items():
+        yield (*at, name)
+        for each in sections.types_in(field.type):
+            if isinstance(each, type) and issubclass(each, Section):
+                yield from _keys(each, (*at, name))

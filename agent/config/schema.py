@@ -1,22 +1,14 @@
 """Defines the config's keys, defaults and checks. docs/configuration.md describes each key."""
 
 import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
-
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    model_validator,
-)
+from typing import Annotated, Literal
 
 from agent.allocation.assignment import canonical, is_full_uuid
 from agent.allocation.formats import DEFAULT_WAIT
 from agent.allocation.sizes import parse_size
+from agent.config.sections import After, Before, Section, parse_switch
 from agent.util.durations import LONGEST, parse_duration, parse_span
 
 
@@ -40,6 +32,27 @@ def _period(seconds: float) -> float:
     if not 0.05 <= seconds <= 86400:
         raise ValueError("must be between 50ms and 1d")
     return seconds
+
+
+def _positive(seconds: float) -> float:
+    if seconds <= 0:
+        raise ValueError("must be greater than 0")
+    return seconds
+
+
+def _between(least: int, most: int) -> After:
+    def check(number: int) -> int:
+        if not least <= number <= most:
+            raise ValueError(f"must be between {least} and {most}")
+        return number
+
+    return After(check)
+
+
+def _label(text: str) -> str:
+    if not (text and text.isprintable()):
+        raise ValueError("must not be empty, nor have an invisible character")
+    return text
 
 
 def _uuid(value: str) -> str:
@@ -112,7 +125,7 @@ def _auto_or_switch(value: object) -> object:
     if _lower(value) == "auto":
         return "auto"
     try:
-        return TypeAdapter(bool).validate_python(value)
+        return parse_switch(value)
     except ValueError:
         raise ValueError("must be auto, true or false") from None
 
@@ -126,71 +139,52 @@ def _listen(value: str | None) -> str | None:
     return value
 
 
-AnyCase = BeforeValidator(_lower)  # lets a choice be written in any letter case
-Duration = Annotated[float, BeforeValidator(_seconds)]
-Period = Annotated[Duration, AfterValidator(_period)]
-Uuid = Annotated[str, AfterValidator(_uuid)]
-UuidOrAll = Annotated[str, AfterValidator(_uuid_or_all)]
-Kind = Annotated[str, AfterValidator(_kind)]
+AnyCase = Before(_lower)  # lets a choice be written in any letter case
+Duration = Annotated[float, Before(_seconds)]
+Period = Annotated[Duration, After(_period)]
+Uuid = Annotated[str, After(_uuid)]
+UuidOrAll = Annotated[str, After(_uuid_or_all)]
+Kind = Annotated[str, After(_kind)]
 DriftCode = Literal["wrong-gpu", "unreachable", "over-exposed", "double-booked"]
-AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+AbsolutePath = Annotated[Path, After(_absolute)]
 
 
-class Section(BaseModel):
-    """Makes each part of the config frozen, and has it refuse unknown keys.
-
-    Defaults come from `model_construct`, so that start-up builds one validator, not a dozen.
-    """
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_means_default(cls, data: Any) -> Any:
-        """Drops the null that YAML gives a section or list whose entries are all commented out."""
-        if not isinstance(data, dict):
-            return data
-        never_null = {
-            name
-            for name, field in cls.model_fields.items()
-            if type(None) not in get_args(field.annotation)
-        }
-        return {k: v for k, v in data.items() if v is not None or k not in never_null}
-
-
+@dataclass(frozen=True)
 class KindRule(Section):
     """Says which GPUs go under a kind. A GPU must meet every condition that is given."""
 
     model: str | None = None
-    min_memory: Annotated[int, BeforeValidator(_size)] | None = None
+    min_memory: Annotated[int, Before(_size)] | None = None
     mig_profile: str | None = None
 
-    @model_validator(mode="after")
-    def _says_something(self) -> "KindRule":
+    def check(self) -> None:
+        """Requires at least one condition."""
         if not (self.model or self.min_memory or self.mig_profile):
             raise ValueError("give model, min_memory or mig_profile; resource_kind takes the rest")
-        return self
 
 
+@dataclass(frozen=True)
 class Gpus(Section):
     """Says which GPUs have their own kind, are excluded or leased, and how many tasks share one."""
 
-    kinds: dict[Kind, KindRule] = {}
+    kinds: dict[Kind, KindRule] = field(default_factory=dict)
     exclude: tuple[Uuid, ...] = ()
-    lease: Annotated[tuple[UuidOrAll, ...], BeforeValidator(_all_as_list)] = ()
-    replicas: Annotated[int, Field(ge=1, le=64)] = 1
+    lease: Annotated[tuple[UuidOrAll, ...], Before(_all_as_list)] = ()
+    replicas: Annotated[int, _between(1, 64)] = 1
 
     def leases(self, uuid: str) -> bool:
         """Tells whether `gpus.lease` covers this GPU, by its UUID or by `all`."""
         return uuid in self.lease or "all" in self.lease
 
 
+@dataclass(frozen=True)
 class Mig(Section):
     """Gives MIG instances a resource kind of their own."""
 
     resource_kind: Kind | None = None
 
 
+@dataclass(frozen=True)
 class Advertise(Section):
     """Says what the agent writes to daemon.json, and whether it may restart dockerd."""
 
@@ -200,6 +194,7 @@ class Advertise(Section):
     restart_docker: Annotated[Literal["never", "when-idle"], AnyCase] = "never"
 
 
+@dataclass(frozen=True)
 class Exemption(Section):
     """Exempts from findings whatever matches one glob, on a service, image, label or process."""
 
@@ -208,13 +203,13 @@ class Exemption(Section):
     label: str | None = None
     process: str | None = None
 
-    @model_validator(mode="after")
-    def _one_pattern(self) -> "Exemption":
+    def check(self) -> None:
+        """Requires exactly one glob."""
         if sum(map(bool, (self.service, self.image, self.label, self.process))) != 1:
             raise ValueError("give each entry exactly one of service, image, label or process")
-        return self
 
 
+@dataclass(frozen=True)
 class Verify(Section):
     """Says how often the node is checked, how unreserved use is treated, and what is exempt."""
 
@@ -224,14 +219,16 @@ class Verify(Section):
     exempt: tuple[Exemption, ...] = ()
 
 
+@dataclass(frozen=True)
 class Budget(Section):
     """Limits the replacements in one window of time, for each service and for the node."""
 
-    per_service: Annotated[int, Field(ge=0, le=1000)] = 3
-    per_node: Annotated[int, Field(ge=0, le=1000)] = 10
+    per_service: Annotated[int, _between(0, 1000)] = 3
+    per_node: Annotated[int, _between(0, 1000)] = 10
     window: Period = 3600.0
 
 
+@dataclass(frozen=True)
 class Respond(Section):
     """Says whether, when and for which findings the agent replaces a task."""
 
@@ -240,19 +237,21 @@ class Respond(Section):
     codes: tuple[Annotated[DriftCode, AnyCase], ...] = ("wrong-gpu", "unreachable")
     plain_containers: bool = False
     replacement_timeout: Period = 120.0
-    budget: Budget = Budget.model_construct()
+    budget: Budget = field(default_factory=Budget)
 
 
+@dataclass(frozen=True)
 class Gate(Section):
     """Says whether the gate is on, where it is, how it places tasks and how long they wait."""
 
-    enabled: Annotated[Literal["auto"] | bool, BeforeValidator(_auto_or_switch)] = "auto"
+    enabled: Annotated[Literal["auto", True, False], Before(_auto_or_switch)] = "auto"
     placement: Annotated[Literal["swarm", "topology"], AnyCase] = "swarm"
     path: AbsolutePath = Path("/usr/local/lib/swarm-gpu-agent/gate")
     next_runtime: AbsolutePath | None = None
     wait: Duration = DEFAULT_WAIT
 
 
+@dataclass(frozen=True)
 class Health(Section):
     """Says how the GPUs' health is checked, and which Xids mean a hardware fault."""
 
@@ -265,44 +264,48 @@ class Health(Section):
     )
 
 
+@dataclass(frozen=True)
 class Usage(Section):
     """Says when a held GPU is idle, which label names its owner, and how long history is kept."""
 
-    idle_after: Annotated[Annotated[Duration, Field(gt=0)] | None, BeforeValidator(_off)] = None
-    owner_label: Annotated[str, Field(min_length=1)] = "owner"
-    keep: Annotated[float, Field(gt=0), BeforeValidator(_span)] = 90 * 86400.0
+    idle_after: Annotated[Annotated[Duration, After(_positive)] | None, Before(_off)] = None
+    owner_label: Annotated[str, After(_label)] = "owner"
+    keep: Annotated[float, After(_positive), Before(_span)] = 90 * 86400.0
 
 
+@dataclass(frozen=True)
 class Jobs(Section):
     """Says how long the queue keeps an ended job, with its output."""
 
-    keep: Annotated[float, Field(gt=0), BeforeValidator(_span)] = 7 * 86400.0
+    keep: Annotated[float, After(_positive), Before(_span)] = 7 * 86400.0
 
 
+@dataclass(frozen=True)
 class Receiver(Section):
     """Says where and how alerts are sent. It takes either `url` or `url_file`."""
 
     name: str | None = None
-    url: Annotated[str, AfterValidator(_url)] | None = Field(default=None, repr=False)
+    url: Annotated[str, After(_url)] | None = field(default=None, repr=False)
     url_file: AbsolutePath | None = None
-    headers: dict[str, str] = Field(default={}, repr=False)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
     headers_file: AbsolutePath | None = None
     timeout: Period = 5.0
     retry_after: Period = 2.0
 
-    @model_validator(mode="after")
-    def _one_url(self) -> "Receiver":
+    def check(self) -> None:
+        """Requires exactly one way to the URL."""
         if (self.url is None) == (self.url_file is None):
             raise ValueError("give either url or url_file")
-        return self
 
 
+@dataclass(frozen=True)
 class Webhook(Receiver):
     """Adds to a receiver the format of its messages."""
 
     format: Annotated[Literal["json", "slack"], AnyCase] = "json"
 
 
+@dataclass(frozen=True)
 class Alerts(Section):
     """Lists the receivers, and says how long to wait before an alert is sent or resolved."""
 
@@ -311,26 +314,27 @@ class Alerts(Section):
     group_wait: Duration = 5.0
     resolve_after: Duration = 15.0
 
-    @model_validator(mode="after")
-    def _names_differ(self) -> "Alerts":
+    def check(self) -> None:
+        """Requires the receivers' names to differ."""
         names = [r.name for r in (*self.webhooks, *self.alertmanagers) if r.name]
         if len(names) != len(set(names)):
             raise ValueError("two receivers have the same name, so their metrics would merge")
-        return self
 
 
+@dataclass(frozen=True)
 class Metrics(Section):
     """Says where the daemon listens for HTTP. `listen` is None if that is off."""
 
-    listen: Annotated[str | None, AfterValidator(_listen)] = "127.0.0.1:29835"
+    listen: Annotated[str | None, After(_listen)] = "127.0.0.1:29835"
 
 
+@dataclass(frozen=True)
 class Cluster(Section):
     """Says how agents reach each other, and whether managers withhold faulty and cordoned GPUs."""
 
-    listen: Annotated[Literal["swarm"] | None, BeforeValidator(_off), AnyCase] = "swarm"
+    listen: Annotated[Literal["swarm"] | None, Before(_off), AnyCase] = "swarm"
     token_file: AbsolutePath | None = None
-    port: Annotated[int, Field(ge=1, le=65535)] = 29835
+    port: Annotated[int, _between(1, 65535)] = 29835
     withhold: bool = True
 
     @property
@@ -339,15 +343,17 @@ class Cluster(Section):
         return self.listen is not None or self.token_file is not None
 
 
+@dataclass(frozen=True)
 class Docker(Section):
     """Names dockerd's socket, unit and daemon.json, and says how long a request may take."""
 
-    socket: Annotated[AbsolutePath, BeforeValidator(_socket_path)] = Path("/var/run/docker.sock")
+    socket: Annotated[AbsolutePath, Before(_socket_path)] = Path("/var/run/docker.sock")
     unit: str = "docker.service"
     daemon_json: AbsolutePath | None = None
     timeout: Period = 5.0
 
 
+@dataclass(frozen=True)
 class Nvml(Section):
     """Limits how long a reading of NVML may take, and the first, which may wake the GPUs."""
 
@@ -355,6 +361,7 @@ class Nvml(Section):
     open_timeout: Period = 30.0
 
 
+@dataclass(frozen=True)
 class Paths(Section):
     """Says where the agent keeps its files, and where it reads the kernel log."""
 
@@ -363,25 +370,26 @@ class Paths(Section):
     kernel_log: AbsolutePath = Path("/dev/kmsg")
 
 
+@dataclass(frozen=True)
 class Config(Section):
     """Holds the whole validated config. Every key has a default, so an empty file is valid."""
 
     resource_kind: Kind | None = None
-    gpus: Gpus = Gpus.model_construct()
-    mig: Mig = Mig.model_construct()
-    advertise: Advertise = Advertise.model_construct()
-    verify: Verify = Verify.model_construct()
-    respond: Respond = Respond.model_construct()
-    gate: Gate = Gate.model_construct()
-    health: Health = Health.model_construct()
-    usage: Usage = Usage.model_construct()
-    alerts: Alerts = Alerts.model_construct()
-    metrics: Metrics = Metrics.model_construct()
-    cluster: Cluster = Cluster.model_construct()
-    jobs: Jobs = Jobs.model_construct()
-    docker: Docker = Docker.model_construct()
-    nvml: Nvml = Nvml.model_construct()
-    paths: Paths = Paths.model_construct()
+    gpus: Gpus = field(default_factory=Gpus)
+    mig: Mig = field(default_factory=Mig)
+    advertise: Advertise = field(default_factory=Advertise)
+    verify: Verify = field(default_factory=Verify)
+    respond: Respond = field(default_factory=Respond)
+    gate: Gate = field(default_factory=Gate)
+    health: Health = field(default_factory=Health)
+    usage: Usage = field(default_factory=Usage)
+    alerts: Alerts = field(default_factory=Alerts)
+    metrics: Metrics = field(default_factory=Metrics)
+    cluster: Cluster = field(default_factory=Cluster)
+    jobs: Jobs = field(default_factory=Jobs)
+    docker: Docker = field(default_factory=Docker)
+    nvml: Nvml = field(default_factory=Nvml)
+    paths: Paths = field(default_factory=Paths)
 
     @property
     def node_setup(self) -> tuple[object, ...]:
@@ -400,10 +408,10 @@ class Config(Section):
 
     def with_gate(self, enabled: bool) -> "Config":
         """Returns a copy in which the gate is on or off, whatever this one says."""
-        return self.model_copy(update={"gate": self.gate.model_copy(update={"enabled": enabled})})
+        return replace(self, gate=replace(self.gate, enabled=enabled))
 
-    @model_validator(mode="after")
-    def _kinds_differ_in_more_than_case(self) -> "Config":
+    def check(self) -> None:
+        """Requires kinds to differ by more than case, and the gate where a key needs it."""
         spellings = {kind.upper(): kind for kind in self.gpus.kinds}
         for kind in filter(None, (*self.gpus.kinds, self.resource_kind, self.mig.resource_kind)):
             if (other := spellings.get(kind.upper(), kind)) != kind:
@@ -411,10 +419,5 @@ class Config(Section):
                     f"the kinds {other} and {kind} differ only in case, so Swarm would give them "
                     "one variable; rename one in gpus.kinds"
                 )
-        return self
-
-    @model_validator(mode="after")
-    def _gate_is_on_where_needed(self) -> "Config":
         if self.gate.enabled is False and self.needs_gate:
             raise ValueError(f"{self.needs_gate} needs gate.enabled: true")
-        return self

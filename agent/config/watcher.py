@@ -16,13 +16,13 @@ def as_watcher(text: str, file: str) -> str:
     """
     config = parse_config(text, file)
     cluster = config.cluster
-    withholds = "withhold" in cluster.model_fields_set and cluster.withhold
+    withholds = "withhold" in cluster.named and cluster.withhold
     keys = [("gate", "enabled"), ("cluster", "withhold")]
     if cluster.token_file is None and not withholds:
         keys.append(("cluster", "listen"))
     edited = text.replace("\r\n", "\n")
     for section, key in keys:
-        if key not in getattr(config, section).model_fields_set:
+        if key not in getattr(config, section).named:
             edited = _turned_off(edited, section, key)
     try:
         is_watcher = parse_config(edited, file).gate.enabled is False

@@ -19,7 +19,9 @@ from agent.host.systemd import units
 from agent.model import events
 from agent.model.activity import Activity
 from agent.model.assessment import Assessment, Finding
+from agent.model.documents import finding_document
 from agent.model.events import Event
+from agent.model.verdict import verdict_word
 from agent.observe.scan import Scan
 from agent.part import NodeState
 from agent.usage.accounting import Accountant
@@ -142,7 +144,8 @@ class Loop:
     def _with_assessment(self, state: NodeState, assessment: Assessment) -> NodeState:
         changes = open_findings.advance(state.open_findings, assessment, time.monotonic())
         self._events += _news(state.assessment, assessment, changes)
-        units.notify(f"STATUS={assessment.verdict}, {len(changes.open)} open findings")
+        word = verdict_word(assessment.verdict, map(finding_document, assessment.findings))
+        units.notify(f"STATUS={word}, {len(changes.open)} open findings")
         return replace(state, assessment=assessment, open_findings=changes.open)
 
     def _post(self, workers: Sequence[Worker]) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 from agent.config.schema import Config
 from agent.daemon import wakeups
@@ -115,7 +116,7 @@ class Scanner:
         self._cuda.advance(state, await_inventory)  # before a gate that waits for this scan goes on
         if self.status.is_complete(state):
             await_inventory(state)  # the gate reads that as soon as it has its answer
-            self.status.answer(state, is_config_current=dict(on_disk) == dict(state.scan.config))
+            self.status.answer(state, is_config_current=on_disk == state.scan.config)
         self._nvml.open_or_close(state.assessment, self._observer.reading, self._cuda.is_running)
 
     def _observe(self, reasons: set[WakeReason]) -> bool:
@@ -185,7 +186,7 @@ class Scanner:
             units.notify("READY=1")
         fixed = {name: getattr(self._observer.config, name) for name in _NEED_RESTART}
         self._needs_restart = tuple(name for name in fixed if getattr(config, name) != fixed[name])
-        self._observer.config = config.model_copy(update=fixed)
+        self._observer.config = replace(config, **fixed)
         self._timers = wakeups.Timers(_periods(config))
         return True
 

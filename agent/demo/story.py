@@ -14,6 +14,7 @@ import click
 import tenacity
 
 from agent.config.schema import Config
+from agent.config.sections import build
 from agent.daemon.main import Daemon
 from agent.daemon.wakeups import Wake
 from agent.demo.node import GPUS, SimulatedNode
@@ -145,7 +146,7 @@ class _Stage:
         print_usage(usage_document(read.usage(path_of(self._config().paths), None, "owner")))
 
     def _config(self) -> Config:
-        return Config.model_validate(self._settings)
+        return build(Config, self._settings)
 
     def _print_log(self) -> None:
         lines = self._log.getvalue().splitlines()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
@@ -248,7 +248,7 @@ class Sorting:
                 return
             if not (rule.min_memory and gpu.memory_bytes):
                 continue
-            if matches(gpu, rule.model_copy(update={"min_memory": rule.min_memory * _NEARLY})):
+            if matches(gpu, replace(rule, min_memory=int(rule.min_memory * _NEARLY))):
                 yield (
                     f"GPU {gpu.number} has {gpu.memory_bytes / 2**30:.1f}GiB, just short of the "
                     f"min_memory of {kind}. To include it, write {gpu.memory_bytes // 10**9}GB "

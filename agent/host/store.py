@@ -4,11 +4,10 @@ import contextlib
 import json
 import stat
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from pydantic import TypeAdapter
+import msgspec
 
 from agent.host.linux import files
 from agent.util.encoding import parse_json, read_limited
@@ -33,10 +32,6 @@ class Store(Generic[T]):
         self._mode = 0o600 if private else 0o644
         self._spare = spare
         self._cached: tuple[files.Stamp, T] | None = None
-
-    @cached_property
-    def _adapter(self) -> TypeAdapter[T]:
-        return TypeAdapter(type(self._empty))
 
     @property
     def is_unsaved(self) -> bool:
@@ -92,7 +87,7 @@ class Store(Generic[T]):
         return self._spare if self._spare and self.is_unsaved else self.path
 
     def _write(self, record: T) -> None:
-        document = {"version": _VERSION, **self._adapter.dump_python(record, mode="json")}
+        document = {"version": _VERSION, **msgspec.to_builtins(record)}
         data, self._cached = json.dumps(document, indent=1).encode(), None
         with contextlib.suppress(OSError):  # the write gives the reason
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -112,7 +107,7 @@ class Store(Generic[T]):
             document = parse_json(read_limited(path, _MAX_BYTES).decode())
             version = document["version"]
             if version == _VERSION:
-                return self._adapter.validate_python(document)
+                return msgspec.convert(document, type(self._empty), strict=False)
             problem = f"it has format {version!r}, and this release reads {_VERSION}"
         except FileNotFoundError:
             return self._empty if path == self.path else self._load()  # it has just been saved

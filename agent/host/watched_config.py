@@ -1,13 +1,14 @@
 """Tracks the node's config: the file as it is on disk now, and the last one that was good."""
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent.allocation.formats import DEFAULT_STATE_FOLDER
 from agent.config.reader import load_config
 from agent.config.schema import Config
+from agent.config.sections import build, settings_of
 from agent.host.config_source import DEFAULT_PATH, find_config, may_exist
 from agent.host.instance import daemon_runs
 from agent.host.linux import files
@@ -65,7 +66,7 @@ class WatchedConfig:
         """Keeps a config that has been put to use. Raises AgentError if it cannot."""
         if self._is_nodes_own:
             config = config if is_daemon else self._with_daemons_paths(config)
-            settings = config.model_dump(mode="json", exclude_unset=True)
+            settings = settings_of(config)
             self._store.overwrite(LastGood(str(self._path or DEFAULT_PATH), settings))
 
     def _parse(self) -> Config:
@@ -92,7 +93,7 @@ class WatchedConfig:
             stored = self._store.read()
             if self._is_nodes_own and stored.file == str(self._path or DEFAULT_PATH):
                 if self._last_good is None or self._last_good[0] != stored:
-                    self._last_good = stored, Config.model_validate(stored.settings)
+                    self._last_good = stored, build(Config, stored.settings)
                 return self._last_good[1]
         return None
 
@@ -103,7 +104,7 @@ class WatchedConfig:
         """
         earlier = self._earlier()
         if earlier is not None and earlier.paths != config.paths and daemon_runs(earlier.paths.run):
-            return config.model_copy(update={"paths": earlier.paths})
+            return replace(config, paths=earlier.paths)
         return config
 
 

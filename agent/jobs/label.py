@@ -5,7 +5,7 @@ import hashlib
 import json
 from typing import Any
 
-from pydantic import TypeAdapter
+import msgspec
 
 from agent.jobs.records import Record
 from agent.util.encoding import parse_json
@@ -20,14 +20,9 @@ class DamagedError(ValueError):
     """Reports a label that this release did not write for this service."""
 
 
-@functools.cache
-def _adapter() -> TypeAdapter[Record]:
-    return TypeAdapter(Record)
-
-
 def dump(record: Record, name: str) -> str:
     """Returns the label for the service of that name."""
-    job = _adapter().dump_python(record, mode="json", exclude_defaults=True)
+    job = msgspec.to_builtins(record)
     return _compact({"version": _VERSION, "job": job, "check": _checksum(job, name)})
 
 
@@ -38,7 +33,7 @@ def load(text: str, name: str) -> Record:
         document = parse_json(text[:_MAX_LENGTH])
         version, job = document["version"], document["job"]
         if version == _VERSION and document["check"] == _checksum(job, name):
-            return _adapter().validate_python(job)
+            return msgspec.convert(job, Record)
     except (ValueError, KeyError, TypeError):
         raise DamagedError(f"Its label {JOB} is damaged.") from None
     if version != _VERSION:

@@ -16,7 +16,6 @@ WHAT_IT_IS: dict[ManagedBy, str] = {
     "immutable-folder": "a file in an immutable folder",
     "bind-mount": "a bind-mounted file",
 }
-_SAVED_AS_KEEPER = {"alias": "keeper"}  # its key in a saved snapshot
 _SNAP_OVERRIDE = 'snap set docker nvidia-support.runtime.config-override="$(cat COPY)"'
 _NIXOS_CONFIG = 'environment.etc."nvidia-container-runtime/config.toml".text'
 NVIDIA_RUNTIME = "nvidia-container-runtime"
@@ -95,7 +94,7 @@ class DockerdSetup:
     gate_folder_is_closed: bool = False  # it is mounted read-only or noexec
     missing_programs: tuple[str, ...] = ()  # of its runtimes
     unit: UnitState = field(default_factory=UnitState)
-    managed_by: ManagedBy | None = field(default=None, metadata=_SAVED_AS_KEEPER)  # its file
+    managed_by: ManagedBy | None = None  # its file
     release: int | None = None  # Docker's major version; any from 24 on may be given as 24
     late_objections: tuple[str, ...] = ()  # that dockerd raises only in the course of its start
     wants_labels: bool | None = None  # advertise.labels; None if they are not the agent's to write
@@ -132,7 +131,7 @@ class Toolkit:
     hides_toolkit: bool = False  # that program does answer as NVIDIA's runtime
     mode_fixed_by: str = ""  # a program that ignores the config's mode
     cdi: CdiSpecs | None = None  # in cdi mode
-    managed_by: ManagedBy | None = field(default=None, metadata=_SAVED_AS_KEEPER)  # its config
+    managed_by: ManagedBy | None = None  # its config
     on_tegra: bool = False
     in_user_namespace: bool = False
 

@@ -2,14 +2,12 @@
 
 docs/scripting.md explains the keys. They may be added to, but never renamed or removed, and a new
 one is `NotRequired`, since an older agent does not send it. The screens import this only for type
-checking, as `status` has no time to load pydantic.
+checking, as `status` has no time to spare.
 """
 
-import re
-from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from msgspec import Meta
 from typing_extensions import NotRequired, TypedDict
 
 from agent.model.assessment import GpuState, Verdict
@@ -17,18 +15,10 @@ from agent.model.documents import ClaimJson, DecisionJson, FindingJson
 
 _MAX_GPUS = 256  # their links grow by the square
 
-
-def _check_time(stamp: str) -> str:
-    """Accepts only what `timestamp` writes. The screens would fail on anything else."""
-    if not re.fullmatch(r"(19|2\d)\d\d-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", stamp):
-        raise ValueError("not a time")
-    datetime.fromisoformat(stamp.removesuffix("Z"))  # there is no 31 February
-    return stamp
-
-
-Time = Annotated[str, AfterValidator(_check_time)]
-Count = Annotated[int, Field(ge=0, le=2**63)]
-Figure = Annotated[float, Field(ge=0, le=1e12)]
+# Only what `timestamp` writes. The screens would fail on anything else.
+Time = Annotated[str, Meta(pattern=r"^(19|2\d)\d\d-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z\Z")]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Figure = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class ProcessJson(TypedDict):
@@ -64,7 +54,7 @@ class GpuJson(TypedDict):
 
     uuid: str
     index: int
-    number: Annotated[str, Field(pattern=r"^[0-9]{1,4}(:[0-9]{1,4})?$")]
+    number: Annotated[str, Meta(pattern=r"^[0-9]{1,4}(:[0-9]{1,4})?\Z")]
     minor: int | None
     name: str
     mig: MigJson
@@ -158,14 +148,14 @@ class Status(TypedDict):
     time: str
     resource_kind: str
     platform: str
-    gpus: Annotated[list[GpuJson], Field(max_length=_MAX_GPUS)]
+    gpus: Annotated[list[GpuJson], Meta(max_length=_MAX_GPUS)]
     containers_known: bool
     containers: list[ContainerJson]
     evidence: str
     findings: list[FindingJson]
     notes: list[str]
     remarks: list[RemarkJson]
-    cordons: Annotated[list[CordonJson], Field(max_length=_MAX_GPUS)]
+    cordons: Annotated[list[CordonJson], Meta(max_length=_MAX_GPUS)]
     outages_known: NotRequired[bool]
     waiting: NotRequired[list[WaitingJson]]
     paused: bool
@@ -180,7 +170,7 @@ class ServedStatus(Status):
 
     age_seconds: Figure
     interval_seconds: Figure
-    replicas: NotRequired[Annotated[int, Field(ge=1)]]
+    replicas: NotRequired[Annotated[int, Meta(ge=1)]]
     gate: bool
     by_topology: bool
     version: NotRequired[str]

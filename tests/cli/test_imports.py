@@ -28,7 +28,7 @@ def loaded_by(script):
 def test_status_loads_little_before_it_asks_the_daemon_and_no_library_of_a_scan():
     asking = "import agent.cli.main, agent.cli.status"
     assert not loaded_by(asking) & {"rich", "hashlib", "agent.allocation.formats"}
-    of_a_scan = {"pydantic", "docker", "yaml", "structlog", "agent.model.setup"}
+    of_a_scan = {"msgspec", "docker", "yaml", "structlog", "agent.model.setup"}
     drawing = loaded_by(f"{asking}, agent.status.screen")
     assert "rich" in drawing
     assert not drawing & of_a_scan

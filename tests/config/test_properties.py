@@ -31,7 +31,8 @@ def check(text):
         assert 0 < split_address(outcome.metrics.listen)[1] < 2**16
     for section in (outcome.paths, outcome.docker, outcome.gate):
         # The system calls would refuse it much later, with no word of the config.
-        assert not [path for _, path in section if isinstance(path, Path) and "\0" in str(path)]
+        paths = [each for each in vars(section).values() if isinstance(each, Path)]
+        assert not [path for path in paths if b"\0" in bytes(path)]
 
 
 @settings(max_examples=300)

@@ -1,4 +1,6 @@
+import json
 import re
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ import yaml
 
 from agent.config.reader import load_config, parse_config
 from agent.config.schema import Config, split_address
+from agent.config.sections import build, settings_of
 from agent.util.durations import format_duration, parse_duration
 from agent.util.errors import ConfigError
 
@@ -21,15 +24,18 @@ def dotted_keys(mapping, prefix=""):
             yield prefix + key
 
 
+KEYS = [key for key in dotted_keys(asdict(Config())) if not key.endswith("named")]
+
+
 def test_the_example_shows_every_key_with_its_default():
     assert parse_config(EXAMPLE, "example") == Config()
-    assert set(dotted_keys(yaml.safe_load(EXAMPLE))) == set(dotted_keys(Config().model_dump()))
+    assert set(dotted_keys(yaml.safe_load(EXAMPLE))) == set(KEYS)
 
 
 def test_the_manual_lists_every_key():
     manual = (ROOT / "docs/configuration.md").read_text()
     listed = set(re.findall(r"^\| `([a-z_.]+)` \|", manual, re.MULTILINE))
-    assert listed == set(dotted_keys(Config().model_dump()))
+    assert listed == set(KEYS)
 
 
 TEXT = "verify:\n  interval: 2s  # often\nadvertise:\n  write: false\n"
@@ -99,11 +105,38 @@ def test_files_as_editors_save_them(tmp_path, data):
         ("- a list", "expected `key: value` lines"),
         ("a: &a [*a]", "nested too deep"),
         ("a: \x00", "control character"),
+        ("named: [a]", "named: unknown key"),
+        ("gpus: {replicas: 65}", "gpus.replicas: must be between 1 and 64."),
+        ("gpus: {replicas: 1.5}", "expected a whole number"),
+        ("gpus: {kinds: [a]}", "expected `name: value` lines"),
+        ("gpus: {kinds: {a=b: {model: x}}}", "gpus.kinds.a=b: 'a=b' is not a resource kind"),
+        ("gpus: {kinds: {A: }}", "gpus.kinds.A: expected `key: value` lines"),
+        ("docker: {unit: [a]}", "expected a single value"),
+        ("paths: {run: {a: b}}", "expected a single value"),
+        ("respond: {action: [a]}", "is not one of"),
+        ("usage: {keep: 0}", "must be greater than 0"),
+        ("usage: {owner_label: ''}", "must not be empty"),
+        ("gate: {wait: x}\nmig: x", "is not a duration"),
+        ("gate: {wait: x}\nmig: x", "line 2: mig: expected"),
     ],
 )
 def test_mistakes_are_named(text, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
         parse_config(text, "f.yaml")
+
+
+def test_settings_come_back_from_json_with_the_keys_that_were_named():
+    text = """
+    gpus: {kinds: {BIG: {min_memory: 40GB}}, lease: all, replicas: "+02"}
+    gate: {enabled: auto, next_runtime: /bin/true}
+    usage: {idle_after: off, keep: 6m}
+    cluster: {listen: off}
+    alerts: {webhooks: [{url: "http://a", headers: {a: b}}]}
+    """
+    for config in (parse_config(each, "f") for each in (text, EXAMPLE, "")):
+        again = build(Config, json.loads(json.dumps(settings_of(config))))
+        assert (again, again.gate.named) == (config, config.gate.named)
+    assert settings_of(parse_config("gate: {wait: 2m}", "f")) == {"gate": {"wait": 120}}
 
 
 def test_a_file_that_was_asked_for_must_exist(tmp_path):

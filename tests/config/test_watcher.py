@@ -1,5 +1,7 @@
 """`install --watch-only` on configs as people have them, and snippets pasted into the starter."""
 
+from dataclasses import replace
+
 import pytest
 
 from agent.config.reader import parse_config
@@ -26,9 +28,9 @@ STARTER = starter_config(shipped("config.example.yaml"))
 )
 def test_it_changes_three_keys_and_nothing_else(text):
     edited = as_watcher(text, "f")
-    before, after = (parse_config(each, "f").model_dump() for each in (text, edited))
-    before["gate"]["enabled"] = False
-    before["cluster"] |= {"withhold": False, "listen": None}
+    before, after = (parse_config(each, "f") for each in (text, edited))
+    cluster = replace(before.cluster, withhold=False, listen=None)
+    before = replace(before.with_gate(False), cluster=cluster)
     assert (after, edited.count("#"), as_watcher(edited, "f")) == (before, text.count("#"), edited)
 
 

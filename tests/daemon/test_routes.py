@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent import futures
 from contextlib import closing
+from dataclasses import asdict
 
 import pytest
 import requests
@@ -167,7 +168,7 @@ def test_the_daemon_serves_its_node_from_the_reload_that_brings_the_key(
     running.wait_for("config_reloaded")
     running.node.start_task("train.1", GPUS[0].uuid)
     wait_for(lambda: ask("/status").json()["gpus"][0]["state"] == "held", "the GPU to be held")
-    assert TOKEN not in running._lines.getvalue() + running.config().model_dump_json()
+    assert TOKEN not in running._lines.getvalue() + repr(asdict(running.config()))
 
 
 def test_the_daemon_goes_on_with_a_bad_token_file(running, start, settings, ask):

@@ -170,7 +170,7 @@ def test_the_advice_for_toolkit_1_18(tmp_path):
 
 def test_gpus_that_are_kept_from_swarm_are_not_missing(tmp_path):
     node = PaperNode(tmp_path, **listing(A))
-    node.config = node.config.model_copy(update={"gpus": type(node.config.gpus)(exclude=[B])})
+    node.config = replace(node.config, gpus=replace(node.config.gpus, exclude=(B,)))
     assert node.codes() == []
 
 

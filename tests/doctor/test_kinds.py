@@ -13,7 +13,7 @@ COUNT = {"gate": {"enabled": True}, "advertise": {"values": "count"}}
 
 def with_an_l4(node, **gpus):
     node.gpus = (replace(node.gpus[0], name="NVIDIA L4"), *node.gpus[1:])
-    node.config = node.config.model_copy(update={"gpus": config(gpus=gpus).gpus})
+    node.config = replace(node.config, gpus=config(gpus=gpus).gpus)
     return node
 
 

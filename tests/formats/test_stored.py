@@ -10,6 +10,7 @@ from agent.alerts.notifier import open_stores
 from agent.alerts.records import AlertState
 from agent.allocation import formats
 from agent.cluster import lessors
+from agent.config.sections import settings_of
 from agent.host import snapshot_file
 from agent.host.state_files import Stores
 from agent.host.store import Store
@@ -63,7 +64,7 @@ def test_alerts_with_incidents_successors_and_newer_codes():
 @pytest.mark.parametrize("name", ["snapshot.json", "snapshot-with-setup.json"])
 def test_a_snapshot(name):
     saved, its_config = snapshot_file.read(V1 / name)
-    loaded = asdict(saved) | {"config": its_config and its_config.model_dump(mode="json")}
+    loaded = asdict(saved) | {"config": its_config and settings_of(its_config)}
     assert_kept(json.loads((V1 / name).read_text()), loaded)
 
 

@@ -1,9 +1,9 @@
 """Which kind a GPU belongs under."""
 
 import pytest
-from pydantic import ValidationError
 
 from agent.config.schema import Config
+from agent.config.sections import build
 from agent.gpus.kinds import kind_of
 from agent.model.snapshot import Gpu, Mig
 
@@ -36,13 +36,13 @@ ALL = (H100, A100, L4, L40S, T4, SLICE)
     ],
 )
 def test_a_rule_matches_as_people_type_it(rule, expected):
-    config = Config.model_validate({"gpus": {"kinds": {"MINE": rule}}})
+    config = build(Config, {"gpus": {"kinds": {"MINE": rule}}})
     assert [gpu for gpu in ALL if kind_of(gpu, "GPU", config) == "MINE"] == expected
 
 
 def test_the_first_rule_wins_then_the_mig_kind_then_the_default():
     rules = {"BIG": {"min_memory": "48GB"}, "HOPPER": {"model": "H100"}}
-    config = Config.model_validate({"gpus": {"kinds": rules}, "mig": {"resource_kind": "MIG"}})
+    config = build(Config, {"gpus": {"kinds": rules}, "mig": {"resource_kind": "MIG"}})
     assert [kind_of(gpu, "GPU", config) for gpu in (H100, SLICE, L4)] == ["BIG", "MIG", "GPU"]
 
 
@@ -55,5 +55,5 @@ def test_the_first_rule_wins_then_the_mig_kind_then_the_default():
     ],
 )
 def test_rules_that_cannot_work_are_refused(config, said):
-    with pytest.raises(ValidationError, match=said):
-        Config.model_validate(config)
+    with pytest.raises(ValueError, match=said):
+        build(Config, config)

@@ -1,6 +1,5 @@
 """What can be checked of monitoring/ and its page without a node."""
 
-import json
 import re
 from collections import Counter
 from typing import get_args
@@ -71,8 +70,9 @@ def test_every_code_in_the_rules_exists():
     assert set() < {code for each in selectors for code in each.split("|")} <= set(get_args(Code))
 
 
-def test_the_example_on_the_page_has_the_keys_of_a_real_message():
-    (block,) = re.findall(r"```json\n(.*?)```", SCRIPTING_PAGE.read_text(), re.DOTALL)
-    example = json.loads(block)
+def test_the_page_names_the_keys_of_a_real_message():
+    sentence = re.search(r"is one POST, with (.*?)\. ", SCRIPTING_PAGE.read_text(), re.DOTALL)[1]
+    row = re.search(r"^\| `findings\[]` \| (.*)", SCRIPTING_PAGE.read_text(), re.MULTILINE)[1]
+    named = [set(re.findall(r"`(\w+)", text)) for text in (sentence, f"`event` {row}")]
     real = json_message(Notice(opened=judge(*PILE_UP).findings), "node", 0)
-    assert (example.keys(), example["events"][0].keys()) == (real.keys(), real["events"][0].keys())
+    assert named == [set(real), set(real["events"][0])]

@@ -56,7 +56,7 @@ def test_a_card_that_fails_its_probe_after_a_reboot_is_a_lasting_fault(boot):
     node.write(log, "4,7,1,-;nvidia: probe of 0000:2a:00.0 failed with error -1\n")
     node.reboot(gpus=[kept])
 
-    wait_for(lambda: node.show(UNIT, "StatusText") == "drift, 1 open findings", "the daemon")
+    wait_for(lambda: node.show(UNIT, "StatusText") == "critical, 1 open findings", "the daemon")
     assert failing.uuid not in node.read(node.daemon_json)
     said = node.run("journalctl", "--unit=swarm-gpu-agent-sync", "--output=cat").stdout
     assert f"({failing.uuid[:12]}) failed its probe" in said

@@ -42,7 +42,7 @@ def test_status_asks_the_daemon_and_else_looks_for_itself(boot):
     outsider = agent.run("status", user="nobody", check=False)
     assert (outsider.stdout, "only root and the docker group" in outsider.stderr) == ("", True)
     imports = agent.run("status", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
-    assert {"rich", "pydantic", "docker", "requests", "yaml"}.intersection(imports) == {"rich"}
+    assert {"rich", "msgspec", "docker", "requests", "yaml"}.intersection(imports) == {"rich"}
 
     # Docker has no event for any of these changes.
     node.create_service("train", args=["--container-label=owner=ada"])

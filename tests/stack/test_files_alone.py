@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from agent.config.schema import Config
+from agent.config.sections import build
 from tests.stack.stacks import KIND, app, app_with, check, codes, reserves, stack_of
 
 ONE, TWO = reserves(1), reserves(2)
@@ -205,8 +206,8 @@ def test_the_advice_removes_an_index_that_would_hide_the_reserved_gpu(keys):
 
 
 def test_the_configs_kinds_are_gpus_and_are_advised():
-    config = Config.model_validate(
-        {"resource_kind": "card", "gpus": {"kinds": {"high-mem": {"min_memory": "40GiB"}}}}
+    config = build(
+        Config, {"resource_kind": "card", "gpus": {"kinds": {"high-mem": {"min_memory": "40GiB"}}}}
     )
     assert codes(app(reserves(("high-mem", 0))), config=config) == ["zero-value"]
     assert "kind: card" in check(app(gpus=1), config=config).findings[0].lines
