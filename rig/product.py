@@ -96,13 +96,14 @@ def clone_with_version(directory, version):
     return clone
 
 
-def dropped_wheels():
-    """The wheels of libraries that earlier releases need, and this one does not."""
-    pins = ("APScheduler==3.11.3", "tzlocal==5.4.5", "waitress==3.0.2")
-    folder = cached(
-        "dropped", pins, lambda to: _pip("download", "--no-deps", f"--dest={to}", *pins)
+def dropped_wheels(root):
+    """The wheels of libraries that earlier releases need at `root`, and this one does not."""
+    pins = ("APScheduler==3.11.3", "tzlocal==5.4.5", "waitress==3.0.2", "pydantic==2.14.4")
+    python = _python_of(root)
+    inputs = (pins, CONSTRAINTS.read_text(), python, platform.machine())
+    return sorted(
+        cached("dropped", inputs, lambda to: _download_for(python, to, pins)).glob("*.whl")
     )
-    return sorted(folder.glob("*.whl"))
 
 
 @functools.cache

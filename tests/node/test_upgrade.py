@@ -8,6 +8,7 @@ import pytest
 from rig.agent import CONFIG, QUICK, UNIT, Agent
 from rig.product import COMMAND, VENV, dropped_wheels, earlier_wheel
 from rig.prometheus import run_webhook
+from rig.rootfs import debian_tree
 from rig.wait import wait_for
 from tests.node.test_gate import WRAPPER, reach, refusal
 
@@ -17,7 +18,7 @@ KMSG = "/var/kmsg"
 
 
 def add_earlier_release(node, release):
-    for wheel in (earlier_wheel(release), *dropped_wheels()):
+    for wheel in (earlier_wheel(release), *dropped_wheels(debian_tree())):
         shutil.copy(wheel, node.path("/run"))
     script = f"""
         python3 -m venv --without-pip {OLD}
