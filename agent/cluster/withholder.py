@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 
 from agent.cluster import placeholders, withholding
+from agent.cluster.records import Swarm
 from agent.cluster.rules import withhold
 from agent.cluster.withholding import log_obstacle, log_step
 from agent.cluster.withholding_records import Obstacle, Withholding
@@ -15,10 +16,11 @@ from agent.model.assessment import Assessment
 from agent.model.events import Event
 from agent.model.snapshot import Membership
 from agent.part import NodeState, Part
-from agent.util.errors import NoAnswerError
+from agent.util.errors import AgentError, NoAnswerError
 from agent.util.log import LogOnce
 
 _USUAL_REST = 5.0
+_COLLISION_POLL = 0.5  # while one lasts, an update of its node can evict the task
 _SHARE_OF_A_CORE = 0.2  # at most, so the leader of hundreds of nodes rests for longer
 
 
@@ -35,6 +37,8 @@ class Withholder(Part):
         self._manager = KeptManager()
         self._started_at = -math.inf
         self._cpu_seconds = 0.0  # of the last round
+        self._at_risk: frozenset[str] = frozenset()
+        self._poll_at = 0.0
         self._wanted_image: bool | None = None
         self._may_have_image = True
         self._may_have_placeholders = True
@@ -43,15 +47,16 @@ class Withholder(Part):
         self._trouble = LogOnce("withholding_failed")
 
     def update(self, state: NodeState, _events: Sequence[Event]) -> float | None:
-        """Runs a round if one is due, or at once if this node has just come to need the image."""
+        """Runs a round if one is due, a placeholder collides, or this node now needs the image."""
         snapshot, config = state.scan.snapshot, state.scan.config
         if snapshot.engine is None:
             return None
         is_news = self._update_image_need(state.assessment, config)
         rest = max(min(config.verify.resync, _USUAL_REST), self._cpu_seconds / _SHARE_OF_A_CORE)
-        if not is_news and (left := self._started_at + rest - time.monotonic()) > 0:
-            return left
-        self._started_at = time.monotonic()
+        left = self._started_at + rest - time.monotonic()
+        if not is_news and left > 0 and not self._sees_collision(config):
+            return min(left, _COLLISION_POLL) if self._at_risk else left
+        self._started_at, self._at_risk = time.monotonic(), frozenset()
         if self._wanted_image or (self._wanted_image is False and self._may_have_image):
             self._sync_image(config)
         own = snapshot.engine.membership
@@ -62,7 +67,24 @@ class Withholder(Part):
                 self._cpu_seconds = time.thread_time() - before
             elif self._may_have_placeholders:
                 self._clear_leftovers(config, own)
+        if self._at_risk:
+            self._put_off_poll(self._cpu_seconds)
+            return _COLLISION_POLL
         return rest if config.cluster.is_served or config.cluster.withhold else None
+
+    def _sees_collision(self, config: Config) -> bool:
+        """Looks between the rounds for a task that Swarm has given a placeholder's UUID."""
+        if not self._at_risk or time.monotonic() < self._poll_at:
+            return False
+        before, swarm = time.thread_time(), Swarm()
+        # The next round reports a manager that does not answer.
+        with contextlib.suppress(AgentError), self._manager.connect(config.docker) as api:
+            swarm = placeholders.with_tasks_on(api, placeholders.read(api), self._at_risk)
+        self._put_off_poll(time.thread_time() - before)
+        return withhold.has_collision(swarm)
+
+    def _put_off_poll(self, cpu_seconds: float) -> None:
+        self._poll_at = time.monotonic() + max(_COLLISION_POLL, cpu_seconds / _SHARE_OF_A_CORE)
 
     def _update_image_need(self, assessment: Assessment, config: Config) -> bool:
         """Notes whether this node needs the image, and tells whether that need is new.
@@ -93,7 +115,7 @@ class Withholder(Part):
             for obstacle in plan.obstacles:
                 if obstacle not in self._obstacles:
                     log_obstacle(obstacle)
-            self._obstacles = set(plan.obstacles)
+            self._obstacles, self._at_risk = set(plan.obstacles), plan.at_risk
             if plan.steps and placeholders.leads(api, own):  # still, after the wait for the agents
                 withholding.carry_out(api, plan.steps, log_step)
 

@@ -59,3 +59,5 @@ class Withholding:
 
     steps: tuple[WithholdingStep, ...] = ()
     obstacles: tuple[Obstacle, ...] = ()
+    # The ids of the nodes on which a placeholder and a task could be given the same UUID.
+    at_risk: frozenset[str] = field(default=frozenset(), compare=False)

@@ -303,11 +303,28 @@ def test_a_placeholder_that_is_given_a_running_tasks_gpu_gives_way():
         return added, len(planned.steps), len(planned.obstacles)
 
     colliding = replace(held, assigned=job.assigned)
-    assert plan(placeholder(1), held) == ([], 0, 0)
+    assert (withhold.has_collision(swarm), plan(placeholder(1), held)) == (False, ([], 0, 0))
+    assert withhold.has_collision(replace(swarm, tasks=(job, colliding)))
+    for other in ({"node_id": "m"}, {"state": "complete"}, {"desired_state": "remove"}):
+        assert not withhold.has_collision(replace(swarm, tasks=(replace(job, **other), colliding)))
     assert plan(placeholder(1), colliding) == ([False], 2, 0)
     assert plan(placeholder(1, tries=4), colliding) == ([True], 2, 1)
     parked = replace(placeholder(1, tries=5), needs=Needs({KIND: 1}, constraints=("node.id!=n",)))
     assert (plan(parked, now=599), plan(parked, now=600)) == (([], 0, 1), ([False], 2, 0))
+
+
+@pytest.mark.parametrize(
+    ("gpus", "fields", "at_risk"),
+    [
+        ("F..", {}, {"n"}),
+        ("F..", {"holding": 1}, {"n"}),
+        ("...", {}, set()),
+        ("F..", {"count": True}, set()),
+    ],
+)
+def test_collisions_are_watched_for_only_where_a_placeholder_has_a_uuid(gpus, fields, at_risk):
+    swarm, answer = scene(gpus, **fields)
+    assert withhold.plan_withholding(swarm, {"n": answer}).at_risk == at_risk
 
 
 @pytest.mark.parametrize(("counted", "withheld"), [(3, 1), (2, 0)])

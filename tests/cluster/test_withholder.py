@@ -10,7 +10,9 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from agent.cluster.records import WITHHELD_LABEL
 from agent.cluster.withholder import Withholder
+from agent.cluster.withholding_records import NAME_PREFIX
 from agent.model.snapshot import Membership, Snapshot
 from agent.model.stored import Pause
 from agent.observe.scan import Scan
@@ -99,3 +101,20 @@ def test_a_failure_is_logged_once_and_tried_again(manager):
     del manager.answers["nodes"]
     (entry,) = manager.run_rounds()
     assert (entry["event"], manager.asked.count("nodes")) == ("withholding_failed", 3)
+
+
+@pytest.mark.parametrize(("value", "is_round_due"), [("GPU-a", True), ("GPU-b", False)])
+def test_a_collision_does_not_wait_for_the_next_round(manager, value, is_round_due):
+    def task(service, value):
+        named = [{"NamedResourceSpec": {"Kind": KIND, "Value": value}}]
+        fields = {"ID": service, "ServiceID": service, "NodeID": "n", "GenericResources": named}
+        return fields | {"DesiredState": "running", "Status": {"State": "running"}, "Spec": {}}
+
+    spec = {"Name": f"{NAME_PREFIX}n-1", "Labels": {WITHHELD_LABEL: "n"}}
+    manager.answers["services"] = [{"ID": "held", "Spec": spec, "Version": {"Index": 1}}]
+    manager.answers["tasks"] = [task("held", "GPU-a"), task("job", value)]
+    manager.answers["own"] = {"ManagerStatus": {}}
+    withholder, settings = Withholder(), config(docker={"socket": str(manager.socket)})
+    withholder._started_at, withholder._at_risk = math.inf, {"n"}  # as after a round
+    withholder.update(NodeState(Scan(settings, MANAGER), assess(MANAGER, settings)), ())
+    assert manager.asked == ["services", "tasks", *(["own"] if is_round_due else [])]

@@ -84,7 +84,22 @@ def plan_withholding(swarm: Swarm, answers: Answers) -> Withholding:
             plans.append(Withholding(obstacles=(Obstacle(node.hostname, message, fix),)))
     steps = [step for plan in plans for step in plan.steps]
     obstacles = (obstacle for plan in plans for obstacle in plan.obstacles)
-    return Withholding(tuple(steps[:MAX_STEPS]), tuple(dict.fromkeys(obstacles)))
+    by_uuid = {n.id for n in swarm.nodes if any(each.values for each in n.resources.values())}
+    added = (step.node_id for step in steps if isinstance(step, AddPlaceholder))
+    at_risk = frozenset(by_uuid.intersection((*map(node_id_of, placeholders), *added)))
+    return Withholding(tuple(steps[:MAX_STEPS]), tuple(dict.fromkeys(obstacles)), at_risk)
+
+
+def has_collision(swarm: Swarm) -> bool:
+    """Tells whether a placeholder has the UUID of a wanted task. It needs no nodes for that."""
+    own = {service.id for service in own_placeholders(swarm)}
+    withheld: set[tuple[str, str]] = set()
+    held: set[tuple[str, str]] = set()
+    for task in swarm.tasks:
+        if task.holds and task.is_wanted:
+            values = ((task.node_id, v) for each in task.assigned.values() for v in each.values)
+            (withheld if task.service_id in own else held).update(values)
+    return not withheld.isdisjoint(held)
 
 
 def plan_release(swarm: Swarm, services: Sequence[Service], reason: str) -> list[WithholdingStep]:
