@@ -209,6 +209,17 @@ def test_a_crowd_is_not_swept_at_each_tick():
     assert node.run(1).holder("s.7").idle_seconds == 5
 
 
+def test_a_process_that_joins_in_a_crowd_counts_at_once_and_costs_no_sweep():
+    crowd = [container(f"s.{n}", f"{B}::{n}") for n in range(500)]
+    first, second = use("job.1", 0), replace(use("job.1", 0), pid=7)
+    node = Metered().see(*crowd, JOB, first).run(1, ASLEEP)
+    holders = node.meter.activity.holders
+    processes = {first.pid: ProcessLoad(GIB, False, 1), 7: ProcessLoad(GIB, True, 1)}
+    node.see(*crowd, JOB, first, second).run(2, {A: GpuLoad(processes=processes)})
+    assert node.meter.activity.holders is holders
+    assert node.seconds("job.1") == (3, 3, 2)
+
+
 def test_work_on_one_gpu_means_that_the_container_is_not_idle():
     node = Metered().see(container("job.1", [0, 1]), use("job.1", 1)).run(9, load(B, job_1=True))
     assert node.holder("job.1").idle_seconds == 0

@@ -1,7 +1,7 @@
 """Turns assessments, load and elapsed time into holds and activity. It has no clock of its own.
 
-Only the holds with processes are visited at each reading. All are visited when the assessment
-changes, and otherwise at a pace that falls as they grow in number.
+Only the holds with processes are visited at each reading. All are visited when a container's
+answers change, and otherwise at a pace that falls as they grow in number.
 """
 
 import math
@@ -81,7 +81,10 @@ class Meter:
         if now.uptime >= self._stale_until:
             self._sure_at = now
         events: list[Event] = []
-        if assessment is not self._assessment or usage is not self._usage:
+        if usage is self._usage and self._differs_only_in_pids(assessment):
+            self._assessment = assessment
+            self._follow_pids(assessment, now.uptime)
+        elif assessment is not self._assessment or usage is not self._usage:
             self._count()
             self._assessment, self._usage, self._next_sweep = assessment, usage, -math.inf
             events = list(self._follow(assessment, now))
@@ -108,6 +111,23 @@ class Meter:
         stretches = [counter.take_stretch(self._new_id(now)) for counter in self._counters.values()]
         holds = tuple(counter.as_hold() for counter in self._counters.values())
         return Batch(holds=holds, stretches=tuple(filter(None, stretches)), has_all_open=True)
+
+    def _differs_only_in_pids(self, assessment: Assessment) -> bool:
+        """Tells whether an assessment is new, with the same containers on the same GPUs."""
+        before, snapshot = self._assessment, assessment.snapshot
+        if before is None or before is assessment or before.workloads != assessment.workloads:
+            return False
+        return snapshot == replace(before.snapshot, uses=snapshot.uses)
+
+    def _follow_pids(self, assessment: Assessment, at: float) -> None:
+        pids = holders.pids_by_container(assessment)
+        for key, member in self._members.items():
+            if (its_pids := pids.get(key, {})) != member.pids:
+                self._members[key] = member._replace(pids=its_pids)
+                for counter in member.counters:
+                    if counter.gpu in assessment.snapshot.use_known:
+                        counter.set_processes(its_pids.get(counter.gpu, ()), at)
+        self._index(assessment, at)
 
     def _follow(self, assessment: Assessment, now: Now) -> Iterator[Event]:
         """Begins and ends holds. Where it cannot tell, a hold neither ends nor grows."""

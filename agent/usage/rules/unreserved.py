@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agent.config.schema import Config
 from agent.model.activity import Account, UnreservedUse
-from agent.model.assessment import Assessment
+from agent.model.assessment import Assessment, Workload
 from agent.model.snapshot import GpuUse
 from agent.usage.rules.hold_counter import Now
 from agent.usage.rules.holders import Owners, account_of
@@ -26,7 +26,8 @@ def guests_in(assessment: Assessment, config: Config, owners: Owners) -> set[Gue
     snapshot = assessment.snapshot
     if snapshot.containers is None:  # then any process could be a container's
         return set()
-    strays = tuple(use for use in snapshot.uses if _is_stray(use, assessment))
+    suspects = {"", *(w.container.id for w in assessment.workloads if _may_stray(w))}
+    strays = tuple(u for u in snapshot.uses if u.container in suspects and _is_stray(u, assessment))
     if not strays:
         return set()
     guests = set()
@@ -38,6 +39,10 @@ def guests_in(assessment: Assessment, config: Config, owners: Owners) -> set[Gue
             account = account_of(workload.container, config.usage, owners)
         guests.add(Guest(use.gpu, account, use.container, use.uid))
     return guests
+
+
+def _may_stray(workload: Workload) -> bool:
+    return workload.is_monitor or not set(workload.seen_on).issubset(workload.assigned or ())
 
 
 def _is_stray(use: GpuUse, assessment: Assessment) -> bool:
