@@ -13,10 +13,10 @@ def summary(outcome: Outcome) -> str:
     orders = Counter(order.kind for order in truth.orders.values())
     starts = Counter(truth.orders[run.order].kind for run in truth.runs)
     remarks = Counter(remark.kind for remark in outcome.remarks)
-    placeholders = {task.service for task in truth.tasks.values() if task.is_placeholder}
+    placeholders = [t for t in truth.tasks.values() if t.is_placeholder and t.values]
     parts = [
         f"{len(truth.runs)} starts and {outcome.faults.total()} faults in {outcome.seconds:.0f} s. "
-        f"{len(placeholders)} placeholders withheld GPUs.",
+        f"Swarm booked a GPU for a placeholder {len(placeholders)} times.",
         table(
             ("Kind", "Ordered", "Starts"), ((k, n, starts[k]) for k, n in sorted(orders.items()))
         ),
