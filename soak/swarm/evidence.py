@@ -24,9 +24,10 @@ def about(order: Order, facts: Facts, stage: Stage) -> Iterator[str]:
     yield f"{order.name}: {order.kind}, {order.parts} x {order.gpus} GPUs, {times} {order.label}"
     tasks = facts.tasks_of[order.name]
     tasks = [task for task in tasks if task.state != "complete" or len(tasks) < 4]
+    names = [rf"{order.name}\b", *(t.id for t in tasks), *(t.container for t in tasks)]
     for task in [each for each in tasks if each.was_evicted]:
         on_its_node = (each for each in facts.tasks_on[task.node] if each is not task)
-        near = [each for each in on_its_node if each.created <= task.changed <= each.end + 30]
+        near = [each for each in on_its_node if each.created <= task.changed <= each.end + 5]
         tasks += verdict.rivals(task, facts) or near
     yield table(
         ("Task", "Slot", "Try", "Node", "GPUs", "Created", "Booked", "Since", "State", "Error"),
@@ -55,7 +56,6 @@ def about(order: Order, facts: Facts, stage: Stage) -> Iterator[str]:
         if span.overlaps(order.since - 30, order.closed):
             gpu = "" if span.gpu is None else f" GPU {span.gpu}"
             yield f"{clock(span.since)} to {clock(span.until)}: {span.node}{gpu} {span.what}"
-    names = [rf"{order.name}\b", *(t.id for t in tasks), *(t.container for t in tasks)]
     yield from _journals(stage, order.since, "|".join(filter(None, names)))
 
 

@@ -63,7 +63,7 @@ def judge(facts: Facts, slack: float, closed_before: float = math.inf) -> list[R
         runs, tasks = facts.runs_of[order.name], facts.tasks_of[order.name]
         found = [
             *(each for run in runs for each in _judge_gpus(run, order, outages, facts, slack)),
-            *(_judge_eviction(task, facts, slack) for task in tasks if task.was_evicted),
+            *(_judge_eviction(task, facts, slack) for task in tasks if _is_evicted(task, facts)),
             *_judge_course(order, runs, tasks, facts, slack),
         ]
         remarks += (Remark(kind, order.name, text) for kind, text in found)
@@ -135,10 +135,26 @@ def rivals(task: Task, facts: Facts) -> list[Task]:
     ]
 
 
+def _is_evicted(task: Task, facts: Facts) -> bool:
+    """The queue stops a job by a constraint that no node meets, which can look like an eviction.
+
+    That is the agent's act, and is judged as any other stop.
+    """
+    if not task.was_evicted:
+        return False
+    is_job = facts.orders[task.service].kind == JOB
+    return not is_job or bool(rivals(task, facts)) or _is_on_a_mistaken_node(task, facts)
+
+
+def _is_on_a_mistaken_node(task: Task, facts: Facts) -> bool:
+    spans = facts.spans(truth.MISTAKEN, node=task.node)
+    return any(span.overlaps(task.changed, task.changed) for span in spans)
+
+
 def _judge_eviction(task: Task, facts: Facts, slack: float) -> tuple[str, str]:
     others, at = rivals(task, facts), task.changed
     text = f"slot {task.slot} ({task.id} on {task.node})"
-    if any(span.overlaps(at, at) for span in facts.spans(truth.MISTAKEN, node=task.node)):
+    if _is_on_a_mistaken_node(task, facts):
         return MIXED_UP, text
     if not others:
         return UNWARNED, f"{text} shared its GPUs with no other task"
@@ -177,7 +193,7 @@ def _longest_look(gaps: list[Span], since: float, until: float) -> float:
 
 def _mishap(task: Task, facts: Facts) -> str:
     """Names what Swarm or Docker did to a task, if anything."""
-    if task.was_evicted:
+    if _is_evicted(task, facts):
         return WARNED  # or not; that has a remark of its own
     mishaps = _MISHAPS | ({truth.FROZEN: DOCKERD_AWAY} if _SHIM_GAVE_UP in task.error else {})
     spans = facts.spans(*mishaps, node=task.node)

@@ -112,7 +112,7 @@ class Witness:
             if details.get("state.new") == "down":
                 self._truth.spans.append(Span(truth.CALLED_DOWN, node, at - 1, at + 1))
             # In an election, a manager can be credited with the session that it passes on.
-            if details.get("name", node) != node:
+            if details.get("name") in set(self._names.values()) - {node}:
                 self._truth.spans.append(Span(truth.MISTAKEN, node, at - 1, at + slack))
         elif event["Action"] == "create":
             self._truth.created[key] = at
