@@ -110,7 +110,7 @@ class Client:
             service = self._witness.services.get(order.name)
             order.label = service["Spec"]["Labels"][JOB_LABEL] if service else ""
             record = json.loads(order.label)["job"] if service else {}
-            order.ending = record.get("ending", {}).get("state", "")
+            order.ending = (record.get("ending") or {}).get("state", "")
             return record.get("phase") == "ended"
         slots = {task.slot for task in tasks}
         return len(slots) == order.parts and all(task.state in ENDED for task in tasks)
