@@ -134,8 +134,14 @@ class Routes:
         if why := permissions.refusal(caller, need, own, about):
             is_known = caller.node_id or caller.has_token
             raise HttpError(HTTPStatus.FORBIDDEN if is_known else HTTPStatus.UNAUTHORIZED, why)
-        if path == lessors.PATH and about != caller.node_id:
+        if about == caller.node_id:
+            return
+        if path == lessors.PATH:
             raise HttpError(HTTPStatus.FORBIDDEN, "A node may speak only for itself.")
+        # Another label may hold a secret, which Swarm gives only to the nodes that run the service.
+        label = self._config.usage.owner_label
+        if path == owners.PATH and query.get("label", label) != label:
+            raise HttpError(HTTPStatus.FORBIDDEN, f"Of other nodes' tasks, only `{label}` is told.")
 
     def _caller(self, request: dict[str, Any]) -> Caller:
         certificate = request[PEER_CERTIFICATE] or {}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.cluster import accounts, client, lessors
+from agent.cluster import accounts, client, credentials, lessors
 from agent.cluster.accounts_inquirer import AccountsInquirer
 from agent.cluster.agents import ask_for, ask_manager
 from agent.cluster.records import Amount, Swarm, SwarmNode
@@ -17,7 +17,7 @@ from agent.usage.database import path_of
 from agent.usage.records import Batch, HistoryEntry
 from agent.usage.write import write
 from agent.util.errors import NoAnswerError
-from rig.agents import agent_at, free_port, server_at
+from rig.agents import agent_at, free_port, server_at, write_token
 from rig.certificates import authority, manager
 from rig.scenes import ENGINE, A, config, container, id_of, judge
 from rig.wait import wait_for
@@ -145,3 +145,19 @@ def test_a_task_that_ended_while_no_manager_answered_gets_its_owner_later(settin
         wait_for(lambda: (inquirer.update(state, ()), told)[1], "the answer")
     assert [each[:2] for each in told] == [(id_of("brief.1"), "ana"), (id_of("long.1"), "")]
     assert b"ids=brief+long&label=owner " in requests[-1]
+
+
+def test_the_token_reads_no_label_of_a_service_but_its_owner(tmp_path, worker):
+    cluster = {"port": free_port(), "token_file": write_token(tmp_path / "token")}
+    settings = config(cluster=cluster, paths={"state": tmp_path})
+
+    def status_for(label, proof):
+        # It names no task, so a question that is let in is then found to be bad.
+        request = client.Request(f"/owners?node={THERE.id}&label={label}", 30)
+        replies = client.send_all({HERE.id: HERE.address}, cluster["port"], request, proof)
+        return replies[HERE.id].status
+
+    token, key = credentials.with_token(manager(), settings), credentials.with_key(worker, settings)
+    with agent_at(HERE.address, settings, judge()):
+        assert (status_for("owner", token), status_for("password", token)) == (400, 403)
+        assert status_for("team", key) == 400  # a node may have another `usage.owner_label`
