@@ -165,7 +165,7 @@ int nvmlDeviceGetProcessUtilization(const Gpu *gpu, ProcessSample *out, unsigned
     }
     unsigned found = 0;
     for (const Process *process = processes; process < processes + process_count; process++) {
-        if (!runs_on(process, gpu) || !is_first_entry(process))
+        if (!runs_on(process, gpu) || process->is_repeat)
             continue;
         ProcessSample sample = newest_sample(process->pid, gpu, last_seen);
         if (sample.stamp && found < *count)

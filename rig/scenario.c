@@ -68,13 +68,14 @@ typedef struct Gpu {
     unsigned long memory;
     int ancestors[MAX_GPUS], peers[MAX_LINKS];
 } Gpu;
-typedef struct { int gpu, pid, linger; char list[16]; unsigned long memory; unsigned gi, ci; } Process;
+typedef struct { int gpu, pid, linger; char list[16]; unsigned long memory; unsigned gi, ci; bool is_repeat; } Process;
 typedef struct { char call[16]; int gpu, code; } Fault;
 typedef struct { int gpu, pid; char engine[16]; unsigned percent; long from, until; } Work;
 
 static Gpu gpus[MAX_GPUS], instances[MAX_GPUS][MAX_SLOTS];
 static char health_lines[MAX_GPUS][MAX_LINE];
 static Process processes[MAX_PROCESSES];
+static unsigned char pids_seen[8192];
 static Fault faults[MAX_FAULTS];
 static Work works[MAX_WORKS];
 static unsigned gpu_count, process_count, fault_count, work_count, costs_charged, uvm_major;
@@ -107,6 +108,18 @@ static int journal(void) {
     return file;
 }
 
+/* A process can be in several lists, and holds its memory once. Only a PID whose bit is set can be
+   a repeat, which spares a crowd the search: its time would be charged to the agent. */
+static void add_process(Process process) {
+    unsigned bit = (unsigned)process.pid % (8 * sizeof pids_seen);
+    process.is_repeat = false;
+    if (pids_seen[bit / 8] & 1 << bit % 8)
+        for (const Process *other = processes; other < processes + process_count; other++)
+            process.is_repeat |= other->gpu == process.gpu && other->pid == process.pid;
+    pids_seen[bit / 8] |= 1 << bit % 8;
+    processes[process_count++] = process;
+}
+
 static void parse_record(const char *line) {
     Gpu gpu = {0};
     Process process;
@@ -128,7 +141,7 @@ static void parse_record(const char *line) {
     } else if (sscanf(line, "process %d %15s %d %lu %d %u %u", &process.gpu, process.list,
                       &process.pid, &process.memory, &process.linger, &process.gi, &process.ci) == 7
                && process_count < MAX_PROCESSES)
-        processes[process_count++] = process;
+        add_process(process);
     else if (sscanf(line, "ancestor %u %u %d", &index, &other, &value) == 3
              && index < gpu_count && other < gpu_count)
         gpus[index].ancestors[other] = value;
@@ -163,6 +176,7 @@ static int read_records(void) {
         return DRIVER_NOT_LOADED;
     gpu_count = process_count = fault_count = work_count = 0;
     memset(instances, 0, sizeof instances);
+    memset(pids_seen, 0, sizeof pids_seen);
     for (char line[MAX_LINE]; fgets(line, sizeof line, file);)
         parse_record(line);
     fclose(file);
@@ -180,13 +194,13 @@ static void add_contexts(off_t from, off_t until) {
     if (from >= until || fcntl(journal(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
         return;
     int gpu = lock.l_start / BYTES_OF_A_GPU, run = lock.l_start % BYTES_OF_A_GPU / MAX_CONTEXTS;
-    Process process = {gpu, lock.l_pid, true, "compute", CONTEXT_MEMORY, UINT_MAX, UINT_MAX};
+    Process process = {gpu, lock.l_pid, true, "compute", CONTEXT_MEMORY, UINT_MAX, UINT_MAX, false};
     if (run > 0) {
         process.gi = instances[gpu][run - 1].gpu_instance;
         process.ci = instances[gpu][run - 1].compute_instance;
     }
     if (process_count < MAX_PROCESSES)
-        processes[process_count++] = process;
+        add_process(process);
     add_contexts(from, lock.l_start);
     add_contexts(lock.l_start + lock.l_len, until);
 }
@@ -231,14 +245,6 @@ static bool runs_on(const Process *process, const Gpu *device) {
         && process->gi == device->gpu_instance;
 }
 
-/* A process can be in several lists, and holds its memory once. */
-static bool is_first_entry(const Process *process) {
-    for (const Process *other = processes; other < process; other++)
-        if (other->gpu == process->gpu && other->pid == process->pid)
-            return false;
-    return true;
-}
-
 static uint64_t reserved_memory(const Gpu *device) {
     return device->parent ? 0 : (uint64_t)health_or(device, "memory.reserved_mib", 0) << 20;
 }
@@ -246,7 +252,7 @@ static uint64_t reserved_memory(const Gpu *device) {
 static uint64_t used_memory(const Gpu *device) {
     uint64_t used = device->parent ? 0 : (uint64_t)health_or(device, "memory.unlisted_mib", 0) << 20;
     for (const Process *process = processes; process < processes + process_count; process++)
-        if (runs_on(process, device) && is_first_entry(process) && process->memory != MEMORY_NOT_AVAILABLE)
+        if (runs_on(process, device) && !process->is_repeat && process->memory != MEMORY_NOT_AVAILABLE)
             used += process->memory;
     return MIN(used, device->memory - reserved_memory(device));
 }
