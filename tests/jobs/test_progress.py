@@ -92,7 +92,8 @@ JUST_DOWN = {"down": ["n0"], "since": 29}
         # A node that is back soon may tell that its part has ended well.
         (["leaving", "done"], JUST_DOWN, ("placed",)),
         (["leaving", "running"], JUST_DOWN, ("placed",)),
-        (["leaving", "running"], {}, ("placed",)),
+        (["leaving", "running"], {"since": 1}, ("placed",)),
+        (["leaving", "running"], {}, ("stopping", "failed", None)),
         (["stopped", "running"], {}, ("stopping", "failed", None)),
         (["leaving", "crashed"], JUST_DOWN, ("stopping", "failed", None)),
         (["leaving", "done"], JUST_DOWN | {"since": 30}, ("stopping", "failed", None)),

@@ -50,7 +50,7 @@ def advance(job: Job, swarm: Swarm, started: float | None = None) -> Record:
         return _end(job, Ending("failed", reason, started=started), now)
     if started is None:
         return _before_its_start(job, broken, swarm)
-    if not all(_is_live(part, swarm) for part in broken):  # else it may yet turn out complete
+    if not all(_may_have_ended_well(part, swarm) for part in broken):
         code = broken[0].exit_code if has_run(broken[0]) else None
         return _end(job, Ending("failed", _trouble(broken[0], swarm), code, started), now)
     if _is_complete(job):
@@ -189,12 +189,16 @@ def _is_lost(part: Task, swarm: Swarm) -> bool:
     return part.holds and swarm.is_away(part.node_id)
 
 
-def _is_live(part: Task, swarm: Swarm) -> bool:
-    """Tells whether Swarm has yet to hear of a part's end, and still may."""
-    if not _is_lost(part, swarm):
-        return part.waits or part.holds
+def _may_have_ended_well(part: Task, swarm: Swarm) -> bool:
+    """Tells whether its node has only just gone down or come back, and may have news of it."""
     node = swarm.node(part.node_id)
-    return node is not None and swarm.taken_at - node.updated_at < NODE_PATIENCE
+    return part.holds and node is not None and swarm.taken_at - node.updated_at < NODE_PATIENCE
+
+
+def _is_live(part: Task, swarm: Swarm) -> bool:
+    if _is_lost(part, swarm):
+        return _may_have_ended_well(part, swarm)
+    return part.waits or part.holds
 
 
 def _is_broken(part: Task, swarm: Swarm) -> bool:
