@@ -1,4 +1,4 @@
-"""What the daemon asks of Docker for withholding, seen from a socket that answers as a manager."""
+"""What the leader asks of Docker, seen from a socket that answers as a manager."""
 
 import io
 import json
@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from agent.cluster.records import WITHHELD_LABEL
+from agent.cluster.swarm_watch import SwarmWatch
 from agent.cluster.withholder import Withholder
 from agent.cluster.withholding_records import NAME_PREFIX
 from agent.model.snapshot import Membership, Snapshot
@@ -103,13 +104,14 @@ def test_a_failure_is_logged_once_and_tried_again(manager):
     assert (entry["event"], manager.asked.count("nodes")) == ("withholding_failed", 3)
 
 
+def task(service, value):
+    named = [{"NamedResourceSpec": {"Kind": KIND, "Value": value}}]
+    fields = {"ID": service, "ServiceID": service, "NodeID": "n", "GenericResources": named}
+    return fields | {"DesiredState": "running", "Status": {"State": "running"}, "Spec": {}}
+
+
 @pytest.mark.parametrize(("value", "is_round_due"), [("GPU-a", True), ("GPU-b", False)])
 def test_a_collision_does_not_wait_for_the_next_round(manager, value, is_round_due):
-    def task(service, value):
-        named = [{"NamedResourceSpec": {"Kind": KIND, "Value": value}}]
-        fields = {"ID": service, "ServiceID": service, "NodeID": "n", "GenericResources": named}
-        return fields | {"DesiredState": "running", "Status": {"State": "running"}, "Spec": {}}
-
     spec = {"Name": f"{NAME_PREFIX}n-1", "Labels": {WITHHELD_LABEL: "n"}}
     manager.answers["services"] = [{"ID": "held", "Spec": spec, "Version": {"Index": 1}}]
     manager.answers["tasks"] = [task("held", "GPU-a"), task("job", value)]
@@ -118,3 +120,19 @@ def test_a_collision_does_not_wait_for_the_next_round(manager, value, is_round_d
     withholder._started_at, withholder._at_risk = math.inf, {"n"}  # as after a round
     withholder.update(NodeState(Scan(settings, MANAGER), assess(MANAGER, settings)), ())
     assert manager.asked == ["services", "tasks", *(["own"] if is_round_due else [])]
+
+
+def test_the_watch_on_the_swarm_looks_sooner_while_gpu_tasks_change(manager):
+    watch, settings = SwarmWatch(), config(docker={"socket": str(manager.socket)})
+
+    def rest():
+        watch._due_at = 0  # as if it had rested
+        return watch.update(NodeState(Scan(settings, MANAGER), assess(MANAGER, settings)), ())
+
+    manager.answers["tasks"] = []
+    assert rest() == 15
+    manager.answers["tasks"] = [task("job", "GPU-a")]
+    assert rest() < 15
+    assert rest() == 15
+    manager.answers["own"] = {"ManagerStatus": {}}
+    assert rest() == 5

@@ -95,7 +95,8 @@ def _outage(
         return Outage(out, size)
     # Swarm chooses the placeholder's value, so the gate has to exchange the others' for good ones.
     if not _has_gate(answer):
-        return Outage(out, size, "the gate is off there")
+        is_known = all(gpu.kind is not None for gpu in answer.gpus)  # only Docker tells of either
+        return Outage(out, size, f"the gate {'is' if is_known else 'may be'} off there")
     if offer.values and len(_profiles(gpu for gpu, _ in shares)) > 1:
         return Outage(out, size, f"{kind} mixes MIG profiles, which the gate does not exchange")
     return Outage(out, size)
