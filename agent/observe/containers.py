@@ -1,7 +1,7 @@
 """Tracks the node's live containers and what each can reach, also between full listings."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import replace
 
 from agent.allocation.formats import RUNTIME_NAME
@@ -81,13 +81,14 @@ class Containers:
             return
         self._check_access(changed)
 
-    def notice_exits(self) -> None:
+    def notice_exits(self, computing: Set[str]) -> None:
         """Marks as stopping each holder of a GPU whose process has ended.
 
-        Docker reports an exit late, and by then the GPU may have a new holder.
+        Docker reports an exit late, and by then the GPU may have a new holder. Those that are
+        `computing` are not asked: a container's process outlasts all the others in it.
         """
         for container in self.by_id.values():
-            holds_gpus = container.resources or container.claim
+            holds_gpus = (container.resources or container.claim) and container.id not in computing
             if holds_gpus and not self._machine.kernel.is_alive(container.pid):
                 self._mark_stopping(container)
 

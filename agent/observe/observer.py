@@ -82,7 +82,7 @@ class Observer:
         self._as_old_as_gpus = set(self.containers.by_id)
         self._users.take_reading(reading)
         self.health.take_reading(reading, self.config.health)
-        self._trace()
+        self._trace(is_reading_new=True)
         # A GPU that stops answering keeps its number, so reach can still be judged.
         remembered = () if reading.complete else self._gpus
         if reading.lost:
@@ -115,10 +115,14 @@ class Observer:
         self.health.take_reading(self.reading, self.config.health)
         self._users.trace()
 
-    def _trace(self) -> None:
+    def _trace(self, *, is_reading_new: bool = False) -> None:
         """Joins NVML's answer with the containers. It follows each change to either."""
         self._users.trace()
-        self.containers.notice_exits()
+        computing = set()
+        # Once a container has come, the one before it on that GPU must be asked for certain.
+        if is_reading_new and self.containers.by_id.keys() == self._as_old_as_gpus:
+            computing = {use.container for use in self._users.uses}
+        self.containers.notice_exits(computing)
 
     def snapshot(self) -> Snapshot:
         """Returns what has been observed so far. It asks neither Docker nor NVML."""

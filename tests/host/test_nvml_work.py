@@ -7,6 +7,7 @@ from collections import Counter
 import pynvml
 import pytest
 
+from agent.host.nvml_worker.processes import ProcessLists
 from agent.host.nvml_worker.reader import Reader
 from agent.host.nvml_worker.samples import Moment
 from rig.driver import make_gpus, split
@@ -64,7 +65,11 @@ def watch(install_driver, monkeypatch):
         watch.calls[name.removeprefix("nvmlDeviceGet")] += 1
         return getattr(library, name)
 
-    monkeypatch.setattr(pynvml, "nvmlLib", library)
+    class CountingLibrary:
+        def __getattr__(self, name):
+            return function(name)
+
+    monkeypatch.setattr(pynvml, "nvmlLib", CountingLibrary())
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", function)
     pynvml.nvmlInit()
     yield watch
@@ -229,6 +234,22 @@ def test_changes_of_the_cards_are_noticed(watch):
     assert list(watch.tick(10)["pids"]) == [parent.instances[0].uuid]
     watch.driver.lose(0)
     assert [error["code"] for error in watch.tick()["errors"]] == [15]
+
+
+@pytest.mark.parametrize("kind", ["Compute", "Graphics", "MPSCompute"])
+def test_a_list_is_read_as_pynvml_reads_it(watch, kind):
+    watch.add(TRAINER, NOTEBOOK, kind=kind.removesuffix("Compute").lower() or "compute")
+    watch.add(SERVER, kind=kind.removesuffix("Compute").lower() or "compute", memory=None)
+    handle = pynvml.nvmlDeviceGetHandleByIndex(0)
+    theirs = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_v3")(handle)
+    lists = ProcessLists()
+    listing = lists.read(handle, None, thorough=True)
+    assert len(theirs) == 3
+    assert [each[:3] for each in listing.by_pid.values()] == [
+        (each.pid, each.usedGpuMemory, (each.gpuInstanceId, each.computeInstanceId))
+        for each in theirs
+    ]
+    assert lists.read(handle, None, thorough=True) is listing
 
 
 EACH_TICK = ["HandleByIndex_v2", "UUID", "MemoryInfo_v2", "UtilizationRates"]

@@ -45,3 +45,24 @@ def test_docker_is_asked_while_observing_and_never_for_a_snapshot(tmp_path):
     node.remove_tasks()
     observer.containers.update([task.id])
     assert observer.snapshot().uses == ()
+
+
+def test_a_holder_that_computes_is_asked_whether_it_lives_only_when_another_comes(tmp_path):
+    settings = config(paths={"state": tmp_path, "run": tmp_path})
+    node = SimulatedNode(tmp_path)
+    machine = node.connect(settings, lambda: None)
+    node.start_task("old.1", GPUS[0].uuid)
+    observer = Observer(machine, settings)
+    (old,) = observer.scan_once().containers
+
+    def state_after_a_reading():
+        machine.nvml.request()
+        observer.collect_nvml()
+        return observer.containers.by_id[old.id].state
+
+    # It is exiting, and NVML still lists it.
+    exiting = {"is_alive": lambda pid: pid != old.pid, "stamp": lambda pid: pid}
+    with mock.patch.multiple(machine.kernel, **exiting):
+        assert state_after_a_reading() == "running"
+        node.start_task("new.1", GPUS[0].uuid)
+        assert state_after_a_reading() == "stopping"

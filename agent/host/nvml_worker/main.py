@@ -14,7 +14,6 @@ import sys
 import pynvml
 
 from agent.host.nvml_worker.calls import Record
-from agent.host.nvml_worker.processes import match_process_records
 from agent.host.nvml_worker.reader import Reader, failure
 from agent.host.nvml_worker.samples import Moment
 
@@ -33,7 +32,6 @@ def main() -> None:
         except pynvml.NVMLError as error:
             print(json.dumps({"gpus": [], "errors": [failure("init", error)]}), file=replies)
             return
-        match_process_records()
         reader = Reader(wsl="wsl" in sys.argv[1:])
         reported: dict[str, Record] = {}
         for request in sys.stdin:

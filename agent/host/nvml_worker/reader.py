@@ -118,20 +118,22 @@ class Reader:
         memory, percent = samples.memory_used(handle), samples.utilization(handle)
         load: Record = {"memory_used_bytes": memory, "utilization": percent}
         reading["load"][uuid] = load  # it stands even if the lists fail
-        listed = self._keep(("lists", uuid), ProcessLists).read(handle, memory, thorough)
-        processes = by_device(listed, [gpu])[uuid]
+        listing = self._keep(("lists", uuid), ProcessLists).read(handle, memory, thorough)
+        processes = listing.by_pid
         reading["pids"][uuid] = sorted(processes)
         meter = self._keep(("work", uuid), WorkMeter)
         verdict, verdicts = meter.read(handle, processes.keys(), bool(percent), now, thorough)
-        load |= verdict._asdict() | {"processes": _process_loads(processes, verdicts)}
+        key = ("loads", listing, *verdicts.items())
+        loads = self._keep(key, lambda: _process_loads(processes, verdicts))
+        load |= verdict._asdict() | {"processes": loads}
 
     def _read_split(self, reading: Record, handle: Any, parts: list[tuple[Record, Any]]) -> None:
         """Adds a GPU in MIG mode to the reading.
 
         There NVML tells of memory, and nothing of work.
         """
-        listed = ProcessLists().read(handle, memory_used=None, thorough=True)
-        processes = by_device(listed, [device for device, _ in parts])
+        listing = ProcessLists().read(handle, memory_used=None, thorough=True)
+        processes = by_device(listing, [device for device, _ in parts])
         for device, device_handle in parts:
             uuid = device["uuid"]
             reading["pids"][uuid] = sorted(processes[uuid])
