@@ -32,7 +32,7 @@ class Reader:
             for script in blocks("maintenance.md", heading):
                 self.left.remove(("maintenance.md", script))
 
-    def type(self, page, words):
+    def type(self, page, words, before=""):
         """The first block left on that page that has these words."""
         __tracebackhide__ = True
         script = next(script for each, script in self.left if each == page and words in script)
@@ -41,7 +41,7 @@ class Reader:
         script = script.replace("doctor --fix", "doctor --fix || [ $? = 1 ]")
         if page == "health.md":  # and that for the fault
             script = script.replace(" status ", " status || [ $? = 1 ] ")
-        return follow(self.node, NOT_HERE.sub("", script))
+        return follow(self.node, before + NOT_HERE.sub("", script))
 
 
 def test_every_command_in_the_manual(boot):
@@ -94,6 +94,20 @@ def ask_the_cluster(reader):
     reader.node.docker("context", "create", "prod", "--docker=host=unix:///run/docker.sock")
     assert "Uncordoned GPU 1" in reader.type("cluster.md", "docker gpu doctor")
     assert "train: running" in reader.type("cluster.md", "docker gpu")
+    look_at_the_board(reader, "gpu board", "localhost")
+    look_at_the_board(reader, "--allow-host", "team.example.com")
+
+
+def look_at_the_board(reader, words, host):
+    """It runs until it is stopped, so it gets a unit."""
+    reader.type("board.md", words, before="systemd-run --collect --unit=board ")
+    get = (
+        "from urllib.request import *; "
+        f"print(urlopen(Request('http://127.0.0.1:29837/', headers={{'Host': '{host}'}})).read())"
+    )
+    ask = ("python3", "-c", get)
+    wait_for(lambda: "main.js" in reader.node.run(*ask, check=False).stdout, "the page", 90)
+    reader.node.run("systemctl", "stop", "board")
 
 
 def look_back(reader):
