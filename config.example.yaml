@@ -58,7 +58,7 @@ jobs:
 
 usage:
   idle_after: off          # such as 2h: a held GPU that does no work for that long raises idle-reservation
-  owner_label: owner       # the container label that names who is responsible
+  owner_label: owner       # the label, of a container or its service, that names who is responsible
   keep: 90d                # how far back `history` and `usage` reach
 
 alerts:
