@@ -12,7 +12,8 @@ from pathlib import Path
 
 from agent.cluster import swarm
 from agent.cluster.records import SwarmNode
-from agent.config.schema import Config, split_address
+from agent.config.schema import Config
+from agent.config.values import split_address
 from agent.host.docker.manager import manager
 from agent.host.linux import files
 from agent.model.events import Event

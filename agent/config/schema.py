@@ -1,152 +1,32 @@
 """Defines the config's keys, defaults and checks. docs/configuration.md describes each key."""
 
-import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from agent.allocation.assignment import canonical, is_full_uuid
 from agent.allocation.formats import DEFAULT_WAIT
-from agent.allocation.sizes import parse_size
-from agent.config.sections import After, Before, Section, parse_switch
-from agent.util.durations import LONGEST, parse_duration, parse_span
-
-
-def _seconds(value: object) -> float:
-    """Parses a duration. A config that was stored has it as a number already."""
-    if isinstance(value, float) and 0 <= value <= LONGEST:
-        return value
-    return parse_duration(str(value))
-
-
-def _span(value: object) -> float:
-    return parse_span(value) if isinstance(value, str) else _seconds(value)
-
-
-def _size(value: object) -> int:
-    """Parses a size. A snapshot's config has it in bytes already."""
-    return value if isinstance(value, int) else parse_size(str(value))
-
-
-def _period(seconds: float) -> float:
-    if not 0.05 <= seconds <= 86400:
-        raise ValueError("must be between 50ms and 1d")
-    return seconds
-
-
-def _positive(seconds: float) -> float:
-    if seconds <= 0:
-        raise ValueError("must be greater than 0")
-    return seconds
-
-
-def _between(least: int, most: int) -> After:
-    def check(number: int) -> int:
-        if not least <= number <= most:
-            raise ValueError(f"must be between {least} and {most}")
-        return number
-
-    return After(check)
-
-
-def _label(text: str) -> str:
-    if not (text and text.isprintable()):
-        raise ValueError("must not be empty, nor have an invisible character")
-    return text
-
-
-def _uuid(value: str) -> str:
-    if not is_full_uuid(canonical(value)):
-        raise ValueError(
-            f"{value!r} is not a full GPU UUID (indexes shift); copy it from `nvidia-smi -L`"
-        )
-    return canonical(value)
-
-
-def _uuid_or_all(value: str) -> str:
-    return value if value == "all" else _uuid(value)
-
-
-def _all_as_list(value: object) -> object:
-    return ["all"] if str(value).lower() == "all" else value
-
-
-def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _kind(value: str) -> str:
-    if not re.fullmatch(r"[\w./-]+", value, re.ASCII):
-        raise ValueError(f"{value!r} is not a resource kind; write one word, such as NVIDIA-GPU")
-    return value
-
-
-def _absolute(path: Path) -> Path:
-    if not path.is_absolute() or "\0" in str(path):
-        raise ValueError(f"{str(path)!r} is not an absolute path")
-    return path
-
-
-def _socket_path(value: object) -> object:
-    if isinstance(value, str) and "://" in value.removeprefix("unix://"):
-        raise ValueError("must be a local Unix socket, as the agent checks this node's containers")
-    return value.removeprefix("unix://") if isinstance(value, str) else value
-
-
-def _url(value: str) -> str:
-    """Checks a URL. The message must not quote the value, which is often a secret."""
-    if not re.fullmatch(r"https?://[^\s/]+\S*", value):
-        raise ValueError("must be a URL that starts with http:// or https://")
-    return value
-
-
-def split_address(listen: str) -> tuple[str, int]:
-    """Splits HOST:PORT, where an empty host or `*` means 0.0.0.0. Raises ValueError."""
-    host, colon, port = listen.rpartition(":")
-    if not (colon and port.isascii() and port.isdigit() and 0 < int(port) < 2**16):
-        raise ValueError(f"{listen!r} is not HOST:PORT, such as 127.0.0.1:29835; or write off")
-    host = host.strip("[]")
-    return "0.0.0.0" if host in ("", "*") else host, int(port)
-
-
-def _is_host(host: str) -> bool:
-    try:
-        host.encode("idna")  # as the socket library will
-    except UnicodeError:
-        return False
-    return re.fullmatch(r"[\w.:%-]+", host) is not None
-
-
-def _off(value: object) -> object:
-    return None if str(value).lower() in ("", "off", "no", "false", "none", "never") else value
-
-
-def _auto_or_switch(value: object) -> object:
-    if _lower(value) == "auto":
-        return "auto"
-    try:
-        return parse_switch(value)
-    except ValueError:
-        raise ValueError("must be auto, true or false") from None
-
-
-def _listen(value: str | None) -> str | None:
-    if value is None or _off(value) is None:
-        return None
-    host, _ = split_address(value)
-    if not _is_host(host):
-        raise ValueError(f"{host!r} is no address or host name; write one like 127.0.0.1:29835")
-    return value
-
-
-AnyCase = Before(_lower)  # lets a choice be written in any letter case
-Duration = Annotated[float, Before(_seconds)]
-Period = Annotated[Duration, After(_period)]
-Uuid = Annotated[str, After(_uuid)]
-UuidOrAll = Annotated[str, After(_uuid_or_all)]
-Kind = Annotated[str, After(_kind)]
-DriftCode = Literal["wrong-gpu", "unreachable", "over-exposed", "double-booked"]
-AbsolutePath = Annotated[Path, After(_absolute)]
+from agent.config.sections import After, Before, Section
+from agent.config.values import (
+    AbsolutePath,
+    AnyCase,
+    DriftCode,
+    Duration,
+    Kind,
+    Period,
+    Uuid,
+    UuidOrAll,
+    all_as_list,
+    auto_or_switch,
+    between,
+    bytes_of_size,
+    label_name,
+    listen_address,
+    none_if_off,
+    positive,
+    seconds_of_span,
+    socket_path,
+    web_address,
+)
 
 
 @dataclass(frozen=True)
@@ -154,7 +34,7 @@ class KindRule(Section):
     """Says which GPUs go under a kind. A GPU must meet every condition that is given."""
 
     model: str | None = None
-    min_memory: Annotated[int, Before(_size)] | None = None
+    min_memory: Annotated[int, Before(bytes_of_size)] | None = None
     mig_profile: str | None = None
 
     def check(self) -> None:
@@ -169,8 +49,8 @@ class Gpus(Section):
 
     kinds: dict[Kind, KindRule] = field(default_factory=dict)
     exclude: tuple[Uuid, ...] = ()
-    lease: Annotated[tuple[UuidOrAll, ...], Before(_all_as_list)] = ()
-    replicas: Annotated[int, _between(1, 64)] = 1
+    lease: Annotated[tuple[UuidOrAll, ...], Before(all_as_list)] = ()
+    replicas: Annotated[int, between(1, 64)] = 1
 
     def leases(self, uuid: str) -> bool:
         """Tells whether `gpus.lease` covers this GPU, by its UUID or by `all`."""
@@ -223,8 +103,8 @@ class Verify(Section):
 class Budget(Section):
     """Limits the replacements in one window of time, for each service and for the node."""
 
-    per_service: Annotated[int, _between(0, 1000)] = 3
-    per_node: Annotated[int, _between(0, 1000)] = 10
+    per_service: Annotated[int, between(0, 1000)] = 3
+    per_node: Annotated[int, between(0, 1000)] = 10
     window: Period = 3600.0
 
 
@@ -244,7 +124,7 @@ class Respond(Section):
 class Gate(Section):
     """Says whether the gate is on, where it is, how it places tasks and how long they wait."""
 
-    enabled: Annotated[Literal["auto", True, False], Before(_auto_or_switch)] = "auto"
+    enabled: Annotated[Literal["auto", True, False], Before(auto_or_switch)] = "auto"
     placement: Annotated[Literal["swarm", "topology"], AnyCase] = "swarm"
     path: AbsolutePath = Path("/usr/local/lib/swarm-gpu-agent/gate")
     next_runtime: AbsolutePath | None = None
@@ -268,16 +148,16 @@ class Health(Section):
 class Usage(Section):
     """Says when a held GPU is idle, which label names its owner, and how long history is kept."""
 
-    idle_after: Annotated[Annotated[Duration, After(_positive)] | None, Before(_off)] = None
-    owner_label: Annotated[str, After(_label)] = "owner"
-    keep: Annotated[float, After(_positive), Before(_span)] = 90 * 86400.0
+    idle_after: Annotated[Annotated[Duration, After(positive)] | None, Before(none_if_off)] = None
+    owner_label: Annotated[str, After(label_name)] = "owner"
+    keep: Annotated[float, After(positive), Before(seconds_of_span)] = 90 * 86400.0
 
 
 @dataclass(frozen=True)
 class Jobs(Section):
     """Says how long the queue keeps an ended job, with its output."""
 
-    keep: Annotated[float, After(_positive), Before(_span)] = 7 * 86400.0
+    keep: Annotated[float, After(positive), Before(seconds_of_span)] = 7 * 86400.0
 
 
 @dataclass(frozen=True)
@@ -285,7 +165,7 @@ class Receiver(Section):
     """Says where and how alerts are sent. It takes either `url` or `url_file`."""
 
     name: str | None = None
-    url: Annotated[str, After(_url)] | None = field(default=None, repr=False)
+    url: Annotated[str, After(web_address)] | None = field(default=None, repr=False)
     url_file: AbsolutePath | None = None
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     headers_file: AbsolutePath | None = None
@@ -325,16 +205,16 @@ class Alerts(Section):
 class Metrics(Section):
     """Says where the daemon listens for HTTP. `listen` is None if that is off."""
 
-    listen: Annotated[str | None, After(_listen)] = "127.0.0.1:29835"
+    listen: Annotated[str | None, After(listen_address)] = "127.0.0.1:29835"
 
 
 @dataclass(frozen=True)
 class Cluster(Section):
     """Says how agents reach each other, and whether managers withhold faulty and cordoned GPUs."""
 
-    listen: Annotated[Literal["swarm"] | None, Before(_off), AnyCase] = "swarm"
+    listen: Annotated[Literal["swarm"] | None, Before(none_if_off), AnyCase] = "swarm"
     token_file: AbsolutePath | None = None
-    port: Annotated[int, _between(1, 65535)] = 29835
+    port: Annotated[int, between(1, 65535)] = 29835
     withhold: bool = True
 
     @property
@@ -347,7 +227,7 @@ class Cluster(Section):
 class Docker(Section):
     """Names dockerd's socket, unit and daemon.json, and says how long a request may take."""
 
-    socket: Annotated[AbsolutePath, Before(_socket_path)] = Path("/var/run/docker.sock")
+    socket: Annotated[AbsolutePath, Before(socket_path)] = Path("/var/run/docker.sock")
     unit: str = "docker.service"
     daemon_json: AbsolutePath | None = None
     timeout: Period = 5.0

@@ -11,7 +11,8 @@ from typing import Any
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 
 from agent.cluster import relay
-from agent.config.schema import Config, split_address
+from agent.config.schema import Config
+from agent.config.values import split_address
 from agent.daemon import connections
 from agent.daemon.connections import Application, GetContext
 from agent.daemon.routes import THREADS, Routes

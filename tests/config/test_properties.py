@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.config.reader import parse_config
-from agent.config.schema import Config, split_address
+from agent.config.schema import Config
+from agent.config.values import split_address
 from agent.util.errors import ConfigError
 from tests.texts import ODDITIES, damaged, json_values, made_of
 

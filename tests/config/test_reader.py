@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 from agent.config.reader import load_config, parse_config
-from agent.config.schema import Config, split_address
+from agent.config.schema import Config
 from agent.config.sections import build, settings_of
+from agent.config.values import split_address
 from agent.util.durations import format_duration, parse_duration
 from agent.util.errors import ConfigError
 
